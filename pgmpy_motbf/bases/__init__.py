@@ -1,0 +1,24 @@
+"""The functions of one variable that a coefficient axis stands for."""
+
+from .basis import Basis
+from .cells import Cells, common_cells
+from .gauss import gauss_legendre, gauss_nodes, legendre_transform
+from .recording import REAL, Recording
+from .splines import Splines
+from .states import States
+
+Axis = States | Basis
+
+__all__ = [
+    "REAL",
+    "Axis",
+    "Basis",
+    "Cells",
+    "Recording",
+    "Splines",
+    "States",
+    "common_cells",
+    "gauss_legendre",
+    "gauss_nodes",
+    "legendre_transform",
+]

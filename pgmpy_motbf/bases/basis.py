@@ -1,0 +1,93 @@
+"""What every basis of a continuous variable offers."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+
+import numpy as np
+
+from .gauss import gauss_nodes
+from .recording import Recording
+
+
+class Basis(ABC):
+    """Functions of one continuous variable that are smooth on each cell of a partition.
+
+    A cell holds its lower edge, and the last one its upper edge too. Every function is zero outside
+    the edges. Each atom of the recording adds one last function, which is one at the atom, where all
+    others are zero; integrals count it with weight one.
+
+    Attributes
+    ----------
+    edges : ndarray
+        The increasing edges of the cells.
+    degree : int
+        The degree of the polynomials that equal the functions on a cell (to rounding, for exponentials).
+    size : int
+        The number of functions.
+    nonnegative : bool
+        Whether no function is ever negative.
+    """
+
+    nonnegative: bool
+    rates: tuple[float, ...] = (0.0,)
+
+    def __init__(self, edges: np.ndarray, degree: int, smooth_size: int, recording: Recording) -> None:
+        if len(edges) < 2 or not np.isfinite(edges).all() or (edges[1:] <= edges[:-1]).any():
+            raise ValueError(f"A partition needs two or more finite, increasing edges; got {edges}.")
+        self.edges = edges
+        self.lower, self.upper = float(edges[0]), float(edges[-1])
+        self.degree = degree
+        self.recording = recording
+        self.smooth_size = smooth_size
+        self.size = smooth_size + len(recording.atoms)
+
+    @abstractmethod
+    def smooth_local(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Like `local`, for points within the edges, and with no regard to atoms."""
+
+    @property
+    @abstractmethod
+    def breaks(self) -> np.ndarray:
+        """The edges at which a function may jump or bend sharply."""
+
+    def __repr__(self) -> str:
+        return f"[{self.lower:.6g}, {self.upper:.6g}]"
+
+    @property
+    def domain(self) -> tuple[float, float]:
+        """The least and greatest value at which a function is not zero."""
+        return min((self.lower, *self.recording.atoms)), max((self.upper, *self.recording.atoms))
+
+    def local(self, x: np.ndarray, atoms: bool = True) -> tuple[np.ndarray, np.ndarray]:
+        """Return the indices and values, each (point, few), of the functions not zero at each point.
+
+        With ``atoms=False`` a point that falls on an atom is treated like its neighbours.
+        """
+        inside = np.minimum(np.maximum(x, self.lower), self.upper)
+        index, values = self.smooth_local(inside)
+        values[inside != x] = 0.0
+        for position, atom in enumerate(self.recording.atoms if atoms else (), self.smooth_size):
+            hit = x == atom
+            values[hit] = 0.0
+            values[hit, 0], index[hit, 0] = 1.0, position
+        return index, values
+
+    def design(self, x: np.ndarray, atoms: bool = True) -> np.ndarray:
+        """Return every function at every point, with axes (point, function)."""
+        index, values = self.local(np.asarray(x, dtype=float), atoms)
+        matrix = np.zeros((len(index), self.size))
+        matrix[np.arange(len(index))[:, None], index] = values
+        return matrix
+
+    def moments(self, power: int, centre: float = 0.0) -> np.ndarray:
+        """Return the integral of ``(x - centre) ** power`` times each function."""
+        nodes, weights = (part.ravel() for part in gauss_nodes(self.edges, (self.degree + power) // 2 + 1))
+        index, values = self.smooth_local(nodes)
+        terms = values * (weights * (nodes - centre) ** power)[:, None]
+        smooth = np.bincount(index.ravel(), terms.ravel(), self.smooth_size)
+        return np.concatenate([smooth, (np.array(self.recording.atoms) - centre) ** power])
+
+    @cached_property
+    def integrals(self) -> np.ndarray:
+        """The integral of each function."""
+        return self.moments(0)

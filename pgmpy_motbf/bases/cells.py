@@ -1,0 +1,195 @@
+"""Any polynomial, times exponentials, on each cell: the basis in which the algebra is closed."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+from numpy.polynomial import legendre
+from numpy.typing import ArrayLike
+from scipy.special import ive
+
+from .basis import Basis
+from .gauss import gauss_nodes, legendre_transform
+from .recording import REAL, Recording
+
+# The largest |rate| * width of a cell: its exponential spans e^64, and its series about 55 degrees.
+MAX_GROWTH = 64.0
+
+
+def _exponential_degree(growth: float) -> int:
+    """Return the degree at which a series for ``exp(growth * t)`` on [0, 1] reaches rounding."""
+    return int(np.argmax(ive(np.arange(1, 80 + 2 * int(growth)), growth / 2) < 1e-17))
+
+
+def _anchors(edges: np.ndarray, rates: Sequence[float]) -> np.ndarray:
+    return np.where(np.array(rates) > 0, edges[1:, None], edges[:-1, None])
+
+
+class Cells(Basis):
+    """Functions ``L(x) * exp(rate * (x - anchor))``, each on one cell.
+
+    ``L`` is one at one Gauss node of the cell and zero at the others, so the coefficients of a
+    polynomial are its values at `nodes`, which stays well-conditioned at any degree and in any units.
+    The anchor is the end of the cell at which the exponential is largest, so nothing overflows.
+    Functions are ordered by (cell, rate, node).
+
+    Parameters
+    ----------
+    edges : array_like
+    order : int
+        Nodes in a cell: one more than the degree of the polynomials.
+    rates : sequence of float
+    recording : Recording
+
+    Examples
+    --------
+    >>> basis = Cells([0, 1, 2], order=3)
+    >>> round(float(basis.design([1.5])[0] @ basis.nodes.ravel() ** 2), 12)
+    2.25
+    """
+
+    def __init__(
+        self, edges: ArrayLike, order: int, rates: Sequence[float] = (0.0,), recording: Recording = REAL
+    ) -> None:
+        edges = np.asarray(edges, dtype=float)
+        self.order, self.rates = order, tuple(map(float, rates))
+        self.shape = (len(edges) - 1, len(self.rates), order)
+        self.nonnegative = order == 1
+        super().__init__(edges, order - 1, (len(edges) - 1) * len(self.rates) * order, recording)
+        if any(self.rates):
+            growth = max(map(abs, self.rates)) * np.diff(edges).max()
+            if growth > MAX_GROWTH * (1 + 1e-9):
+                raise ValueError(f"An exponential grows by e^{growth:.3g} over one cell; use Cells.spanning.")
+            self.degree += _exponential_degree(growth)
+
+    @classmethod
+    def spanning(
+        cls, edges: ArrayLike, order: int, rates: Sequence[float] = (0.0,), recording: Recording = REAL
+    ) -> "Cells":
+        """Build a basis whose cells are cut further wherever an exponential would grow too much."""
+        edges = np.asarray(edges, dtype=float)
+        parts = np.ceil(np.diff(edges) * max(map(abs, rates)) / MAX_GROWTH)
+        if parts.max() > 1:
+            if parts.sum() > 1e5:
+                raise ValueError(f"A rate of {max(map(abs, rates)):g} is too steep for a domain this wide.")
+            cuts = [np.linspace(a, b, int(n) + 1) for a, b, n in zip(edges[:-1], edges[1:], parts)]
+            edges = np.unique(np.concatenate(cuts))
+        return cls(edges, order, rates, recording)
+
+    @cached_property
+    def nodes(self) -> np.ndarray:
+        """The Gauss nodes, with axes (cell, node)."""
+        return gauss_nodes(self.edges, self.order)[0]
+
+    @cached_property
+    def anchors(self) -> np.ndarray:
+        """Where each exponential is one, with axes (cell, rate)."""
+        return _anchors(self.edges, self.rates)
+
+    @property
+    def breaks(self) -> np.ndarray:
+        return self.edges
+
+    @cached_property
+    def integrals(self) -> np.ndarray:
+        if self.rates != (0.0,):
+            return self.moments(0)
+        return np.append(gauss_nodes(self.edges, self.order)[1], np.ones(len(self.recording.atoms)))
+
+    def _lagrange(self, x: np.ndarray, cell: np.ndarray) -> np.ndarray:
+        t = 2 * (x - self.edges[cell]) / (self.edges[cell + 1] - self.edges[cell]) - 1
+        return legendre.legvander(t, self.order - 1) @ legendre_transform(self.order)
+
+    def smooth_local(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        cell = self.edges[1:-1].searchsorted(x, "right")
+        values = self._lagrange(x, cell)
+        width = len(self.rates) * self.order
+        if self.rates != (0.0,):
+            growth = np.exp(np.array(self.rates) * (x[:, None] - self.anchors[cell]))
+            values = (growth[:, :, None] * values[:, None, :]).reshape(len(x), width)
+        return cell[:, None] * width + np.arange(width), values
+
+    def parts(self, source: Basis) -> np.ndarray:
+        """Write the functions of `source` on these cells, which must refine its own.
+
+        Returns
+        -------
+        ndarray, with axes (cell, rate of source, node, function of source)
+            The polynomial that multiplies each of the source's exponentials, anchored on these cells.
+        """
+        nodes, (cells, _, order) = self.nodes.ravel(), self.shape
+        if not isinstance(source, Cells) or source.rates == (0.0,):
+            return source.design(nodes, atoms=False).reshape(cells, 1, order, source.size)
+        parts = np.zeros((cells, len(source.rates), order, source.size))
+        anchors = _anchors(self.edges, source.rates)
+        for cell in np.flatnonzero((self.edges[:-1] >= source.lower) & (self.edges[1:] <= source.upper)):
+            home = int(source.edges[1:-1].searchsorted(self.edges[cell], "right"))
+            values = source._lagrange(self.nodes[cell], np.full(order, home))
+            scales = np.exp(np.array(source.rates) * (anchors[cell] - source.anchors[home]))
+            block = np.kron(np.diag(scales), values).reshape(len(scales), order, -1)
+            parts[cell, :, :, home * block.shape[2] : (home + 1) * block.shape[2]] = block
+        return parts
+
+    def conversion(self, source: Basis) -> np.ndarray:
+        """Return the (function, function of source) matrix that rewrites coefficients in this basis."""
+        matrix = np.zeros((*self.shape, source.size))
+        matrix[:, [self.rates.index(rate) for rate in source.rates]] = self.parts(source)
+        return np.concatenate(
+            [matrix.reshape(-1, source.size), source.design(np.array(self.recording.atoms))]
+        )
+
+
+def common_recording(bases: Iterable[Basis]) -> Recording:
+    """Return the recording that has the unit and the atoms of any of `bases`."""
+    recordings = {basis.recording for basis in bases}
+    if len(recordings) == 1:
+        return recordings.pop()
+    atoms = sorted({atom for recording in recordings for atom in recording.atoms})
+    return replace(max(recordings, key=lambda recording: recording.unit), atoms=tuple(atoms))
+
+
+def polynomial_order(basis: Basis) -> int:
+    """Return one more than the degree of the polynomial parts of `basis`."""
+    return basis.order if isinstance(basis, Cells) else basis.degree + 1
+
+
+def common_cells(*bases: Basis) -> Cells:
+    """Return the smallest `Cells` that holds every sum of functions from `bases`."""
+    edges = np.unique(np.concatenate([basis.edges for basis in bases]))
+    rates = sorted({rate for basis in bases for rate in basis.rates})
+    return Cells.spanning(edges, max(map(polynomial_order, bases)), rates, common_recording(bases))
+
+
+def product_cells(first: Basis, second: Basis) -> tuple[Cells, np.ndarray, np.ndarray, np.ndarray | None]:
+    """Return the basis of products of two bases' functions, and the matrices that compute them.
+
+    Coefficients ``a`` and ``b`` multiply to ``merge @ ((left @ a) * (right @ b))``. For polynomials
+    there is nothing to merge, and `merge` is None.
+    """
+    edges = np.union1d(first.edges, second.edges)
+    shared = edges[(edges >= max(first.lower, second.lower)) & (edges <= min(first.upper, second.upper))]
+    # Rates that differ only by rounding, as 0.1 + 0.2 and 0.3 do, are one rate.
+    sums = np.array([[float(f"{a + b:.15g}") for b in second.rates] for a in first.rates])
+    rates = np.unique(sums)
+    order = polynomial_order(first) + polynomial_order(second) - 1
+    edges = shared if len(shared) > 1 else edges
+    cells = Cells.spanning(edges, order, rates.tolist(), common_recording([first, second]))
+    if first.rates == second.rates == (0.0,):
+        return cells, cells.conversion(first), cells.conversion(second), None
+    pairs = (len(cells.edges) - 1, *sums.shape, order)
+    atoms = np.array(cells.recording.atoms)
+    left, right = (
+        np.concatenate(
+            [np.broadcast_to(parts, (*pairs, basis.size)).reshape(-1, basis.size), basis.design(atoms)]
+        )
+        for basis, parts in ((first, cells.parts(first)[:, :, None]), (second, cells.parts(second)[:, None]))
+    )
+    # Opposite rates are anchored at opposite ends, so their product falls short of one at its own anchor.
+    opposed = (np.abs(first.rates)[:, None] + np.abs(second.rates) - np.abs(sums)) / 2
+    cell, a, b, node = np.indices(pairs).reshape(4, -1)
+    merge = np.zeros((cells.size, len(left)))
+    target = np.ravel_multi_index((cell, rates.searchsorted(sums[a, b]), node), cells.shape)
+    merge[target, np.arange(len(cell))] = np.exp(-opposed[a, b] * np.diff(cells.edges)[cell])
+    merge[cells.smooth_size :, len(cell) :] = np.eye(len(atoms))
+    return cells, left, right, merge

@@ -1,0 +1,56 @@
+"""How the values of a continuous variable are written down."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+# A value this close to a step, in units, is on it: 0.3 / 0.1 is not quite 3.
+_SLACK = 1e-6
+
+
+@dataclass(frozen=True)
+class Recording:
+    """The steps and repeated values of a continuous variable.
+
+    A variable with a `unit` is its density's value rounded to the nearest step, so the probability of
+    a step is the integral over the half unit on each side of it.
+
+    Parameters
+    ----------
+    unit : float
+        The distance between possible values, or 0 for a real number.
+    origin : float
+        One of the possible values.
+    atoms : tuple of float
+        Values, in order, that hold a probability of their own and not a density.
+
+    Examples
+    --------
+    >>> counts = Recording(unit=1.0)
+    >>> float(counts.round(2.6)), float(counts.boundary(2.0, inclusive=True))
+    (3.0, 2.5)
+    """
+
+    unit: float = 0.0
+    origin: float = 0.0
+    atoms: tuple[float, ...] = ()
+
+    def round(self, x: np.ndarray) -> np.ndarray:
+        """Return the value that is recorded for each `x`."""
+        if not self.unit:
+            return x
+        steps = self.origin + self.unit * np.round((x - self.origin) / self.unit)
+        # Dropping the binary dust makes 3 * 0.1 equal to a typed 0.3.
+        steps = np.round(steps, max(0, 9 - int(np.log10(self.unit)))) if self.unit % 1 else steps
+        return np.where(np.isin(x, self.atoms), x, steps) + 0.0
+
+    def boundary(self, x: np.ndarray, inclusive: bool) -> np.ndarray:
+        """Return the point below which values are recorded as under `x` (or equal, if `inclusive`)."""
+        if not self.unit:
+            return x
+        steps = (x - self.origin) / self.unit
+        last = np.floor(steps + _SLACK) if inclusive else np.ceil(steps - _SLACK) - 1
+        return self.origin + self.unit * (last + 0.5)
+
+
+REAL = Recording()

@@ -1,0 +1,117 @@
+"""B-splines: few functions, never negative, summing to one."""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import ArrayLike
+from scipy.interpolate import BSpline
+
+from .basis import Basis
+from .recording import REAL, Recording
+
+
+class Splines(Basis):
+    """The B-splines of one degree on a partition.
+
+    Parameters
+    ----------
+    knots : array_like
+        The edges, in order. Each repeat of an inner knot gives up one continuous derivative there, so
+        ``degree + 1`` copies allow a jump. With two knots the functions are Bernstein polynomials.
+    degree : int
+    bounds : (float, float), optional
+        A wider domain, across which the functions hold the values they have at the outer knots.
+    recording : Recording
+
+    Examples
+    --------
+    >>> Splines([0, 1, 2], degree=1).design([0.25])
+    array([[0.75, 0.25, 0.  ]])
+    """
+
+    nonnegative = True
+
+    def __init__(
+        self,
+        knots: ArrayLike,
+        degree: int = 3,
+        bounds: tuple[float, float] | None = None,
+        recording: Recording = REAL,
+    ) -> None:
+        self.knots = knots = np.asarray(knots, dtype=float)
+        first, last = knots[0], knots[-1]
+        self.padded = np.concatenate([[first] * degree, knots, [last] * degree])
+        count = len(knots) + degree - 1
+        if not (self.padded[degree + 1 :] > self.padded[:count]).all() or (np.diff(knots) < 0).any():
+            raise ValueError(f"Knots must be in order, and repeated at most degree + 1 times; got {knots}.")
+        super().__init__(np.unique(np.concatenate([knots, bounds or ()])), degree, count, recording)
+
+    @cached_property
+    def _cyclic(self) -> tuple[BSpline, np.ndarray]:
+        """A spline whose r-th value is the one live function with index r modulo (degree + 1).
+
+        It yields all live functions in one call. The table gives their indices on each knot span.
+        """
+        order = self.degree + 1
+        coefs = np.eye(order)[np.arange(self.smooth_size) % order]
+        span = np.arange(len(self.knots) - 1)[:, None]
+        return BSpline.construct_fast(self.padded, coefs, self.degree), span + (
+            np.arange(order) - span
+        ) % order
+
+    def smooth_local(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        spline, live = self._cyclic
+        x = np.minimum(np.maximum(x, self.knots[0]), self.knots[-1])
+        if len(self.knots) < 64 or len(x) < 256:
+            return live[self.knots[1:-1].searchsorted(x, "right")], spline(x)
+        # SciPy walks from each point's span to the next point's, so order keeps long partitions quick.
+        span = self.knots[1:-1].searchsorted(x, "right")
+        order = np.argsort(span.astype(np.min_scalar_type(len(self.knots))), kind="stable")
+        values = np.empty((len(x), self.degree + 1))
+        values[order] = spline(x[order])
+        return live[span], values
+
+    @cached_property
+    def breaks(self) -> np.ndarray:
+        knots = self.knots
+        repeated = knots[1:][knots[1:] == knots[:-1]] if self.degree > 1 else knots
+        return np.unique(np.concatenate([repeated, [self.lower, knots[0], knots[-1], self.upper]]))
+
+    @cached_property
+    def supports(self) -> np.ndarray:
+        """The knots of each function, with axes (function, degree + 2)."""
+        return sliding_window_view(self.padded, self.degree + 2)
+
+    @cached_property
+    def greville(self) -> np.ndarray:
+        """The point that each function stands for: coefficients equal to these give the function x."""
+        own = self.supports[:, 1:-1] if self.degree else self.supports
+        return own[:, 0] + (own - own[:, :1]).mean(axis=1)
+
+    @cached_property
+    def integrals(self) -> np.ndarray:
+        smooth = (self.supports[:, -1] - self.supports[:, 0]) / (self.degree + 1)
+        smooth[0] += self.knots[0] - self.lower
+        smooth[-1] += self.upper - self.knots[-1]
+        return np.concatenate([smooth, np.ones(len(self.recording.atoms))])
+
+    def draw(self, functions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Draw one value from each of the given functions, taken as a density.
+
+        A B-spline is the density of a uniformly random convex mix of its knots (Curry and Schoenberg).
+        """
+        smooth = np.minimum(functions, self.smooth_size - 1)
+        knots = self.supports[smooth]
+        shares = rng.standard_exponential(knots.shape)
+        x = knots[:, 0] + np.einsum("ij,ij->i", knots - knots[:, :1], shares) / shares.sum(axis=1)
+        for end, start, stop in (
+            (0, self.lower, self.knots[0]),
+            (self.smooth_size - 1, self.knots[-1], self.upper),
+        ):
+            rows = np.flatnonzero(functions == end)
+            held = rows[rng.random(len(rows)) * self.integrals[end] < stop - start]
+            x[held] = rng.uniform(start, stop, len(held))
+        on_atom = functions >= self.smooth_size
+        x[on_atom] = np.array(self.recording.atoms)[functions[on_atom] - self.smooth_size]
+        return x

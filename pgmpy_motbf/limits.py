@@ -1,0 +1,25 @@
+"""Sizes past which work is refused before memory is spent."""
+
+MAX_STATES = 1_000
+"""States of one discrete node learned from a table."""
+
+MAX_COEFFICIENTS = 50_000_000
+"""Coefficients in one table of a factor or CPD (400 MB)."""
+
+MAX_MEMORY = 2_000_000_000
+"""Default bytes that one query may hold at once."""
+
+MAX_PIECES = 20_000
+"""Hypercubes that ``to_sympy`` writes out."""
+
+
+class TooLargeError(ValueError):
+    """A table or a query would pass one of the stated limits."""
+
+
+def check_coefficients(count: float, what: str, remedy: str) -> None:
+    """Refuse a table of `count` coefficients if it passes `MAX_COEFFICIENTS`."""
+    if count > MAX_COEFFICIENTS:
+        raise TooLargeError(
+            f"{what} needs {count:.3g} coefficients; the limit is {MAX_COEFFICIENTS:.3g}. {remedy}"
+        )

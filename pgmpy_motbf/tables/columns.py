@@ -1,0 +1,85 @@
+"""Typed columns: the form in which a table reaches the learners and the engine."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..bases import REAL, Recording, States
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """The cells of one variable.
+
+    Attributes
+    ----------
+    name : Hashable
+    values : ndarray of float, (row,)
+        Numbers, or the positions of states. NaN where the cell is empty or holds an interval.
+    states : States or None
+        None for a continuous variable.
+    recording : Recording
+        The steps and repeated values that samples and probabilities respect.
+    resolution : float
+        The unit to which the numbers were rounded, however fine, or 0. No density may be finer.
+    domain : (float, float)
+        The declared bounds, infinite where none was declared.
+    intervals : ndarray of object, (row,), or None
+        The ``pandas.Interval`` of each censored cell and None elsewhere; None if there is no such cell.
+    """
+
+    name: Hashable
+    values: np.ndarray
+    states: States | None = None
+    recording: Recording = REAL
+    resolution: float = 0.0
+    domain: tuple[float, float] = (-np.inf, np.inf)
+    intervals: np.ndarray | None = None
+
+    @property
+    def codes(self) -> np.ndarray:
+        """The positions of the states, for a discrete column with no empty cell."""
+        return self.values.astype(np.intp)
+
+    def take(self, rows: np.ndarray | slice) -> "Column":
+        """Return the same variable on some of the rows."""
+        intervals = None if self.intervals is None else self.intervals[rows]
+        return replace(self, values=self.values[rows], intervals=intervals)
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """A variable and its parents on rows with no empty cell: what a learner turns into a CPD.
+
+    Attributes
+    ----------
+    child : Column
+    parents : tuple of Column
+    weights : ndarray, (row,)
+        How many times each row counts; all above zero.
+    """
+
+    child: Column
+    parents: tuple[Column, ...]
+    weights: np.ndarray
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        """The child, then the parents."""
+        return (self.child, *self.parents)
+
+    @property
+    def continuous_parents(self) -> list[Column]:
+        """The parents that are numbers."""
+        return [parent for parent in self.parents if parent.states is None]
+
+    @property
+    def discrete_parents(self) -> list[Column]:
+        """The parents that are states."""
+        return [parent for parent in self.parents if parent.states is not None]
+
+    def take(self, rows: np.ndarray | slice) -> "Family":
+        """Return the same family on some of the rows."""
+        parents = tuple(parent.take(rows) for parent in self.parents)
+        return Family(self.child.take(rows), parents, self.weights[rows])
