@@ -1,0 +1,111 @@
+"""Reading a DataFrame against a fitted model, and writing the model's values back as one."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..bases import Axis, Basis, States
+from .columns import Column
+from .labels import find_columns, listed
+from .levels import Levels, plain, spread, widen
+from .rounding import snap
+from .table import spread_column
+
+
+def encode(data: pd.DataFrame, axes: Mapping[Any, Axis], *, errors: str = "raise") -> dict[Hashable, Column]:
+    """Read the columns of `data` that are variables of a model, keeping every row in order.
+
+    Parameters
+    ----------
+    data : DataFrame
+    axes : dict
+        The `States` or the `Basis` of each variable.
+    errors : {"raise", "coerce"}
+        What an unseen state, an infinity or text among numbers does: raise a ValueError, or become
+        ``-inf`` in the column's values.
+
+    Examples
+    --------
+    >>> data = pd.DataFrame({"sex": ["m", None, "x"]})
+    >>> encode(data, {"sex": States(["f", "m"])}, errors="coerce")["sex"].values.tolist()
+    [1.0, nan, -inf]
+    """
+    if errors not in ("raise", "coerce"):
+        raise ValueError(f"errors must be 'raise' or 'coerce'; got {errors!r}.")
+    columns = {}
+    for name, series in find_columns(data, axes, required=False).items():
+        axis = axes[name]
+        column = _states(name, series, axis) if isinstance(axis, States) else _numbers(name, series, axis)
+        wrong = np.isinf(column.values)
+        if errors == "raise" and wrong.any():
+            cells = series[wrong]
+            allowed = f"Its states are {axis}" if isinstance(axis, States) else "It takes finite numbers"
+            raise ValueError(
+                f"{name!r} cannot be {listed(dict.fromkeys(map(plain, cells)), 3)} (rows "
+                f"{listed(cells.index.tolist())}). {allowed}. Correct or empty these cells, or pass "
+                "errors='coerce' to leave their rows unanswered."
+            )
+        column.values[wrong] = -np.inf
+        columns[name] = column
+    return columns
+
+
+def decode(values: np.ndarray, axis: Axis) -> pd.Categorical | np.ndarray:
+    """Turn positions of states, or numbers, into the values of a pandas column; NaN is an empty cell.
+
+    Examples
+    --------
+    >>> decode(np.array([1.0, np.nan]), States(["f", "m"])).tolist()
+    ['m', nan]
+    """
+    values = np.asarray(values, dtype=float)
+    if isinstance(axis, States):
+        codes = np.where(np.isfinite(values), values, -1).astype(np.intp)
+        return pd.Categorical.from_codes(codes, categories=_index(axis.names))
+    unit, origin = axis.recording.unit, axis.recording.origin
+    whole = unit and unit % 1 == 0 and origin % 1 == 0
+    if whole and (np.abs(values) < 2**63).all() and (values == np.rint(values)).all():
+        return values.astype(np.int64)
+    return values
+
+
+def frame(columns: Mapping[Any, Any], index: Any = None) -> pd.DataFrame:
+    """Build a DataFrame whose labels stay as they are, even tuples and a mix of types.
+
+    Examples
+    --------
+    >>> frame({("x", 1): [0.5], ("x", 2): [1.5]}).columns
+    Index([('x', 1), ('x', 2)], dtype='object')
+    """
+    result = pd.DataFrame(dict(enumerate(columns.values())), index=index)
+    result.columns = _index(tuple(columns))
+    return result
+
+
+def _index(labels: tuple[Hashable, ...]) -> pd.Index:
+    mixed = len(set(map(type, labels))) > 1
+    return pd.Index(list(labels), dtype=object if mixed else None, tupleize_cols=False)
+
+
+def _states(name: Hashable, series: pd.Series, states: States) -> Column:
+    levels = Levels.of(name, series)
+    codes = np.array([states.find(value) for value in levels.values.tolist()], dtype=float)
+    return Column(name, spread(np.where(codes < 0, -np.inf, codes), levels.codes, np.nan), states)
+
+
+def _numbers(name: Hashable, series: pd.Series, basis: Basis) -> Column:
+    recording = basis.recording
+    if series.dtype.kind not in "iuf":
+        levels = Levels.of(name, series)
+        numbers, intervals = levels.numbers()
+        by_level = Column(name, snap(numbers, recording), recording=recording, intervals=intervals)
+        return spread_column(by_level, levels.codes)
+    single = series.dtype.kind == "f" and str(series.dtype).lower().startswith("float32")
+    cells = series.to_numpy(dtype=np.float32 if single else float, na_value=np.nan)
+    numbers = widen(cells)
+    if single:
+        for exact in (recording.round(numbers), *recording.atoms):
+            numbers = np.where(np.asarray(exact, dtype=np.float32) == cells, exact, numbers)
+    return Column(name, snap(numbers, recording), recording=recording)

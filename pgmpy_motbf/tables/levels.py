@@ -1,0 +1,127 @@
+"""The distinct values of a column, whatever its dtype."""
+
+import re
+from collections.abc import Hashable
+from dataclasses import dataclass
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+PLAIN_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
+
+
+@dataclass(frozen=True, eq=False)
+class Levels:
+    """A column as its distinct values and, for each row, which of them it holds.
+
+    Attributes
+    ----------
+    values : ndarray, (level,)
+        Increasing numbers for a numeric dtype; otherwise plain Python objects.
+    codes : ndarray of int, (row,)
+        Positions in `values`, and -1 for an empty cell.
+    blanks : bool
+        Whether some empty cell was written as blank text.
+    """
+
+    values: np.ndarray
+    codes: np.ndarray
+    blanks: bool = False
+
+    @classmethod
+    def of(cls, name: Hashable, series: pd.Series) -> "Levels":
+        """Find the levels of the column called `name`."""
+        if series.dtype.kind in "iuf":
+            present = ~pd.isna(series.array)
+            cells = np.asarray(series.array if present.all() else series.array[present])
+            values, inverse = np.unique(cells, return_inverse=True)
+            codes = np.full(len(series), -1)
+            codes[present] = inverse
+            return cls(widen(values) if values.dtype.kind == "f" else values, codes)
+        try:
+            codes, distinct = series.array.factorize()
+        except TypeError:
+            raise TypeError(
+                f"Column {name!r} holds lists or other containers. Give each cell one number or state."
+            ) from None
+        values = np.fromiter(map(plain, distinct), dtype=object, count=len(distinct))
+        filled = np.array([not is_blank(value) for value in values], dtype=bool)
+        if filled.all():
+            return cls(values, codes)
+        return cls(values[filled], spread(np.where(filled, filled.cumsum() - 1, -1), codes, -1), True)
+
+    def numbers(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return each level as a number and, if there are any, the intervals among them.
+
+        The number is NaN for an interval, and -inf for what is neither a number nor an interval of
+        numbers.
+        """
+        if self.values.dtype != object:
+            return self.values.astype(float), None
+        numbers = np.array([_number(value) for value in self.values], dtype=float)
+        censored = np.isnan(numbers)
+        return numbers, np.where(censored, self.values, np.array(None)) if censored.any() else None
+
+
+def spread(by_level: np.ndarray, codes: np.ndarray, empty: Any) -> np.ndarray:
+    """Give each row the entry of its level, and `empty` to an empty cell."""
+    return np.append(by_level, np.array([empty], dtype=by_level.dtype))[codes]
+
+
+def is_blank(value: Any) -> bool:
+    """Tell whether `value` is text with nothing in it."""
+    return isinstance(value, str) and not value.strip()
+
+
+def is_number(value: Any) -> bool:
+    """Tell whether `value` is a real number, and not a truth value."""
+    return isinstance(value, float | Real | Decimal) and not isinstance(value, bool)
+
+
+def plain(value: Any) -> Any:
+    """Turn a NumPy scalar into a Python one, and a whole float into an int."""
+    if isinstance(value, np.float32):
+        value = float(widen(np.array([value]))[0])
+    elif isinstance(value, np.number | np.bool_ | np.str_):
+        value = value.item()
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
+
+
+def widen(numbers: np.ndarray) -> np.ndarray:
+    """Return float64 numbers, reading a float32 as the short decimal that it stands for.
+
+    Examples
+    --------
+    >>> widen(np.array([0.1, 1234.56], dtype=np.float32)).tolist()
+    [0.1, 1234.56]
+    """
+    wide = numbers.astype(float) + 0.0
+    if numbers.dtype != np.float32:
+        return wide
+    usable = (np.abs(wide) > 1e-15) & (np.abs(wide) < 1e7)
+    exact = wide[usable]
+    magnitude = np.floor(np.log10(np.abs(exact)))
+    short = exact
+    for digits in (7, 6):
+        scale = 10.0 ** np.maximum(digits - 1 - magnitude, 0)
+        rounded = np.rint(exact * scale) / scale
+        short = np.where(rounded.astype(np.float32) == exact, rounded, short)
+    wide[usable] = short
+    return wide
+
+
+def _number(value: Any) -> float:
+    if isinstance(value, pd.Interval):
+        if not is_number(value.left) or value.is_empty or value.left == value.right in (np.inf, -np.inf):
+            return -np.inf
+        return float(value.left) if value.left == value.right else np.nan
+    if (
+        is_number(value)
+        or isinstance(value, bool)
+        or (isinstance(value, str) and PLAIN_NUMBER.fullmatch(value))
+    ):
+        return float(value)
+    return -np.inf

@@ -1,0 +1,153 @@
+"""Finding how a column of numbers was written down: its rounding unit and its repeated values.
+
+Every function here takes the increasing distinct `values` and how many rows hold each (`counts`), so
+weights and repeated rows lead to the same decisions.
+"""
+
+import numpy as np
+
+from ..bases import Recording
+
+_SLACK = 1e-4  # Of a unit: a value this close to a step is on it.
+_EVIDENCE = np.log(1e3)  # A lattice is believed when chance would explain it once in a thousand.
+_NEARLY_ALL = 0.9
+_MOST_ATOMS = 3
+_ATOM_SHARE = 0.01
+_ATOM_EXCESS = 4.0
+
+
+def find_recording(values: np.ndarray, counts: np.ndarray) -> tuple[Recording, float]:
+    """Return the recording and the resolution of a column.
+
+    Examples
+    --------
+    >>> find_recording(np.arange(0.0, 60.0, 10.0), np.array([9.0, 14, 20, 18, 11, 5]))
+    (Recording(unit=10.0, origin=0.0, atoms=(0.0,)), 10.0)
+    """
+    if len(values) == 0:
+        return Recording(), 0.0
+    unit = _decimal_unit(values, counts)
+    if values[-1] - values[0] <= _dust(values):
+        # A constant is one step, so that its samples equal it.
+        unit = unit or float(10 ** (np.floor(np.log10(abs(values[0]))) - 3))
+        return Recording(unit, float(values[0])), unit
+    unit = max(unit, _converted_unit(values), key=lambda size: size * (1.001 if size == unit else 1))
+    steps = Recording(unit, _origin(values, unit))
+    snapped = snap(values, steps)
+    starts = np.flatnonzero(np.diff(snapped, prepend=-np.inf))
+    snapped, totals = snapped[starts], np.add.reduceat(counts, starts)
+
+    atoms = _atoms(snapped, totals, unit)
+    rest, weights = snapped[~atoms], totals[~atoms]
+    resolution = max(unit, _decimal_unit(rest, weights, _NEARLY_ALL) if len(rest) > 2 else 0.0)
+    gap = _tied_gap(rest, weights)
+    resolution = gap if gap > 1.5 * resolution else resolution
+
+    deviation = np.sqrt(np.average((rest - np.average(rest, weights=weights)) ** 2, weights=weights))
+    whole = unit >= 1 and unit % 1 == 0 and steps.origin % 1 == 0
+    if whole or (unit > deviation / 10 and weights.max() >= 2):
+        atoms[0] |= snapped[0] == 0 and len(rest) > 1
+        return Recording(unit, steps.origin, tuple(snapped[atoms].tolist())), resolution
+    # Values stay as they are, so an atom is the most frequent spelling of its step.
+    ends = np.append(starts[1:], len(values))
+    spellings = [values[a + counts[a:b].argmax()] for a, b in zip(starts[atoms], ends[atoms])]
+    return Recording(atoms=tuple(map(float, spellings))), resolution
+
+
+def snap(numbers: np.ndarray, recording: Recording) -> np.ndarray:
+    """Move the numbers that miss a step only by floating-point dust onto it."""
+    if not recording.unit:
+        return numbers
+    with np.errstate(invalid="ignore", over="ignore"):
+        steps = recording.round(numbers)
+        return np.where(np.abs(steps - numbers) <= _SLACK * recording.unit, steps, numbers)
+
+
+def _dust(values: np.ndarray) -> float:
+    """The difference that a few arithmetic operations may put between equal values."""
+    return float(8 * np.spacing(max(-values[0], values[-1])))
+
+
+def _origin(values: np.ndarray, unit: float) -> float:
+    """Zero if it is a step, else the value nearest to it."""
+    nearest = float(values[np.abs(values).argmin()])
+    if not unit or (abs(nearest / unit - round(nearest / unit)) < 1e-9):
+        return 0.0
+    return nearest
+
+
+def _is_whole(scaled: np.ndarray) -> np.ndarray:
+    whole = np.rint(scaled)
+    return np.abs(scaled - whole) <= np.where(whole == 0, 1e-12, 1e-8 + 1e-15 * np.abs(scaled))
+
+
+def _decimal_unit(values: np.ndarray, counts: np.ndarray, share: float = 1.0) -> float:
+    """The coarsest decimal step, such as 0.01, 0.25 or 10, that holds `share` of the rows; or 0."""
+    largest = max(-values[0], values[-1])
+    if largest == 0:
+        return 1.0
+    magnitude = int(np.floor(np.log10(largest)))
+    if magnitude >= 15:
+        return 0.0
+    places = np.arange(max(0, -magnitude), max(1, 12 - magnitude))
+    # A few rows rule out most numbers of decimal places at no cost.
+    cumulative = counts.cumsum()
+    probes = values[np.searchsorted(cumulative, (np.arange(32) + 0.5) / 32 * cumulative[-1])]
+    likely = _is_whole(probes * 10.0 ** places[:, None]).mean(axis=1) >= share / 2
+    for scale in 10.0 ** places[likely]:
+        on = _is_whole(values * scale)
+        if counts[~on].sum() > (1 - share) * cumulative[-1] or (share < 1 and on.sum() < 3):
+            continue
+        multiple = max(1, int(np.gcd.reduce(np.diff(np.rint(values[on] * scale).astype(np.int64)))))
+        # Repeats of a value add evidence, but only a little: it may be an atom.
+        witnesses = np.minimum(counts[on], 3).sum() - 1
+        return float((multiple if witnesses * np.log(multiple) >= _EVIDENCE else 1) / scale)
+    return 0.0
+
+
+def _converted_unit(values: np.ndarray) -> float:
+    """The least gap, if all values are whole multiples of it apart, as after a change of units; or 0."""
+    gaps = np.diff(values)
+    real = gaps[gaps > max(_dust(values), 1e-12 * (values[-1] - values[0]))]
+    if len(real) < 4 or real.min() * _SLACK < _dust(values) / 8:
+        return 0.0
+    span = values[-1] - values[0]
+    unit = span / np.rint(gaps / real.min()).sum()
+    steps = (values - values[0]) / unit
+    return float(unit) if np.abs(steps - np.rint(steps)).max() <= _SLACK / 2 else 0.0
+
+
+def _tied_gap(values: np.ndarray, counts: np.ndarray) -> float:
+    """The typical distance between heavily tied neighbours, or 0 if many rows are not tied."""
+    total = counts.sum()
+    if counts[counts >= 2].sum() < 0.75 * total:
+        return 0.0
+    descending = -np.sort(-counts)
+    heavy = counts >= max(2, descending[np.searchsorted(descending.cumsum(), _NEARLY_ALL * total)])
+    if heavy.sum() < 3:
+        return 0.0
+    gaps = np.diff(values[heavy], prepend=-np.inf, append=np.inf)
+    nearest = np.minimum(gaps[1:], gaps[:-1])
+    return float(np.quantile(nearest, 0.5, weights=counts[heavy], method="inverted_cdf"))
+
+
+def _atoms(values: np.ndarray, counts: np.ndarray, unit: float) -> np.ndarray:
+    """Flag the values that are repeated far more than a density would explain."""
+    atoms = np.zeros(len(values), dtype=bool)
+    least = max(_ATOM_SHARE * counts.sum(), _ATOM_EXCESS + 1)
+    # Over a handful of steps, rounding alone can put nearly every row on one of them.
+    if counts.max() < least or len(values) < 2 or values[-1] - values[0] < 5.5 * unit:
+        return atoms
+
+    def stands_out(position: int, others: np.ndarray) -> bool:
+        return bool(counts[position] >= max(least, _ATOM_EXCESS * others.max() + 1))
+
+    # A floor or a ceiling need only stand out from its neighbours. Elsewhere a value must stand out
+    # from all others, or it is one of many heaps.
+    atoms[0], atoms[-1] = stands_out(0, counts[1:11]), stands_out(-1, counts[-11:-1])
+    ranked = np.flatnonzero(~atoms)[np.argsort(-counts[~atoms], kind="stable")]
+    for number in range(min(_MOST_ATOMS - atoms.sum(), len(ranked) - 1), 0, -1):
+        if stands_out(ranked[number - 1], counts[ranked[number:]]):
+            atoms[ranked[:number]] = True
+            break
+    return atoms

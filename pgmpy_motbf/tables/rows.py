@@ -1,0 +1,83 @@
+"""The weights of rows, and an order for them that depends only on what they hold."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+
+def read_weights(sample_weight: Any, rows: int) -> np.ndarray:
+    """Return one checked weight for each row, taken by position."""
+    try:
+        weights = np.asarray(sample_weight, dtype=float)
+    except (TypeError, ValueError):
+        raise ValueError("sample_weight must hold one number for each row, with none missing.") from None
+    if weights.shape != (rows,):
+        raise ValueError(f"sample_weight has shape {weights.shape}; give one number for each of {rows} rows.")
+    wrong = np.flatnonzero(~np.isfinite(weights) | (weights < 0))
+    if len(wrong):
+        raise ValueError(
+            f"sample_weight is {weights[wrong[0]]} at position {wrong[0]}. Weights must be finite and not negative."
+        )
+    if not weights.any():
+        raise ValueError("sample_weight is zero for every row. Give some row a weight above zero.")
+    return weights
+
+
+def as_counts(weights: np.ndarray) -> np.ndarray:
+    """Scale weights whose total is below Kish's effective number of rows up to that number.
+
+    Examples
+    --------
+    >>> as_counts(np.array([0.25, 0.25])).tolist(), as_counts(np.array([2.0, 1.0])).tolist()
+    ([1.0, 1.0], [2.0, 1.0])
+    """
+    relative = weights / weights.max()
+    largest = relative.sum() / (relative**2).sum()
+    return relative * largest if largest > weights.max() else weights
+
+
+def canonical_rows(
+    ranks: np.ndarray, weights: np.ndarray, names: list[Hashable]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return one position for each distinct row, in a pseudo-random order, and the total weight of each.
+
+    Parameters
+    ----------
+    ranks : ndarray of int, (column, row)
+    weights : ndarray, (row,)
+    names : list
+        Used only to order columns that their contents do not tell apart.
+    """
+    mixed = np.empty(ranks.shape, dtype=np.uint64)
+    for column, out in zip(ranks, mixed):
+        out[:] = _mix(column)
+    salts = _mix(~np.arange(len(ranks))) | np.uint64(1)
+    rows, groups = _distinct(ranks, np.einsum("c,cr->r", salts, mixed))
+    if len(rows) < len(weights):
+        mixed, weights = mixed.take(rows, axis=1), np.bincount(groups, weights)
+    # Each column's salt follows from how it relates to the others, and not from where it stands.
+    signatures = np.einsum("cr,r->c", mixed, _mix(mixed.sum(axis=0))).tolist()
+    columns = sorted(range(len(names)), key=lambda column: (signatures[column], repr(names[column])))
+    order = np.argsort(_mix(np.einsum("c,cr->r", salts[np.argsort(columns)], mixed)))
+    return rows[order], weights[order]
+
+
+def _distinct(ranks: np.ndarray, hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return one position for each distinct row, and which of those each row equals."""
+    if np.diff(np.sort(hashes)).all():
+        return np.arange(len(hashes)), np.arange(len(hashes))
+    _, rows, groups = np.unique(hashes, return_index=True, return_inverse=True)
+    if any((column[rows][groups] != column).any() for column in ranks):
+        _, rows, groups = np.unique(ranks, axis=1, return_index=True, return_inverse=True)
+    return rows, groups.ravel()
+
+
+def _mix(integers: np.ndarray) -> np.ndarray:
+    """Scramble integers one to one, with the SplitMix64 function."""
+    bits = integers.astype(np.uint64)
+    bits += np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits ^= bits >> np.uint64(shift)
+        bits *= np.uint64(factor)
+    return bits ^ (bits >> np.uint64(31))

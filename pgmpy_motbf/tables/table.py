@@ -1,0 +1,137 @@
+"""A user's DataFrame, typed and ready to be fitted."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .columns import Column, Family
+from .kinds import Declarations, type_levels
+from .labels import find_columns
+from .levels import Levels, spread
+from .rows import as_counts, canonical_rows, read_weights
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Typed columns with a weight for each row.
+
+    Attributes
+    ----------
+    columns : dict
+        The `Column` of each variable.
+    weights : ndarray, (row,)
+        How many times each row counts; all above zero.
+    """
+
+    columns: dict[Hashable, Column]
+    weights: np.ndarray
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether any cell is empty or holds an interval."""
+        return any(np.isnan(column.values).any() for column in self.columns.values())
+
+    def take(self, rows: np.ndarray | slice) -> "Table":
+        """Return the same variables on some of the rows."""
+        return Table({name: column.take(rows) for name, column in self.columns.items()}, self.weights[rows])
+
+    def family(self, child: Hashable, parents: Iterable[Hashable]) -> Family:
+        """Return `child` and its `parents` on the rows where each of them has a value."""
+        family = Family(self.columns[child], tuple(self.columns[name] for name in parents), self.weights)
+        gaps = np.any([np.isnan(column.values) for column in family.columns], axis=0)
+        if gaps.any():
+            family = family.take(~gaps)
+        child_column, *others = (replace(column, intervals=None) for column in family.columns)
+        return Family(child_column, tuple(others), family.weights)
+
+
+def read_table(
+    data: pd.DataFrame,
+    variables: Iterable[Hashable],
+    *,
+    sample_weight: Any = None,
+    discrete: Iterable[Hashable] = (),
+    continuous: Iterable[Hashable] = (),
+    domains: Mapping[Any, Any] | None = None,
+    state_names: Mapping[Any, Any] | None = None,
+) -> Table:
+    """Type the columns of `data` for fitting.
+
+    Equal rows are merged into their weights, and rows that are empty or weigh nothing are left out.
+    The rest are put in a pseudo-random order that depends only on the ranks of their cells, so the
+    first rows are a fair subsample and the result does not depend on the order of rows or columns.
+
+    Parameters
+    ----------
+    data : DataFrame
+    variables : iterable of Hashable
+        The columns to read. Others are ignored.
+    sample_weight : array-like, (row,), optional
+        How many times each row counts, by position. Weights whose total is below Kish's effective
+        number of rows, such as weights that sum to one, are scaled up to it.
+    discrete, continuous : iterable of Hashable
+        Variables whose type is not to be inferred.
+    domains : dict, optional
+        The ``(lower, upper)`` bounds of continuous variables; either may be None.
+    state_names : dict, optional
+        The states, in order, of discrete variables.
+
+    Examples
+    --------
+    >>> data = pd.DataFrame({"sex": ["m", "f", "f"], "mass": [4.25, 3.61, 3.61]})
+    >>> table = read_table(data, ["sex", "mass"])
+    >>> table.columns["sex"].states, table.columns["mass"].resolution, sorted(table.weights.tolist())
+    (['f', 'm'], 0.01, [1.0, 2.0])
+    """
+    names = list(dict.fromkeys(variables))
+    declared = Declarations.checked(names, discrete, continuous, domains or {}, state_names or {})
+    series = find_columns(data, names, required=True)
+    if len(data) == 0:
+        raise ValueError("The table is empty. Fitting needs at least one row.")
+    if not names:
+        raise ValueError("There is no node to read from the table. Add nodes to the network first.")
+    weights = np.ones(len(data))
+    if sample_weight is not None:
+        weights = read_weights(sample_weight, len(data))
+        # Adding weights from least to greatest gives the same sums for any order of the rows.
+        kept = np.argsort(weights)[np.count_nonzero(weights == 0) :]
+        series, weights = {name: cells.take(kept) for name, cells in series.items()}, weights[kept]
+
+    levels = {name: Levels.of(name, cells) for name, cells in series.items()}
+    filled = np.zeros(len(weights), dtype=bool)
+    for name, found in levels.items():
+        if len(found.values) == 0:
+            raise ValueError(f"Column {name!r} has only empty cells. Drop it, and declare the node latent.")
+        filled |= found.codes >= 0
+    if not filled.all():
+        levels = {name: replace(found, codes=found.codes[filled]) for name, found in levels.items()}
+    weights = as_counts(weights[filled])
+
+    typed, ranks = {}, np.empty((len(names), len(weights)), dtype=np.int32)
+    for position, (name, found) in enumerate(levels.items()):
+        counts = np.bincount(found.codes + 1, weights)[1:]
+        typed[name] = type_levels(name, series[name].dtype, found, counts, declared)
+        ranks[position] = spread(_ranks(typed[name]), found.codes, -1)
+    rows, weights = canonical_rows(ranks, weights, names)
+    return Table({name: spread_column(typed[name], levels[name].codes[rows]) for name in names}, weights)
+
+
+def spread_column(by_level: Column, codes: np.ndarray) -> Column:
+    """Turn a column with a row for each level into one with a row for each of `codes`."""
+    intervals = None if by_level.intervals is None else spread(by_level.intervals, codes, None)
+    return replace(by_level, values=spread(by_level.values, codes, np.nan), intervals=intervals)
+
+
+def _ranks(by_level: Column) -> np.ndarray:
+    """Number the levels in increasing order, with intervals after all values."""
+    values = by_level.values
+    if by_level.intervals is None and (values[1:] > values[:-1]).all():
+        return np.arange(len(values), dtype=np.int32)
+    ranks = np.unique(values, return_inverse=True)[1]
+    if by_level.intervals is not None:
+        censored = np.isnan(values)
+        ranks[censored] += np.unique(by_level.intervals[censored], return_inverse=True)[1]
+    return ranks
