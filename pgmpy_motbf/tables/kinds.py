@@ -48,7 +48,7 @@ class Declarations:
             named[setting] = {names} if isinstance(names, str) else set(() if names is None else names)
             if unknown := named[setting] - known:
                 raise ValueError(
-                    f"{setting}= names {listed(unknown)}, which is no node. The nodes are {listed(nodes, 12)}."
+                    f"{setting}= names {listed(unknown)}, which is no node. Nodes: {listed(nodes, 12)}."
                 )
         as_states = named["discrete"] | named["state_names"]
         as_numbers = named["continuous"] | named["domains"]
@@ -186,7 +186,7 @@ def _states(name: Hashable, names: Iterable[Hashable]) -> States:
 
 
 def _domain(name: Hashable, ends: Any) -> tuple[float, float]:
-    problem = f"The domain of {name!r} must be (lower, upper) with lower < upper, or None for no bound; got {ends!r}."
+    problem = f"The domain of {name!r} must be (lower, upper), in order, with None for no bound; got {ends!r}."
     try:
         lower, upper = ends
         lower, upper = float(-np.inf if lower is None else lower), float(np.inf if upper is None else upper)

@@ -31,7 +31,8 @@ def find_recording(values: np.ndarray, counts: np.ndarray) -> tuple[Recording, f
         # A constant is one step, so that its samples equal it.
         unit = unit or float(10 ** (np.floor(np.log10(abs(values[0]))) - 3))
         return Recording(unit, float(values[0])), unit
-    unit = max(unit, _converted_unit(values), key=lambda size: size * (1.001 if size == unit else 1))
+    converted = _converted_unit(values)
+    unit = converted if converted > 1.5 * unit else unit
     steps = Recording(unit, _origin(values, unit))
     snapped = snap(values, steps)
     starts = np.flatnonzero(np.diff(snapped, prepend=-np.inf))
@@ -99,8 +100,9 @@ def _decimal_unit(values: np.ndarray, counts: np.ndarray, share: float = 1.0) ->
         if counts[~on].sum() > (1 - share) * cumulative[-1] or (share < 1 and on.sum() < 3):
             continue
         multiple = max(1, int(np.gcd.reduce(np.diff(np.rint(values[on] * scale).astype(np.int64)))))
-        # Repeats of a value add evidence, but only a little: it may be an atom.
-        witnesses = np.minimum(counts[on], 3).sum() - 1
+        # Any two values fit some multiple. Ties add a little evidence, bar those of a possible atom.
+        ties = np.floor(np.log2(np.maximum(counts[on], 1)) / 2)
+        witnesses = on.sum() - 2 + ties.sum() - ties.max()
         return float((multiple if witnesses * np.log(multiple) >= _EVIDENCE else 1) / scale)
     return 0.0
 

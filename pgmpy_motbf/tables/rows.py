@@ -17,7 +17,7 @@ def read_weights(sample_weight: Any, rows: int) -> np.ndarray:
     wrong = np.flatnonzero(~np.isfinite(weights) | (weights < 0))
     if len(wrong):
         raise ValueError(
-            f"sample_weight is {weights[wrong[0]]} at position {wrong[0]}. Weights must be finite and not negative."
+            f"sample_weight is {weights[wrong[0]]} at position {wrong[0]}; it must be finite and >= 0."
         )
     if not weights.any():
         raise ValueError("sample_weight is zero for every row. Give some row a weight above zero.")
