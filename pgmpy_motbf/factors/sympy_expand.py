@@ -1,0 +1,143 @@
+"""Exact expansion of a smooth sympy expression, and its values on one cell."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from fractions import Fraction
+from functools import reduce
+from operator import add
+
+import numpy as np
+import sympy
+
+from ..bases import Cells, gauss_legendre
+from ..limits import TooLargeError
+
+MAX_DEGREE = 500
+# Digits kept of a constant such as pi, which an expanded power may cancel.
+_DIGITS = 300
+# A constant with a larger logarithm is held as that logarithm: its fraction could take megabytes.
+_MAX_LOG = 50_000
+
+Expansion = dict[tuple, Fraction]
+"""Maps (each variable's power, each variable's rate, offset) to the coefficient of
+``prod(x ** power) * exp(sum(rate * x) + offset)``."""
+
+
+class Unsupported(ValueError):
+    """Holds the part of an expression that is no polynomial or exponential."""
+
+
+def _fraction(number: sympy.Expr) -> Fraction:
+    rational = sympy.Rational(number)
+    return Fraction(rational.p, rational.q)
+
+
+def _constant(number: sympy.Expr, count: int) -> Expansion:
+    value = number if number.is_Number else number.evalf(_DIGITS)
+    if not (value.is_Rational or value.is_Float):
+        raise Unsupported(number)
+    zeros = (0,) * 2 * count
+    if value.is_Float and value and abs(value.num.exp) * math.log(2) > _MAX_LOG:
+        offset = _fraction(sympy.log(abs(sympy.Float(value, _DIGITS))))
+        return {(*zeros, offset): Fraction(1 if value > 0 else -1)}
+    return {(*zeros, 0): _fraction(value)} if value else {}
+
+
+def _product(first: Expansion, second: Expansion) -> Expansion:
+    product: Expansion = {}
+    for left, a in first.items():
+        for right, b in second.items():
+            key = tuple(map(add, left, right))
+            product[key] = product[key] + a * b if key in product else a * b
+    return product
+
+
+def linear_form(expression: sympy.Expr, names: Sequence[str]) -> tuple[list[Fraction], Fraction]:
+    """Return the slope on each of the symbols called `names`, and the intercept."""
+    slopes, intercept = [Fraction(0)] * len(names), Fraction(0)
+    for key, coefficient in expand(expression, names).items():
+        if any(key[len(names) :]) or sum(key) > 1:
+            raise Unsupported(expression)
+        if any(key):
+            slopes[key.index(1)] = coefficient
+        else:
+            intercept = coefficient
+    return slopes, intercept
+
+
+def expand(expression: sympy.Expr, names: Sequence[str]) -> Expansion:
+    """Multiply out an expression in the symbols called `names`.
+
+    Examples
+    --------
+    >>> x = sympy.Symbol("x")
+    >>> expand(x**2 / 3, ["x"])
+    {(2, 0, 0): Fraction(1, 3)}
+    """
+    count = len(names)
+    if expression.is_Symbol and expression.name in names:
+        return {(*(int(name == expression.name) for name in names), *(0,) * count, 0): Fraction(1)}
+    if not isinstance(expression, sympy.Expr):
+        raise Unsupported(expression)
+    if expression.is_number:
+        return _constant(expression, count)
+    if expression.is_Add:
+        total: Expansion = {}
+        for part in expression.args:
+            for key, coefficient in expand(part, names).items():
+                total[key] = total[key] + coefficient if key in total else coefficient
+        return {key: coefficient for key, coefficient in total.items() if coefficient}
+    if expression.is_Mul:
+        return reduce(_product, (expand(part, names) for part in expression.args))
+    if isinstance(expression, sympy.sinh | sympy.cosh):
+        return expand(expression.rewrite(sympy.exp), names)
+    base, exponent = expression.as_base_exp()
+    if base.is_number and base.is_positive:
+        try:
+            rates, offset = linear_form(exponent, names)
+        except Unsupported:
+            raise Unsupported(expression) from None
+        log = _fraction(sympy.log(base).evalf(_DIGITS))
+        return {(*(0,) * count, *(rate * log for rate in rates), offset * log): Fraction(1)}
+    if expression.is_Pow and exponent.is_Number and exponent.is_positive and (exponent % 1).is_zero:
+        if exponent > MAX_DEGREE:
+            raise TooLargeError(f"{expression} has a degree above the limit of {MAX_DEGREE}.")
+        parts, power = expand(base, names), int(exponent)
+        if len(parts) == 1:
+            return {tuple(power * entry for entry in key): value**power for key, value in parts.items()}
+        return reduce(_product, [parts] * power)
+    raise Unsupported(expression)
+
+
+def node_powers(basis: Cells, cell: int) -> tuple[np.ndarray, int]:
+    """Return whole numbers, with axes (node, power), and the divisor that makes them powers of the nodes.
+
+    The nodes are exact: far from zero, those of `basis` are off by many roundings of the cell's width.
+    A cell past the last stands for an atom.
+    """
+    cells = len(basis.edges) - 1
+    if cell < cells:
+        lower, upper = map(Fraction, basis.edges[cell : cell + 2])
+        nodes = [lower + (upper - lower) * (Fraction(t) + 1) / 2 for t in gauss_legendre(basis.order)[0]]
+    else:
+        nodes = [Fraction(basis.recording.atoms[cell - cells])]
+    divisor = math.lcm(*(node.denominator for node in nodes))
+    whole = np.array([int(node * divisor) for node in nodes], dtype=object)
+    powers = np.arange(basis.order).astype(object)
+    return whole[:, None] ** powers * divisor ** powers[::-1], divisor ** (basis.order - 1)
+
+
+def polynomials(expansion: Expansion, count: int) -> dict[tuple, tuple[np.ndarray, int]]:
+    """Return, for each (rates..., offset), whole coefficients with an axis a variable, and their divisor."""
+    groups: dict[tuple, Expansion] = defaultdict(dict)
+    for key, coefficient in expansion.items():
+        groups[key[count:]][key[:count]] = coefficient
+    tables = {}
+    for exponent, group in groups.items():
+        divisor = math.lcm(*(coefficient.denominator for coefficient in group.values()))
+        table = np.zeros([max(powers) + 1 for powers in zip(*group)], dtype=object)
+        for powers, coefficient in group.items():
+            table[powers] = int(coefficient * divisor)
+        tables[exponent] = table, divisor
+    return tables
