@@ -9,9 +9,8 @@ import pandas as pd
 from ..bases import Axis, Basis, States
 from .columns import Column
 from .labels import find_columns, listed
-from .levels import Levels, plain, spread, widen
+from .levels import Levels, plain, spread, spread_column, widen
 from .rounding import snap
-from .table import spread_column
 
 
 def encode(data: pd.DataFrame, axes: Mapping[Any, Axis], *, errors: str = "raise") -> dict[Hashable, Column]:
@@ -63,7 +62,7 @@ def decode(values: np.ndarray, axis: Axis) -> pd.Categorical | np.ndarray:
     values = np.asarray(values, dtype=float)
     if isinstance(axis, States):
         codes = np.where(np.isfinite(values), values, -1).astype(np.intp)
-        return pd.Categorical.from_codes(codes, categories=_index(axis.names))
+        return pd.Categorical.from_codes(codes, categories=_index(tuple(axis.names)))
     unit, origin = axis.recording.unit, axis.recording.origin
     whole = unit and unit % 1 == 0 and origin % 1 == 0
     if whole and (np.abs(values) < 2**63).all() and (values == np.rint(values)).all():
@@ -106,6 +105,6 @@ def _numbers(name: Hashable, series: pd.Series, basis: Basis) -> Column:
     cells = series.to_numpy(dtype=np.float32 if single else float, na_value=np.nan)
     numbers = widen(cells)
     if single:
-        for exact in (recording.round(numbers), *recording.atoms):
-            numbers = np.where(np.asarray(exact, dtype=np.float32) == cells, exact, numbers)
+        for exact in (recording.round(numbers), *np.array(recording.atoms)[:, None]):
+            numbers = np.where(exact.astype(np.float32) == cells, exact, numbers)
     return Column(name, snap(numbers, recording), recording=recording)

@@ -37,7 +37,8 @@ class Declarations:
         state_names: Mapping[Any, Any],
     ) -> "Declarations":
         """Gather the settings of `read_table`, refusing those that contradict the nodes or each other."""
-        known, named = set(nodes), {}
+        known = set(nodes)
+        named: dict[str, set[Hashable]] = {}
         settings = {
             "discrete": discrete,
             "continuous": continuous,
@@ -137,6 +138,10 @@ def _continuous(
             f"Column {name!r} holds {cell!r}; numbers must be finite and within ±{_LARGEST:g}. Rescale the "
             "column, or replace the value with NaN if it is unknown or a pandas.Interval if it is a bound."
         )
+    if 0 < np.fmax.reduce(np.abs(numbers)) < 1 / _LARGEST:
+        raise ValueError(
+            f"Column {name!r} holds only numbers below {1 / _LARGEST:g}, such as {numbers[0]:g}. Rescale it."
+        )
     outside = levels.values[(numbers < domain[0]) | (numbers > domain[1])].tolist()
     exact = ~np.isnan(numbers)
     if intervals is not None:
@@ -186,7 +191,9 @@ def _states(name: Hashable, names: Iterable[Hashable]) -> States:
 
 
 def _domain(name: Hashable, ends: Any) -> tuple[float, float]:
-    problem = f"The domain of {name!r} must be (lower, upper), in order, with None for no bound; got {ends!r}."
+    problem = (
+        f"The domain of {name!r} must be (lower, upper), in order, with None for no bound; got {ends!r}."
+    )
     try:
         lower, upper = ends
         lower, upper = float(-np.inf if lower is None else lower), float(np.inf if upper is None else upper)

@@ -1,5 +1,6 @@
 """Finding the columns of a DataFrame that belong to the nodes."""
 
+import unicodedata
 from collections.abc import Collection, Hashable
 from typing import Any
 
@@ -44,8 +45,8 @@ def listed(items: Collection[Any], most: int = 5) -> str:
 
 
 def folded(value: Any) -> str:
-    """Spell a label or a state without regard to letter case or stray spaces."""
-    return " ".join(str(value).split()).casefold()
+    """Spell a label or a state without regard to letter case, stray spaces or Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", str(value)).split()).casefold()
 
 
 def _check_labels(data: pd.DataFrame, absent: list[Hashable], spare: list[Hashable]) -> None:

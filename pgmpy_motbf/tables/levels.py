@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-PLAIN_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
+from .columns import Column
+
+_PLAIN_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +43,8 @@ class Levels:
             codes = np.full(len(series), -1)
             codes[present] = inverse
             return cls(widen(values) if values.dtype.kind == "f" else values, codes)
+        if series.dtype.kind == "c":
+            raise TypeError(f"Column {name!r} holds complex numbers. Give each part its own column.")
         try:
             codes, distinct = series.array.factorize()
         except TypeError:
@@ -69,6 +73,12 @@ class Levels:
 def spread(by_level: np.ndarray, codes: np.ndarray, empty: Any) -> np.ndarray:
     """Give each row the entry of its level, and `empty` to an empty cell."""
     return np.append(by_level, np.array([empty], dtype=by_level.dtype))[codes]
+
+
+def spread_column(by_level: Column, codes: np.ndarray) -> Column:
+    """Turn a column with a row for each level into one with a row for each of `codes`."""
+    intervals = None if by_level.intervals is None else spread(by_level.intervals, codes, None)
+    return replace(by_level, values=spread(by_level.values, codes, np.nan), intervals=intervals)
 
 
 def is_blank(value: Any) -> bool:
@@ -121,7 +131,7 @@ def _number(value: Any) -> float:
     if (
         is_number(value)
         or isinstance(value, bool)
-        or (isinstance(value, str) and PLAIN_NUMBER.fullmatch(value))
+        or (isinstance(value, str) and _PLAIN_NUMBER.fullmatch(value))
     ):
         return float(value)
     return -np.inf

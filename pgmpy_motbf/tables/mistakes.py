@@ -70,7 +70,7 @@ def text_error(name: Hashable, cell: Any) -> ValueError:
 
 
 def check_states(name: Hashable, values: list[Any], counts: np.ndarray) -> None:
-    """Refuse identifiers, and states that differ only in letter case or spaces."""
+    """Refuse identifiers, a row of totals, and states that are spelled nearly alike."""
     share = len(values) / counts.sum()
     if len(values) > _MANY or (len(values) > 20 and share > 0.5) or (len(values) > _FEW and share > 0.9):
         raise ValueError(
@@ -79,12 +79,17 @@ def check_states(name: Hashable, values: list[Any], counts: np.ndarray) -> None:
             f"values. {_declare(name)}"
         )
     spellings: dict[str, list[Any]] = {}
-    for value in values:
-        spellings.setdefault(folded(value), []).append(value)
+    for value, count in zip(values, counts):
+        spellings.setdefault(re.sub(r"(?<=\w)\.$", "", folded(value)), []).append(value)
+        if count == 1 and share <= 0.5 and re.fullmatch(r"(grand )?totals?:?", folded(value)):
+            raise ValueError(
+                f"Column {name!r} holds {value!r} once, which looks like a row of sums. Drop that row. "
+                f"{_declare(name)}"
+            )
     for alike in spellings.values():
         if len(alike) > 1:
             raise ValueError(
-                f"Column {name!r} holds {listed(alike)}, which differ only in case, spaces or type. If they "
+                f"Column {name!r} holds {listed(alike)}, which are spelled nearly alike. If they "
                 f"are one state, spell them alike, as with data[{name!r}].str.strip().str.lower(). If they "
                 f"are distinct, pass discrete=[{name!r}] or give the column the category dtype."
             )

@@ -29,7 +29,7 @@ def find_recording(values: np.ndarray, counts: np.ndarray) -> tuple[Recording, f
     unit = _decimal_unit(values, counts)
     if values[-1] - values[0] <= _dust(values):
         # A constant is one step, so that its samples equal it.
-        unit = unit or float(10 ** (np.floor(np.log10(abs(values[0]))) - 3))
+        unit = unit or _fourth_digit(values[0])
         return Recording(unit, float(values[0])), unit
     converted = _converted_unit(values)
     unit = converted if converted > 1.5 * unit else unit
@@ -43,11 +43,14 @@ def find_recording(values: np.ndarray, counts: np.ndarray) -> tuple[Recording, f
     resolution = max(unit, _decimal_unit(rest, weights, _NEARLY_ALL) if len(rest) > 2 else 0.0)
     gap = _tied_gap(rest, weights)
     resolution = gap if gap > 1.5 * resolution else resolution
+    if len(rest) == 1 and not resolution:
+        resolution = _fourth_digit(np.abs(values).max())
 
     deviation = np.sqrt(np.average((rest - np.average(rest, weights=weights)) ** 2, weights=weights))
     whole = unit >= 1 and unit % 1 == 0 and steps.origin % 1 == 0
     if whole or (unit > deviation / 10 and weights.max() >= 2):
-        atoms[0] |= snapped[0] == 0 and len(rest) > 1
+        atoms[0] |= snapped[0] == 0
+        atoms[-1] &= not atoms.all()
         return Recording(unit, steps.origin, tuple(snapped[atoms].tolist())), resolution
     # Values stay as they are, so an atom is the most frequent spelling of its step.
     ends = np.append(starts[1:], len(values))
@@ -67,6 +70,11 @@ def snap(numbers: np.ndarray, recording: Recording) -> np.ndarray:
 def _dust(values: np.ndarray) -> float:
     """The difference that a few arithmetic operations may put between equal values."""
     return float(8 * np.spacing(max(-values[0], values[-1])))
+
+
+def _fourth_digit(value: float) -> float:
+    """A width for a lone value that shows no rounding, since a density needs one."""
+    return float(10 ** (np.floor(np.log10(abs(value))) - 3))
 
 
 def _origin(values: np.ndarray, unit: float) -> float:
@@ -126,7 +134,7 @@ def _tied_gap(values: np.ndarray, counts: np.ndarray) -> float:
         return 0.0
     descending = -np.sort(-counts)
     heavy = counts >= max(2, descending[np.searchsorted(descending.cumsum(), _NEARLY_ALL * total)])
-    if heavy.sum() < 3:
+    if heavy.sum() < (2 if heavy.all() else 3):
         return 0.0
     gaps = np.diff(values[heavy], prepend=-np.inf, append=np.inf)
     nearest = np.minimum(gaps[1:], gaps[:-1])
@@ -142,7 +150,7 @@ def _atoms(values: np.ndarray, counts: np.ndarray, unit: float) -> np.ndarray:
         return atoms
 
     def stands_out(position: int, others: np.ndarray) -> bool:
-        return bool(counts[position] >= max(least, _ATOM_EXCESS * others.max() + 1))
+        return bool(counts[position] >= max(least, _ATOM_EXCESS * others.max(initial=0) + 1))
 
     # A floor or a ceiling need only stand out from its neighbours. Elsewhere a value must stand out
     # from all others, or it is one of many heaps.
@@ -150,6 +158,10 @@ def _atoms(values: np.ndarray, counts: np.ndarray, unit: float) -> np.ndarray:
     ranked = np.flatnonzero(~atoms)[np.argsort(-counts[~atoms], kind="stable")]
     for number in range(min(_MOST_ATOMS - atoms.sum(), len(ranked) - 1), 0, -1):
         if stands_out(ranked[number - 1], counts[ranked[number:]]):
-            atoms[ranked[:number]] = True
+            for position in ranked[:number]:
+                # High counts on adjacent steps are a steep density.
+                adjacent = np.abs(values - values[position]) < 1.5 * unit
+                adjacent[position] = False
+                atoms[position] = stands_out(position, counts[adjacent])
             break
     return atoms

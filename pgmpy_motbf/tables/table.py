@@ -10,7 +10,7 @@ import pandas as pd
 from .columns import Column, Family
 from .kinds import Declarations, type_levels
 from .labels import find_columns
-from .levels import Levels, spread
+from .levels import Levels, spread, spread_column
 from .rows import as_counts, canonical_rows, read_weights
 
 
@@ -117,12 +117,6 @@ def read_table(
         ranks[position] = spread(_ranks(typed[name]), found.codes, -1)
     rows, weights = canonical_rows(ranks, weights, names)
     return Table({name: spread_column(typed[name], levels[name].codes[rows]) for name in names}, weights)
-
-
-def spread_column(by_level: Column, codes: np.ndarray) -> Column:
-    """Turn a column with a row for each level into one with a row for each of `codes`."""
-    intervals = None if by_level.intervals is None else spread(by_level.intervals, codes, None)
-    return replace(by_level, values=spread(by_level.values, codes, np.nan), intervals=intervals)
 
 
 def _ranks(by_level: Column) -> np.ndarray:
