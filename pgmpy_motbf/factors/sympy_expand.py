@@ -53,6 +53,21 @@ def _product(first: Expansion, second: Expansion) -> Expansion:
     return product
 
 
+def _power(base: Expansion, power: int) -> Expansion:
+    if len(base) == 1:
+        return {tuple(power * entry for entry in key): value**power for key, value in base.items()}
+    if len(base) == 2:
+        # The binomial theorem keeps a long polynomial in (x - origin) quick.
+        (left, a), (right, b) = base.items()
+        return {
+            tuple(k * i + (power - k) * j for i, j in zip(left, right)): math.comb(power, k)
+            * a**k
+            * b ** (power - k)
+            for k in range(power + 1)
+        }
+    return reduce(_product, [base] * power)
+
+
 def linear_form(expression: sympy.Expr, names: Sequence[str]) -> tuple[list[Fraction], Fraction]:
     """Return the slope on each of the symbols called `names`, and the intercept."""
     slopes, intercept = [Fraction(0)] * len(names), Fraction(0)
@@ -103,10 +118,7 @@ def expand(expression: sympy.Expr, names: Sequence[str]) -> Expansion:
     if expression.is_Pow and exponent.is_Number and exponent.is_positive and (exponent % 1).is_zero:
         if exponent > MAX_DEGREE:
             raise TooLargeError(f"{expression} has a degree above the limit of {MAX_DEGREE}.")
-        parts, power = expand(base, names), int(exponent)
-        if len(parts) == 1:
-            return {tuple(power * entry for entry in key): value**power for key, value in parts.items()}
-        return reduce(_product, [parts] * power)
+        return _power(expand(base, names), int(exponent))
     raise Unsupported(expression)
 
 
@@ -122,10 +134,10 @@ def node_powers(basis: Cells, cell: int) -> tuple[np.ndarray, int]:
         nodes = [lower + (upper - lower) * (Fraction(t) + 1) / 2 for t in gauss_legendre(basis.order)[0]]
     else:
         nodes = [Fraction(basis.recording.atoms[cell - cells])]
-    divisor = math.lcm(*(node.denominator for node in nodes))
-    whole = np.array([int(node * divisor) for node in nodes], dtype=object)
-    powers = np.arange(basis.order).astype(object)
-    return whole[:, None] ** powers * divisor ** powers[::-1], divisor ** (basis.order - 1)
+    bits = max(node.denominator for node in nodes).bit_length() - 1
+    factors = np.array([[1] + [int(node * 2**bits)] * (basis.order - 1) for node in nodes], dtype=object)
+    shifts = bits * np.arange(basis.order, dtype=object)[::-1]
+    return np.multiply.accumulate(factors, axis=1) << shifts, 1 << shifts[0]
 
 
 def polynomials(expansion: Expansion, count: int) -> dict[tuple, tuple[np.ndarray, int]]:

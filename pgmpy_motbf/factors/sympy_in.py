@@ -242,7 +242,7 @@ def _tabulated(
     for cube in np.argwhere(labels).tolist():
         label = int(labels[tuple(cube)])
         for (*rates, exponent), (values, divisor) in tables[label].items():
-            block = list(cube)
+            block: list[Any] = list(cube)
             for (at, basis), rate in zip(bases.items(), rates):
                 matrix, scale = powers(basis, cube[at])
                 values, divisor = np.tensordot(values, matrix[:, : len(values)], (0, 1)), divisor * scale

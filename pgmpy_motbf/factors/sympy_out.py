@@ -5,29 +5,29 @@ import math
 from collections.abc import Hashable, Iterator, Sequence
 from decimal import Decimal
 from fractions import Fraction
-from functools import cached_property
-from itertools import product
+from itertools import islice, product
 from typing import Any, NamedTuple
 
 import numpy as np
 import sympy
-from numpy.polynomial import legendre
+from numpy.polynomial.polynomial import polyval
 from sympy.printing.latex import LatexPrinter
 
 from .. import limits
-from ..bases import Basis, Cells, States, gauss_nodes, legendre_transform
+from ..bases import Basis, States
 from ..bases.cells import polynomial_order
 from ..engine.terms import Term, along
 from .sympy_names import latex_text, state_atoms, symbols
-from .sympy_powers import ROUNDING, chopped, in_powers, legendre_powers, tidied
+from .sympy_powers import ROUNDING, chopped, in_powers, tidied
+from .sympy_sides import Origin, Side, scaled, shared_digits
 
 __all__ = ["Piece", "pieces", "symbols", "to_latex", "to_sympy"]
 
-# How much larger than a polynomial its terms may be before floating point needs a nearer origin.
-_MAX_CANCELLATION = 1_000
-# The largest rate * x for which exp(rate * x) is written without a shift.
-_MAX_EXPONENT = 100
-_LATEX_ROWS = 12
+# How much larger than a polynomial its terms may be before floating point needs a nearer origin,
+_SHIFT_ABOVE = 1_000
+# and before it needs a smaller cell.
+_SPLIT_ABOVE = 100_000
+_SHOWN = 12
 
 
 class Piece(NamedTuple):
@@ -46,142 +46,41 @@ class Piece(NamedTuple):
     function: sympy.Poly | sympy.Expr
 
 
-def _plain(value: float) -> sympy.Rational | None:
-    """Return the small fraction or short decimal that rounds to `value`, if there is one."""
-    if 0 < abs(value) < 1e-300:
-        return None
-    for fraction in (Fraction(f"{value:.12g}"), Fraction(value).limit_denominator(1000)):
-        if float(fraction) == value and (abs(value) < 1e6 or fraction == Fraction(f"{value:.12g}")):
-            return sympy.Rational(fraction)
-    return None
+class _Part(NamedTuple):
+    """The polynomial that multiplies one exponential: its Legendre series, and a bound on its size."""
 
+    growth: list[sympy.Expr]
+    series: np.ndarray
+    size: Decimal
 
-def _decimal(number: sympy.Number) -> Decimal:
-    rational = sympy.Rational(number)
-    return Decimal(rational.p) / rational.q
+    def origins(self, sides: Sequence[Side]) -> tuple[list[Origin], Decimal]:
+        """Return the plainest origins about which the powers do not cancel much, and how much they do."""
+        for choice in range(3):
+            origins = [side.origins[choice] for side in sides]
+            bound: Any = abs(in_powers(self.series, [origin.table for origin in origins]))
+            for origin in origins:
+                bound = polyval(np.array(origin.reach), bound)
+            if bound <= _SHIFT_ABOVE * self.size:
+                break
+        return origins, bound / self.size
 
+    def coefficients(self, origins: Sequence[Origin], digits: int) -> dict[tuple[int, ...], sympy.Number]:
+        tables = [origin.table for origin in origins]
+        tidy = tidied(in_powers(self.series, tables), tables, self.size * Decimal(ROUNDING))
+        return {
+            index: sympy.Rational(value) if isinstance(value, Fraction) else sympy.Float(f"{value:e}", digits)
+            for index, value in tidy.items()
+        }
 
-def _reach(basis: Basis) -> float:
-    """Return the digits that cancel between a cell's edges, at most, among cells of some width."""
-    sizes = np.maximum(abs(basis.edges[:-1]), abs(basis.edges[1:]))
-    ratios = sizes / np.diff(basis.edges)
-    return math.log10(max(1, ratios[~_slivers(basis)].max(initial=1)))
-
-
-def _slivers(basis: Basis) -> np.ndarray:
-    """Flag the cells that hold so few floats that a function is constant on them."""
-    return np.diff(basis.edges) <= 4 * np.spacing(abs(basis.edges[1:]))
-
-
-class _Side:
-    """One cell of a continuous variable, or one of its atoms."""
-
-    def __init__(self, basis: Basis, symbol: sympy.Symbol, number: int, digits: int) -> None:
-        self.basis, self.symbol, self.digits = basis, symbol, digits
-        self.cell = number - len(basis.recording.atoms)
-        self.is_atom = self.cell < 0
-        ends = [basis.recording.atoms[number]] * 2 if self.is_atom else basis.edges[self.cell : self.cell + 2]
-        self.lower, self.upper = map(float, ends)
-        self.is_point = self.is_atom or bool(_slivers(basis)[self.cell])
-        self._tables: dict[sympy.Number, np.ndarray] = {}
-
-    def number(self, value: float) -> sympy.Number:
-        plain = _plain(value)
-        return sympy.Float(value, self.digits) if plain is None else plain
-
-    def _edge(self, value: float) -> tuple[sympy.Number, bool]:
-        """Return the threshold that an edge stands for, and whether it belongs to the cell below."""
-        below = math.nextafter(value, -math.inf)
-        if (
-            self.basis.lower < value < self.basis.upper
-            and _plain(value) is None
-            and _plain(below) is not None
-        ):
-            return self.number(below), True
-        return self.number(value), value == self.basis.upper
-
-    @cached_property
-    def region(self) -> sympy.Set:
-        if self.is_atom:
-            return sympy.FiniteSet(self.number(self.lower))
-        (lower, left_open), (upper, right_closed) = self._edge(self.lower), self._edge(self.upper)
-        # Interval() would turn a cell of one point into a FiniteSet, which here means an atom.
-        flags = sympy.sympify(left_open), sympy.sympify(not right_closed)
-        return sympy.Basic.__new__(sympy.Interval, lower, upper, *flags)
-
-    @cached_property
-    def conditions(self) -> list[sympy.Basic]:
-        if self.is_atom:
-            return [sympy.Eq(self.symbol, *self.region, evaluate=False)]
-        lower, upper, left_open, right_open = self.region.args
-        return [
-            (sympy.Gt if left_open else sympy.Ge)(self.symbol, lower, evaluate=False),
-            (sympy.Lt if right_open else sympy.Le)(self.symbol, upper, evaluate=False),
+    def expression(self, origins: Sequence[Origin], digits: int) -> sympy.Expr:
+        monomials = [
+            scaled(value, [origin.power(degree) for origin, degree in zip(origins, index) if degree])
+            for index, value in self.coefficients(origins, digits).items()
         ]
-
-    @cached_property
-    def rates(self) -> tuple[float, ...]:
-        return (0.0,) if self.is_point else self.basis.rates
-
-    @cached_property
-    def series(self) -> tuple[np.ndarray, np.ndarray]:
-        """The live functions, and their Legendre series, with axes (rate * degree, function)."""
-        basis, order = self.basis, polynomial_order(self.basis)
-        if self.is_point:
-            index, values = basis.local(np.array([self.lower]), atoms=self.is_atom)
-            return index[0], values
-        if isinstance(basis, Cells):
-            width = len(basis.rates) * order
-            return self.cell * width + np.arange(width), np.kron(
-                np.eye(len(basis.rates)), legendre_transform(order)
-            )
-        # Far from zero the nodes are rounded, so interpolate at the places where they really are.
-        nodes = gauss_nodes(np.array([self.lower, self.upper]), order)[0][0]
-        index, values = basis.local(nodes, atoms=False)
-        places = 2 * (nodes - self.lower) / (self.upper - self.lower) - 1
-        return index[0], np.linalg.lstsq(legendre.legvander(places, order - 1), values)[0]
-
-    @cached_property
-    def origins(self) -> list[sympy.Number]:
-        """Points about which to write powers, from the plainest to the best conditioned."""
-        if self.is_point:
-            return [sympy.S.Zero] * 3
-        width = self.upper - self.lower
-        middle = round(self.lower + width / 2, 2 - math.floor(math.log10(width)))
-        return [sympy.S.Zero, self.region.start, self.number(middle)]
-
-    def table(self, origin: sympy.Number) -> np.ndarray:
-        """Return this cell's Legendre polynomials in powers of the distance from `origin`."""
-        if self.is_point:
-            return np.array([[Decimal(1)]])
-        if origin not in self._tables:
-            ends = Decimal(self.lower), Decimal(self.upper)
-            self._tables[origin] = legendre_powers(*ends, _decimal(origin), polynomial_order(self.basis))
-        return self._tables[origin]
-
-    def distance(self, origin: sympy.Number) -> Decimal:
-        return max(abs(Decimal(end) - _decimal(origin)) for end in (self.lower, self.upper))
-
-    def exponent(self, rate: float) -> tuple[sympy.Expr, Decimal]:
-        """Return the exponent to write for a rate, and how far the basis's own exponent is above it."""
-        if not rate:
-            return sympy.S.Zero, Decimal(0)
-        # Products keep 15 digits of a rate.
-        near = Fraction(rate).limit_denominator(1000)
-        slope = sympy.Rational(near) if f"{float(near):.15g}" == f"{rate:.15g}" else self.number(rate)
-        anchor = self.upper if rate > 0 else self.lower
-        far = abs(rate) * max(abs(self.lower), abs(self.upper)) > _MAX_EXPONENT
-        origin = self.number(anchor) if far else sympy.S.Zero
-        return _monomial(slope, [self.symbol - origin]), _decimal(slope) * (
-            _decimal(origin) - Decimal(anchor)
+        coefficient, factors = sympy.Add(*monomials).as_coeff_Mul()
+        return scaled(
+            coefficient, [part for part in (*sympy.Mul.make_args(factors), *self.growth) if part != 1]
         )
-
-
-def _monomial(coefficient: sympy.Number, factors: list[sympy.Expr]) -> sympy.Expr:
-    if len(factors) == 1 and factors[0].is_Add and coefficient != 1:
-        # Multiplying out c * (x - origin) would bring back the cancellation that the origin avoids.
-        return sympy.Mul(coefficient, *factors, evaluate=False)
-    return sympy.Mul(coefficient, *factors)
 
 
 class Pieces(Sequence[Piece]):
@@ -189,141 +88,105 @@ class Pieces(Sequence[Piece]):
 
     def __init__(self, term: Term) -> None:
         self._term = term
-        self.symbols = symbols(term.variables)
+        self._symbols = list(symbols(term.variables).values())
         self._bases = {at: axis for at, axis in enumerate(term.axes) if isinstance(axis, Basis)}
         self._shape = [
             axis.size if isinstance(axis, States) else len(axis.edges) - 1 + len(axis.recording.atoms)
             for axis in term.axes
         ]
-        self._states = {
-            variable: state_atoms(self.symbols[variable], axis.names)
-            for variable, axis in zip(term.variables, term.axes)
+        self._equations = {
+            at: [sympy.Eq(symbol, atom, evaluate=False) for atom in state_atoms(symbol, axis.names).values()]
+            for at, (symbol, axis) in enumerate(zip(self._symbols, term.axes))
             if isinstance(axis, States)
         }
         # Enough for raw powers to cancel, as they do when sympy expands or integrates a piece.
-        lost = sum(polynomial_order(basis) * (_reach(basis) + 1.1) for basis in self._bases.values())
+        lost = sum(polynomial_order(basis) * (shared_digits(basis) + 1.1) for basis in self._bases.values())
         self._digits = 17 + math.ceil(lost)
         self._context = decimal.Context(self._digits + 20, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX)
-        self._cache: dict[tuple[int, int], _Side] = {}
+        self._cache: dict[tuple[int, int], Side] = {}
 
     def __len__(self) -> int:
         return math.prod(self._shape)
 
     def __repr__(self) -> str:
-        shown = ",\n ".join(map(repr, self[:_LATEX_ROWS]))
-        return f"[{shown},\n ... {len(self) - _LATEX_ROWS} more]" if len(self) > _LATEX_ROWS else f"[{shown}]"
+        shown = ",\n ".join(map(repr, self[:_SHOWN]))
+        return f"[{shown},\n ... {len(self) - _SHOWN} more]" if len(self) > _SHOWN else f"[{shown}]"
 
     def __getitem__(self, index: Any) -> Any:
         numbers = range(len(self))[index]
         if isinstance(numbers, range):
             return [self[number] for number in numbers]
-        cube = np.unravel_index(numbers, self._shape) if self._shape else ()
+        cube = tuple(map(int, np.unravel_index(numbers, self._shape))) if self._shape else ()
         sides = self._sides(cube)
+        remaining = iter(sides)
         region = {
-            variable: axis.names[cube[at]] if isinstance(axis, States) else sides[at].region
-            for at, (variable, axis) in enumerate(zip(self._term.variables, self._term.axes))
+            variable: axis.names[code] if isinstance(axis, States) else next(remaining).region
+            for variable, axis, code in zip(self._term.variables, self._term.axes, cube)
         }
-        if not sides or any(any(basis.rates) for basis in self._bases.values()):
-            return Piece(region, self._expression(cube))
         with decimal.localcontext(self._context):
-            ((_, series, size),) = self._parts(cube)
-            coefficients = self._coefficients(
-                series, size, [side.table(sympy.S.Zero) for side in sides.values()]
-            )
+            return Piece(region, self._function(self._parts(cube), sides))
+
+    def _function(self, parts: Sequence[_Part], sides: Sequence[Side]) -> sympy.Poly | sympy.Expr:
+        if not sides or any(part.growth for part in parts):
+            return sympy.Add(*(part.expression(part.origins(sides)[0], self._digits) for part in parts))
+        coefficients = parts[0].coefficients([side.raw for side in sides], self._digits) if parts else {}
         exact = all(value.is_Rational for value in coefficients.values())
         domain = None if exact else sympy.RealField(dps=self._digits)
-        generators = [side.symbol for side in sides.values()]
-        return Piece(region, sympy.Poly.from_dict(coefficients, *generators, domain=domain))
+        return sympy.Poly.from_dict(coefficients, *(side.symbol for side in sides), domain=domain)
 
-    def _sides(self, cube: Sequence[Any]) -> dict[int, _Side]:
+    def _sides(self, cube: Sequence[int]) -> list[Side]:
         for at, basis in self._bases.items():
             if (at, cube[at]) not in self._cache:
-                symbol = self.symbols[self._term.variables[at]]
-                self._cache[at, cube[at]] = _Side(basis, symbol, int(cube[at]), self._digits)
-        return {at: self._cache[at, cube[at]] for at in self._bases}
+                self._cache[at, cube[at]] = Side(basis, self._symbols[at], cube[at], self._digits)
+        return [self._cache[at, cube[at]] for at in self._bases]
 
-    def _parts(self, cube: Sequence[Any]) -> Iterator[tuple[list[float], np.ndarray, Decimal]]:
-        """Yield the rates of each exponential, and the Legendre series and size of its polynomial."""
-        sides = list(self._sides(cube).values())
-        block = self._term.coefs[
-            (*(slice(None) if at in self._bases else code for at, code in enumerate(cube)), ...)
-        ]
-        block = block[(*np.ix_(*(side.series[0] for side in sides)), ...)]
+    def _parts(self, cube: Sequence[int]) -> list[_Part]:
+        """Return the polynomials of a hypercube that are not zero, reading only its own coefficients."""
+        sides = self._sides(cube)
+        states = tuple(slice(None) if at in self._bases else code for at, code in enumerate(cube))
+        block = self._term.coefs[states][np.ix_(*(side.series[0] for side in sides))]
+        shape: list[int] = []
         for at, side in enumerate(sides):
             block = along(block, at, side.series[1])
-        block = block.reshape(
-            [size for side, n in zip(sides, block.shape) for size in (len(side.rates), n // len(side.rates))]
-        )
+            shape += [len(side.rates), block.shape[at] // len(side.rates)]
+        block, parts = block.reshape(shape), []
         for which in product(*(range(len(side.rates)) for side in sides)):
-            series = block[(*(index for rate in which for index in (rate, slice(None))), ...)]
-            size = float(abs(series).sum())
-            yield (
-                [side.rates[rate] for side, rate in zip(sides, which)],
-                chopped(series, ROUNDING * size),
-                Decimal(size),
-            )
-
-    def _coefficients(
-        self, series: np.ndarray, size: Decimal, tables: Sequence[np.ndarray]
-    ) -> dict[tuple[int, ...], sympy.Number]:
-        tidy = tidied(in_powers(series, tables), tables, size * Decimal(ROUNDING))
-        return {
-            index: sympy.Rational(value)
-            if isinstance(value, Fraction)
-            else sympy.Float(f"{value:e}", self._digits)
-            for index, value in tidy.items()
-        }
-
-    def _expression(self, cube: Sequence[Any]) -> sympy.Expr:
-        """Return the function on a hypercube, in a form that floating point can evaluate."""
-        sides, total = list(self._sides(cube).values()), []
-        with decimal.localcontext(self._context):
-            for rates, series, size in self._parts(cube):
-                if not size:
-                    continue
-                exponents = [side.exponent(rate) for side, rate in zip(sides, rates)]
-                scale = sum((excess for _, excess in exponents), Decimal(0)).exp()
-                series, size = np.asarray(series * scale), size * scale
-                origins = _origins(series, size, sides)
-                tables = [side.table(origin) for side, origin in zip(sides, origins)]
-                shifted = [side.symbol - origin for side, origin in zip(sides, origins)]
-                polynomial = sympy.Add(
-                    *(
-                        _monomial(value, [x**power for x, power in zip(shifted, index) if power])
-                        for index, value in self._coefficients(series, size, tables).items()
-                    )
-                )
+            series = block[tuple(index for rate in which for index in (rate, slice(None)))]
+            if size := float(abs(series).sum()):
+                exponents = [side.exponent(side.rates[rate]) for side, rate in zip(sides, which)]
                 growth = [sympy.exp(exponent, evaluate=False) for exponent, _ in exponents if exponent != 0]
-                total.append(sympy.Mul(polynomial, *growth))
-        return sympy.Add(*total)
+                scale: Any = sum((excess for _, excess in exponents), Decimal(0)).exp()
+                series = np.asarray(chopped(series, ROUNDING * size) * scale)
+                parts.append(_Part(growth, series, Decimal(size) * scale))
+        return parts
+
+    def _stable(self, parts: Sequence[_Part], sides: list[Side]) -> list[tuple[sympy.Expr, list[Side]]]:
+        """Return expressions that floating point can evaluate, halving the hypercube until there are some."""
+        choices = [part.origins(sides) for part in parts]
+        for part, (_, cancellation) in zip(parts, choices):
+            if cancellation <= _SPLIT_ABOVE:
+                continue
+            wiggles = {
+                at: (order - 1) * (side.span[1] - side.span[0]) / (side.upper - side.lower)
+                for at, (side, order) in enumerate(zip(sides, part.series.shape))
+                if order > 1 and side.span[0] < side.middle < side.span[1]
+            }
+            if wiggles:
+                at = max(wiggles, key=wiggles.__getitem__)
+                cubes = [[*sides[:at], half, *sides[at + 1 :]] for half in sides[at].halves]
+                return [branch for cube in cubes for branch in self._stable(parts, cube)]
+        expressions = [part.expression(origins, self._digits) for part, (origins, _) in zip(parts, choices)]
+        return [(sympy.Add(*expressions), sides)]
 
     def branches(self) -> Iterator[tuple[sympy.Expr, list[list[sympy.Basic]]]]:
         """Yield the expression on each hypercube, and each variable's comparisons that bound it."""
         for cube in np.ndindex(*self._shape):
-            sides = self._sides(cube)
-            conditions = [
-                [
-                    sympy.Eq(
-                        self.symbols[variable], self._states[variable][axis.names[cube[at]]], evaluate=False
-                    )
-                ]
-                if isinstance(axis, States)
-                else sides[at].conditions
-                for at, (variable, axis) in enumerate(zip(self._term.variables, self._term.axes))
-            ]
-            yield self._expression(cube), conditions
-
-
-def _origins(series: np.ndarray, size: Decimal, sides: Sequence[_Side]) -> list[sympy.Number]:
-    """Return the plainest point about which the powers of a polynomial do not cancel much."""
-    for choice in range(3):
-        origins = [side.origins[choice] for side in sides]
-        bound = abs(in_powers(series, [side.table(origin) for side, origin in zip(sides, origins)]))
-        for side, origin in zip(sides, origins):
-            bound = np.polynomial.polynomial.polyval(side.distance(origin), bound)
-        if bound <= _MAX_CANCELLATION * size:
-            break
-    return origins
+            with decimal.localcontext(self._context):
+                branches = self._stable(self._parts(cube), self._sides(cube))
+            for expression, sides in branches:
+                tests = {at: [equations[cube[at]]] for at, equations in self._equations.items()}
+                tests |= {at: side.comparisons for at, side in zip(self._bases, sides)}
+                yield expression, [tests[at] for at in sorted(tests)]
 
 
 def pieces(term: Term) -> Pieces:
@@ -341,7 +204,8 @@ def pieces(term: Term) -> Pieces:
 def to_sympy(term: Term) -> sympy.Expr:
     """Return `term` as one ``Piecewise``, which is zero outside the domain.
 
-    A piece whose raw powers would cancel in floating point is written in powers of ``x - origin``.
+    A piece whose raw powers would cancel in floating point is written in powers of ``x - origin``, and
+    if its degree is so high that these cancel too, on several smaller hypercubes.
 
     Examples
     --------
@@ -374,6 +238,9 @@ class _ShortPrinter(LatexPrinter):
     def _print_Float(self, number: sympy.Float) -> str:
         return super()._print_Float(sympy.Float(number, self.digits))
 
+    def _print_Rational(self, number: sympy.Rational) -> str:
+        return super()._print_Rational(number) if number.q < 10_000 else self._print_Float(number)
+
     def _print_Symbol(self, symbol: sympy.Symbol, style: str = "plain") -> str:
         name = symbol.name
         return name if len(name) == 1 and name.isascii() and name.isalpha() else f"{{{latex_text(name)}}}"
@@ -396,12 +263,13 @@ def to_latex(term: Term) -> str:
     \begin{cases} \frac{x}{2} & 0 \leq x \leq 2 \end{cases}
     """
     parts = Pieces(term)
-    reach = max((_reach(axis) for axis in term.axes if isinstance(axis, Basis)), default=0)
-    printer = _ShortPrinter(4 + int(reach))
+    reach = max((shared_digits(axis) for axis in term.axes if isinstance(axis, Basis)), default=0)
+    printer = _ShortPrinter(6 + int(reach))
+    branches = list(islice(parts.branches(), _SHOWN + 1))
     rows = [
         printer.doprint(function) + " & " + r",\; ".join(map(printer.bounds, conditions))
-        for _, (function, conditions) in zip(range(_LATEX_ROWS), parts.branches())
+        for function, conditions in branches[:_SHOWN]
     ]
-    if len(parts) > _LATEX_ROWS:
-        rows.append(rf"\vdots & \text{{{len(parts) - _LATEX_ROWS:,} more pieces}}")
+    if len(branches) > _SHOWN:
+        rows.append(rf"\vdots & \text{{pieces in all: {len(parts):,}}}")
     return r"\begin{cases} " + r" \\ ".join(rows) + r" \end{cases}"

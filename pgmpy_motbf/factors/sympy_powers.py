@@ -3,6 +3,7 @@
 Powers are ill-conditioned, so the arithmetic is decimal, at the precision of the current context.
 """
 
+import math
 from collections.abc import Sequence
 from decimal import Decimal
 from fractions import Fraction
@@ -15,13 +16,13 @@ ROUNDING = 2e-14
 _MAX_DENOMINATOR = 1_000_000
 
 
-def legendre_powers(lower: Decimal, upper: Decimal, origin: Decimal, order: int) -> np.ndarray:
-    """Return the (degree, power) coefficients of a cell's Legendre polynomials in powers of x - origin."""
-    slope, intercept = 2 / (upper - lower), (2 * origin - lower - upper) / (upper - lower)
+def legendre_powers(lower: Decimal, upper: Decimal, order: int) -> np.ndarray:
+    """Return the (degree, power) coefficients of the Legendre polynomials of a cell."""
     table = np.full((order, order), Decimal(0), dtype=object)
     table[0, 0] = Decimal(1)
     for n in range(1, order):
-        times_t = intercept * table[n - 1, : n + 1] + slope * np.roll(table[n - 1, : n + 1], 1)
+        last = table[n - 1, : n + 1]
+        times_t = (2 * np.roll(last, 1) - (lower + upper) * last) / (upper - lower)
         table[n, : n + 1] = ((2 * n - 1) * times_t - (n - 1) * table[n - 2, : n + 1]) / n
     return table
 
@@ -29,7 +30,7 @@ def legendre_powers(lower: Decimal, upper: Decimal, origin: Decimal, order: int)
 def chopped(series: np.ndarray, noise: float) -> np.ndarray:
     """Return a Legendre series as decimals, without the highest degrees if they hold only noise."""
     signal = np.argwhere(abs(series) > noise)
-    kept = series[(*(slice(top + 1) for top in signal.max(axis=0, initial=0)), ...)]
+    kept = series[tuple(slice(top + 1) for top in signal.max(axis=0, initial=0))]
     return np.array([Decimal(value) for value in kept.flat], dtype=object).reshape(kept.shape)
 
 
@@ -49,7 +50,8 @@ def _simplest(value: Decimal, slack: Decimal) -> Fraction | Decimal:
         fraction = Fraction(value).limit_denominator(largest)
         if abs(value - Decimal(fraction.numerator) / fraction.denominator) <= slack:
             return fraction
-    return value.quantize(Decimal(1).scaleb(slack.adjusted() - 2))
+    short = value.quantize(Decimal(1).scaleb(slack.adjusted() + 3))
+    return short if abs(value - short) <= slack else value.quantize(Decimal(1).scaleb(slack.adjusted() - 2))
 
 
 def tidied(
@@ -63,10 +65,10 @@ def tidied(
     powers, tidy = powers.copy(), {}
     for index in reversed(list(np.ndindex(powers.shape))):
         rows = [table[degree, : degree + 1] for table, degree in zip(tables, index)]
-        leading = np.prod([Decimal(1), *(row[-1] for row in rows)])
-        value = _simplest(powers[index], noise * leading)
+        leading = math.prod((row[-1] for row in rows), start=Decimal(1))
+        value = _simplest(powers.item(index), noise * leading)
         exact = Decimal(value.numerator) / value.denominator if isinstance(value, Fraction) else value
-        if change := (exact - powers[index]) / leading:
+        if change := (exact - powers.item(index)) / leading:
             powers[tuple(slice(degree + 1) for degree in index)] += reduce(np.multiply.outer, rows, change)
         if value:
             tidy[index] = value

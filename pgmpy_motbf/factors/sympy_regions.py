@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import reduce
 
 import numpy as np
@@ -34,7 +34,7 @@ def _extreme(order: type[Relational], *values: sympy.Expr) -> sympy.Expr:
     return reduce(lambda a, b: sympy.Piecewise((a, order(a, b)), (b, True)), values)
 
 
-_REWRITES = {
+_REWRITES: dict[type, Callable[..., sympy.Basic]] = {
     sympy.Abs: lambda x: sympy.Piecewise((-x, x < 0), (x, True)),
     sympy.Heaviside: lambda x, at: _step(x, 0, at),
     sympy.sign: lambda x: _step(x, -1, 0),
