@@ -1,7 +1,7 @@
 """The functions of one variable that a coefficient axis stands for."""
 
 from .basis import Basis
-from .cells import Cells, common_cells
+from .cells import Cells, common_cells, common_recording, product_cells
 from .gauss import gauss_legendre, gauss_nodes, legendre_transform
 from .recording import REAL, Recording
 from .splines import Splines
@@ -18,7 +18,9 @@ __all__ = [
     "Splines",
     "States",
     "common_cells",
+    "common_recording",
     "gauss_legendre",
     "gauss_nodes",
     "legendre_transform",
+    "product_cells",
 ]

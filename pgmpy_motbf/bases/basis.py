@@ -50,6 +50,22 @@ class Basis(ABC):
     def breaks(self) -> np.ndarray:
         """The edges at which a function may jump or bend sharply."""
 
+    @property
+    @abstractmethod
+    def _identity(self) -> tuple:
+        """What, beside the edges and the recording, tells two bases of one class apart."""
+
+    @cached_property
+    def _key(self) -> tuple:
+        recording = self.recording
+        return self.edges.tobytes(), recording.unit, recording.origin, recording.atoms, *self._identity
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and isinstance(other, Basis) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
     def __repr__(self) -> str:
         return f"[{self.lower:.6g}, {self.upper:.6g}]"
 

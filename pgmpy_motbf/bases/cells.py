@@ -77,6 +77,10 @@ class Cells(Basis):
             edges = np.unique(np.concatenate(cuts))
         return cls(edges, order, rates, recording)
 
+    @property
+    def _identity(self) -> tuple:
+        return self.order, self.rates
+
     @cached_property
     def nodes(self) -> np.ndarray:
         """The Gauss nodes, with axes (cell, node)."""

@@ -47,6 +47,10 @@ class Splines(Basis):
             raise ValueError(f"Knots must be in order, and repeated at most degree + 1 times; got {knots}.")
         super().__init__(np.unique(np.concatenate([knots, bounds or ()])), degree, count, recording)
 
+    @property
+    def _identity(self) -> tuple:
+        return self.knots.tobytes(), self.degree
+
     @cached_property
     def _cyclic(self) -> tuple[BSpline, np.ndarray]:
         """A spline whose r-th value is the one live function with index r modulo (degree + 1).

@@ -27,7 +27,7 @@ class States:
     nonnegative = True
 
     def __init__(self, names: Iterable[Hashable]) -> None:
-        self.names = tuple(names)
+        self.names = names if isinstance(names, range) else tuple(names)
         self.size = len(self.names)
 
     def __eq__(self, other: object) -> bool:

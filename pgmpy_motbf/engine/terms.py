@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import prod
 
 import numpy as np
 
@@ -25,17 +26,16 @@ class Hidden:
     number: int
 
 
-@dataclass(frozen=True)
-class Rows:
-    """The name of the axis along which a term holds one function for each row of a table."""
-
-
-ROWS = Rows()
-
-
 def index_axis(size: int) -> States:
-    """Return the axis of a hidden index or of `ROWS`."""
+    """Return the axis of a hidden index."""
     return States(range(size))
+
+
+ROWS = object()
+"""The name of a first axis along which a term holds one function for each row of a table."""
+
+ROW_AXIS = index_axis(256)
+"""The axis of `ROWS`. Its size is only what plans assume, so one plan serves any number of rows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +69,12 @@ class Term:
     def axis(self, variable: Hashable) -> Axis:
         """Return the axis of `variable`."""
         return self.axes[self.variables.index(variable)]
+
+    def basis(self, variable: Hashable) -> Basis:
+        """Return the axis of a continuous `variable`."""
+        axis = self.axis(variable)
+        assert isinstance(axis, Basis)
+        return axis
 
     def mapped(self, variable: Hashable, matrix: np.ndarray, axis: Axis) -> "Term":
         """Return the term with `variable` on a new axis, through a (new, old) matrix."""
@@ -136,7 +142,7 @@ def along(coefs: np.ndarray, at: int, matrix: np.ndarray) -> np.ndarray:
     if at == len(shape) - 1:
         result = coefs.reshape(-1, shape[at]) @ matrix.T
     else:
-        result = matrix @ coefs.reshape(-1, shape[at], int(np.prod(shape[at + 1 :])))
+        result = matrix @ coefs.reshape(-1, shape[at], prod(shape[at + 1 :]))
     return result.reshape(*shape[:at], len(matrix), *shape[at + 1 :])
 
 
@@ -147,8 +153,3 @@ def axes_by_variable(terms: Terms) -> dict[Hashable, list[Axis]]:
         for variable, axis in zip(term.variables, term.axes):
             axes.setdefault(variable, []).append(axis)
     return axes
-
-
-def continuous(axes: Sequence[Axis]) -> list[Basis]:
-    """Return those of `axes` that are not discrete."""
-    return [axis for axis in axes if not isinstance(axis, States)]

@@ -1,0 +1,182 @@
+"""Fixing variables at points: one point each, or one for each row of a table."""
+
+from collections.abc import Hashable, Mapping
+from math import prod
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from ..bases import Axis, States
+from .terms import ROW_AXIS, ROWS, Term, Terms, Total, along
+
+# A sum this far below the size of its summands is rounding: the polynomial has a root there.
+_CANCELLED = 2e-15
+
+
+class Points:
+    """Values of some variables (positions, for states), which remembers their basis functions.
+
+    Parameters
+    ----------
+    values : mapping
+        A number for each variable, or an array with one for each row.
+    """
+
+    def __init__(self, values: Mapping[Hashable, float | np.ndarray]) -> None:
+        self.values = values
+        self.batched = any(isinstance(value, np.ndarray) for value in values.values())
+        self._locals: dict[tuple[Hashable, Axis], tuple[np.ndarray, np.ndarray]] = {}
+
+    def local(self, variable: Hashable, axis: Axis) -> tuple[np.ndarray, np.ndarray]:
+        """Return the indices and values, each (row, few), of the functions of `axis` at the points."""
+        found = self._locals.get((variable, axis))
+        if found is None:
+            found = self._locals[variable, axis] = axis.local(np.array(self.values[variable], ndmin=1))
+        return found
+
+
+def row_design(term: Term, points: Points) -> tuple[csr_array, list[int]]:
+    """Return the products of the given variables' functions at each row, and the term's other axes.
+
+    The sparse matrix has axes (row, flat index over the given variables, in the term's order).
+    """
+    index, values, size, free = None, None, 1, []
+    for at, (variable, axis) in enumerate(zip(term.variables, term.axes)):
+        if variable not in points.values:
+            free.append(at)
+            continue
+        own_index, own_values = points.local(variable, axis)
+        if index is None or values is None:
+            index, values = own_index, own_values
+        else:
+            index = (index[:, :, None] * axis.size + own_index[:, None, :]).reshape(len(index), -1)
+            values = (values[:, :, None] * own_values[:, None, :]).reshape(index.shape)
+        size *= axis.size
+    assert index is not None and values is not None
+    starts = np.arange(len(index) + 1) * index.shape[1]
+    return csr_array((values.ravel(), index.ravel(), starts), shape=(len(index), size)), free
+
+
+def _at_rows(term: Term, points: Points) -> Term:
+    design, free = row_design(term, points)
+    given = [at for at in range(len(term.axes)) if at not in free]
+    shape = [term.coefs.shape[at] for at in free]
+    table = term.coefs.transpose(given + free).reshape(-1, prod(shape))
+    coefs = design @ table
+    if term.signed:
+        coefs[np.abs(coefs) < _CANCELLED * (abs(design) @ np.abs(table))] = 0.0
+    return Term(
+        (ROWS, *(term.variables[at] for at in free)),
+        (ROW_AXIS, *(term.axes[at] for at in free)),
+        coefs.reshape(-1, *shape),
+    )
+
+
+def _at_point(term: Term, points: Points) -> Term:
+    coefs, variables, axes = term.coefs, [], []
+    for variable, axis in zip(term.variables, term.axes):
+        at = len(axes)
+        if variable not in points.values:
+            variables.append(variable)
+            axes.append(axis)
+        elif isinstance(axis, States):
+            coefs = coefs.take(int(points.values[variable]), at)
+        else:
+            index, values = points.local(variable, axis)
+            near = coefs.take(index[0], at)
+            coefs = along(near, at, values).squeeze(at)
+            if term.signed:
+                rounding = _CANCELLED * along(np.abs(near), at, np.abs(values)).squeeze(at)
+                coefs = np.where(np.abs(coefs) < rounding, 0.0, coefs)
+    return Term(tuple(variables), tuple(axes), np.asarray(coefs))
+
+
+def _convolve(parts: list[np.ndarray]) -> np.ndarray:
+    """Convolve (row, index) arrays, working only on the short window in which each row is not zero."""
+    rows = np.arange(len(parts[0]))[:, None]
+    start, window = 0, np.ones((1, len(rows)))
+    for part in parts:
+        live, size = part != 0, part.shape[1]
+        first, stop = live.argmax(axis=1), size - live[:, ::-1].argmax(axis=1)
+        width = int(np.max(stop - first, where=live[rows[:, 0], first], initial=1))
+        first = np.minimum(first, size - width)
+        grown = np.zeros((len(window) + width - 1, len(rows)))
+        for shift, share in enumerate(part[rows, first[:, None] + np.arange(width)].T):
+            grown[shift : shift + len(window)] += window * share
+        start, window = start + first, grown
+    total = np.zeros((len(rows), sum(part.shape[1] - 1 for part in parts) + 1))
+    total[rows, np.reshape(start, (-1, 1)) + np.arange(len(window))] = window.T
+    return total
+
+
+def _fold_totals(terms: list[Term | Total]) -> list[Term | Total]:
+    """Add up at once those inputs of each sum whose parents are all known."""
+    settled = {
+        term.variables[-1]: term
+        for term in terms
+        if isinstance(term, Term) and len(term.variables) == 1 + (ROWS in term.variables)
+    }
+    replaced: dict[Term | Total, list[Term | Total]] = {}
+    for total in terms:
+        known = [settled[name] for name in total.variables[:-1] if name in settled]
+        if not isinstance(total, Total) or len(known) < 2:
+            continue
+        batched = any(ROWS in term.variables for term in known)
+        count = max(len(term.coefs) if ROWS in term.variables else 1 for term in known)
+        coefs = _convolve([np.broadcast_to(term.coefs, (count, term.axes[-1].size)) for term in known])
+        rest = {v: axis.size for v, axis in zip(total.variables[:-1], total.axes) if v not in settled}
+        name, output = known[0].variables[-1], total.variables[-1]
+        shorter = [Total.of({name: coefs.shape[1], **rest}, output)] if rest else []
+        name, axis = (name, shorter[0].axes[0]) if rest else (output, total.axes[-1])
+        folded = Term((ROWS, name), (ROW_AXIS, axis), coefs) if batched else Term((name,), (axis,), coefs[0])
+        replaced.update({term: [] for term in known})
+        replaced[total] = [folded, *shorter]
+    return [new for term in terms for new in replaced.get(term, [term])]
+
+
+def restrict(terms: Terms, points: Points, fold: bool = True) -> list[Term | Total]:
+    """Return `terms` with the variables of `points` fixed; with arrays of points they gain `ROWS`.
+
+    With ``fold=False`` there is one result for each term, in order.
+
+    Examples
+    --------
+    >>> from pgmpy_motbf.bases import Splines
+    >>> ramp = Term(("x",), (Splines([0, 1], degree=1),), np.array([0.0, 2.0]))
+    >>> restrict([ramp], Points({"x": np.array([0.25, 0.5])}))[0].coefs
+    array([0.5, 1. ])
+    """
+    fix = _at_rows if points.batched else _at_point
+    given = points.values.keys()
+    fixed = [
+        fix(term, points) if isinstance(term, Term) and not given.isdisjoint(term.variables) else term
+        for term in terms
+    ]
+    return _fold_totals(fixed) if fold and any(isinstance(term, Total) for term in fixed) else fixed
+
+
+def condition(
+    terms: Terms, points: Points, fold: bool = True
+) -> tuple[list[Term | Total], float | np.ndarray]:
+    """Restrict non-negative terms, and scale each changed one to a peak of one.
+
+    Returns
+    -------
+    terms : list
+        Those that still have a variable.
+    log_scale : float or ndarray (row,)
+        The log of what was divided out; minus infinity where a term is zero.
+    """
+    unchanged, kept = set(terms), []
+    log_scale: float | np.ndarray = 0.0
+    with np.errstate(divide="ignore"):
+        for term in restrict(terms, points, fold):
+            if term in unchanged or isinstance(term, Total):
+                kept.append(term)
+                continue
+            lead = int(ROWS in term.variables)
+            peak = term.coefs.max(axis=tuple(range(lead, term.coefs.ndim)), keepdims=True, initial=0.0)
+            log_scale = log_scale + (np.log(peak.ravel()) if lead else float(np.log(peak.item())))
+            if len(term.variables) > lead:
+                kept.append(term.with_coefs(term.coefs / (peak + (peak == 0))))
+    return kept, log_scale

@@ -1,0 +1,176 @@
+"""Quadrature rules: the nodes at which the terms that share a continuous variable meet."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+from scipy.interpolate import PchipInterpolator, make_interp_spline
+
+from ..bases import Basis, Cells, Splines, common_recording, gauss_legendre, gauss_nodes, legendre_transform
+from .terms import along
+
+# Corrections that take the midpoint rule's error at an end from second to fourth order.
+_END_WEIGHTS = np.array([26, 21, 25]) / 24
+
+
+def shared_edges(bases: Sequence[Basis]) -> np.ndarray:
+    """Return the edges of all `bases` where their domains overlap: elsewhere a product is zero."""
+    first = bases[0].edges
+    if all(basis.edges is first for basis in bases):
+        return first
+    edges = np.unique(np.concatenate([basis.edges for basis in set(bases)]))
+    lower, upper = max(basis.lower for basis in bases), min(basis.upper for basis in bases)
+    return edges[(edges >= lower) & (edges <= upper)] if lower < upper else edges[[0, -1]]
+
+
+class Rule:
+    """Nodes and weights for one variable, its atoms last, and the matrices that carry coefficients there.
+
+    Attributes
+    ----------
+    cells : Cells
+        The basis in which `recover` writes a function known at the nodes.
+    """
+
+    def __init__(self, nodes: np.ndarray, weights: np.ndarray, cells: Cells) -> None:
+        self.cells = cells
+        self.atoms = np.array(cells.recording.atoms)
+        self.nodes = np.append(nodes, self.atoms)
+        self.weights = np.append(weights, np.ones(len(self.atoms)))
+        self.size = len(self.nodes)
+        self._matrices: dict[tuple, np.ndarray] = {}
+
+    def matrix(self, basis: Basis, weighted: bool = False, other: Basis | None = None) -> np.ndarray:
+        """Return `basis` at the nodes, (node, function), or its integrals against `other`'s functions."""
+        key = (basis, weighted, other)
+        found = self._matrices.get(key)
+        if found is None:
+            if other is not None:
+                found = self.matrix(other).T @ self.matrix(basis, weighted=True)
+            elif weighted:
+                found = self.matrix(basis) * self.weights[:, None]
+            else:
+                found = basis.design(self.nodes, atoms=False)
+                if len(self.atoms):
+                    found[-len(self.atoms) :] = basis.design(self.atoms)
+            self._matrices[key] = found
+        return found
+
+    def recover(self, values: np.ndarray, at: int) -> np.ndarray:
+        """Turn values at the nodes, along axis `at`, into coefficients on `cells`."""
+        return values
+
+
+class GaussRule(Rule):
+    """`order` Gauss nodes a cell: integrates degree ``2 * order - 1`` and recovers ``order - 1``, exactly.
+
+    Examples
+    --------
+    >>> rule = GaussRule(Cells([0, 1, 2], order=2))
+    >>> round(float(rule.weights @ rule.nodes**3), 12)
+    4.0
+    """
+
+    def __init__(self, cells: Cells) -> None:
+        super().__init__(*gauss_nodes(cells.edges, cells.order), cells)
+
+    def refined_edges(self, density: np.ndarray) -> np.ndarray:
+        """Cut in four each cell on which a (row, node) density has mass but its series has not converged."""
+        edges, order = self.cells.edges, self.cells.order
+        widths = np.diff(edges)
+        series = (
+            density[:, : self.cells.smooth_size].reshape(len(density), -1, order)
+            @ legendre_transform(order).T
+        )
+        # Far from zero the nodes themselves are rounded, and no series converges past that.
+        rounding = np.maximum(1e-11, 1e-14 * np.abs(edges[1:]) / widths)
+        mean = series[..., 0]
+        rough = (np.abs(series[..., -3:]).max(axis=-1) > rounding * mean) & (mean * widths > 1e-30)
+        cut = rough.any(axis=0)
+        return np.union1d(edges, edges[:-1][cut, None] + widths[cut, None] * [0.25, 0.5, 0.75])
+
+
+class ShortRule(Rule):
+    """About one node a cell, spaced like the finest knots: a midpoint rule after a smooth change of variable.
+
+    For the bell shapes that splines resolve it converges much faster than Gauss nodes cell by cell. It is
+    not exact, so it is used only where two levels agree.
+
+    Parameters
+    ----------
+    bases : sequence of Basis
+    level : int
+        Level 0 has 0.7 nodes a cell, and each level has 1.4 times as many as the last.
+    """
+
+    def __init__(self, bases: Sequence[Basis], level: int) -> None:
+        edges = shared_edges(bases)
+        starts = edges[:-1]
+        finest = np.min(
+            [np.diff(b.edges)[b.edges[1:-1].searchsorted(starts, "right")] for b in bases], axis=0
+        )
+        counted = np.append(0.0, np.cumsum(np.diff(edges) / finest))
+        breaks = np.isin(edges, np.concatenate([basis.breaks for basis in bases]))
+        breaks[[0, -1]] = True
+        self._segments, nodes, weights = [], [], []
+        for first, last in pairwise(np.flatnonzero(breaks)):
+            x, u = edges[first : last + 1], counted[first : last + 1] - counted[first]
+            count = max(int(np.ceil(u[-1] * 2 ** (level / 2 - 0.5))), level + 1)
+            if all(isinstance(b, Splines) and (x[-1] <= b.knots[0] or x[0] >= b.knots[-1]) for b in bases):
+                count = 1
+            position, share = self._unit_rule(count)
+            stretch = PchipInterpolator(u / u[-1], x - x[0])
+            own = share * stretch(position, 1)
+            nodes.append(np.minimum(x[0] + stretch(position), np.nextafter(x[-1], -np.inf)))
+            weights.append(own * (x[-1] - x[0]) / own.sum() if count < 6 else own)
+            self._segments.append((x, u, nodes[-1]))
+        super().__init__(
+            np.concatenate(nodes), np.concatenate(weights), Cells(edges, 5, recording=common_recording(bases))
+        )
+
+    @staticmethod
+    def _unit_rule(count: int) -> tuple[np.ndarray, np.ndarray]:
+        if count < 6:
+            nodes, weights = gauss_legendre(count)
+            return (nodes + 1) / 2, weights / 2
+        weights = np.ones(count)
+        weights[:3], weights[-3:] = _END_WEIGHTS, _END_WEIGHTS[::-1]
+        return (np.arange(count) + 0.5) / count, weights / count
+
+    @cached_property
+    def _interpolation(self) -> tuple[np.ndarray, np.ndarray]:
+        """The (node of `cells`, node) matrix of cubic interpolation, and each one's two nearest nodes."""
+        matrix = np.zeros((self.cells.size, self.size))
+        near = np.empty((2, self.cells.size), dtype=np.intp)
+        row = column = 0
+        for x, u, nodes in self._segments:
+            targets = gauss_nodes(x, self.cells.order)[0].ravel()
+            rows, count = slice(row, row + len(targets)), len(nodes)
+            count = count if (np.diff(nodes) > 0).all() else 1
+            block = 1.0
+            if count > 1:
+                position = PchipInterpolator(x, u)
+                block = make_interp_spline(position(nodes), np.eye(count), min(3, count - 1))(
+                    position(targets)
+                )
+            matrix[rows, column : column + count] = block
+            above = np.clip(nodes.searchsorted(targets), min(1, count - 1), count - 1)
+            near[:, rows] = column + np.maximum(above - 1, 0), column + above
+            row, column = rows.stop, column + len(nodes)
+        matrix[row:, column:] = np.eye(len(self.atoms))
+        near[:, row:] = np.arange(column, self.size)
+        return matrix, near
+
+    def recover(self, values: np.ndarray, at: int) -> np.ndarray:
+        # Logs keep tails positive and small: a ripple across a wide tail cell would swamp the variance.
+        matrix, near = self._interpolation
+        peak = values.max(axis=at, keepdims=True)
+        logs = np.log(np.maximum(values / np.where(peak > 0, peak, 1.0), 1e-40))
+        left, right = logs.take(near[0], at), logs.take(near[1], at)
+        reach = 0.25 + np.minimum(np.abs(left - right), 2.0) / 2
+        logs = np.clip(
+            along(logs, at, matrix), np.minimum(left, right) - reach, np.maximum(left, right) + reach
+        )
+        coefs = np.exp(logs)
+        return coefs * (along(values, at, self.weights[None]) / along(coefs, at, self.cells.integrals[None]))

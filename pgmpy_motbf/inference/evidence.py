@@ -1,0 +1,117 @@
+"""What a user has observed, as points and as likelihood terms."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from pgmpy.factors.discrete import DiscreteFactor
+
+from ..bases import Axis, Basis, Cells, States
+from ..engine import Term
+from ..factors import MoTBFFactor
+from ..factors.algebra import from_discrete, with_states
+from ..factors.checks import negative_point
+from ..factors.factor import position
+from .network import Network
+
+
+class Evidence(NamedTuple):
+    """Checked evidence.
+
+    Attributes
+    ----------
+    points : dict
+        The number, or the position of the state, of each variable whose value is known.
+    likelihoods : list of Term
+        For each interval, list of states and piece of virtual evidence, a function of its variable. It acts
+        as an observed child: the variable stays unknown, blocks no path and can be queried.
+    given : mapping
+        The evidence as the user wrote it, for messages.
+    """
+
+    points: dict[Hashable, float]
+    likelihoods: list[Term]
+    given: Mapping[Hashable, Any]
+
+    @property
+    def variables(self) -> list[Hashable]:
+        """Every variable about which something is known."""
+        return [*self.points, *(term.variables[0] for term in self.likelihoods)]
+
+
+def indicators(basis: Basis, intervals: Sequence[pd.Interval]) -> tuple[Cells, np.ndarray]:
+    """Return a basis, and the (interval, function) coefficients of being recorded within each interval.
+
+    Examples
+    --------
+    >>> cells, coefs = indicators(Cells([0, 10], 1), [pd.Interval(2.0, 3.0), pd.Interval(3.0, np.inf)])
+    >>> cells.edges, coefs.tolist()
+    (array([ 2.,  3., 10.]), [[1.0, 0.0], [0.0, 1.0]])
+    """
+    recording = basis.recording
+    ends = np.array(
+        [(one.left, one.right, one.closed_left, one.closed_right) for one in intervals], dtype=float
+    )
+    left, right, closed_left, closed_right = ends.T
+    lower = np.where(closed_left, recording.boundary(left, False), recording.boundary(left, True))
+    upper = np.where(closed_right, recording.boundary(right, True), recording.boundary(right, False))
+    edges = np.unique(np.clip([lower, upper], basis.lower, basis.upper))
+    edges = edges if len(edges) > 1 else basis.edges[[0, -1]]
+    smooth = (edges[:-1] >= lower[:, None]) & (edges[1:] <= upper[:, None])
+    atoms = np.array([[atom in one for atom in recording.atoms] for one in intervals]).reshape(len(ends), -1)
+    return Cells(edges, 1, recording=recording), np.concatenate([smooth, atoms], axis=1).astype(float)
+
+
+def _likelihood(variable: Hashable, axis: Axis, value: Any) -> Term | None:
+    """Return the indicator of an interval or of several states; None if `value` is a single value."""
+    if isinstance(axis, States):
+        several = isinstance(value, list | set | frozenset | tuple | np.ndarray | pd.Series | pd.Index)
+        if not several or (isinstance(value, Hashable) and axis.find(value) >= 0):
+            return None
+        codes = [axis.code(state, variable) for state in value]
+        return Term((variable,), (axis,), np.isin(np.arange(axis.size), codes).astype(float))
+    if not isinstance(value, pd.Interval):
+        return None
+    if isinstance(value.left, pd.Timestamp | pd.Timedelta):
+        raise ValueError(f"The interval for {variable!r} must be between numbers; got {value}.")
+    cells, coefs = indicators(axis, [value])
+    return Term((variable,), (cells,), coefs[0])
+
+
+def _virtual(network: Network, factor: object) -> Term:
+    if not isinstance(factor, DiscreteFactor | MoTBFFactor):
+        raise TypeError(
+            f"Virtual evidence is a list of TabularCPD, DiscreteFactor or MoTBFFactor; got {type(factor).__name__}."
+        )
+    term = from_discrete(factor) if isinstance(factor, DiscreteFactor) else factor.dense()
+    if len(term.variables) != 1:
+        raise ValueError(f"Virtual evidence is about one variable; got a factor over {list(term.variables)}.")
+    (variable,) = term.variables
+    axis = network.axis(variable)
+    if isinstance(axis, States) or isinstance(term.axes[0], States):
+        term = with_states(term, variable, axis)
+    if not np.isfinite(term.coefs).all() or negative_point(term):
+        raise ValueError(f"Virtual evidence on {variable!r} must be finite and never negative.")
+    return term
+
+
+def read_evidence(
+    network: Network,
+    evidence: Mapping[Hashable, Any] | None,
+    virtual_evidence: Iterable[object] | None = None,
+) -> Evidence:
+    """Check a user's evidence against a network."""
+    if isinstance(evidence, pd.Series):
+        evidence = evidence.to_dict()
+    if not isinstance(evidence, Mapping | None):
+        raise TypeError(f"`evidence` must be a dict from variable to value; got {type(evidence).__name__}.")
+    points, likelihoods = {}, [_virtual(network, factor) for factor in virtual_evidence or ()]
+    for variable, value in (evidence or {}).items():
+        axis = network.axis(variable)
+        likelihood = _likelihood(variable, axis, value)
+        if likelihood is None:
+            points[variable] = position(variable, axis, value)
+        else:
+            likelihoods.append(likelihood)
+    return Evidence(points, likelihoods, evidence or {})

@@ -1,0 +1,204 @@
+"""A graph with CPDs: pgmpy's ``DAG``, made to keep its CPDs and to stay acyclic."""
+
+from collections.abc import Hashable, Iterable
+from copy import copy, deepcopy
+from typing import Any
+
+import networkx as nx
+from pgmpy import logger
+from pgmpy.base import DAG
+from pgmpy.factors.discrete import TabularCPD
+
+from ..bases import States
+from ..engine import Integrator
+from ..factors import MoTBFCPD
+from ..inference.network import Network
+from ..limits import MAX_MEMORY
+
+CPD_TYPES = (TabularCPD, MoTBFCPD)
+
+
+def _fingerprint(cpd: Any) -> Any:
+    """Return what changes when a CPD is edited in place."""
+    if isinstance(cpd, TabularCPD):
+        return cpd.values.tolist(), list(cpd.variables), [list(names) for names in cpd.state_names.values()]
+    return cpd.terms
+
+
+class GraphWithCPDs(DAG):
+    """The graph, CPDs and settings of a `HybridBayesianNetwork`."""
+
+    def __init__(
+        self,
+        ebunch: Iterable[tuple[Hashable, Hashable]] | None = None,
+        latents: Iterable[Hashable] | None = None,
+        exposures: Iterable[Hashable] | None = None,
+        outcomes: Iterable[Hashable] | None = None,
+        roles: dict[str, Iterable] | None = None,
+        tolerance: float = 1e-4,
+        max_memory: float = MAX_MEMORY,
+    ) -> None:
+        if not 0 < tolerance < 1:
+            raise ValueError(
+                f"`tolerance` is an error in probability, above 0 and below 1; got {tolerance!r}."
+            )
+        if not max_memory > 0:
+            raise ValueError(f"`max_memory` is a positive number of bytes; got {max_memory!r}.")
+        self._cpds: dict[Hashable, Any] = {}
+        self.tolerance, self.max_memory = tolerance, max_memory
+        super().__init__()
+        if isinstance(ebunch, nx.Graph):
+            if not ebunch.is_directed() or getattr(ebunch, "undirected_edges", None):
+                raise ValueError("The graph has undirected edges; orient them first, as with PDAG.to_dag().")
+            self.add_nodes_from(deepcopy(list(ebunch.nodes(data=True))))
+            ebunch = ebunch.edges
+        self.add_edges_from(() if ebunch is None else ebunch)
+        named = {"latents": latents, "exposures": exposures, "outcomes": outcomes, **(roles or {})}
+        for role, variables in named.items():
+            self.with_role(role, () if variables is None else variables, inplace=True)
+
+    def add_edge(self, u: Hashable, v: Hashable, weight: float | None = None) -> None:
+        """Add an edge from `u` to `v`, unless it would close a cycle."""
+        self.add_edges_from([(u, v, weight)])
+
+    def add_edges_from(self, ebunch: Iterable[tuple], weights: Iterable[float] | None = None) -> None:
+        """Add all of the edges or, if they would close a cycle, none."""
+        edges = list(ebunch)
+        for edge in edges:
+            if isinstance(edge, str) or len(edge) not in (2, 3):
+                raise ValueError(f"An edge is a (parent, child) pair; got {edge!r}.")
+        edge_weights = (
+            [edge[2] if len(edge) == 3 else None for edge in edges] if weights is None else list(weights)
+        )
+        if len(edge_weights) != len(edges):
+            raise ValueError(f"There are {len(edges)} edges but {len(edge_weights)} weights.")
+        pairs = [(edge[0], edge[1]) for edge in edges]
+        if len(pairs) != 1 or _closes_cycle(self, *pairs[0]):
+            trial = nx.DiGraph([*self.edges, *pairs])
+            if not nx.is_directed_acyclic_graph(trial):
+                cycle = [u for u, _ in nx.find_cycle(trial)]
+                path = " -> ".join(map(repr, [*cycle, cycle[0]]))
+                raise ValueError(
+                    f"Cycles are not allowed: these edges form the loop {path}. Drop or reverse one."
+                )
+        for (u, v), weight in zip(pairs, edge_weights):
+            super().add_edge(u, v, weight=weight)
+
+    def remove_node(self, node: Hashable) -> None:
+        """Remove a node with its CPD, and the CPDs of its children, which are then to be fitted or added."""
+        self._require(node)
+        for other in (node, *self.successors(node)):
+            self._cpds.pop(other, None)
+        super().remove_node(node)
+
+    def remove_nodes_from(self, nodes: Iterable[Hashable]) -> None:
+        """Remove each of `nodes`, as `remove_node` does."""
+        for node in [self._require(node) for node in dict.fromkeys(nodes)]:
+            self.remove_node(node)
+
+    def _require(self, node: Hashable) -> Hashable:
+        if node not in self:
+            raise ValueError(f"{node!r} is not a node of the model. Add it, or an edge to it, first.")
+        return node
+
+    @property
+    def cpds(self) -> list[Any]:
+        """The CPDs."""
+        return [cpd for node, cpd in self._cpds.items() if node in self]
+
+    def add_cpds(self, *cpds: Any) -> None:
+        """Add CPDs, replacing any that their nodes have. If one is refused, none is added."""
+        for cpd in cpds:
+            if not isinstance(cpd, CPD_TYPES):
+                kinds = ", ".join(kind.__name__ for kind in CPD_TYPES)
+                raise TypeError(f"A CPD is one of {kinds}; got {type(cpd).__name__}.")
+            for variable in cpd.variables:
+                self._require(variable)
+        for cpd in cpds:
+            if cpd.variable in self._cpds:
+                logger.warning(f"Replacing existing CPD for {cpd.variable}")
+            self._cpds[cpd.variable] = cpd
+
+    def get_cpds(self, node: Hashable | None = None) -> Any:
+        """Return the CPD of `node` (None if it has none yet), or a list of all CPDs."""
+        return self.cpds if node is None else self._cpds.get(self._require(node))
+
+    def remove_cpds(self, *cpds: Any) -> None:
+        """Remove CPDs, given as themselves or by their nodes."""
+        nodes = [cpd.variable if isinstance(cpd, CPD_TYPES) else cpd for cpd in cpds]
+        for node in nodes:
+            if node not in self._cpds:
+                raise ValueError(f"The model has no CPD for {node!r}.")
+        self._cpds = {node: cpd for node, cpd in self._cpds.items() if node not in nodes}
+
+    def compiled(self, exact: bool = False) -> Network:
+        """Return the checked network that inference works on, made anew only if the model has changed."""
+        # networkx empties this cache whenever a node or an edge changes.
+        cache = self.__networkx_cache__
+        state = self.tolerance, self.max_memory, [_fingerprint(cpd) for cpd in self._cpds.values()]
+        if cache.get("motbf_state") != state:
+            network = Network(self, self._cpds, Integrator(self.tolerance, self.max_memory))
+            strict = copy(network)
+            strict.integrator = Integrator(0.0, self.max_memory)
+            cache.update(motbf_state=state, motbf_networks=(network, strict))
+        return cache["motbf_networks"][exact]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "__networkx_cache__": {}}
+
+    def check_model(self) -> bool:
+        """Return True, or raise a ValueError that names a CPD and what is wrong with it.
+
+        Each node needs a CPD that is never negative, integrates to one for every value of its parents, and
+        agrees with the graph and with its parents' states and domains.
+        """
+        self.compiled()
+        return True
+
+    def _own_axes(self) -> dict[Hashable, Any]:
+        """Return the axis of each node that has a CPD, whether or not the model is complete."""
+        return {
+            cpd.variable: cpd.axes[cpd.variable]
+            if isinstance(cpd, MoTBFCPD)
+            else States(cpd.state_names.get(cpd.variable, list(range(cpd.variable_card))))
+            for cpd in self.cpds
+        }
+
+    @property
+    def states(self) -> dict[Hashable, list[Hashable]]:
+        """The states of each discrete node."""
+        return {node: list(axis.names) for node, axis in self._own_axes().items() if isinstance(axis, States)}
+
+    @property
+    def domains(self) -> dict[Hashable, tuple[float, float]]:
+        """The least and greatest value of each continuous node."""
+        return {node: axis.domain for node, axis in self._own_axes().items() if not isinstance(axis, States)}
+
+    def get_cardinality(self, node: Hashable | None = None) -> Any:
+        """Return the number of states of a discrete `node`, or a dict for all of them."""
+        sizes = {other: len(names) for other, names in self.states.items()}
+        if node is not None and self._require(node) not in sizes:
+            raise ValueError(f"{node!r} has no states: it is continuous, or has no CPD yet.")
+        return sizes if node is None else sizes[node]
+
+    def copy(self) -> Any:
+        """Return an independent model with the same graph, roles, settings and CPDs."""
+        twin = type(self)(self, tolerance=self.tolerance, max_memory=self.max_memory)
+        twin._cpds = {cpd.variable: cpd.copy() for cpd in self.cpds}
+        return twin
+
+    def __eq__(self, other: object) -> bool:
+        """Whether the graphs, roles and CPDs are the same."""
+        return (
+            isinstance(other, GraphWithCPDs)
+            and super().__eq__(other)
+            and {node: type(cpd) for node, cpd in self._cpds.items()}
+            == {n: type(c) for n, c in other._cpds.items()}
+            and all(cpd == other._cpds[node] for node, cpd in self._cpds.items())
+        )
+
+    __hash__ = DAG.__hash__
+
+
+def _closes_cycle(graph: nx.DiGraph, u: Hashable, v: Hashable) -> bool:
+    return u == v or (u in graph and v in graph and nx.has_path(graph, v, u))
