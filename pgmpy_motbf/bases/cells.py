@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from scipy.special import ive
 
 from .basis import Basis
-from .gauss import gauss_nodes, legendre_transform
+from .gauss import gauss_legendre, gauss_nodes, legendre_transform
 from .recording import REAL, Recording
 
 # The largest |rate| * width of a cell: its exponential spans e^64, and its series about 55 degrees.
@@ -101,13 +101,13 @@ class Cells(Basis):
             return self.moments(0)
         return np.append(gauss_nodes(self.edges, self.order)[1], np.ones(len(self.recording.atoms)))
 
-    def _lagrange(self, x: np.ndarray, cell: np.ndarray) -> np.ndarray:
-        t = 2 * (x - self.edges[cell]) / (self.edges[cell + 1] - self.edges[cell]) - 1
+    def _lagrange(self, offset: np.ndarray, cell: np.ndarray) -> np.ndarray:
+        t = 2 * offset / (self.edges[cell + 1] - self.edges[cell]) - 1
         return legendre.legvander(t, self.order - 1) @ legendre_transform(self.order)
 
     def smooth_local(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         cell = self.edges[1:-1].searchsorted(x, "right")
-        values = self._lagrange(x, cell)
+        values = self._lagrange(x - self.edges[cell], cell)
         width = len(self.rates) * self.order
         if self.rates != (0.0,):
             growth = np.exp(np.array(self.rates) * (x[:, None] - self.anchors[cell]))
@@ -122,17 +122,19 @@ class Cells(Basis):
         ndarray, with axes (cell, rate of source, node, function of source)
             The polynomial that multiplies each of the source's exponentials, anchored on these cells.
         """
-        nodes, (cells, _, order) = self.nodes.ravel(), self.shape
-        if not isinstance(source, Cells) or source.rates == (0.0,):
-            return source.design(nodes, atoms=False).reshape(cells, 1, order, source.size)
+        cells, _, order = self.shape
+        if not isinstance(source, Cells):
+            return source.design(self.nodes.ravel(), atoms=False).reshape(cells, 1, order, source.size)
+        cell = np.flatnonzero((self.edges[:-1] >= source.lower) & (self.edges[1:] <= source.upper))
+        home = source.edges[1:-1].searchsorted(self.edges[cell], "right")
+        # Distances from an edge keep the digits that nodes far from zero have lost.
+        within = np.outer(np.diff(self.edges)[cell] / 2, gauss_legendre(order)[0] + 1)
+        values = source._lagrange((self.edges[cell] - source.edges[home])[:, None] + within, home[:, None])
+        scales = np.exp(source.rates * (_anchors(self.edges, source.rates)[cell] - source.anchors[home]))
         parts = np.zeros((cells, len(source.rates), order, source.size))
-        anchors = _anchors(self.edges, source.rates)
-        for cell in np.flatnonzero((self.edges[:-1] >= source.lower) & (self.edges[1:] <= source.upper)):
-            home = int(source.edges[1:-1].searchsorted(self.edges[cell], "right"))
-            values = source._lagrange(self.nodes[cell], np.full(order, home))
-            scales = np.exp(np.array(source.rates) * (anchors[cell] - source.anchors[home]))
-            block = np.kron(np.diag(scales), values).reshape(len(scales), order, -1)
-            parts[cell, :, :, home * block.shape[2] : (home + 1) * block.shape[2]] = block
+        for rate, scale in enumerate(scales.T):
+            columns = (home[:, None] * len(source.rates) + rate) * source.order + np.arange(source.order)
+            parts[cell[:, None], rate, :, columns] = scale[:, None, None] * values.swapaxes(1, 2)
         return parts
 
     def conversion(self, source: Basis) -> np.ndarray:
