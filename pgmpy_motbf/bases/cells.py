@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
@@ -167,6 +168,12 @@ def common_cells(*bases: Basis) -> Cells:
     return Cells.spanning(edges, max(map(polynomial_order, bases)), rates, common_recording(bases))
 
 
+def _rate_sum(a: float, b: float) -> float:
+    """Add rates so that those differing only by rounding, as 0.1 + 0.2 and 0.3 do, are one rate."""
+    simple = float(Fraction(a + b).limit_denominator(10_000))
+    return simple if abs(a + b - simple) <= 1e-15 * (abs(a) + abs(b)) else float(f"{a + b:.15g}")
+
+
 def product_cells(first: Basis, second: Basis) -> tuple[Cells, np.ndarray, np.ndarray, np.ndarray | None]:
     """Return the basis of products of two bases' functions, and the matrices that compute them.
 
@@ -175,8 +182,7 @@ def product_cells(first: Basis, second: Basis) -> tuple[Cells, np.ndarray, np.nd
     """
     edges = np.union1d(first.edges, second.edges)
     shared = edges[(edges >= max(first.lower, second.lower)) & (edges <= min(first.upper, second.upper))]
-    # Rates that differ only by rounding, as 0.1 + 0.2 and 0.3 do, are one rate.
-    sums = np.array([[float(f"{a + b:.15g}") for b in second.rates] for a in first.rates])
+    sums = np.array([[_rate_sum(a, b) for b in second.rates] for a in first.rates])
     rates = np.unique(sums)
     order = polynomial_order(first) + polynomial_order(second) - 1
     edges = shared if len(shared) > 1 else edges

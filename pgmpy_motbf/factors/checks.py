@@ -23,8 +23,12 @@ def _bernstein(basis: Basis) -> tuple[np.ndarray, np.ndarray]:
     edges, degree = basis.edges, min(basis.degree, _MAX_DEGREE)
     if basis.degree > degree:
         edges = np.unique(np.linspace(edges[:-1], edges[1:], 2 + basis.degree // 6))
-    values = basis.design(gauss_nodes(edges, degree + 1)[0].ravel(), atoms=False)
-    unit = Splines([0, 1], degree).design(gauss_nodes(np.array([0.0, 1.0]), degree + 1)[0][0])
+    nodes, widths = gauss_nodes(edges, degree + 1)[0], np.diff(edges)[:, None]
+    values = basis.design(nodes.ravel(), atoms=False)
+    # Far from zero the nodes are rounded, so fit where they really are, unless rounding merged some.
+    apart = (np.diff(nodes) > 0).all(axis=1, keepdims=True)
+    places = np.where(apart, (nodes - edges[:-1, None]) / widths, gauss_nodes(np.arange(2.0), degree + 1)[0])
+    unit = Splines([0, 1], degree).design(places.ravel()).reshape(-1, degree + 1, degree + 1)
     atoms = np.array(basis.recording.atoms)
     matrices = np.linalg.solve(unit, values.reshape(-1, degree + 1, basis.size))
     return (

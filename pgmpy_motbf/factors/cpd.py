@@ -82,12 +82,13 @@ class MoTBFCPD(MoTBFFactor):
         state_names: Mapping | None = None,
     ) -> "MoTBFCPD":
         """Build the CPD of `variable` given `evidence`; the rest is as in `MoTBFFactor.from_sympy`."""
-        factor = MoTBFFactor.from_sympy(expression, domains, state_names)
+        from .sympy_in import parse
+
+        given = [] if evidence is None else name_list(evidence, "evidence")
+        factor = MoTBFFactor([parse(expression, domains, state_names, [variable, *given])])
         # A symbol may stand for its variable's name.
         names = {symbol: name for name, symbol in factor.symbols.items()}
-        parents = (
-            None if evidence is None else [names.get(name, name) for name in name_list(evidence, "evidence")]
-        )
+        parents = None if evidence is None else [names.get(name, name) for name in given]
         return cls(names.get(variable, variable), factor.terms, parents)
 
     @classmethod

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 import sympy as sp
 
-from pgmpy_motbf import MoTBFFactor
+from pgmpy_motbf import MoTBFCPD, MoTBFFactor
 from tests.sympy_oracle import Exact, declared, random_function, random_points
 
 SPACES = {"x": (-1, 2), "y": (0, 1), "z": (3, 5), "k": ["low", "mid", "high"]}
@@ -134,3 +134,18 @@ def test_a_product_far_from_zero(origin):
     product = MoTBFFactor.from_sympy(a.expression()) * MoTBFFactor.from_sympy(b.expression())
     points = [origin + step / 8 for step in range(8)]
     assert list(product.pdf(points)) == pytest.approx([(a * b).value({"x": p}) for p in points], rel=1e-10)
+
+
+def test_opposite_rates_cancel_exactly():
+    x = sp.Symbol("x")
+    fall, rise = (MoTBFFactor.from_sympy(f, {x: (0, 3)}) for f in (x * sp.exp(-x / 3), sp.exp(2 * x / 3)))
+    assert (fall * fall * rise).pieces[0].function == sp.Poly(x**2, x)
+
+
+@pytest.mark.parametrize("origin", [0, 10**9])
+def test_a_cpd_that_touches_zero_is_proper_in_any_units(origin):
+    y, x = sp.Symbol("0"), sp.Symbol("x")
+    t, inside = x - origin, (y >= 0) & (y <= 1)
+    for slope, proper in ((1, True), (1 + sp.Rational(1, 10**7), False)):
+        density = sp.Piecewise((1 + slope * t * (2 * y - 1), inside), (0, True))
+        assert MoTBFCPD.from_sympy(0, density, ["x"], {x: (origin, origin + 1)}).is_valid_cpd() == proper
