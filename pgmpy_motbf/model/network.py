@@ -8,10 +8,11 @@ from pgmpy.base import DAG
 from pgmpy.models import DynamicBayesianNetwork
 
 from ..inference.exact import VariableElimination
+from .simulation import Simulation
 from .structure import GraphWithCPDs
 
 
-class HybridBayesianNetwork(GraphWithCPDs):
+class HybridBayesianNetwork(Simulation, GraphWithCPDs):
     """A Bayesian network of discrete and continuous nodes, with no limit on its structure.
 
     Parameters
