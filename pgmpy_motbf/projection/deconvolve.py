@@ -1,0 +1,117 @@
+"""Non-negative spline coefficients that reproduce a table of probabilities.
+
+Take one bin of the child for each of its B-splines, and one point of each parent for each of theirs. Used
+as coefficients, the bins' probabilities at those points give a proper CPD with the right means, but blurred
+by the width of the splines. `deconvolve` takes the blur out.
+"""
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+from scipy.interpolate import BSpline
+
+from ..bases import Axis, Splines, States
+
+_BAND_ROWS = 24
+
+
+def stand_ins(axis: Axis) -> np.ndarray:
+    """Return the value of a parent (or the position of its state) that each function stands for."""
+    if isinstance(axis, States):
+        return np.arange(axis.size)
+    assert isinstance(axis, Splines)
+    points, atoms = axis.greville.copy(), axis.recording.atoms
+    # A point must fall in its own function's support: left of a jump, and beside an atom.
+    ends = np.flatnonzero(points[:-1] >= axis.supports[:-1, -1])
+    points[ends] = np.nextafter(points[ends], -np.inf)
+    hit = np.isin(points, atoms)
+    points[hit] = np.nextafter(points[hit], np.where(points[hit] < axis.knots[-1], np.inf, -np.inf))
+    return np.append(points, atoms)
+
+
+def collocation(axis: Axis) -> np.ndarray | None:
+    """Return a parent's functions at their `stand_ins`, (point, function); None for states."""
+    return None if isinstance(axis, States) else axis.design(stand_ins(axis))
+
+
+def bin_edges(axis: Splines) -> np.ndarray:
+    """Return the edges of the child's bins: each is as wide as its B-spline's integral between the knots."""
+    inner = axis.supports[:-1, 1:]
+    return np.concatenate(
+        [axis.knots[:1], inner[:, 0] + (inner - inner[:, :1]).mean(axis=1), axis.knots[-1:]]
+    )
+
+
+def bin_matrix(axis: Splines) -> np.ndarray:
+    """Return the probability of each bin under each of the child's functions, (bin, function), atoms last."""
+    size = axis.smooth_size
+    origin = axis.knots[len(axis.knots) // 2]
+    integrals = BSpline.construct_fast(axis.padded - origin, np.eye(size), axis.degree).antiderivative()
+    smooth = np.maximum(np.diff(integrals(bin_edges(axis) - origin), axis=0), 0.0)
+    matrix = np.eye(axis.size)
+    matrix[:size, :size] = smooth / smooth.sum(axis=0)
+    return matrix
+
+
+class _Banded:
+    """A matrix applied along one axis in blocks of rows, each with only the columns that it uses."""
+
+    def __init__(self, matrix: np.ndarray, at: int) -> None:
+        self.at, self.size, self.blocks = at, len(matrix), []
+        step = _BAND_ROWS if len(matrix) > 2 * _BAND_ROWS else len(matrix)
+        for start in range(0, len(matrix), step):
+            rows = slice(start, start + step)
+            used = np.flatnonzero(matrix[rows].any(axis=0))
+            columns = slice(used[0], used[-1] + 1)
+            self.blocks.append((rows, columns, np.ascontiguousarray(matrix[rows, columns])))
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        shape, at = values.shape, self.at
+        values = values.reshape(prod(shape[:at]), shape[at], -1)
+        result = np.empty((len(values), self.size, values.shape[2]))
+        for rows, columns, block in self.blocks:
+            if values.shape[2] == 1:
+                np.matmul(values[:, columns, 0], block.T, out=result[:, rows, 0])
+            else:
+                np.matmul(block, values[:, columns], out=result[:, rows])
+        return result.reshape(*shape[:at], self.size, *shape[at + 1 :])
+
+
+def deconvolve(masses: np.ndarray, blurs: Sequence[np.ndarray | None], steps: int = 8) -> np.ndarray:
+    """Return weights that, blurred along each axis, come close to `masses`.
+
+    Each step multiplies a weight by the ratio of the wanted mass to the present one. So weights stay
+    positive, and tails come out right in relative terms.
+
+    Parameters
+    ----------
+    masses : ndarray, (bin of the child, point of each parent, ...)
+        Probabilities that sum to one over the first axis.
+    blurs : sequence
+        For each axis a square matrix, such as `bin_matrix` or `collocation`, or None for no blur.
+    steps : int
+
+    Returns
+    -------
+    ndarray, like `masses`
+        It sums to one over the first axis. Divided by the child's `integrals` it gives the coefficients.
+
+    Examples
+    --------
+    >>> blur = np.array([[0.8, 0.2], [0.2, 0.8]])
+    >>> deconvolve(blur @ [0.9, 0.1], [blur], steps=60).round(6)
+    array([0.9, 0.1])
+    """
+    operators = [_Banded(blur, at) for at, blur in enumerate(blurs) if blur is not None]
+    # The floor keeps every ratio finite, and clear of the slow arithmetic of subnormal numbers.
+    masses = np.maximum(masses, 1e-100)
+    weights = masses.copy()
+    for _ in range(steps if operators else 0):
+        blurred = weights
+        for operator in operators:
+            blurred = operator(blurred)
+        weights *= np.divide(masses, blurred, out=blurred)
+        np.maximum(weights, 1e-150, out=weights)
+    weights /= weights.sum(axis=0)
+    return weights

@@ -1,0 +1,135 @@
+"""CPDs of many parents: sums held on a grid, so that the size is polynomial in their number."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from ..bases import Axis, Splines, States
+from ..engine import Hidden, Term, Total, index_axis
+
+# The grid on which the logits of three or more classes meet: its finest step, and its most points.
+_LOGIT_STEP, _LOGIT_POINTS = 0.4, 56
+
+
+class Summand(NamedTuple):
+    """A function of one parent, as its coefficients: for B-splines, its values at the `stand_ins`."""
+
+    variable: Hashable
+    axis: Axis
+    values: np.ndarray
+
+
+class Index(NamedTuple):
+    """A hidden index whose value, ``grid[index]``, is a sum of functions of the parents plus a little noise.
+
+    The noise has mean zero. Each summand adds a variance of ``step**2 / 4``, and a continuous parent a
+    further third of the squared change of its function over a cell.
+    """
+
+    terms: list[Term | Total]
+    name: Hidden
+    grid: np.ndarray
+
+
+def spread(positions: np.ndarray, size: int) -> np.ndarray:
+    """Share each position among the three nearest of `size` points: the mean is kept, the variance is 1/4.
+
+    Positions are first clipped to where that is possible. The result has axes (point, *positions).
+
+    Examples
+    --------
+    >>> spread(np.array(1.0), 3)
+    array([0.125, 0.75 , 0.125])
+    """
+    distance = np.abs(np.subtract.outer(np.arange(size), np.clip(positions, 0.5, size - 1.5)))
+    return np.where(distance < 0.5, 0.75 - distance**2, 0.5 * np.maximum(1.5 - distance, 0.0) ** 2)
+
+
+def index_terms(summands: Sequence[Summand], step: float, names: Iterator[Hidden]) -> Index:
+    """Return the index for the sum of `summands` on a grid of this `step`, with hidden `names` as needed."""
+    terms: list[Term | Total] = []
+    start, sizes = 0.0, {}
+    for variable, axis, values in summands:
+        lowest, name = values.min() - step / 2, next(names)
+        positions = (values - lowest) / step
+        sizes[name] = size = max(int(np.ceil(positions.max() + 1.5)), 3)
+        terms.append(Term((name, variable), (index_axis(size), axis), spread(positions, size)))
+        start += lowest
+    if len(terms) > 1:
+        name = next(names)
+        terms.append(Total.of(dict(sizes.items()), name))
+        size = terms[-1].axes[-1].size
+    return Index(terms, name, start + step * np.arange(size))
+
+
+def gaussian_blur(size: int, variance: float) -> np.ndarray:
+    """Return the (point, point) matrix of an index's noise, of `variance` in squared steps, for `deconvolve`."""
+    squares = np.subtract.outer(np.arange(size), np.arange(size)) ** 2 / variance
+    kernel = np.exp(-0.5 * np.minimum(squares, 40.0)) * (squares < 40)
+    return kernel / kernel.sum(axis=1, keepdims=True)
+
+
+def unused_parent(variable: Hashable, axis: Axis, name: Hidden) -> Term:
+    """Return a term that is one everywhere, which keeps in a CPD a parent that makes no difference."""
+    flat = axis if isinstance(axis, States) else Splines(axis.edges[[0, -1]], 0, recording=axis.recording)
+    return Term((name, variable), (index_axis(1), flat), np.ones((1, flat.size)))
+
+
+def softmax_terms(
+    variable: Hashable,
+    states: States,
+    logits: Sequence[Index],
+    reach: tuple[float, float],
+    names: Iterator[Hidden],
+) -> list[Term | Total]:
+    """Return the terms of a CPD whose probabilities are the softmax of `logits`.
+
+    With two states there is one logit, that of the second against the first. With more there is one each,
+    clipped to `reach`, and they meet in a tournament: state k beats the winner so far with probability
+    ``expit(logit k - logsumexp(earlier logits))``, which multiplies out to the softmax.
+    """
+    terms = [term for logit in logits for term in logit.terms]
+    if states.size == 2:
+        (logit,) = logits
+        table = np.maximum(expit([-logit.grid, logit.grid]), 1e-100)
+        return [*terms, Term((variable, logit.name), (states, index_axis(len(logit.grid))), table)]
+    size = int(np.clip((reach[1] - reach[0]) / _LOGIT_STEP + 2, 4, _LOGIT_POINTS))
+    grid, step = np.linspace(*reach, size, retstep=True)
+    axis, flag = index_axis(size), index_axis(2)
+    gap = grid - grid[:, None]
+    wins, pooled = expit([-gap, gap]), spread((np.logaddexp.outer(grid, grid) - grid[0]) / step, size)
+    pool = winner = None
+    for state, logit in enumerate(logits):
+        own = next(names)
+        terms.append(
+            Term(
+                (own, logit.name),
+                (axis, index_axis(len(logit.grid))),
+                spread((logit.grid - grid[0]) / step, size),
+            )
+        )
+        if pool is None:
+            pool = own
+            continue
+        won, last = next(names), state == states.size - 1
+        terms.append(Term((won, pool, own), (flag, axis, axis), wins))
+        if winner is None:
+            winner = won
+        else:
+            table = np.zeros((state + 1, state, 2))
+            table[:state, :, 0], table[state, :, 1] = np.eye(state), 1.0
+            name = variable if last else next(names)
+            terms.append(
+                Term(
+                    (name, winner, won),
+                    (states if last else index_axis(state + 1), index_axis(state), flag),
+                    table,
+                )
+            )
+            winner = name  # type: ignore[assignment]
+        if not last:
+            terms.append(Term((joined := next(names), pool, own), (axis, axis, axis), pooled))
+            pool = joined
+    return terms
