@@ -1,0 +1,234 @@
+"""The programs of Pérez-Bernabé, Salmerón and Langseth (2015), on variables scaled to [0, 1]."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+
+import numpy as np
+from scipy.linalg import block_diag, null_space
+
+from ..spans import Span
+from ..strata import BLOCK_ROWS, SMOOTH, Fit, bic, quantiles
+from .series import series
+from .sizes import Sizes
+from .solver import positive_fit, row_products
+
+# With more rows than this, an objective is taken on about as many points.
+_MAX_POINTS = 2500
+_MAX_BOUNDS = 40_000
+# A symmetric density gains nothing from an odd degree, so one bad step does not end the search.
+_PATIENCE = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Weighted points in the unit cube.
+
+    Attributes
+    ----------
+    points : ndarray, (variable, row)
+    weights : ndarray, (row,)
+    spans : sequence of Span
+        What each variable was scaled from.
+    """
+
+    points: np.ndarray
+    weights: np.ndarray
+    spans: Sequence[Span]
+
+    def take(self, rows: np.ndarray | slice, variables: slice = slice(None)) -> "Rows":
+        """Return some of the rows, and of the variables."""
+        return Rows(self.points[variables, rows], self.weights[rows], self.spans[variables])
+
+    @cached_property
+    def total(self) -> float:
+        """The number of rows, by weight."""
+        return float(self.weights.sum())
+
+    @property
+    def floor(self) -> float:
+        """The share of a fit that is spread evenly, a tenth of a row, so that no value is impossible."""
+        return max(0.1 / (self.total + 1), 1e-5)
+
+
+def empirical_cdf(rows: Rows) -> Rows:
+    """Return points with their weights, and the empirical CDF there as one more variable.
+
+    The points are the rows or, if those are many, a grid with equal counts between its lines.
+    """
+    count = len(rows.points)
+    # A rounded value stands for all those up to half a step above it.
+    halves = np.array([span.step / 2 for span in rows.spans])[:, None]
+    if len(rows.weights) <= _MAX_POINTS:
+        points, weights = rows.points, rows.weights
+        below = np.logical_and.reduce([own[:, None] >= own for own in points]) @ weights
+    else:
+        size = int(np.ceil(_MAX_POINTS ** (1 / count)))
+        lines = [quantiles(own, rows.weights, (np.arange(size) + 0.5) / size) for own in rows.points]
+        cells = np.ravel_multi_index(list(map(np.searchsorted, lines, rows.points)), [size + 1] * count)
+        below = np.bincount(cells, rows.weights, (size + 1) ** count).reshape([size + 1] * count)
+        for at in range(count):
+            below = below.cumsum(axis=at).take(range(size), axis=at)
+        points = np.reshape(np.meshgrid(*lines, indexing="ij"), (count, -1))
+        weights = np.ones(size**count)
+    return Rows(np.vstack([np.minimum(points + halves, 1), below.ravel() / rows.total]), weights, rows.spans)
+
+
+def evaluate(coefs: np.ndarray, basis: str, points: np.ndarray) -> np.ndarray:
+    """Return a series at (variable, row) points, with axes (row, leading axes of `coefs` left over...)."""
+    kept = coefs.shape[: coefs.ndim - len(points)]
+    values = np.empty((points.shape[1], prod(kept)))
+    for start in range(0, len(values), BLOCK_ROWS):
+        block = points[:, start : start + BLOCK_ROWS]
+        designs = [series(basis, size).design(own) for size, own in zip(coefs.shape[len(kept) :], block)]
+        design = row_products([np.ones((block.shape[1], 1)), *designs])
+        values[start : start + BLOCK_ROWS] = design @ coefs.reshape(prod(kept), -1).T
+    return values.reshape(-1, *kept)
+
+
+def _bounds(basis: str, shape: Sequence[int]) -> list[np.ndarray]:
+    each = _MAX_BOUNDS ** (1 / len(shape))
+    return [series(basis, size).bounds(int(np.clip(each - size, 2, 10 * size))) for size in shape]
+
+
+def _best(fit: Callable[[tuple[int, ...]], Fit], shapes: Sequence[tuple[int, ...]], rows: float) -> Fit:
+    """Return the fit of highest BIC, trying ever larger shapes until they stop paying."""
+    fits, scores = [], []
+    for shape in shapes:
+        fits.append(fit(shape))
+        scores.append(bic(fits[-1].log_likelihood, fits[-1].parameters, rows))
+        if len(scores) - np.argmax(scores) > _PATIENCE:
+            break
+    return fits[int(np.argmax(scores))]
+
+
+def fit_density(rows: Rows, sizes: Sizes) -> Fit:
+    """Equations 2 and 3: return the density whose CDF is nearest the empirical one.
+
+    The CDF is written as the integral of the density from the lowest corner, so it is zero on every lower
+    face; and only the first function has an integral, so fixing its coefficient makes the CDF end at one.
+    """
+    if not rows.points.size:
+        return Fit(np.ones([1] * len(rows.points)), 0.0, 0)
+    cdf, basis = empirical_cdf(rows), sizes.basis
+
+    def fit(shape: tuple[int, ...]) -> Fit:
+        design = row_products([series(basis, size).integrated(own) for size, own in zip(shape, cdf.points)])
+        identity = np.eye(prod(shape))
+        uniform, directions = identity[0].reshape(shape), identity[:, 1:]
+        bounds = _bounds(basis, shape)
+        coefs = positive_fit(design, cdf.points[-1], cdf.weights, uniform, directions, bounds, rows.floor)
+        return Fit(coefs, rows.weights @ np.log(evaluate(coefs, basis, rows.points)), coefs.size - 1)
+
+    return _best(fit, sizes.shapes(rows.spans), rows.total)
+
+
+@dataclass(frozen=True, eq=False)
+class Outcomes:
+    """The rows of a child and its continuous parents.
+
+    Attributes
+    ----------
+    rows : Rows
+        The child, if it is continuous, and then the parents.
+    levels : ndarray of int, (row,)
+        The child's state or atom, or `SMOOTH`.
+    count : int
+        How many states or atoms the child has.
+    continuous : bool
+    """
+
+    rows: Rows
+    levels: np.ndarray
+    count: int
+    continuous: bool
+
+    @property
+    def parents(self) -> np.ndarray:
+        """The parents' values, with axes (parent, row)."""
+        return self.rows.points[int(self.continuous) :]
+
+    def take(self, rows: np.ndarray | slice, parents: bool = True) -> "Outcomes":
+        """Return some of the rows, with or without the parents."""
+        taken = self.rows.take(rows, slice(None if parents else int(self.continuous)))
+        return Outcomes(taken, self.levels[rows], self.count, self.continuous)
+
+    def shares(self) -> np.ndarray:
+        """Return the smoothed share of the density, or zero if there is none, and then of each level."""
+        counts = np.bincount(self.levels + 1, self.rows.weights, self.count + 1)
+        counts[int(not self.continuous) :] += 1 / (self.count + self.continuous)
+        return counts / counts.sum()
+
+    def design(self, basis: str, size: int) -> np.ndarray:
+        """Return the (row, function) design of the child: its levels, then `size` functions."""
+        flags = self.levels[:, None] == np.arange(self.count)
+        if not size:
+            return flags.astype(float)
+        return np.hstack(
+            [flags, series(basis, size).design(self.rows.points[0]) * (self.levels == SMOOTH)[:, None]]
+        )
+
+
+def fit_marginal(outcomes: Outcomes, sizes: Sizes) -> Fit:
+    """Return the probabilities of a parentless child's levels, followed by its density from Equation 2."""
+    shares = outcomes.shares()
+    log_likelihood = outcomes.rows.weights @ np.log(shares[outcomes.levels + 1])
+    if not outcomes.continuous:
+        return Fit(shares[1:], log_likelihood, outcomes.count - 1)
+    density = fit_density(outcomes.rows.take(outcomes.levels == SMOOTH), sizes)
+    coefs = np.concatenate([shares[1:], shares[0] * density.coefs])
+    return Fit(coefs, log_likelihood + density.log_likelihood, outcomes.count + density.parameters)
+
+
+def _ratios(outcomes: Outcomes, at: Outcomes, sizes: Sizes) -> np.ndarray:
+    """Equation 4: return the learned joint over its own marginal, with axes (row of `at`, 1 + level).
+
+    The first column is the density at the row's own value, and the others are the levels' probabilities.
+    """
+    shares, first = outcomes.shares(), int(outcomes.continuous)
+    joints = np.zeros((len(at.levels), 1 + outcomes.count))
+    for level in range(outcomes.count):
+        own = outcomes.rows.take(outcomes.levels == level, slice(first, None))
+        joints[:, 1 + level] = evaluate(fit_density(own, sizes).coefs, sizes.basis, at.parents)
+    marginal = joints @ shares
+    if outcomes.continuous:
+        coefs = fit_density(outcomes.rows.take(outcomes.levels == SMOOTH), sizes).coefs
+        joints[:, 0] = evaluate(coefs, sizes.basis, at.rows.points)
+        marginal += shares[0] * evaluate(coefs[0], sizes.basis, at.parents)
+    return joints * shares / marginal[:, None]
+
+
+def fit_conditional(outcomes: Outcomes, sizes: Sizes, proper: bool = True) -> Fit:
+    """Equation 5: return the function nearest the ratio of Equation 4, with axes (child, *parents).
+
+    A `proper` one integrates to one for every value of the parents; another does so only on average.
+    """
+    if not len(outcomes.parents):
+        return fit_marginal(outcomes, sizes)
+    basis, count, rows = sizes.basis, outcomes.count, outcomes.rows
+    shapes = sizes.shapes(rows.spans, count, outcomes.continuous)
+    at = outcomes.take(slice(None, None, 1 + len(rows.weights) // (2 * _MAX_POINTS)))
+    ratios, smooth = _ratios(outcomes, at, sizes), at.levels == SMOOTH
+    targets = np.concatenate([ratios[smooth, 0], ratios[:, 1:].T.ravel()])
+    weights = np.concatenate([at.rows.weights[smooth], np.tile(at.rows.weights, count)])
+
+    def fit(shape: tuple[int, ...]) -> Fit:
+        size, *others = shape if outcomes.continuous else (0, *shape)
+        parents = row_products([series(basis, n).design(own) for n, own in zip(others, at.parents)])
+        of_density = row_products([at.design(basis, size)[smooth], parents[smooth]]) if smooth.any() else None
+        of_levels = np.kron(np.eye(count, count + size), parents)
+        design = of_levels if of_density is None else np.vstack([of_density, of_levels])
+        integrals = (np.arange(count + size) <= count).astype(float)
+        uniform = np.outer(integrals / integrals.sum(), np.eye(prod(others))[0]).reshape(-1, *others)
+        free = null_space(integrals[None]) if proper else np.eye(count + size)
+        bounds = _bounds(basis, shape)
+        bounds = [block_diag(np.eye(count), bounds[0]), *bounds[1:]] if size else [np.eye(count), *bounds]
+        directions = np.kron(free, np.eye(prod(others)))
+        coefs = positive_fit(design, targets, weights, uniform, directions, bounds, rows.floor)
+        given = evaluate(coefs, basis, outcomes.parents)
+        scale = 1.0 if proper else rows.total / (rows.weights @ given @ integrals)
+        values = scale * (given * outcomes.design(basis, size)).sum(axis=1)
+        return Fit(scale * coefs, rows.weights @ np.log(values), directions.shape[1])
+
+    return _best(fit, shapes, rows.total)

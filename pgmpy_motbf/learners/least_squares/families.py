@@ -1,0 +1,158 @@
+"""Least squares on whole families: one program for each combination of states, in one table."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from ...bases import Axis, States
+from ...engine import Term, along
+from ...factors import MoTBFCPD, MoTBFFactor
+from ...limits import TooLargeError, check_coefficients
+from ...tables import Column, Family
+from ..spans import Spans
+from ..strata import SMOOTH, finished, level_count, levels, report, strata
+from .equations import Outcomes, Rows, fit_conditional, fit_density, fit_marginal
+from .series import series
+from .sizes import Sizes
+
+Place = tuple[int | slice, ...]
+
+
+def scaled_rows(columns: Sequence[Column], weights: np.ndarray, spans: Spans) -> Rows:
+    """Return continuous columns scaled to the unit cube."""
+    points = np.reshape([spans[c.name].scaled(c.values) for c in columns], (len(columns), len(weights)))
+    return Rows(points, weights, [spans[column.name] for column in columns])
+
+
+def outcomes_of(family: Family, parents: Sequence[Column], spans: Spans) -> Outcomes:
+    """Return the family's child with some of its continuous `parents`."""
+    child = family.child
+    continuous = child.states is None
+    rows = scaled_rows([child] * continuous + list(parents), family.weights, spans)
+    return Outcomes(rows, levels(child), level_count(child), continuous)
+
+
+def blend(own: np.ndarray, pooled: np.ndarray, rows: float) -> np.ndarray:
+    """Return coefficients fitted to `rows` rows, mixed with one row's worth of those fitted to all."""
+    shape = np.maximum(own.shape, pooled.shape)
+    own, pooled = (np.pad(part, [(0, gap) for gap in shape - part.shape]) for part in (own, pooled))
+    return (rows * own + pooled) / (rows + 1)
+
+
+def written(column: Column, size: int, spans: Spans, basis: str, density: bool) -> tuple[Axis, np.ndarray]:
+    """Return a column's axis, and the matrix from `size` coefficients, levels first, to that axis's own."""
+    count = level_count(column)
+    if column.states is not None:
+        return column.states, np.eye(count)
+    span = spans[column.name]
+    axis, smooth = series(basis, size - count).on(span)
+    matrix = np.zeros((size, size))
+    matrix[: size - count, count:] = smooth / span.width if density else smooth
+    matrix[size - count :, :count] = np.eye(count)
+    return axis, matrix
+
+
+def check_size(columns: Sequence[Column], shape: Sequence[int]) -> None:
+    """Refuse a table that is too large."""
+    names = [column.name for column in columns]
+    check_coefficients(prod(shape), f"The table over {names}", "Use fewer variables or states.")
+
+
+def _term(columns: Sequence[Column], coefs: np.ndarray, spans: Spans, basis: str, densities: int) -> Term:
+    """Return the term that is a density of the first `densities` columns."""
+    axes = []
+    for at, column in enumerate(columns):
+        axis, matrix = written(column, coefs.shape[at], spans, basis, at < densities)
+        coefs = coefs if isinstance(axis, States) else along(coefs, at, matrix)
+        axes.append(axis)
+    return Term(tuple(column.name for column in columns), tuple(axes), coefs)
+
+
+def _place(columns: Sequence[Column], key: Sequence[int], shape: Sequence[int]) -> Place:
+    """Return where a stratum's coefficients go: at its levels, or after all levels where it is smooth."""
+    sizes = iter(shape)
+    return tuple(
+        slice(level_count(column), level_count(column) + next(sizes)) if level == SMOOTH else level
+        for column, level in zip(columns, key)
+    )
+
+
+def _least_shape(columns: Sequence[Column]) -> list[int]:
+    """Return the shape of a table that has one function for each level, and one constant for the rest."""
+    return [level_count(column) + (column.states is None) for column in columns]
+
+
+def _table(
+    columns: Sequence[Column], default: np.ndarray, blocks: list[tuple[Place, np.ndarray]]
+) -> np.ndarray:
+    """Return `default`, grown to hold the blocks and overwritten with them."""
+    ends = [[at.stop if isinstance(at, slice) else 0 for at in place] for place, _ in blocks]
+    shape = np.max([default.shape, *ends], axis=0).tolist()
+    check_size(columns, shape)
+    table = np.zeros(shape)
+    table[tuple(map(slice, default.shape))] = default
+    for place, block in blocks:
+        table[place] = block
+    return table
+
+
+def _check(columns: Sequence[Column], sizes: Sizes, spans: Spans, child_levels: int) -> None:
+    """Refuse an oversized problem before any of it is solved, and name its variables."""
+    check_size(columns, _least_shape(columns))
+    own = [spans[column.name] for column in columns if column.states is None]
+    try:
+        if own:
+            sizes.shapes(own, child_levels, columns[0].states is None or not child_levels)
+    except TooLargeError as error:
+        raise TooLargeError(f"Cannot fit {[column.name for column in columns]}. {error}") from None
+
+
+def _degree(columns: Sequence[Column], coefs: np.ndarray) -> int:
+    return int(np.subtract(coefs.shape, _least_shape(columns)).max())
+
+
+def fit_family(
+    family: Family, spans: Spans, basis: str = "polynomial", degree: int | None = None, normalize: Any = True
+) -> MoTBFCPD:
+    """Fit a CPD in one piece: by Equation 2 if no parent is continuous, and else by Equations 3 to 5."""
+    sizes, parents = Sizes(basis, degree), family.parents
+    _check(family.columns, sizes, spans, level_count(family.child))
+    pooled = fit_marginal(outcomes_of(family, [], spans), sizes)
+    blocks, parameters = [], 0 if parents else pooled.parameters
+    for key, rows in strata(parents, len(family.weights)) if parents else ():
+        own = family.take(rows)
+        smooth = [parent for parent, level in zip(own.parents, key) if level == SMOOTH]
+        fit = fit_conditional(outcomes_of(own, smooth, spans), sizes, proper=normalize in (True,))
+        coefs = blend(fit.coefs, pooled.coefs.reshape(-1, *[1] * len(smooth)), own.weights.sum())
+        blocks.append(((slice(len(coefs)), *_place(parents, key, coefs.shape[1:])), coefs))
+        parameters += fit.parameters
+    default = np.multiply.outer(pooled.coefs, np.ones(_least_shape(parents)))
+    table = _table(family.columns, default, blocks)
+    term = _term(family.columns, table, spans, basis, densities=1)
+    return finished(family, term, parameters, method="least_squares", degree=_degree(family.columns, table))
+
+
+def fit_joint(
+    family: Family, spans: Spans, basis: str = "polynomial", degree: int | None = None
+) -> MoTBFFactor:
+    """Fit the joint distribution of all a family's columns in one piece, by Equation 3."""
+    sizes, columns, total = Sizes(basis, degree), family.columns, family.weights.sum()
+    _check(columns, sizes, spans, 0)
+    shape = _least_shape(columns)
+    # One row's worth is shared among all combinations of states, seen or not.
+    default = np.full(shape, 1 / prod(shape) / (total + 1))
+    blocks, parameters = [], prod(shape) - 1
+    for key, rows in strata(columns, len(family.weights)):
+        own = family.take(rows)
+        smooth = [column for column, level in zip(own.columns, key) if level == SMOOTH]
+        fit = fit_density(scaled_rows(smooth, own.weights, spans), sizes)
+        share = own.weights.sum() / (total + 1) + default.flat[0]
+        blocks.append((_place(columns, key, fit.coefs.shape), share * fit.coefs))
+        parameters += fit.parameters
+    table = _table(columns, default, blocks)
+    term = _term(columns, table, spans, basis, densities=len(columns))
+    joint = MoTBFFactor([term])
+    joint.details = report(family, term, parameters, method="least_squares", degree=_degree(columns, table))
+    return joint
