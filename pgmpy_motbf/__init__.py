@@ -2,16 +2,20 @@
 
 from .factors import MoTBFCPD, MoTBFFactor
 from .handover import hand_over
-from .inference import BeliefPropagation, VariableElimination
+from .inference import ApproxInference, BeliefPropagation, CausalInference, VariableElimination
 from .inference.question import ImpossibleEvidenceError
 from .limits import TooLargeError
 from .model import HybridBayesianNetwork
 
 hand_over(VariableElimination)
 hand_over(BeliefPropagation)
+hand_over(ApproxInference)
+hand_over(CausalInference)
 
 __all__ = [
+    "ApproxInference",
     "BeliefPropagation",
+    "CausalInference",
     "HybridBayesianNetwork",
     "ImpossibleEvidenceError",
     "MoTBFCPD",

@@ -89,10 +89,22 @@ class Integrator:
         outcome = self._solve(terms, Job(shared=tuple(positions)), weights)
         return outcome.shares, outcome.log_total
 
+    def settled(self, terms: Terms) -> tuple[Program, float]:
+        """Return a program that holds every variable at nodes that integrate it and can run in logs.
+
+        The log of the total comes with it.
+        """
+        job = Job(probed=tuple(_continuous_axes(terms)), means_only=True)
+        outcome = self._solve(terms, job)
+        signed = frozenset(position for position, term in enumerate(terms) if term.signed)
+        shown = tuple(v for v in axes_by_variable(terms) if not isinstance(v, Hidden))
+        program = self.program(terms, Job(probed=shown), outcome.rules, signed)
+        return self.affordable(program), float(outcome.log_total)
+
     def contract(self, terms: Terms, keep: Sequence[Hashable] = ()) -> Term:
         """Integrate any product, of any sign, by the exact rule, and do not normalise it."""
         job = Job(keep=tuple(keep))
-        program = self._affordable(self.program(terms, job, max_order=np.inf))
+        program = self.affordable(self.program(terms, job, max_order=np.inf))
         parts = [
             program.result(forward(program.plan, program.load(terms, rows, LINEAR), LINEAR))
             for rows in program.blocks(terms)
@@ -138,7 +150,8 @@ class Integrator:
     def _bytes(self, program: Program) -> int:
         return 8 * sum(program.footprint)
 
-    def _affordable(self, program: Program) -> Program:
+    def affordable(self, program: Program) -> Program:
+        """Return `program`, or refuse it if it needs more than `max_memory`."""
         if self._bytes(program) > self.max_memory:
             widest = max(zip(program.plan.sizes, program.plan.labels))[1]
             numbers = {program.shapes.owners[label] for label in widest}
@@ -166,7 +179,7 @@ class Integrator:
                 if previous is None:
                     # One level proves nothing, so the next must fit too.
                     finer = {variable: self._short(bases[variable], level + 1) for variable in costly}
-                    self._affordable(self.program(terms, job, finer, order=exact.order))
+                    self.affordable(self.program(terms, job, finer, order=exact.order))
                 outcome = self._run(terms, program, short, weights)
                 if previous is not None and _distance(previous, outcome) <= self.tolerance:
                     return outcome
@@ -178,7 +191,7 @@ class Integrator:
     ) -> Outcome:
         """Run a program, after refining the cells of any variable whose degree is too high for it."""
         job = program.job
-        self._affordable(program)
+        self.affordable(program)
         capped = [
             v for v, rule in program.rules.items() if v not in chosen and rule.cells.order == _SERIES_ORDER
         ]
@@ -212,7 +225,7 @@ class Integrator:
     ) -> Outcome:
         with np.errstate(all="ignore"):
             outcomes = []
-            for rows in self._affordable(program).blocks(terms):
+            for rows in self.affordable(program).blocks(terms):
                 outcome = program.run(terms, rows, LINEAR, 1.0 if weights is None else weights[rows])
                 if outcome is None:
                     break
@@ -222,7 +235,7 @@ class Integrator:
             # Logs need numbers that are never negative, as a signed term's are only at the nodes.
             signed = frozenset(position for position, term in enumerate(terms) if term.signed)
             if signed:
-                program = self._affordable(
+                program = self.affordable(
                     self.program(terms, program.job, {**program.rules, **chosen}, signed)
                 )
             logs = [
@@ -262,7 +275,7 @@ def _stack(parts: Sequence[Term]) -> Term:
 def _joined(outcomes: list[Outcome], terms: Terms, job: Job) -> Outcome:
     if len(outcomes) == 1:
         return outcomes[0]
-    log_totals, results, shares = zip(*outcomes)
+    log_totals, results, shares, rules = zip(*outcomes)
     return Outcome(
         np.concatenate(log_totals),
         [_stack(parts) for parts in zip(*results)],
@@ -270,6 +283,7 @@ def _joined(outcomes: list[Outcome], terms: Terms, job: Job) -> Outcome:
             np.concatenate(parts) if ROWS in terms[position].variables else np.sum(parts, axis=0)
             for position, parts in zip(job.shared, zip(*shares))
         ],
+        rules[0],
     )
 
 

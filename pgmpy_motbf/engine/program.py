@@ -59,11 +59,14 @@ class Outcome(NamedTuple):
         The normalised function of the kept variables, or the marginal of each probed one.
     shares : list of ndarray
         For each shared term, the part of the total that each coefficient carries, times the row's weight.
+    rules : mapping
+        The rules that gave these results.
     """
 
     log_total: np.ndarray
     terms: list[Term]
     shares: list[np.ndarray]
+    rules: Mapping[Hashable, Rule]
 
 
 class Program:
@@ -302,7 +305,7 @@ class Program:
         divisor = np.where(total > 0, total, np.inf)
         if not (job.probed or job.shared):
             coefs = result.coefs / divisor.reshape(divisor.shape + (1,) * len(job.keep))
-            return Outcome(log_total, [result.with_coefs(coefs)], [])
+            return Outcome(log_total, [result.with_coefs(coefs)], [], self.rules)
         seed = np.asarray(arithmetic.encode(weights / divisor) - shift)
         wanted = [self.weight_slots[v] for v in job.probed] + [self.term_slots[at] for at in job.shared]
         messages = backward(self.plan, slots, seed, wanted, arithmetic)
@@ -311,7 +314,7 @@ class Program:
         shares = [
             plain(arithmetic.multiply(slots[slot], messages[slot])) for slot in wanted[len(job.probed) :]
         ]
-        return Outcome(log_total, marginals, shares)
+        return Outcome(log_total, marginals, shares, self.rules)
 
     def _marginal(self, variable: Hashable, values: np.ndarray) -> Term:
         axis = self.axes[variable]

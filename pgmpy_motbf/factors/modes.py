@@ -1,68 +1,173 @@
-"""The highest point of a function of several variables."""
+"""The highest point of a product of terms: max-product on a grid, then a climb from its best points."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from math import ceil
 
 import numpy as np
 from scipy.optimize import minimize
 
-from ..bases import Basis, States, gauss_nodes
-from ..engine import Points, Term, along, restrict
+from ..bases import Basis, Cells, States, common_recording, gauss_nodes
+from ..engine import Integrator, Points, Term, along, axes_by_variable, restrict
+from ..engine.contract import backward, forward
+from ..engine.program import Job, Program
+from ..engine.rules import Rule, shared_edges
+from ..engine.traceback import MAXIMAL, trace_back
 
-# Grid points that are polished: a peak that the grid straddles may be higher than the grid's best.
-_STARTS = 4
+Point = dict[Hashable, float]
 
-
-def polish(height: Callable[[np.ndarray], float], start: np.ndarray, bases: list[Basis]) -> np.ndarray:
-    """Climb from `start` to a local peak of `height`, in steps scaled to the cells of `bases` there."""
-    scale = np.array([np.diff(b.edges)[b.edges[1:-1].searchsorted(x, "right")] for b, x in zip(bases, start)])
-    bounds = [((b.lower - x) / s, (b.upper - x) / s) for b, x, s in zip(bases, start, scale)]
-    base = height(start)
-    found = minimize(
-        lambda t: -height(start + t * scale) / base,
-        np.zeros(len(start)),
-        method="L-BFGS-B",
-        jac="3-point",
-        bounds=bounds,
-        options={"ftol": 1e-15, "gtol": 1e-10},
-    )
-    return np.clip(start + found.x * scale, [b.lower for b in bases], [b.upper for b in bases])
+# A peak that the grid straddles may be higher than the grid's best, so rivals within this many nats are
+# climbed too.
+_RIVALS, _RIVAL_GAP = 3, 1.5
+# Grid points in a cell, tried in turn until no step of the plan costs more than `_STEP_COST`.
+_DENSITIES, _STEP_COST = (12, 6, 3, 2, 1, 0.5), 2e6
+# The step of a finite difference, in cells.
+_STEP = 1e-4
 
 
-def joint_mode(term: Term) -> dict[Hashable, float]:
-    """Return where a term is highest: the best of a grid, polished. States come as positions."""
-    grids, values = [], term.coefs
-    for at, axis in enumerate(term.axes):
-        if isinstance(axis, States):
-            grids.append(np.arange(axis.size))
-        else:
-            grids.append(
-                np.append(gauss_nodes(axis.edges, min(axis.degree + 1, 12))[0], axis.recording.atoms)
-            )
-            values = along(values, at, axis.design(grids[-1]))
+def _grid(bases: Sequence[Basis], density: float, atom_height: float) -> Rule:
+    edges = shared_edges(bases)
+    edges = edges if density >= 1 else np.union1d(edges[::2], edges[-1:])
+    order = min(ceil(density), 1 + 4 * sum(basis.degree for basis in bases))
+    cells = Cells(edges, order, recording=common_recording(bases))
+    rule = Rule(gauss_nodes(edges, order)[0].ravel(), np.ones(cells.smooth_size), cells)
+    rule.weights[cells.smooth_size :] = atom_height
+    return rule
 
-    def height(point: dict[Hashable, float]) -> float:
-        return float(restrict([term], Points(point))[0].coefs)  # type: ignore[union-attr]
 
-    def climbed(flat: int) -> dict[Hashable, float]:
-        point = {
-            v: float(grid[i])
-            for v, grid, i in zip(term.variables, grids, np.unravel_index(flat, values.shape))
-        }
-        free = {
-            v: axis
-            for v, axis in zip(term.variables, term.axes)
-            if not isinstance(axis, States) and point[v] not in axis.recording.atoms
-        }
-        if free and height(point) > 0:
-            start = np.array([point[v] for v in free])
-            peak = polish(lambda x: height({**point, **dict(zip(free, x))}), start, list(free.values()))
-            point.update({v: float(axis.recording.round(x)) for (v, axis), x in zip(free.items(), peak)})
-        return point
+def _atom_heights(terms: Sequence[Term], bases: Mapping, integrator: Integrator) -> dict[Hashable, float]:
+    """Spread each atom's probability over one unit, or else a tenth of the sd, to make it a density."""
+    lumpy = [variable for variable, own in bases.items() if common_recording(own).atoms]
+    heights = {}
+    for variable, marginal in integrator.marginals(terms, lumpy).terms.items() if lumpy else ():
+        basis = marginal.basis(variable)
+        mean = basis.lower + marginal.coefs @ basis.moments(1, basis.lower)
+        sd = np.sqrt(max(marginal.coefs @ basis.moments(2, mean), 0.0))
+        heights[variable] = 1 / (basis.recording.unit or sd / 10 or 1.0)
+    return heights
 
-    # The best grid point of each combination of states, of which the few highest are climbed.
-    states = np.ravel_multi_index(
-        np.ix_(*[np.arange(len(g)) * isinstance(a, States) for g, a in zip(grids, term.axes)]), values.shape
-    ).ravel()
-    order = np.argsort(-values, axis=None)
-    firsts = np.sort(np.unique(states[order], return_index=True)[1])[:_STARTS]
-    return max((climbed(flat) for flat in order[firsts]), key=height)
+
+def _starts(program: Program, terms: Sequence[Term]) -> Iterator[dict[Hashable, int]]:
+    """Yield the grid's best point, then the best ones through other states or other local peaks."""
+    slots = program.load(terms, slice(None), MAXIMAL)
+    best = forward(program.plan, slots, MAXIMAL, keep_all=True)
+    if best == -np.inf:
+        return
+    found = [{v: int(at[0]) for v, at in trace_back(program, slots).items()}]
+    yield found[0]
+    if not program.rules:
+        return
+    messages = backward(program.plan, slots, np.zeros(()), program.weight_slots.values(), MAXIMAL)
+    rivals = []
+    for variable, slot in program.weight_slots.items():
+        heights = messages[slot] + slots[slot]
+        peaks = heights > best - _RIVAL_GAP
+        if variable in program.rules:
+            smooth = heights[: program.rules[variable].cells.smooth_size]
+            padded = np.pad(smooth, 1, constant_values=-np.inf)
+            peaks[: len(smooth)] &= (smooth > padded[:-2]) & (smooth >= padded[2:])
+        rivals += [(heights[at], variable, at) for at in np.flatnonzero(peaks)]
+    for _, variable, at in sorted(rivals, key=lambda rival: -rival[0]):
+        if len(found) <= _RIVALS and all(start[variable] != at for start in found):
+            slot = program.weight_slots[variable]
+            held = list(slots)
+            held[slot] = np.where(np.arange(len(slots[slot])) == at, 0.0, -np.inf)
+            forward(program.plan, held, MAXIMAL, keep_all=True)
+            found.append({v: int(at[0]) for v, at in trace_back(program, held).items()})
+            yield found[-1]
+
+
+def _jumps(term: Term, variable: Hashable) -> np.ndarray:
+    """Return the edges at which a term jumps along one variable, and the ends of its domain."""
+    basis = term.basis(variable)
+    coefs = np.moveaxis(term.coefs, term.variables.index(variable), 0).reshape(basis.size, -1)
+    inner = basis.breaks[1:-1]
+    below, above = (basis.design(x, atoms=False) @ coefs for x in (np.nextafter(inner, -np.inf), inner))
+    sizes = np.maximum(np.abs(below), np.abs(above)).max(axis=1)
+    return np.append(inner[np.abs(above - below).max(axis=1) > 0.01 * sizes], [basis.lower, basis.upper])
+
+
+def _climb(terms: Sequence[Term], start: Point, grids: Mapping[Hashable, Rule]) -> tuple[Point, float]:
+    """Move the variables of `grids` to a local peak, short of any jump; return it and its log height."""
+    fixed = Points({v: x for v, x in start.items() if v not in grids})
+    parts: list[Term] = restrict(terms, fixed)  # type: ignore[assignment]
+    place = {variable: at for at, variable in enumerate(grids)}
+    origin = np.array([start[variable] for variable in grids])
+    lower, upper = np.full(len(grids), -np.inf), np.full(len(grids), np.inf)
+    for term in parts:
+        for variable in term.variables:
+            at, jumps = place[variable], _jumps(term, variable)
+            lower[at] = jumps[jumps <= origin[at]].max(initial=lower[at])
+            jumps[:-1] = np.nextafter(jumps[:-1], -np.inf)
+            upper[at] = jumps[jumps >= origin[at]].min(initial=upper[at])
+    edges = [grid.cells.edges for grid in grids.values()]
+    scale = np.array([np.diff(own)[own[1:-1].searchsorted(x, "right")] for own, x in zip(edges, origin)])
+
+    def descent(steps: np.ndarray) -> tuple[float, np.ndarray]:
+        trios = np.clip(origin + scale * (steps + _STEP * np.array([[0], [-1], [1]])), lower, upper).T
+        designs: dict[tuple, np.ndarray] = {}
+        height, rise = 0.0, np.zeros(len(grids))
+        for term in parts:
+            values = term.coefs
+            for at, variable in enumerate(term.variables):
+                key = variable, term.basis(variable)
+                if key not in designs:
+                    here, left, right = key[1].design(trios[place[variable]], atoms=False)
+                    designs[key] = np.array([here, right - left])
+                values = along(values, at, designs[key])
+            flat = values.ravel()
+            # A floor keeps the search finite where it overshoots into a zero.
+            height += np.log(max(flat[0], 1e-300))
+            if flat[0] > 1e-300:
+                for at, variable in enumerate(reversed(term.variables)):
+                    rise[place[variable]] += flat[2**at] / flat[0]
+        return -height, -rise * scale / np.maximum(trios[:, 2] - trios[:, 1], 1e-300)
+
+    steps = np.zeros(len(grids))
+    if grids:
+        bounds = np.column_stack([lower - origin, upper - origin]) / scale[:, None]
+        options = {"ftol": 1e-14, "gtol": 1e-7}
+        steps = minimize(descent, steps, method="L-BFGS-B", jac=True, bounds=bounds, options=options).x
+    return {**start, **dict(zip(grids, np.clip(origin + scale * steps, lower, upper)))}, -descent(steps)[0]
+
+
+def highest_point(terms: Sequence[Term], integrator: Integrator) -> Point:
+    """Return where a product of terms is highest, in time linear in the length of a chain.
+
+    States come as positions. The result is empty if the product is zero all over the grid.
+
+    Examples
+    --------
+    >>> from pgmpy_motbf.bases import Splines
+    >>> up, down = (Term(("x",), (Splines([0, 3], 1),), ends) for ends in np.eye(2)[::-1])
+    >>> round(highest_point([up, up, down], Integrator())["x"], 6)
+    2.0
+    """
+    axes = axes_by_variable(terms)
+    bases: dict = {variable: own for variable, own in axes.items() if not isinstance(own[0], States)}
+    heights = _atom_heights(terms, bases, integrator)
+    for density in _DENSITIES:
+        grids = {variable: _grid(own, density, heights.get(variable, 1.0)) for variable, own in bases.items()}
+        program = Program(terms, Job(probed=tuple(axes)), grids, frozenset(range(len(terms))))
+        if not grids or max(program.plan.costs) < _STEP_COST:
+            break
+    with np.errstate(divide="ignore"):
+        starts = list(_starts(integrator.affordable(program), terms))
+    best, top = {}, -np.inf
+    for start in starts:
+        point = {v: float(grids[v].nodes[at]) if v in grids else at for v, at in start.items()}
+        free = {v: grid for v, grid in grids.items() if start[v] < grid.cells.smooth_size}
+        point, height = _climb(terms, point, free) if grids else (point, 0.0)
+        height += sum(np.log(grid.weights[start[v]]) for v, grid in grids.items())
+        if height > top:
+            best, top = point, height
+    return {
+        v: float(grids[v].cells.recording.round(np.array(x))) if v in grids else x for v, x in best.items()
+    }
+
+
+def joint_mode(term: Term) -> Point:
+    """Return where one term is highest. States come as positions."""
+    point = highest_point([term], Integrator())
+    if not point:
+        raise ValueError("This function is nowhere above zero, so it has no mode.")
+    return point

@@ -3,12 +3,17 @@
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
+import networkx as nx
+import pandas as pd
 from pgmpy import inference as stock
 
 from ..engine.order import HEURISTICS
 from ..engine.program import Order
 from ..factors.factor import name_list
-from .evidence import read_evidence
+from . import cliques
+from .information import pair_information, ranking
+from .intervention import read_situation
+from .map import max_marginal, most_probable
 from .network import Network
 from .question import Question, as_factor
 
@@ -41,16 +46,22 @@ class HybridInference:
 
     def _question(
         self,
-        variables: Iterable[Hashable],
+        variables: Iterable[Hashable] | None,
         evidence: Mapping | None,
         virtual_evidence: Iterable | None = None,
+        do: Mapping | None = None,
+        or_all: bool = False,
     ) -> Question:
-        network = self.network
-        return Question(network, name_list(variables), read_evidence(network, evidence, virtual_evidence))
+        """Check a question. With `or_all`, naming no variables asks for all that are unobserved."""
+        network, seen = read_situation(self.network, evidence, virtual_evidence, do)
+        targets = name_list(() if variables is None else variables)
+        if or_all and not targets:
+            targets = [node for node in self.model if node not in seen.points]
+        if not targets:
+            raise ValueError("The `variables` argument must contain at least one unobserved variable.")
+        return Question(network, targets, seen)
 
     def _query(self, question: Question, order: str | Sequence[Hashable] | None, joint: bool) -> Any:
-        if not question.targets:
-            raise ValueError("The `variables` argument to query() must contain at least one variable.")
         if joint:
             return as_factor(question.joint(read_order(question, order)))
         return {v: as_factor(term) for v, term in question.marginals(read_order(question, order)).items()}
@@ -59,7 +70,60 @@ class HybridInference:
         self, evidence: Mapping | None = None, virtual_evidence: Iterable | None = None
     ) -> float:
         """Return the log of the probability of the evidence: a density in the variables given as points."""
-        return self._question([], evidence, virtual_evidence).log_evidence()
+        network, seen = read_situation(self.network, evidence, virtual_evidence)
+        return Question(network, [], seen).log_evidence()
+
+    def mutual_information(
+        self,
+        target: Hashable,
+        variables: Iterable[Hashable] | None = None,
+        evidence: Mapping | None = None,
+        virtual_evidence: Iterable | None = None,
+    ) -> pd.Series:
+        """Return how much each of `variables` would tell about `target`, in nats, largest first.
+
+        By default `variables` are all other nodes that are not observed.
+        """
+        question = self._with_others(target, variables, evidence, virtual_evidence)
+        network, seen = question.network, question.evidence
+        return ranking(
+            question.targets[1:],
+            lambda other: pair_information(Question(network, [target, other], seen).joint()),
+        )
+
+    def _with_others(
+        self,
+        target: Hashable,
+        variables: Iterable[Hashable] | None,
+        evidence: Mapping | None,
+        virtual_evidence: Iterable | None,
+    ) -> Question:
+        """Return the question whose targets are `target` and then `variables`, by default all others."""
+        network, seen = read_situation(self.network, evidence, virtual_evidence)
+        if variables is None:
+            variables = [node for node in self.model if node != target and node not in seen.points]
+        others = name_list(variables)
+        if target in others:
+            raise ValueError(f"`variables` contains the target {target!r}; leave it out.")
+        return Question(network, [target, *others], seen)
+
+
+class ExactInference(HybridInference):
+    """What the two exact classes share beside `query`."""
+
+    def max_marginal(
+        self,
+        variables: Iterable[Hashable] | None = None,
+        evidence: Mapping | None = None,
+        elimination_order: str | Sequence[Hashable] | None = "MinFill",
+        show_progress: bool = True,
+    ) -> float:
+        """Return the posterior probability, or density, of the values that `map_query` finds.
+
+        If every unknown is discrete, this is pgmpy's number: other variables are maximised out, not summed.
+        """
+        question = self._question(variables, evidence, or_all=True)
+        return max_marginal(question, read_order(question, elimination_order))
 
 
 def read_order(question: Question, order: str | Iterable[Hashable] | None) -> Order:
@@ -85,7 +149,7 @@ def read_order(question: Question, order: str | Iterable[Hashable] | None) -> Or
     return tuple(names)
 
 
-class VariableElimination(HybridInference, stock.VariableElimination):
+class VariableElimination(ExactInference, stock.VariableElimination):
     """Exact posteriors in a hybrid network. pgmpy's own class becomes this one when given such a network.
 
     Examples
@@ -113,6 +177,8 @@ class VariableElimination(HybridInference, stock.VariableElimination):
         elimination_order: str | Sequence[Hashable] | None = "greedy",
         joint: bool = True,
         show_progress: bool = True,
+        *,
+        do: Mapping | None = None,
     ) -> Any:
         """Return the posterior of `variables`.
 
@@ -129,16 +195,69 @@ class VariableElimination(HybridInference, stock.VariableElimination):
             Return one joint factor, or a dict of marginals.
         show_progress : bool
             Accepted as in pgmpy; a query shows no bar.
+        do : dict, optional
+            A state or a number for each variable that is set by force, not observed.
 
         Returns
         -------
         DiscreteFactor if all `variables` are discrete, else MoTBFFactor; or a dict of them.
         """
-        return self._query(self._question(variables, evidence, virtual_evidence), elimination_order, joint)
+        question = self._question(variables, evidence, virtual_evidence, do)
+        return self._query(question, elimination_order, joint)
+
+    def map_query(
+        self,
+        variables: Iterable[Hashable] | None = None,
+        evidence: Mapping | None = None,
+        virtual_evidence: Iterable | None = None,
+        elimination_order: str | Sequence[Hashable] | None = "MinFill",
+        show_progress: bool = True,
+        *,
+        do: Mapping | None = None,
+    ) -> dict[Hashable, Any]:
+        """Return the mode of the joint posterior of `variables`: by default, of all that are unobserved.
+
+        The other variables are integrated out first. The mode is exact for discrete variables or a single
+        continuous one; otherwise it is the best of a grid, polished. The arguments are those of `query`.
+        """
+        question = self._question(variables, evidence, virtual_evidence, do, or_all=True)
+        return most_probable(question, read_order(question, elimination_order))
+
+    def induced_graph(self, elimination_order: Sequence[Hashable]) -> nx.Graph:
+        """Return the graph that eliminating all nodes in this order induces."""
+        return cliques.induced_graph(self.network, elimination_order)
 
 
-class BeliefPropagation(HybridInference, stock.BeliefPropagation):
-    """All marginals in two passes, by Shenoy-Shafer propagation on a binary join tree."""
+class BeliefPropagation(ExactInference, stock.BeliefPropagation):
+    """All marginals in two passes, by Shenoy-Shafer propagation on a binary join tree.
+
+    A query plans its own tree for the nodes that it needs, so `calibrate` is only for looking at beliefs.
+    """
+
+    def __init__(self, model: Any, exact: bool = False) -> None:
+        super().__init__(model, exact)
+        self.clique_beliefs: dict[tuple, Any] = {}
+        self.sepset_beliefs: dict[frozenset, Any] = {}
+
+    @property
+    def junction_tree(self) -> nx.Graph:
+        """A junction tree of the whole model, whose nodes are tuples of variables."""
+        return cliques.junction_tree(self.network)
+
+    def calibrate(self) -> None:
+        """Work out the joint prior of each clique and each separator of `junction_tree`."""
+        tree = self.junction_tree
+        self.clique_beliefs, self.sepset_beliefs = (
+            {clique: self.query(clique) for clique in tree},
+            {frozenset((a, b)): self.query([v for v in a if v in b]) for a, b in tree.edges},
+        )
+
+    def max_calibrate(self) -> None:
+        """Refuse: a maximum of polynomials over one variable is no polynomial in the others."""
+        raise NotImplementedError(
+            "A hybrid network has no max-calibrated beliefs, since polynomials are not closed under "
+            "maximisation. Use `map_query` or `max_marginal`."
+        )
 
     def query(
         self,
@@ -147,6 +266,20 @@ class BeliefPropagation(HybridInference, stock.BeliefPropagation):
         virtual_evidence: Iterable | None = None,
         joint: bool = True,
         show_progress: bool = True,
+        *,
+        do: Mapping | None = None,
     ) -> Any:
         """Return the posterior of `variables`; the arguments are those of `VariableElimination.query`."""
-        return self._query(self._question(variables, evidence, virtual_evidence), "greedy", joint)
+        return self._query(self._question(variables, evidence, virtual_evidence, do), "greedy", joint)
+
+    def map_query(
+        self,
+        variables: Iterable[Hashable] | None = None,
+        evidence: Mapping | None = None,
+        virtual_evidence: Iterable | None = None,
+        show_progress: bool = True,
+        *,
+        do: Mapping | None = None,
+    ) -> dict[Hashable, Any]:
+        """Return the mode of the joint posterior of `variables`, as `VariableElimination.map_query` does."""
+        return most_probable(self._question(variables, evidence, virtual_evidence, do, or_all=True))

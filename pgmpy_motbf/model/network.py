@@ -8,11 +8,12 @@ from pgmpy.base import DAG
 from pgmpy.models import DynamicBayesianNetwork
 
 from ..inference.exact import VariableElimination
+from .binning import Binning
 from .simulation import Simulation
 from .structure import GraphWithCPDs
 
 
-class HybridBayesianNetwork(Simulation, GraphWithCPDs):
+class HybridBayesianNetwork(Simulation, Binning, GraphWithCPDs):
     """A Bayesian network of discrete and continuous nodes, with no limit on its structure.
 
     Parameters

@@ -1,0 +1,262 @@
+"""Approximate inference, for networks too wide for the exact kind."""
+
+import warnings
+from collections.abc import Hashable, Iterable, Mapping
+from contextlib import suppress
+from copy import copy
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pgmpy import inference as stock
+from sklearn.exceptions import ConvergenceWarning
+
+from .. import tables
+from ..bases import States
+from ..engine import Integrator, Term
+from ..factors import MoTBFFactor
+from ..factors.factor import name_list
+from ..limits import TooLargeError
+from . import samplers
+from .ancestral import check_count
+from .conditional import conditionals
+from .exact import HybridInference
+from .histogram import histogram
+from .information import pair_information, ranking
+from .intervention import read_situation
+from .loopy import loopy_marginals
+from .posterior import factors_of
+from .question import Question, as_factor
+from .samplers import Diagnostics, Sample
+
+METHODS = ("auto", "likelihood_weighting", "gibbs", "loopy")
+
+# "auto" tries Gibbs sampling when the weights leave less than this share of the samples.
+_ENOUGH_WEIGHT = 0.05
+# Bytes that may go to checking evidence that has no bearing on the answer.
+_CHECK_MEMORY = 5e7
+_REMEDIES = {
+    "likelihood_weighting": "A few samples carry nearly all the weight. Raise `n_samples`, or try 'gibbs'.",
+    "gibbs": "The chains have not mixed. Raise `n_samples`, or try 'likelihood_weighting'.",
+    "loopy": "The messages have not settled. Raise `max_iter`, or use a sampler.",
+}
+
+Seed = int | np.random.Generator | None
+
+
+class ApproxInference(HybridInference, stock.ApproxInference):
+    """Posteriors by likelihood weighting, Gibbs sampling or loopy belief propagation.
+
+    pgmpy's own class becomes this one when given a hybrid network. A poor result comes with scikit-learn's
+    ``ConvergenceWarning``.
+
+    Parameters
+    ----------
+    model : HybridBayesianNetwork
+
+    Attributes
+    ----------
+    diagnostics_ : Diagnostics or None
+        The effective sample size, or the convergence, of the last answer.
+    """
+
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        self.diagnostics_: Diagnostics | None = None
+
+    def query(
+        self,
+        variables: Iterable[Hashable],
+        n_samples: int = 10_000,
+        samples: pd.DataFrame | None = None,
+        evidence: Mapping | None = None,
+        virtual_evidence: Iterable | None = None,
+        joint: bool = True,
+        state_names: Mapping | None = None,
+        show_progress: bool = True,
+        seed: Seed = None,
+        *,
+        do: Mapping | None = None,
+        method: str = "auto",
+        max_iter: int = 100,
+    ) -> Any:
+        """Return an approximate posterior of `variables`, of the same type as an exact one.
+
+        Parameters
+        ----------
+        variables, evidence, virtual_evidence, joint, show_progress, do
+            As in `VariableElimination.query`. The joint of several variables is a histogram.
+        n_samples : int
+        samples : DataFrame, optional
+            Rows that were drawn under the evidence, to use in place of new ones.
+        state_names : dict, optional
+            Accepted as in pgmpy; the states are always the model's.
+        seed : int or numpy.random.Generator, optional
+        method : {"auto", "likelihood_weighting", "gibbs", "loopy"}
+            "auto" is likelihood weighting, or Gibbs sampling if that does better on unlikely evidence.
+            "loopy" gives marginals only; it has no noise, but is biased where the network has loops.
+        max_iter : int
+            The most rounds of messages.
+        """
+        question = self._question(variables, evidence, virtual_evidence, do)
+        targets = question.targets
+        if samples is not None:
+            return self.get_distribution(samples, targets, joint=joint)
+        if joint and len(targets) > 1:
+            sample = self._sample(question, method, n_samples, seed)
+            return as_factor(histogram(self._axes(targets), sample.drawn, sample.weights))
+        if method == "loopy":
+            if max_iter < 1:
+                raise ValueError(f"`max_iter` must be 1 or more; got {max_iter!r}.")
+            _check_evidence(question)
+            marginals, diagnostics = loopy_marginals(question, max_iter)
+            self._report(diagnostics)
+        else:
+            sample = self._sample(question, method, n_samples, seed)
+            steps = conditionals(factors_of(question), question.network.integrator)
+            marginals = {v: steps[v].average(sample.drawn, sample.weights) for v in targets}
+        return as_factor(marginals[targets[0]]) if joint else {v: as_factor(marginals[v]) for v in targets}
+
+    def map_query(
+        self,
+        variables: Iterable[Hashable],
+        n_samples: int = 10_000,
+        samples: pd.DataFrame | None = None,
+        evidence: Mapping | None = None,
+        virtual_evidence: Iterable | None = None,
+        state_names: Mapping | None = None,
+        show_progress: bool = True,
+        seed: Seed = None,
+        *,
+        do: Mapping | None = None,
+        method: str = "auto",
+    ) -> dict[Hashable, Any]:
+        """Return the mode of the approximate posterior: for several variables, the middle of the best bin."""
+        question = self._question(variables, evidence, virtual_evidence, do)
+        targets = list(question.targets)
+        if samples is None and len(targets) == 1:
+            found = self.query(
+                targets, n_samples, None, evidence, virtual_evidence, seed=seed, do=do, method=method
+            )
+            if not isinstance(found, MoTBFFactor):
+                return dict(found.assignment([found.values.argmax()])[0])
+            return {targets[0]: found.mode()}
+        sample = (
+            self._sample(question, method, n_samples, seed)
+            if samples is None
+            else self._read(samples, targets)
+        )
+        # Fine bins would put the mode on a spike of noise.
+        bins = round(2.5 * (sample.diagnostics.effective_sample_size or 1) ** (1 / (len(targets) + 4)))
+        mode = MoTBFFactor([histogram(self._axes(targets), sample.drawn, sample.weights, bins)]).mode()
+        return mode if len(targets) > 1 else {targets[0]: mode}
+
+    def get_distribution(
+        self,
+        samples: pd.DataFrame,
+        variables: Iterable[Hashable],
+        state_names: Mapping | None = None,
+        joint: bool = True,
+    ) -> Any:
+        """Return the histogram of `variables` in a table of samples: one factor, or a dict of marginals."""
+        names = name_list(variables)
+        drawn, weights, _ = self._read(samples, names)
+        if joint:
+            return as_factor(histogram(self._axes(names), drawn, weights))
+        return {v: as_factor(histogram(self._axes([v]), drawn, weights)) for v in names}
+
+    def log_evidence(
+        self,
+        evidence: Mapping | None = None,
+        virtual_evidence: Iterable | None = None,
+        n_samples: int = 10_000,
+        seed: Seed = None,
+    ) -> float:
+        """Estimate the log of the probability of the evidence, by likelihood weighting."""
+        check_count(n_samples, 1)
+        network, seen = read_situation(self.network, evidence, virtual_evidence)
+        estimate, diagnostics = samplers.log_evidence(
+            Question(network, [], seen), n_samples, np.random.default_rng(seed)
+        )
+        self._report(diagnostics)
+        return estimate
+
+    def mutual_information(
+        self,
+        target: Hashable,
+        variables: Iterable[Hashable] | None = None,
+        evidence: Mapping | None = None,
+        virtual_evidence: Iterable | None = None,
+        n_samples: int = 100_000,
+        seed: Seed = None,
+    ) -> pd.Series:
+        """Estimate how much each of `variables` would tell about `target`, in nats, largest first.
+
+        The estimate is that of a histogram, so it falls short where two variables nearly fix one another.
+        """
+        question = self._with_others(target, variables, evidence, virtual_evidence)
+        drawn, weights, diagnostics = self._sample(question, "auto", n_samples, seed)
+        size = diagnostics.effective_sample_size or 1
+
+        def nats(other: Hashable) -> float:
+            term = histogram(self._axes([target, other]), drawn, weights, round(size ** (1 / 3)) + 1, 0.0)
+            return max(pair_information(term) - _chance_information(term, size), 0.0)
+
+        return ranking(question.targets[1:], nats)
+
+    def _axes(self, variables: Iterable[Hashable]) -> dict:
+        network = self.network
+        return {variable: network.axis(variable) for variable in variables}
+
+    def _read(self, samples: pd.DataFrame, variables: list[Hashable]) -> Sample:
+        axes = self._axes(variables)
+        drawn = {v: column.values for v, column in tables.encode(samples, axes).items()}
+        for variable, axis in axes.items():
+            lower, upper = (0, axis.size) if isinstance(axis, States) else axis.domain
+            values = drawn.get(variable, np.empty(0))
+            if not (len(values) and ((values >= lower) & (values <= upper)).all()):
+                raise ValueError(
+                    f"`samples` needs a column {variable!r} with a value from {axis} in every row."
+                )
+        self.diagnostics_ = Diagnostics("samples", True, len(samples))
+        return Sample(drawn, np.full(len(samples), 1 / len(samples)), self.diagnostics_)
+
+    def _sample(self, question: Question, method: str, n_samples: int, seed: Seed) -> Sample:
+        if method not in METHODS:
+            raise ValueError(f"`method` must be one of {METHODS}; got {method!r}.")
+        if method == "loopy":
+            raise ValueError("method='loopy' gives only marginals: pass joint=False, or use a sampler.")
+        check_count(n_samples, 1)
+        _check_evidence(question)
+        rng = np.random.default_rng(seed)
+        sample = (samplers.gibbs if method == "gibbs" else samplers.likelihood_weighting)(
+            question, n_samples, rng
+        )
+        size = sample.diagnostics.effective_sample_size or 0
+        if method == "auto" and (size < _ENOUGH_WEIGHT * n_samples or not sample.diagnostics.converged):
+            chains = samplers.gibbs(question, n_samples, rng)
+            if chains.diagnostics.converged and (chains.diagnostics.effective_sample_size or 0) > size:
+                sample = chains
+        self._report(sample.diagnostics)
+        return sample
+
+    def _report(self, diagnostics: Diagnostics) -> None:
+        self.diagnostics_ = diagnostics
+        if not diagnostics.converged:
+            message = f"This answer is unreliable. {_REMEDIES[diagnostics.method]} {diagnostics}"
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+
+def _check_evidence(question: Question) -> None:
+    """Refuse impossible evidence, as far as small exact sums can tell."""
+    small = copy(question)
+    small.network = copy(question.network)
+    small.network.integrator = Integrator(max_memory=_CHECK_MEMORY)
+    with suppress(TooLargeError):
+        small.possible_terms()
+
+
+def _chance_information(term: Term, size: float) -> float:
+    """Return the information that noise alone puts in a histogram of `size` samples (Miller and Madow)."""
+    filled = term.coefs > 0
+    return float(filled.sum() - filled.any(axis=0).sum() - filled.any(axis=1).sum() + 1) / (2 * size)

@@ -1,0 +1,69 @@
+"""Loopy belief propagation between CPDs, with messages held at quadrature nodes."""
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from ..engine import Term, Terms
+from ..engine.contract import LINEAR, backward, forward
+from ..engine.program import Job
+from .conditional import Conditional, conditionals, visible
+from .posterior import factors_of
+from .question import Question
+from .samplers import Diagnostics
+
+_SETTLED = 1e-6
+# Messages keep half of their old value from this round on, which calms most oscillations.
+_DAMPED_FROM = 10
+# Stands for zero in a message, so that its log can be taken out of a belief again.
+_FLOOR = 1e-300
+
+
+class _Factor:
+    """One CPD or likelihood, and the logs of the messages that it last sent."""
+
+    def __init__(self, terms: Terms, homes: dict[Hashable, Conditional], question: Question) -> None:
+        self.sent = {v: np.zeros(homes[v].axis.size) for v in visible(terms)}
+        rules = {v: rule for v in self.sent if (rule := homes[v].rule)}
+        integrator = question.network.integrator
+        self.program = integrator.affordable(integrator.program(terms, Job(probed=tuple(self.sent)), rules))
+        self.slots = self.program.load(terms, slice(None), LINEAR)
+
+    def update(self, beliefs: dict[Hashable, np.ndarray], kept: float) -> bool:
+        """Send new messages into the log `beliefs`. Return False if what came in rules the factor out."""
+        plan, places, slots = self.program.plan, self.program.weight_slots, list(self.slots)
+        for variable, sent in self.sent.items():
+            incoming = beliefs[variable] - sent
+            slots[places[variable]] = slots[places[variable]] * np.exp(incoming - incoming.max())
+        if not forward(plan, slots, LINEAR, keep_all=True) > 1e10 * _FLOOR:
+            return False
+        messages = backward(plan, slots, np.ones(()), [places[v] for v in self.sent], LINEAR)
+        for variable, sent in self.sent.items():
+            message = messages[places[variable]]
+            logs = kept * sent + (1 - kept) * np.log(np.maximum(message / message.max(), _FLOOR))
+            beliefs[variable] += logs - sent
+            self.sent[variable] = logs
+        return True
+
+
+def loopy_marginals(question: Question, max_iter: int) -> tuple[dict[Hashable, Term], Diagnostics]:
+    """Pass messages up and down until they settle. The result is exact if the network has no loops."""
+    terms = [own for own in factors_of(question) if visible(own)]
+    homes = conditionals(terms, question.network.integrator)
+    factors = [_Factor(own, homes, question) for own in terms]
+    beliefs = {variable: np.zeros(home.axis.size) for variable, home in homes.items()}
+    densities = {variable: np.zeros(home.axis.size) for variable, home in homes.items()}
+    for iteration in range(1, max_iter + 1):
+        for factor in [*factors, *reversed(factors)]:
+            possible = factor.update(beliefs, 0.5 if iteration >= _DAMPED_FROM else 0.0)
+            question.require(0.0 if possible else -np.inf, question.nodes)
+        change = 0.0
+        for variable, logs in beliefs.items():
+            density, weights = np.exp(logs - logs.max()), homes[variable].axis.integrals
+            density /= density @ weights
+            change = max(change, np.abs(density - densities[variable]) @ weights / 2)
+            densities[variable] = density
+        if change < _SETTLED:
+            break
+    marginals = {v: Term((v,), (homes[v].axis,), densities[v]) for v in question.targets}
+    return marginals, Diagnostics("loopy", bool(change < _SETTLED), iterations=iteration)

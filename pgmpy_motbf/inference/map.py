@@ -1,0 +1,76 @@
+"""The most probable values of some variables, with all others integrated out."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import networkx as nx
+import numpy as np
+
+from ..bases import States
+from ..engine import Term, Total
+from ..engine.contract import forward
+from ..engine.program import Job, Order
+from ..engine.traceback import MAXIMAL
+from ..factors.curves import Curves
+from ..factors.modes import Point, highest_point
+from .question import Question
+
+
+def _over_targets(question: Question, order: Order) -> list[Term]:
+    """Return terms over the targets alone whose product is proportional to their posterior."""
+    targets, joined = set(question.targets), nx.utils.UnionFind()
+    terms, result = question.possible_terms(), []
+    others = [[variable for variable in term.variables if variable not in targets] for term in terms]
+    for own in others:
+        joined.union(*own)
+    groups: dict[Hashable, list[Term | Total]] = {}
+    for term, own in zip(terms, others):
+        if own:
+            groups.setdefault(joined[own[0]], []).append(term)
+        elif isinstance(term, Term):
+            result.append(term)
+    for group in groups.values():
+        near = list(dict.fromkeys(v for term in group for v in term.variables if v in targets))
+        term, log_total = question.network.integrator.integrate(group, near, order)
+        question.require(log_total, question.nodes)
+        result += [term] if near else []
+    return result
+
+
+def _peak(question: Question, order: Order) -> Point:
+    if len(question.targets) == 1:
+        term = question.joint(order)
+        (axis,) = term.axes
+        at = term.coefs.argmax() if isinstance(axis, States) else Curves.of(axis, term.coefs).mode()
+        return {term.variables[0]: float(at)}
+    point = highest_point(_over_targets(question, order), question.network.integrator)
+    question.require(0.0 if point else -np.inf, question.nodes)
+    return point
+
+
+def most_probable(question: Question, order: Order = "greedy") -> dict[Hashable, Any]:
+    """Return the state or number of each target at the mode of their joint posterior."""
+    point, axes = _peak(question, order), question.network.axes
+    return {
+        v: axis.names[int(point[v])] if isinstance(axis := axes[v], States) else point[v]
+        for v in question.targets
+    }
+
+
+def max_marginal(question: Question, order: Order = "greedy") -> float:
+    """Return the posterior probability, or density, of the targets at their mode.
+
+    Where every unknown is discrete, the others are maximised out and the result normalised, as pgmpy does.
+    """
+    network, evidence = question.network, question.evidence
+    unknown = [node for node in question.nodes if node not in evidence.points]
+    if len(unknown) > len(question.targets) and all(isinstance(network.axes[v], States) for v in unknown):
+        terms = _over_targets(Question(network, unknown, evidence), "greedy")
+        job = Job(keep=tuple(question.targets), order=order)
+        program = network.integrator.affordable(network.integrator.program(terms, job))
+        with np.errstate(divide="ignore"):
+            logs = forward(program.plan, program.load(terms, slice(None), MAXIMAL), MAXIMAL)
+        question.require(logs.max(), question.nodes)
+        return float(1 / np.exp(logs - logs.max()).sum())
+    at_peak = evidence._replace(points={**evidence.points, **_peak(question, order)})
+    return float(np.exp(Question(network, [], at_peak).log_evidence() - question.log_evidence()))

@@ -1,0 +1,172 @@
+"""Samplers whose cost does not depend on how wide a network is: likelihood weighting and Gibbs."""
+
+from collections.abc import Hashable, Sequence
+from math import ceil
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from ..bases import States
+from ..engine import Points, Terms, condition
+from .ancestral import Draws, draw_forward
+from .conditional import Conditional, conditionals, sweep
+from .posterior import factors_of, informed, observed
+from .question import ImpossibleEvidenceError, Question
+
+MIXED_BELOW = 1.1
+"""The split R-hat under which chains count as having mixed."""
+
+_CHAINS, _LEAST_SWEEPS, _DOUBLINGS = 200, 20, 3
+_BLOCK_ROWS = 20_000
+
+
+class Diagnostics(NamedTuple):
+    """How far an approximate answer can be trusted. A field that the method lacks is None.
+
+    Attributes
+    ----------
+    method : str
+    converged : bool
+        Whether the weights are even enough, the chains have mixed, or the messages have settled.
+    effective_sample_size : float
+        How many independent draws would be as informative.
+    r_hat : float
+        The largest split R-hat of any variable, across Gibbs chains.
+    iterations : int
+        Gibbs sweeps, or rounds of messages.
+    """
+
+    method: str
+    converged: bool
+    effective_sample_size: float | None = None
+    r_hat: float | None = None
+    iterations: int | None = None
+
+
+class Sample(NamedTuple):
+    """Draws, with weights that sum to one."""
+
+    drawn: Draws
+    weights: np.ndarray
+    diagnostics: Diagnostics
+
+
+def _log_masses(question: Question, terms: Terms, given: Draws, count: int) -> np.ndarray:
+    """Return the log of the integral of some terms at each row of `given`."""
+    logs = np.empty(count)
+    for start in range(0, count, _BLOCK_ROWS):
+        rows = slice(start, start + _BLOCK_ROWS)
+        left, logs[rows] = condition(terms, Points({v: values[rows] for v, values in given.items()}))
+        if left:
+            logs[rows] += question.network.integrator.integrate(left).log_total
+    return logs
+
+
+def _weighted(
+    question: Question, nodes: Sequence[Hashable], count: int, rng: np.random.Generator
+) -> tuple[Draws, np.ndarray]:
+    """Draw `nodes` in order, and return the rows that fit the evidence with the logs of their weights."""
+    network, evidence = question.network, question.evidence
+    drawn, logs = observed(network, evidence, count), np.zeros(count)
+    likelihoods: dict[Hashable, list] = {}
+    for term in evidence.likelihoods:
+        likelihoods.setdefault(term.variables[0], []).append(term)
+    for node in sorted(nodes, key=network.rank.__getitem__):
+        own, family = likelihoods.get(node, []), (node, *network.parents[node])
+        if own or node in evidence.points:
+            given = {v: drawn[v] for v in family if v in drawn}
+            logs += _log_masses(question, [*network.terms[node], *own], given, len(logs))
+            fits = logs > -np.inf
+            if not fits.all():
+                drawn, logs = {v: values[fits] for v, values in drawn.items()}, logs[fits]
+            if not len(logs):
+                break
+        if node not in drawn and own:
+            # Drawing within an interval, and weighting by its mass, loses no row to a rare one.
+            step = Conditional(node, [network.terms[node], *([term] for term in own)], network.integrator)
+            drawn[node] = step.draw(drawn, len(logs), rng)
+        elif node not in drawn:
+            drawn[node] = draw_forward(network, [node], {v: drawn[v] for v in family[1:]}, len(logs), rng)[
+                node
+            ]
+    return drawn, logs
+
+
+def _require_rows(logs: np.ndarray, count: int) -> None:
+    if not len(logs):
+        raise ImpossibleEvidenceError(
+            f"None of {count} samples fits the evidence: it is impossible, or too rare to find by sampling. "
+            "Raise `n_samples`, or use method='loopy' or VariableElimination."
+        )
+
+
+def log_evidence(question: Question, count: int, rng: np.random.Generator) -> tuple[float, Diagnostics]:
+    """Estimate the log of the probability of the evidence by likelihood weighting."""
+    nodes = list(question.network.ancestral(question.evidence.variables))
+    logs = _weighted(question, nodes, count, rng)[1]
+    _require_rows(logs, count)
+    return float(logsumexp(logs) - np.log(count)), _of_weights(softmax(logs), count)
+
+
+def _of_weights(weights: np.ndarray, count: int) -> Diagnostics:
+    effective = float(1 / (weights @ weights))
+    return Diagnostics("likelihood_weighting", effective >= min(count / 2, 100), effective)
+
+
+def likelihood_weighting(question: Question, count: int, rng: np.random.Generator) -> Sample:
+    """Draw the unobserved nodes from their CPDs, and weight each row by the likelihood of the evidence."""
+    drawn, logs = _weighted(question, question.nodes, count, rng)
+    _require_rows(logs, count)
+    return Sample(drawn, softmax(logs), _of_weights(softmax(logs), count))
+
+
+def _mixing(trace: np.ndarray) -> tuple[float, float]:
+    """Return the split R-hat and the effective sample size of a (sweep, chain) trace."""
+    if trace.min() == trace.max():
+        return 1.0, trace.size
+    halves = np.hstack(np.split(trace, 2))
+    within, total = halves.var(axis=0, ddof=1).mean(), trace.var()
+    between = max(trace.mean(axis=0).var(ddof=1), total / len(trace))
+    return float(np.sqrt(total / max(within, 1e-12 * total))), float(trace.shape[1] * total / between)
+
+
+def gibbs(question: Question, count: int, rng: np.random.Generator) -> Sample:
+    """Run many chains side by side from dispersed starts, for longer if they have not mixed."""
+    network, among = question.network, set(question.nodes)
+    core = Question(
+        network, [v for v in informed(network, question.evidence) if v in among], question.evidence
+    )
+    starts, logs = _weighted(core, core.nodes, max(count, _CHAINS), rng)
+    _require_rows(logs, max(count, _CHAINS))
+    # The weights are ignored: chains that start apart show a mode that others have missed.
+    state = {v: np.resize(starts[v], _CHAINS) for v in core.targets}
+    steps = list(conditionals(factors_of(core), network.integrator).values())
+    kept, sweeps = max(2 * ceil(count / _CHAINS / 2), _LEAST_SWEEPS), 0
+    for stride in [1, *(2**doubling for doubling in range(_DOUBLINGS + 1))]:
+        traces = {v: np.empty((kept, _CHAINS), dtype=values.dtype) for v, values in state.items()}
+        for row in range(kept):
+            for _ in range(stride):
+                sweep(steps, state, _CHAINS, rng)
+            for variable, trace in traces.items():
+                trace[row] = state[variable]
+        sweeps += kept * stride
+        r_hat, effective = 1.0, float(kept * _CHAINS)
+        for variable, trace in traces.items():
+            discrete = isinstance(network.axes[variable], States)
+            for statistic in (trace == code for code in np.unique(trace)) if discrete else [trace]:
+                own = _mixing(statistic.astype(float))
+                r_hat, effective = max(r_hat, own[0]), min(effective, own[1])
+        # The first round only warms up.
+        if sweeps > kept and r_hat < MIXED_BELOW:
+            break
+    total = kept * _CHAINS
+    drawn = {
+        **observed(network, question.evidence, total),
+        **{v: trace.ravel() for v, trace in traces.items()},
+    }
+    return Sample(
+        draw_forward(network, question.nodes, drawn, total, rng),
+        np.full(total, 1 / total),
+        Diagnostics("gibbs", r_hat < MIXED_BELOW, effective, r_hat, sweeps),
+    )

@@ -1,0 +1,145 @@
+"""Turning a hybrid network into a discrete one."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from itertools import pairwise
+from math import prod
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pgmpy.factors.discrete import TabularCPD
+from pgmpy.models import DiscreteBayesianNetwork
+
+from ..bases import Basis, States
+from ..engine import Term
+from ..factors.curves import Curves
+from ..inference.evidence import indicators, read_evidence
+from ..inference.network import Network
+from ..inference.question import Question
+from ..limits import MAX_STATES, check_coefficients
+from .structure import GraphWithCPDs
+
+_DEFAULT_BINS = 10
+
+
+@dataclass(frozen=True)
+class _Bin:
+    """The name of the variable that says which bin a node is in."""
+
+    node: Hashable
+
+
+class Binning(GraphWithCPDs):
+    """The `to_discrete` method of a `HybridBayesianNetwork`."""
+
+    def to_discrete(self, bins: int | Mapping[Hashable, Any] = _DEFAULT_BINS) -> DiscreteBayesianNetwork:
+        """Return pgmpy's own kind of network, with each continuous node cut into bins.
+
+        Each table is the exact probability of a bin given the bins of the parents, under the model's prior.
+
+        Parameters
+        ----------
+        bins : int or dict
+            How many bins of equal probability; or for each node a count or a list of edges, as in
+            ``pandas.cut``. The outer bins reach to the ends of the domain. A node that is left out gets ten.
+            A repeated value is a state of its own, and a node in coarse steps may get fewer bins.
+
+        Returns
+        -------
+        DiscreteBayesianNetwork
+            Bins have names that every file format keeps, such as ``from_m1p5_to_2`` for (-1.5, 2]. Its
+            ``graph["bins"][node]`` maps each name to its ``pandas.Interval``.
+        """
+        network = self.compiled()
+        continuous = [node for node in self if not isinstance(network.axes[node], States)]
+        wanted = dict(bins) if isinstance(bins, Mapping) else dict.fromkeys(continuous, bins)
+        for node in wanted:
+            if isinstance(network.axis(node), States):
+                raise ValueError(f"{node!r} is discrete already; leave it out of `bins`.")
+        priors = Question(network, continuous, read_evidence(network, None)).marginals() if continuous else {}
+        states = {node: _states(node, priors[node], wanted.get(node, _DEFAULT_BINS)) for node in continuous}
+        links = {node: _membership(node, network.axes[node], own) for node, own in states.items()}
+        discrete = DiscreteBayesianNetwork()
+        discrete.add_nodes_from(deepcopy(list(self.nodes(data=True))))
+        discrete.add_edges_from(self.edges)
+        discrete.add_cpds(*(_table(network, node, links, priors) for node in self))
+        discrete.graph["bins"] = states
+        return discrete
+
+
+def _cuts(node: Hashable, prior: Term, bins: Any) -> np.ndarray:
+    """Return the inner edges of a node's bins."""
+    basis = prior.basis(node)
+    if isinstance(bins, Integral) and 1 <= int(bins) <= MAX_STATES:
+        smooth = np.where(np.arange(basis.size) < basis.smooth_size, prior.coefs, 0.0)
+        if not smooth @ basis.integrals > 0:
+            return np.empty(0)
+        cuts = np.unique(Curves.of(basis, smooth).ppf(np.arange(1, int(bins)) / int(bins)))
+        ends = basis.recording.boundary(cuts, inclusive=True)
+        return cuts[(ends > basis.lower) & (ends < basis.upper)]
+    edges = np.asarray(bins)
+    if edges.ndim != 1 or edges.dtype.kind not in "iuf" or len(edges) < 2 or not (np.diff(edges) > 0).all():
+        raise ValueError(
+            f"The bins of {node!r} must be a count from 1 to {MAX_STATES}, or increasing edges; got {bins!r}."
+        )
+    return edges[1:-1].astype(float)
+
+
+def _states(node: Hashable, prior: Term, bins: Any) -> dict[str, pd.Interval]:
+    basis = prior.basis(node)
+    cuts, atoms = _cuts(node, prior, bins).tolist(), basis.recording.atoms
+    spelt = _spellings([*cuts, *atoms])
+    states = {f"exactly_{spelt[atom]}": pd.Interval(atom, atom, "both") for atom in atoms}
+    for lower, upper in pairwise([-np.inf, *cuts, np.inf]):
+        parts = [f"{word}_{spelt[x]}" for word, x in (("from", lower), ("to", upper)) if x in spelt]
+        states["_".join(parts) or "any"] = pd.Interval(lower, upper)
+    return states
+
+
+def _spellings(numbers: Sequence[float]) -> dict[float, str]:
+    """Spell numbers in letters and digits alone, with enough digits to tell them well apart."""
+    gap = np.diff(np.unique(numbers)).min(initial=np.inf)
+    digits = next(n for n in range(4, 18) if all(abs(float(f"{x:.{n}g}") - x) <= gap / 20 for x in numbers))
+    return {x: f"{x + 0.0:.{digits}g}".replace("-", "m").replace(".", "p").replace("+", "") for x in numbers}
+
+
+def _membership(node: Hashable, basis: Any, states: dict[str, pd.Interval]) -> Term:
+    """Return the term that is one where a node is in a bin."""
+    assert isinstance(basis, Basis)
+    cells, coefs = indicators(basis, list(states.values()))
+    atoms = len(basis.recording.atoms)
+    coefs[:atoms, : cells.smooth_size] = coefs[atoms:, cells.smooth_size :] = 0.0
+    for interval, own in zip(states.values(), coefs):
+        if not own.any():
+            raise ValueError(
+                f"The bin {interval} of {node!r} holds no possible value; its domain is {basis}."
+            )
+    return Term((_Bin(node), node), (States(states), cells), coefs)
+
+
+def _table(
+    network: Network, node: Hashable, links: dict[Hashable, Term], priors: dict[Hashable, Term]
+) -> TabularCPD:
+    parents = list(network.parents[node])
+    family = [node, *parents]
+    axes = [links[v].axes[0] if v in links else network.axes[v] for v in family]
+    check_coefficients(prod(axis.size for axis in axes), f"The table of {node!r}", "Use fewer bins.")
+    kept = [_Bin(v) if v in links else v for v in family]
+    own = [*network.terms[node], *(links[v] for v in family if v in links)]
+
+    def masses(weights: Sequence) -> np.ndarray:
+        coefs = network.integrator.integrate([*own, *weights], kept).term.coefs
+        return np.maximum(coefs, 0.0).reshape(axes[0].size, -1)
+
+    # Parents' bins that the prior rules out are weighted evenly, so that every column is a distribution.
+    table = masses([])
+    if any(parent in links for parent in parents):
+        ancestors = sorted(network.ancestral(parents), key=network.rank.__getitem__) if parents[1:] else []
+        weighted = masses(network.terms_of(ancestors) or [priors[parents[0]]])
+        table = np.where(weighted.sum(axis=0) > 1e-200, weighted, table)
+    names = {v: list(axis.names) for v, axis in zip(family, axes)}  # type: ignore[union-attr]
+    cards = [axis.size for axis in axes]
+    return TabularCPD(node, cards[0], table / table.sum(axis=0), parents or None, cards[1:] or None, names)
