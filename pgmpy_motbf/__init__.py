@@ -1,5 +1,6 @@
 """Continuous nodes for pgmpy: any density shape, any graph, exact answers."""
 
+from .estimators.densities import learn_conditional, learn_joint, learn_marginal
 from .factors import MoTBFCPD, MoTBFFactor
 from .handover import hand_over
 from .inference import ApproxInference, BeliefPropagation, CausalInference, VariableElimination
@@ -22,4 +23,7 @@ __all__ = [
     "MoTBFFactor",
     "TooLargeError",
     "VariableElimination",
+    "learn_conditional",
+    "learn_joint",
+    "learn_marginal",
 ]

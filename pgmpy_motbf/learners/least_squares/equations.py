@@ -17,8 +17,9 @@ from .solver import positive_fit, row_products
 # With more rows than this, an objective is taken on about as many points.
 _MAX_POINTS = 2500
 _MAX_BOUNDS = 40_000
-# A symmetric density gains nothing from an odd degree, so one bad step does not end the search.
-_PATIENCE = 3
+# A symmetric density gains nothing from an odd degree, so one bad step does not end the search; and
+# while programs are small, nor do three.
+_PATIENCE, _SMALL_PATIENCE, _SMALL = 2, 4, 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +99,7 @@ def _best(fit: Callable[[tuple[int, ...]], Fit], shapes: Sequence[tuple[int, ...
     for shape in shapes:
         fits.append(fit(shape))
         scores.append(bic(fits[-1].log_likelihood, fits[-1].parameters, rows))
-        if len(scores) - np.argmax(scores) > _PATIENCE:
+        if len(scores) - np.argmax(scores) > (_SMALL_PATIENCE if prod(shape) < _SMALL else _PATIENCE):
             break
     return fits[int(np.argmax(scores))]
 
@@ -181,10 +182,11 @@ def fit_marginal(outcomes: Outcomes, sizes: Sizes) -> Fit:
     return Fit(coefs, log_likelihood + density.log_likelihood, outcomes.count + density.parameters)
 
 
-def _ratios(outcomes: Outcomes, at: Outcomes, sizes: Sizes) -> np.ndarray:
+def _ratios(outcomes: Outcomes, at: Outcomes, joint: Fit | None, sizes: Sizes) -> np.ndarray:
     """Equation 4: return the learned joint over its own marginal, with axes (row of `at`, 1 + level).
 
-    The first column is the density at the row's own value, and the others are the levels' probabilities.
+    The first column is the density at the row's own value, from the `joint` density of a continuous child
+    and its parents. The others are the levels' probabilities.
     """
     shares, first = outcomes.shares(), int(outcomes.continuous)
     joints = np.zeros((len(at.levels), 1 + outcomes.count))
@@ -192,10 +194,9 @@ def _ratios(outcomes: Outcomes, at: Outcomes, sizes: Sizes) -> np.ndarray:
         own = outcomes.rows.take(outcomes.levels == level, slice(first, None))
         joints[:, 1 + level] = evaluate(fit_density(own, sizes).coefs, sizes.basis, at.parents)
     marginal = joints @ shares
-    if outcomes.continuous:
-        coefs = fit_density(outcomes.rows.take(outcomes.levels == SMOOTH), sizes).coefs
-        joints[:, 0] = evaluate(coefs, sizes.basis, at.rows.points)
-        marginal += shares[0] * evaluate(coefs[0], sizes.basis, at.parents)
+    if joint:
+        joints[:, 0] = evaluate(joint.coefs, sizes.basis, at.rows.points)
+        marginal += shares[0] * evaluate(joint.coefs[0], sizes.basis, at.parents)
     return joints * shares / marginal[:, None]
 
 
@@ -207,9 +208,13 @@ def fit_conditional(outcomes: Outcomes, sizes: Sizes, proper: bool = True) -> Fi
     if not len(outcomes.parents):
         return fit_marginal(outcomes, sizes)
     basis, count, rows = sizes.basis, outcomes.count, outcomes.rows
-    shapes = sizes.shapes(rows.spans, count, outcomes.continuous)
+    joint = fit_density(rows.take(outcomes.levels == SMOOTH), sizes) if outcomes.continuous else None
+    # A plain density has the joint's degree. Levels each have a joint of their own, so BIC chooses anew.
+    shapes = (
+        [joint.coefs.shape] if joint and not count else sizes.shapes(rows.spans, count, outcomes.continuous)
+    )
     at = outcomes.take(slice(None, None, 1 + len(rows.weights) // (2 * _MAX_POINTS)))
-    ratios, smooth = _ratios(outcomes, at, sizes), at.levels == SMOOTH
+    ratios, smooth = _ratios(outcomes, at, joint, sizes), at.levels == SMOOTH
     targets = np.concatenate([ratios[smooth, 0], ratios[:, 1:].T.ravel()])
     weights = np.concatenate([at.rows.weights[smooth], np.tile(at.rows.weights, count)])
 

@@ -119,16 +119,23 @@ def fit_family(
     """Fit a CPD in one piece: by Equation 2 if no parent is continuous, and else by Equations 3 to 5."""
     sizes, parents = Sizes(basis, degree), family.parents
     _check(family.columns, sizes, spans, level_count(family.child))
-    pooled = fit_marginal(outcomes_of(family, [], spans), sizes)
-    blocks, parameters = [], 0 if parents else pooled.parameters
-    for key, rows in strata(parents, len(family.weights)) if parents else ():
+    outcomes, shape = outcomes_of(family, [], spans), _least_shape(parents)
+    # Each combination of states leans a little on the child's own distribution, and an unseen one has it.
+    several = prod(shape) > 1
+    pooled = fit_marginal(outcomes, sizes if several else Sizes(basis, 0)).coefs
+    blocks, parameters = [], 0
+    for key, rows in strata(parents, len(family.weights)):
         own = family.take(rows)
         smooth = [parent for parent, level in zip(own.parents, key) if level == SMOOTH]
-        fit = fit_conditional(outcomes_of(own, smooth, spans), sizes, proper=normalize in (True,))
-        coefs = blend(fit.coefs, pooled.coefs.reshape(-1, *[1] * len(smooth)), own.weights.sum())
+        fit = fit_conditional(
+            outcomes_of(own, smooth, spans), sizes, proper=normalize not in (False, "partial")
+        )
+        coefs = fit.coefs
+        if several:
+            coefs = blend(coefs, pooled.reshape(-1, *[1] * len(smooth)), own.weights.sum())
         blocks.append(((slice(len(coefs)), *_place(parents, key, coefs.shape[1:])), coefs))
         parameters += fit.parameters
-    default = np.multiply.outer(pooled.coefs, np.ones(_least_shape(parents)))
+    default = np.multiply.outer(pooled, np.ones(shape))
     table = _table(family.columns, default, blocks)
     term = _term(family.columns, table, spans, basis, densities=1)
     return finished(family, term, parameters, method="least_squares", degree=_degree(family.columns, table))
@@ -153,6 +160,7 @@ def fit_joint(
         parameters += fit.parameters
     table = _table(columns, default, blocks)
     term = _term(columns, table, spans, basis, densities=len(columns))
+    details = report(family, term, parameters, method="least_squares", degree=_degree(columns, table))
     joint = MoTBFFactor([term])
-    joint.details = report(family, term, parameters, method="least_squares", degree=_degree(columns, table))
+    joint.details = details  # type: ignore[attr-defined]
     return joint

@@ -10,7 +10,7 @@ from ..spans import Span
 MAX_UNKNOWNS = 1000
 """Coefficients in one program."""
 
-_MAX_SEARCHED = 250
+_MAX_SEARCHED = 150
 # The highest degree in one variable, and summed over all; past them, coefficients cancel to few digits.
 _MAX_DEGREES = {"polynomial": (20, 24), "exponential": (14, 20)}
 # Proving that exponentials are positive takes some 50 numbers along each variable.

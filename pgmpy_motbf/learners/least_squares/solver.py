@@ -10,10 +10,13 @@ from scipy.ndimage import minimum_filter
 
 from ...engine import along
 
-_SOLVERS = ("CLARABEL", "SCS")
-_ROUNDS = 12
-# A dip of this share of the uniform density is closed by mixing that density in, not by another round.
-_SLACK = 2e-3
+_SOLVERS: dict[str, dict[str, str]] = {"CLARABEL": {"direct_solve_method": "qdldl"}, "SCS": {}}
+_REMEDY = "Use a lower degree, or method='auto'."
+_ROUNDS = 120
+_IDLE_ROUNDS = 3
+# A dip is closed by mixing in the uniform density, not by another round, if that costs a few rows' mass.
+_SLACK_FLOORS = 30
+_SLACK_RANGE = (1e-3, 1e-2)
 # Settles, in favour of the flattest function, what too few points leave open.
 _RIDGE = 1e-10
 
@@ -62,18 +65,22 @@ def positive_fit(
         return reduce(lambda array, at: along(array, at, bounds[at]), range(len(bounds)), coefs)
 
     level = heights(uniform).max()
-    point, binding = free, np.empty((0, len(free)))
-    for remaining in range(_ROUNDS, -1, -1):
+    slack = np.clip(_SLACK_FLOORS * floor, *_SLACK_RANGE)
+    point, binding, idle = free, np.empty((0, len(free))), np.empty(0)
+    for turn in range(_ROUNDS):
         change = (whitened @ point).reshape(uniform.shape)
         found = 1 + heights(change) / level
-        if found.min() >= floor - _SLACK or not remaining:
-            break
+        if found.min() >= floor - slack:
+            return uniform + change * (1 - floor) / (1 - min(found.min(), floor))
         dips = np.flatnonzero((found < floor) & (found == minimum_filter(found, 3, mode="nearest")))
-        worst = np.unravel_index(dips[np.argsort(found.ravel()[dips])[: 4 * len(free)]], found.shape)
+        worst = np.unravel_index(dips[np.argsort(found.ravel()[dips])[: 2 * len(free)]], found.shape)
         rows = row_products([matrix[index] for matrix, index in zip(bounds, worst)]) @ whitened / level
-        binding = np.concatenate([binding[1 + binding @ point < floor + 0.3], rows])
+        # Dropping the bounds that have not held for a while keeps the programs small, but could cycle.
+        idle = np.where(1 + binding @ point < floor + slack, 0, idle + 1)
+        kept = (idle < _IDLE_ROUNDS) | (turn > _ROUNDS // 4)
+        binding, idle = np.concatenate([binding[kept], rows]), np.append(idle[kept], np.zeros(len(rows)))
         point = _nearest(free, binding, floor - 1)
-    return uniform + change * (1 - floor) / (1 - min(found.min(), floor))
+    raise RuntimeError(f"A least-squares program did not settle in {_ROUNDS} rounds. {_REMEDY}")
 
 
 def _nearest(target: np.ndarray, rows: np.ndarray, least: float) -> np.ndarray:
@@ -85,15 +92,13 @@ def _nearest(target: np.ndarray, rows: np.ndarray, least: float) -> np.ndarray:
     scale = gaps.max()
     step = cp.Variable(len(target))
     problem = cp.Problem(cp.Minimize(cp.sum_squares(step)), [rows / norms[:, None] @ step >= gaps / scale])
-    for solver in _SOLVERS:
+    for solver, settings in _SOLVERS.items():
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Solution may be inaccurate")
-                problem.solve(solver=solver)
+                problem.solve(solver=solver, **settings)
         except cp.SolverError:
             continue
         if problem.status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE) and step.value is not None:
             return target + scale * step.value
-    raise RuntimeError(
-        f"No solver of {_SOLVERS} could solve a least-squares program. Use a lower degree, or method='auto'."
-    )
+    raise RuntimeError(f"No solver of {list(_SOLVERS)} could solve a least-squares program. {_REMEDY}")

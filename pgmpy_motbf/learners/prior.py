@@ -1,0 +1,246 @@
+"""Prior knowledge as weighted pseudo-rows, which every learning method can use."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from itertools import product
+from math import prod
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pgmpy.factors.continuous import LinearGaussianCPD
+from pgmpy.factors.discrete import TabularCPD
+from scipy.stats import norm, qmc
+
+from ..bases import Axis, Splines, States
+from ..engine import ROWS, Integrator, Points, restrict
+from ..factors import MoTBFFactor
+from ..factors.algebra import from_discrete
+from ..factors.curves import Curves
+from ..limits import TooLargeError
+from ..tables import Column, Family, encode, frame
+
+MAX_PSEUDO_ROWS = 1_000_000
+"""Pseudo-rows that one prior may add."""
+
+# Pseudo-rows in all, and the least for one combination of discrete parents, as powers of two.
+_ROWS, _LEAST_ROWS = 10, 5
+_JOINT_ROWS = 4096
+
+
+def with_prior(family: Family, prior: Any, equivalent_sample_size: float) -> Family:
+    """Return `family` with pseudo-rows that follow `prior` and weigh `equivalent_sample_size` in all.
+
+    Each combination of discrete parents gets an equal share, seen or not. Continuous parents take values
+    from the data, and the child takes evenly spaced quantiles of the prior, cut to its declared domain.
+
+    Parameters
+    ----------
+    family : Family
+    prior : scipy distribution, MoTBFFactor, MoTBFCPD, TabularCPD, LinearGaussianCPD or callable
+        The distribution of the child, given some or all of its parents. A callable gets a dict with one
+        state for each discrete parent and an array for each continuous one, and returns a distribution.
+    equivalent_sample_size : float
+
+    Examples
+    --------
+    >>> from pgmpy_motbf.tables import read_table
+    >>> family = read_table(pd.DataFrame({"x": [0.41, 1.27, 1.32]}), ["x"]).family("x", [])
+    >>> blended = with_prior(family, norm(5, 1), equivalent_sample_size=3)
+    >>> round(float(np.average(blended.child.values, weights=blended.weights)), 6)
+    3.0
+    """
+    if not _checked_size(equivalent_sample_size):
+        return family
+    child, discrete, continuous = family.child, family.discrete_parents, family.continuous_parents
+    states = [parent.states for parent in discrete if parent.states]
+    combinations = prod(own.size for own in states)
+    power = max(_LEAST_ROWS, _ROWS - int(np.log2(combinations))) if continuous or not child.states else 0
+    if combinations * 2**power * (child.states.size if child.states else 1) > MAX_PSEUDO_ROWS:
+        raise TooLargeError(
+            f"The prior of {child.name!r} needs over {MAX_PSEUDO_ROWS:,} pseudo-rows, for {combinations:,} "
+            "combinations of discrete parents. Use fewer parents or states, or no prior."
+        )
+    # Neighbouring pseudo-rows, which have like parents, get quantiles that are far apart.
+    shares = qmc.Sobol(1, scramble=False).random_base2(power)[:, 0] + 0.5 ** (power + 1)
+    source = _as_factor(prior, family)
+    keys = np.zeros(len(family.weights), dtype=np.intp)
+    for parent, own in zip(discrete, states):
+        keys = keys * own.size + parent.codes
+    blocks, weights = [], []
+    for key, codes in enumerate(product(*(range(own.size) for own in states))):
+        donors = _donors(family, keys == key, len(shares))
+        numbers = {parent.name: parent.values[donors] for parent in continuous}
+        named = {parent.name: own.names[code] for parent, own, code in zip(discrete, states, codes)}
+        outcome = _outcomes(source, child, {**named, **numbers}, shares)
+        repeats = outcome.size // len(shares)
+        given = {parent.name: np.full(len(shares), code) for parent, code in zip(discrete, codes)} | numbers
+        values = np.tile(np.arange(repeats), len(shares)) if child.states else outcome
+        blocks.append([values, *(np.repeat(given[parent.name], repeats) for parent in family.parents)])
+        weights.append(outcome.ravel() if child.states else np.ones(len(shares)))
+    return _extended(family, np.hstack(blocks), np.concatenate(weights), equivalent_sample_size)
+
+
+def with_joint_prior(
+    family: Family, prior: Any, equivalent_sample_size: float, order: Sequence[Hashable]
+) -> Family:
+    """Return `family` with pseudo-rows drawn, by a fixed seed, from a prior over all of its columns.
+
+    `prior` is an `MoTBFFactor`, or a multivariate scipy distribution over the variables in `order`.
+    """
+    if len(family.columns) == 1:
+        return with_prior(family, prior, equivalent_sample_size)
+    if not _checked_size(equivalent_sample_size):
+        return family
+    if isinstance(prior, MoTBFFactor) and set(prior.variables) == set(order):
+        drawn = prior.sample(_JOINT_ROWS, seed=0)
+    elif hasattr(prior, "rvs") and np.shape(prior.rvs(size=2, random_state=0)) == (2, len(order)):
+        drawn = frame(dict(zip(order, prior.rvs(size=_JOINT_ROWS, random_state=0).T)))
+    else:
+        raise TypeError(
+            f"The prior of a joint must be an MoTBFFactor or a multivariate scipy distribution over {list(order)}."
+        )
+    axes: dict[Hashable, Axis] = {c.name: c.states or Splines([0, 1]) for c in family.columns}
+    typed = encode(drawn, axes)
+    values = np.array([typed[column.name].values for column in family.columns])
+    inside = np.all(
+        [(c.domain[0] <= own) & (own <= c.domain[1]) for c, own in zip(family.columns, values)], axis=0
+    )
+    if not inside.any():
+        raise ValueError(f"The prior of {list(order)} has no mass within the declared domains.")
+    return _extended(family, values, inside.astype(float), equivalent_sample_size)
+
+
+def _checked_size(size: Any) -> float:
+    if isinstance(size, bool) or not isinstance(size, Real) or not 0 <= float(size) < np.inf:
+        raise ValueError(
+            f"equivalent_sample_size is a number of rows, finite and not negative; got {size!r}."
+        )
+    return float(size)
+
+
+def _donors(family: Family, matching: np.ndarray, count: int) -> np.ndarray:
+    """Return `count` rows, picked evenly by weight from those `matching` and one row's worth of all."""
+    weights = family.weights * (matching + 1 / family.weights.sum())
+    parents = [parent.values for parent in family.continuous_parents]
+    order = np.lexsort(parents) if parents else np.arange(len(weights))
+    cumulative = weights[order].cumsum()
+    return order[cumulative.searchsorted((np.arange(count) + 0.5) / count * cumulative[-1])]
+
+
+def _extended(family: Family, values: np.ndarray, weights: np.ndarray, total: float) -> Family:
+    """Add (column, row) `values`, spread among the real rows so that the first rows stay a fair sample."""
+    values, weights = values[:, weights > 0], weights[weights > 0] * (total / weights.sum())
+    real = len(family.weights)
+    order = np.argsort(
+        np.append((np.arange(real) + 0.5) / real, np.random.default_rng(0).random(len(weights)))
+    )
+    child, *parents = (
+        replace(column, values=np.append(column.values, _recorded(column, own))[order])
+        for column, own in zip(family.columns, values)
+    )
+    return Family(child, tuple(parents), np.append(family.weights, weights)[order])
+
+
+def _recorded(column: Column, values: np.ndarray) -> np.ndarray:
+    return np.clip(column.recording.round(values), *column.domain)
+
+
+def _as_factor(prior: Any, family: Family) -> Any:
+    """Return `prior` as a factor, a distribution or a callable, having checked its variables."""
+    name = family.child.name
+    if not isinstance(prior, MoTBFFactor | TabularCPD | LinearGaussianCPD):
+        return prior
+    columns = {column.name: column for column in family.columns}
+    if getattr(prior, "variable", name) != name or not {name} <= set(prior.variables) <= set(columns):
+        raise ValueError(
+            f"The prior of {name!r} is over {list(prior.variables)}. It must be a distribution of {name!r}, "
+            f"given some of {list(columns)[1:]}."
+        )
+    prior = MoTBFFactor([from_discrete(prior)]) if isinstance(prior, TabularCPD) else prior
+    stated = prior.state_names if isinstance(prior, MoTBFFactor) else {}
+    for variable in prior.variables:
+        if (variable in stated) != bool(columns[variable].states):
+            raise ValueError(
+                f"{variable!r} is discrete in the prior of {name!r} and continuous in the data, or the reverse. "
+                "Set its type with discrete= or continuous=."
+            )
+    if isinstance(prior, MoTBFFactor):
+        return prior
+    intercept, *slopes = prior.beta
+    return lambda given: norm(
+        intercept + sum(b * given[v] for b, v in zip(slopes, prior.evidence)), prior.std
+    )
+
+
+def _outcomes(prior: Any, child: Column, given: dict[Hashable, Any], shares: np.ndarray) -> np.ndarray:
+    """Return a continuous child's quantiles `shares`, or a discrete child's (row, state) probabilities."""
+    if isinstance(prior, MoTBFFactor):
+        result = _from_factor(prior, child, given, shares)
+    else:
+        result = _from_scipy(prior(given) if callable(prior) else prior, child, shares)
+    if not np.isfinite(result).all() or (child.states and (result < 0).any()):
+        raise ValueError(f"The prior of {child.name!r} is not a distribution at some values of its parents.")
+    if child.states and not np.allclose(result.sum(axis=1), 1, atol=0.01):
+        raise ValueError(
+            f"The prior of {child.name!r} gives its states {child.states} a total probability of "
+            f"{result.sum(axis=1).min():.3g}. Declare any others with state_names=."
+        )
+    return result
+
+
+def _from_scipy(distribution: Any, child: Column, shares: np.ndarray) -> np.ndarray:
+    if not child.states and hasattr(distribution, "ppf"):
+        return _quantiles(distribution, child, shares)
+    if (
+        child.states
+        and hasattr(distribution, "pmf")
+        and all(isinstance(name, Real) for name in child.states.names)
+    ):
+        return np.column_stack(
+            [np.broadcast_to(distribution.pmf(float(n)), shares.shape) for n in child.states.names]
+        )  # type: ignore[arg-type]
+    wanted = (
+        "a TabularCPD, an MoTBFCPD or, if its states are numbers, a discrete scipy distribution"
+        if child.states
+        else "a frozen scipy distribution, an MoTBFFactor or a LinearGaussianCPD"
+    )
+    raise TypeError(f"The prior of {child.name!r} must be {wanted}; got {type(distribution).__name__}.")
+
+
+def _quantiles(distribution: Any, child: Column, shares: np.ndarray) -> np.ndarray:
+    """Return quantiles of the part of a distribution that lies in the child's declared domain."""
+    lower, upper = child.domain
+    below = distribution.cdf(np.full(len(shares), np.nextafter(lower, -np.inf))) if lower > -np.inf else 0.0
+    within = (distribution.cdf(np.full(len(shares), upper)) if upper < np.inf else 1.0) - below
+    if np.any(within <= 0):
+        raise ValueError(
+            f"The prior of {child.name!r} has no mass in its declared domain [{lower}, {upper}]."
+        )
+    return distribution.ppf(below + within * shares)
+
+
+def _from_factor(
+    prior: MoTBFFactor, child: Column, given: dict[Hashable, Any], shares: np.ndarray
+) -> np.ndarray:
+    axes = prior.axes
+    own = axes.pop(child.name)
+    # Beyond the prior's domain, a parent acts as at its edge.
+    points = {
+        name: np.full(len(shares), axis.code(given[name], name))
+        if isinstance(axis, States)
+        else np.clip(given[name], *axis.domain)
+        for name, axis in axes.items()
+    }
+    term = (
+        Integrator().contract(restrict(prior.terms, Points(points)), [child.name])
+        if points
+        else prior.dense()
+    )
+    coefs = term.ordered([ROWS, child.name]).coefs if points else term.coefs[None]
+    if not child.states:
+        return _quantiles(Curves.of(term.basis(child.name), coefs), child, shares)
+    assert isinstance(own, States)
+    coefs = np.broadcast_to(coefs / coefs.sum(axis=1, keepdims=True), (len(shares), own.size))
+    return coefs[:, [own.code(state, child.name) for state in child.states.names]]
