@@ -209,11 +209,14 @@ class Integrator:
         job = Job(probed=tuple(rules))
         while True:
             both = {**chosen, **rules}
-            marginals = self._run_blocks(terms, self.program(terms, job, both), both, None).terms
+            log_total, marginals, *_ = self._run_blocks(terms, self.program(terms, job, both), both, None)
+            # Each term that is added to a sum of logs rounds it again, and no series converges past that.
+            size = np.max(np.abs(log_total), where=np.isfinite(log_total), initial=len(terms))
+            noise = max(1e-11, 1e-15 * len(terms) * size)
             finer = {}
             for (variable, rule), marginal in zip(rules.items(), marginals):
                 assert isinstance(rule, GaussRule)
-                edges = rule.refined_edges(np.atleast_2d(marginal.coefs))
+                edges = rule.refined_edges(np.atleast_2d(marginal.coefs), noise)
                 if len(edges) > len(rule.cells.edges):
                     finer[variable] = GaussRule(Cells(edges, _SERIES_ORDER, recording=rule.cells.recording))
             if not finer:

@@ -75,8 +75,8 @@ class GaussRule(Rule):
     def __init__(self, cells: Cells) -> None:
         super().__init__(*gauss_nodes(cells.edges, cells.order), cells)
 
-    def refined_edges(self, density: np.ndarray) -> np.ndarray:
-        """Cut in four each cell on which a (row, node) density has mass but its series has not converged."""
+    def refined_edges(self, density: np.ndarray, noise: float) -> np.ndarray:
+        """Cut in four each cell on which a (row, node) density has mass but its series is above `noise`."""
         edges, order = self.cells.edges, self.cells.order
         widths = np.diff(edges)
         series = (
@@ -84,7 +84,7 @@ class GaussRule(Rule):
             @ legendre_transform(order).T
         )
         # Far from zero the nodes themselves are rounded, and no series converges past that.
-        rounding = np.maximum(1e-11, 1e-14 * np.abs(edges[1:]) / widths)
+        rounding = np.maximum(noise, 1e-14 * np.abs(edges[1:]) / widths)
         mean = series[..., 0]
         rough = (np.abs(series[..., -3:]).max(axis=-1) > rounding * mean) & (mean * widths > 1e-30)
         cut = rough.any(axis=0)
