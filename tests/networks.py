@@ -1,12 +1,18 @@
 """Random hybrid networks of spline tables, and their posteriors by brute force."""
 
+from itertools import combinations
+
 import numpy as np
+import pandas as pd
 from pgmpy.factors.discrete import TabularCPD
+from pgmpy.models import DiscreteBayesianNetwork
 from scipy.interpolate import BSpline
 
 from pgmpy_motbf import HybridBayesianNetwork, MoTBFCPD
 from pgmpy_motbf.bases import REAL, Splines, States
-from pgmpy_motbf.engine import Term
+from pgmpy_motbf.engine import Hidden, Term, Total, index_axis
+
+LOOP = {"A": "", "x": "A", "y": "xA", "z": "xy", "B": "z"}
 
 
 def random_splines(rng, cells=3, degree=2, recording=REAL, domain=(0.0, 1.0)):
@@ -131,3 +137,59 @@ class BruteForce:
     def cov(self, first, second):
         product = self.nodes[first] @ self.posterior(first, second) @ self.nodes[second]
         return product - self.mean(first) * self.mean(second)
+
+
+def bell_term(variables, axis, slope, sd):
+    """Return a child that is close to normal around `slope` times the sum of its parents."""
+    child, *parents = np.meshgrid(*[axis.greville] * len(variables), indexing="ij", sparse=True)
+    return conditional(
+        variables, [axis] * len(variables), np.exp(-0.5 * ((child - slope * sum(parents)) / sd) ** 2)
+    )
+
+
+def sum_network():
+    """Return a network in which y depends on a, b and c through a sum of hidden indices."""
+    rng = np.random.default_rng(0)
+    axes = {name: random_splines(rng, 2) for name in "abcy"}
+    sizes = {Hidden("y", number): size for number, size in enumerate([3, 2, 4])}
+    total = Total.of(sizes, Hidden("y", 3))
+    links = [random_term(rng, [h, v], [index_axis(sizes[h]), axes[v]]) for h, v in zip(sizes, "abc")]
+    terms = {"y": [*links, total, random_term(rng, ["y", Hidden("y", 3)], [axes["y"], total.axes[-1]])]}
+    for family in "a", "ba", "c":
+        terms[family[0]] = [random_term(rng, family, [axes[v] for v in family])]
+    return network_of(terms)
+
+
+def gaussian_network(families, slope=0.7, sd=0.7, cells=40, **settings):
+    """Return a network close to a linear Gaussian one, and its covariance as a DataFrame."""
+    axis, names = Splines(np.linspace(-7, 7, cells + 1), 3), list(families)
+    model = network_of({v: [bell_term([v, *families[v]], axis, slope, sd)] for v in names}, **settings)
+    weights = np.array([[slope * (parent in families[v]) for parent in names] for v in names])
+    # A cubic B-spline adds a third of the squared cell width to a variance, for the child and each parent.
+    noise = sd**2 + (1 + (weights**2).sum(axis=1)) * (14 / cells) ** 2 / 3
+    mixing = np.linalg.inv(np.eye(len(names)) - weights)
+    return model, pd.DataFrame(mixing * noise @ mixing.T, names, names)
+
+
+def grid_network(side, cells=6):
+    """Return a square of nodes, each the child of those above it and to its left: too wide to be exact."""
+    axis = Splines(np.linspace(-4, 4, cells + 1), 2)
+    names = {(i, j): f"x{i}_{j}" for i in range(side) for j in range(side)}
+    families = [
+        [v, *(names[at] for at in [(i - 1, j), (i, j - 1)] if at in names)] for (i, j), v in names.items()
+    ]
+    return network_of({family[0]: [bell_term(family, axis, 0.4, 0.8)] for family in families})
+
+
+def discrete_network(seed):
+    """Return one of pgmpy's random networks, and its nodes in a random order."""
+    rng, names = np.random.default_rng(seed), list("ABCDEF")
+    model = DiscreteBayesianNetwork(ebunch=[(a, b) for a, b in combinations(names, 2) if rng.random() < 0.5])
+    model.add_nodes_from(names)
+    cards = dict(zip(names, rng.integers(2, 4, len(names)).tolist()))
+    for node in names:
+        parents = list(model.predecessors(node))
+        values = rng.dirichlet(np.ones(cards[node]), int(np.prod([cards[v] for v in parents]))).T
+        states = {v: list("pqr"[: cards[v]]) for v in [node, *parents]}
+        model.add_cpds(TabularCPD(node, cards[node], values, parents, [cards[v] for v in parents], states))
+    return model, rng.permutation(names).tolist()

@@ -1,0 +1,102 @@
+"""Most probable values, against pgmpy, hmmlearn, closed forms and dense searches."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import sympy as sp
+from hmmlearn.hmm import CategoricalHMM
+from pgmpy.inference import BeliefPropagation, VariableElimination
+from scipy.optimize import minimize
+
+from pgmpy_motbf import HybridBayesianNetwork, MoTBFFactor
+from pgmpy_motbf.bases import Recording, Splines, States
+from pgmpy_motbf.engine import Term
+from tests.networks import (
+    LOOP,
+    conditional,
+    discrete_network,
+    gaussian_network,
+    network_of,
+    random_network,
+    sum_network,
+)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_discrete_networks_get_pgmpys_answers(seed):
+    stock, (seen, *others) = discrete_network(seed)
+    model, theirs, evidence = HybridBayesianNetwork.from_pgmpy(stock), VariableElimination(stock), {seen: "q"}
+    for ours in VariableElimination(model), BeliefPropagation(model):
+        for targets in others[:1], others[:3], others:
+            assert ours.map_query(targets, evidence) == theirs.map_query(
+                targets, evidence, show_progress=False
+            )
+            expected = theirs.max_marginal(targets, evidence, show_progress=False)
+            assert ours.max_marginal(targets, evidence) == pytest.approx(expected, abs=1e-12)
+        assert ours.map_query(evidence=evidence) == ours.map_query(others, evidence)
+        assert ours.max_marginal() == pytest.approx(theirs.max_marginal(show_progress=False))
+
+
+def assert_highest(model, targets, evidence):
+    inference = VariableElimination(model)
+    joint, found = inference.query(targets, evidence), inference.map_query(targets, evidence)
+    spans = [model.states.get(v, np.linspace(0, 1, 61)) for v in targets]
+    grid = pd.MultiIndex.from_product(spans, names=list(targets)).to_frame()
+    assert joint.pdf(found) >= joint.pdf(grid).max() * (1 - 1e-9)
+    assert inference.max_marginal(targets, evidence) == pytest.approx(joint.pdf(found))
+    assert joint.pdf(joint.mode()) == pytest.approx(joint.pdf(found))
+
+
+@pytest.mark.parametrize("targets", ["x", "Ay", "xz", "Axy"])
+@pytest.mark.parametrize("seed", range(5))
+def test_no_point_of_a_dense_grid_is_higher(seed, targets):
+    assert_highest(random_network(seed, LOOP, cells=5, degree=3), list(targets), {"B": "low"})
+
+
+def test_hidden_indices_are_summed_and_not_maximised():
+    assert_highest(sum_network(), ["a", "y"], {"c": 0.4})
+    assert_highest(sum_network(), ["a", "b"], {"y": 0.9})
+
+
+def test_the_mode_of_a_gaussian_network_is_its_mean():
+    model, cov = gaussian_network({"a": "", "b": "a", "c": "ab", "d": "c", "e": "bd"}, slope=0.5, cells=80)
+    found, mean = VariableElimination(model).map_query(evidence={"e": 1.5}), (1.5 * cov.e / cov.e.e).to_dict()
+    assert {**found, "e": 1.5} == pytest.approx(mean, abs=2e-3)
+    assert model.get_state_probability({**mean, **found}) >= model.get_state_probability(mean)
+
+
+def test_a_mode_is_polished_to_many_digits():
+    x, y = sp.symbols("x y")
+    bump = x**2 * (1 - x) * y * (1 - y) * (1 + x * y)
+    best = minimize(sp.lambdify([(x, y)], -bump), [0.6, 0.5], method="Nelder-Mead", tol=1e-13).x
+    mode = MoTBFFactor.from_sympy(bump, {"x": (0, 1), "y": (0, 1)}).mode()
+    assert [mode["x"], mode["y"]] == pytest.approx(best, abs=1e-6)
+
+
+def test_a_mode_at_the_end_of_an_interval():
+    model, cov = gaussian_network({"a": "", "b": "a"})
+    found = VariableElimination(model).map_query(["a", "b"], {"b": pd.Interval(1.0, np.inf)})
+    assert found == pytest.approx({"a": cov.a.b / cov.b.b, "b": 1.0}, abs=2e-3)
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1e6])
+def test_a_heavy_atom_wins_in_any_units(scale):
+    axis = Splines([0, scale, 2 * scale], 1, recording=Recording(atoms=(0.0,)))
+    rain = conditional("x", [axis], np.array([0, 1 / scale, 0, 1.0]))
+    wet = conditional("Ax", [States("ny"), axis], np.array([[1.0, 1, 1, 9], [3, 3, 3, 1]]))
+    assert VariableElimination(network_of({"x": [rain], "A": [wet]})).map_query() == {"x": 0.0, "A": "n"}
+
+
+def test_the_best_path_of_a_long_hidden_markov_model():
+    rng, states, steps = np.random.default_rng(0), States(range(3)), 1000
+    hmm = CategoricalHMM(3, random_state=0)
+    hmm.startprob_, hmm.transmat_, hmm.emissionprob_ = (rng.dirichlet([1] * 3, n) for n in (None, 3, 3))
+    seen = hmm.sample(steps)[0]
+    terms = {0: [Term((0,), (states,), hmm.startprob_)]}
+    terms |= {t: [Term((t, t - 1), (states, states), hmm.transmat_.T)] for t in range(1, steps)}
+    terms |= {f"o{t}": [Term((f"o{t}", t), (states, states), hmm.emissionprob_.T)] for t in range(steps)}
+    inference = VariableElimination(network_of(terms))
+    evidence = {f"o{t}": int(seen[t, 0]) for t in range(steps)}
+    # Several paths may tie, so compare their probabilities.
+    path = inference.map_query(evidence=evidence)
+    assert inference.log_evidence({**evidence, **path}) == pytest.approx(hmm.decode(seen)[0], abs=1e-8)

@@ -1,0 +1,82 @@
+"""Discrete versions of hybrid networks."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from pgmpy.inference import VariableElimination
+from pgmpy.models import DiscreteBayesianNetwork
+
+from pgmpy_motbf import HybridBayesianNetwork
+from pgmpy_motbf.bases import Recording
+from tests.networks import LOOP, BruteForce, discrete_network, gaussian_network, random_network, sum_network
+
+
+def test_tables_are_the_probabilities_of_bins_given_bins():
+    model, cuts = random_network(0, LOOP), {"x": [0.3], "y": [0.2, 0.7], "z": [0.5]}
+    discrete = model.to_discrete({v: [0, *own, 1] for v, own in cuts.items()})
+    assert type(discrete) is DiscreteBayesianNetwork and discrete.check_model()
+    assert discrete.states["y"] == ["to_0p2", "from_0p2_to_0p7", "from_0p7"]
+    assert discrete.graph["bins"]["y"]["from_0p2_to_0p7"] == pd.Interval(0.2, 0.7)
+    brute = BruteForce.of(model, cuts=cuts)
+    for cpd in discrete.cpds:
+        joint = brute.posterior(*cpd.variables)
+        for v in cpd.variables:
+            codes = np.digitize(brute.nodes[v], cuts[v]) if v in cuts else brute.nodes[v]
+            joint = np.tensordot(joint, np.eye(codes.max() + 1)[codes], (0, 0))
+        assert cpd.values == pytest.approx(joint / joint.sum(axis=0))
+
+
+def test_bins_are_equally_probable_by_default():
+    inference = VariableElimination(random_network(1, LOOP).to_discrete(4))
+    for node in "xy":
+        assert inference.query([node]).values == pytest.approx([0.25] * 4)
+    assert sum_network().to_discrete(3).check_model()
+
+
+def test_steps_are_kept_whole_and_an_atom_is_a_state():
+    model = random_network(2, LOOP, {"x": Recording(0.25), "y": Recording(atoms=(0.0,))})
+    discrete, exact = model.to_discrete(20), VariableElimination(model)
+    assert [interval.right for interval in discrete.graph["bins"]["x"].values()] == [
+        0,
+        0.25,
+        0.5,
+        0.75,
+        np.inf,
+    ]
+    x, y = (VariableElimination(discrete).query([node]) for node in "xy")
+    assert x.values.cumsum() == pytest.approx(exact.query(["x"]).cdf(np.linspace(0, 1, 5)))
+    assert y.get_value(y="exactly_0") == pytest.approx(exact.query(["y"]).pdf(0.0))
+    assert y.values[1:] == pytest.approx([(1 - y.values[0]) / 20] * 20)
+
+
+@pytest.mark.parametrize("filetype", ["bif", "xmlbif"])
+def test_pgmpys_files_keep_the_states_and_tables(filetype, tmp_path):
+    discrete, path = (
+        gaussian_network({"a": "", "b": "a"})[0].to_discrete(4),
+        str(tmp_path / f"model.{filetype}"),
+    )
+    discrete.save(path, filetype)
+    loaded = DiscreteBayesianNetwork.load(path, filetype)
+    assert loaded.states == discrete.states and loaded.get_cpds("b") == discrete.get_cpds("b")
+
+
+def test_a_discrete_network_is_unchanged():
+    stock = discrete_network(0)[0]
+    discrete = HybridBayesianNetwork.from_pgmpy(stock).to_discrete()
+    assert all(discrete.get_cpds(node) == stock.get_cpds(node) for node in stock)
+
+
+@pytest.mark.parametrize(
+    ("bins", "message"),
+    [
+        (0, "count"),
+        (2.5, "count"),
+        ({"x": [1, 0]}, "increasing"),
+        ({"A": 2}, "discrete"),
+        ({"q": 2}, "not a node"),
+        ({"x": [0, 2, 3]}, "no possible value"),
+    ],
+)
+def test_bad_bins_are_named(bins, message):
+    with pytest.raises(ValueError, match=message):
+        random_network(0, LOOP).to_discrete(bins)
