@@ -7,13 +7,15 @@ import numpy as np
 from pgmpy.base import DAG
 from pgmpy.models import DynamicBayesianNetwork
 
+from ..estimators.hybrid import HybridEstimator
 from ..inference.exact import VariableElimination
 from .binning import Binning
+from .prediction import Prediction
 from .simulation import Simulation
 from .structure import GraphWithCPDs
 
 
-class HybridBayesianNetwork(Simulation, Binning, GraphWithCPDs):
+class HybridBayesianNetwork(Prediction, Simulation, Binning, GraphWithCPDs):
     """A Bayesian network of discrete and continuous nodes, with no limit on its structure.
 
     Parameters
@@ -47,6 +49,11 @@ class HybridBayesianNetwork(Simulation, Binning, GraphWithCPDs):
         hybrid = cls(model, **settings)
         hybrid.add_cpds(*(cpd.copy() for cpd in getattr(model, "cpds", ())))
         return hybrid
+
+    def fit(self, data: Any, estimator: Any = None, sample_weight: Any = None) -> Any:
+        estimator = estimator or HybridEstimator()
+        self._cpds = {cpd.variable: cpd for cpd in estimator.fit(self, data, sample_weight).parameters_}
+        return self
 
     def get_state_probability(self, states: Mapping[Hashable, Any]) -> float:
         """Return the probability of the given values: a density in the variables given as numbers."""

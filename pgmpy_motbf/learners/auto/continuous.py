@@ -1,0 +1,112 @@
+"""The pilot of a continuous child: many quick candidates, mixed as held-out rows prefer."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .edges import LogPolynomial, edge_candidates
+from .experts import Gating, grow_experts
+from .features import Design, Standardised
+from .gaussian import plain_regression
+from .pilot import Candidate, Density, softmax, stack
+from .regression import Regression
+from .sample import Inputs, Sample
+from .scales import Scale, best_scale, candidate_scales, log_scale
+
+# The share of a conditional's mass that is kept for wild values when the data are plainly Gaussian.
+GAUSSIAN_OUTLIERS = 1e-5
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """A weighted mix of pilots.
+
+    Attributes
+    ----------
+    outliers : float
+        The probability to keep for values that no pilot expects.
+    edges : tuple of float
+        Where the density jumps.
+    score : float
+        The log-likelihood of held-out rows.
+    """
+
+    pilots: list[Density]
+    shares: np.ndarray
+    outliers: float = GAUSSIAN_OUTLIERS
+    edges: tuple[float, ...] = ()
+    score: float = 0.0
+
+    def logpdf(self, x: np.ndarray, inputs: Inputs) -> np.ndarray:
+        logs = np.array([pilot.logpdf(x, inputs) for pilot in self.pilots])
+        return softmax(logs + np.log(self.shares)[:, None])[1]
+
+    def masses(self, edges: np.ndarray, inputs: Inputs) -> np.ndarray:
+        total = np.zeros((len(edges) - 1, inputs.rows))
+        for pilot, share in zip(self.pilots, self.shares):
+            own = pilot.masses(edges, inputs)
+            total += own * (share / own.sum(axis=0))
+        return total
+
+
+def best_scales(sample: Sample, curves: Standardised) -> tuple[Scale, Standardised]:
+    """Return the scale of the child and those of the parents between which the relation is most nearly linear."""
+    part = sample.take(slice(3000))
+    own, others = (
+        candidate_scales(part.x, part.weights),
+        [candidate_scales(z, part.weights) for z in part.inputs.numbers],
+    )
+    choices = dict.fromkeys(
+        [tuple(s[0] for s in others), tuple(map(log_scale, others)), tuple(curves.scales)]
+    )
+    trends = [Standardised(sample, scales) for scales in choices]
+    found = [best_scale(own, part.x, part.weights, Design(trend)(part.inputs)) for trend in trends]
+    best = int(np.argmax([score - 1.0 * (at > 0) for at, (_, score) in enumerate(found)]))
+    return found[best][0], trends[best]
+
+
+def waves(sample: Sample) -> int:
+    """Return how many smooth terms a parent is worth."""
+    return int(np.clip(1.6 * sample.size**0.25, 3, 16))
+
+
+def fit_density(sample: Sample, support: tuple[float, float]) -> Mixture:
+    """Fit candidates for a child within `support` and a few parents, and mix them."""
+    inputs, weights = sample.inputs, sample.weights
+    conditional, alone = bool(len(inputs.numbers) or inputs.sizes), Gating(None)
+    curves = Standardised.symmetric(sample)
+    gating = Gating(curves, inputs.sizes)
+    scale, trend = best_scales(sample, curves)
+    plain = plain_regression(sample)
+    changed = not all(own.linear for own in (scale, *trend.scales))
+    straight = Regression(sample, scale, Design(trend)) if changed else plain
+    runs = [(plain, alone, 2 if conditional else 18)]
+    if changed:
+        runs.append((straight, alone, 1 if conditional else 18))
+    if conditional and sample.size >= 20:
+        design = Design(trend, curves, waves(sample), interactions=True)
+        spread_design = Design(curves, curves, waves(sample) // 2 + 1, reach=0.0)
+        curved = Regression(sample, scale, design, spread_design)
+        runs += [(curved, alone, 3), (curved, gating, 18), (straight, gating, 18)]
+    candidates = [
+        found for base, gates, most in runs for found in grow_experts(base, gates, sample, support, most)
+    ]
+    edges, edged = edge_candidates(sample, Design(plain.design.trend, reach=0.0), support)
+    candidates += edged
+    return _mixed(candidates, weights, edges)
+
+
+def _mixed(candidates: list[Candidate], weights: np.ndarray, edges: tuple[float, ...]) -> Mixture:
+    size = weights.sum()
+    shares, held_out = stack(candidates, weights)
+    outliers = GAUSSIAN_OUTLIERS + (1 - shares[0]) ** 4 * 0.2 / (size + 10)
+    edged = np.array([isinstance(candidate.pilot, LogPolynomial) for candidate in candidates])
+    if shares[edged].any():
+        # A new row falls past the sample's edge about once in as many rows as the sample has.
+        smooth = np.where(edged, -np.inf, [weights @ candidate.held_out for candidate in candidates])
+        shares[smooth.argmax()] += max(min(3 / size, 0.03) - shares[~edged].sum(), 0.0)
+    used = np.flatnonzero(shares)
+    pilots: list = [candidates[at].pilot for at in used]
+    return Mixture(
+        pilots, shares[used] / shares.sum(), outliers, edges if edged[used].any() else (), weights @ held_out
+    )

@@ -1,0 +1,123 @@
+"""Pilots for densities that end abruptly: the exponential of a polynomial, between two edges."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.polynomial import legendre
+
+from ...bases import gauss_nodes
+from .features import Design
+from .pilot import Candidate, softmax
+from .sample import Inputs, Sample
+
+_MAX_ROWS, _MAX_FEATURES = 5000, 16
+# (Degree of the polynomial, how many of its terms depend on the parents).
+_SHAPES = ((0, 0), (1, 1), (2, 1), (4, 2))
+
+
+def hard_edge(x: np.ndarray, weights: np.ndarray, bound: float) -> float | None:
+    """Return where the density starts, if its lowest values lie as densely as the next ones; else None.
+
+    That is `bound` if the sample comes as near to it as chance would, and otherwise a little below the sample.
+    """
+    order = np.argsort(x)
+    x, below = x[order], weights[order].cumsum()
+    near = int(np.clip(len(x) ** 0.5, 4, len(x) // 3))
+    gap = (x[near] - x[0]) / near
+    middle = (x[3 * len(x) // 4] - x[len(x) // 4]) / (len(x) / 2)
+    if not 0 < gap < 2 * middle or below[near] < 0.2 * below[-1] * near / len(x):
+        return None
+    return bound if x[0] - bound < 5 * gap else float(x[0] - 1.5 * gap)
+
+
+class LogPolynomial:
+    """A density on `span` whose log is a Legendre series, the lowest terms of which are linear in features."""
+
+    def __init__(
+        self, span: tuple[float, float], design: Design, sample: Sample, degree: int, moving: int
+    ) -> None:
+        self.span, self.design, self.degree = span, design, degree
+        ends = np.quantile(sample.x, [0, 0.1, 0.5, 0.9, 1])
+        self.bulk = (ends[0] + ends[-1]) / 2, (ends[-1] - ends[0]) / 2
+        cuts = np.unique(np.clip([*span, *ends[1:], (ends[3] + ends[4]) / 2, (ends[0] + ends[1]) / 2], *span))
+        nodes, widths = (part.ravel() for part in gauss_nodes(cuts, 4))
+        self.at_nodes, self.log_widths = self._terms(nodes), np.log(widths)[:, None]
+        features, at_rows, weights = design(sample.inputs), self._terms(sample.x), sample.weights
+        free = np.zeros((degree, len(features)), dtype=bool)
+        free[:, 0], free[:moving] = True, True
+        term, feature = np.nonzero(free)
+        precisions = np.where(feature == 0, 1e-3, 0.3 * (term + 1.0) ** 2)
+        self.coefs = np.zeros(free.shape)
+        products = (self.at_nodes[:, None] * self.at_nodes).reshape(degree**2, len(nodes))
+        last, step = -np.inf, np.zeros(len(term))
+        for _ in range(30):
+            natural = self.coefs @ features
+            shares, log_norm = softmax(self.at_nodes.T @ natural + self.log_widths)
+            fitted = np.einsum("ij,ij->j", natural, at_rows) - log_norm
+            fit = weights @ fitted - 0.5 * precisions @ self.coefs[free] ** 2
+            if fit < last:
+                step /= 2
+                self.coefs[free] -= step
+                continue
+            means = self.at_nodes @ shares
+            covariance = (
+                (products @ shares).reshape(degree, degree, len(weights)) - means[:, None] * means
+            ) * weights
+            scores = (at_rows - means)[term] * features[feature]
+            hessian = np.array(
+                [(covariance[a, term] * features[feature]) @ features[b] for a, b in zip(term, feature)]
+            )
+            inverse = np.linalg.inv(hessian.reshape(len(term), len(term)) + np.diag(precisions))
+            pull = scores @ weights - precisions * self.coefs[free]
+            last, step = fit, inverse @ pull
+            self.held_out = fitted - weights * np.einsum("ij,ij->j", inverse @ scores, scores)
+            if pull @ step < 0.01:
+                break
+            self.coefs[free] += step
+
+    def _terms(self, x: np.ndarray) -> np.ndarray:
+        """Return the (term, point) polynomials, which go on as straight lines past the sample."""
+        t = (x - self.bulk[0]) / self.bulk[1]
+        inside = np.clip(t, -1, 1)
+        order = np.arange(1, self.degree + 1)[:, None]
+        slopes = order * (order + 1) / 2 * np.sign(t) ** (order + 1)
+        return legendre.legvander(inside, self.degree).T[1:] + slopes * (t - inside)
+
+    def logpdf(self, x: np.ndarray, inputs: Inputs) -> np.ndarray:
+        natural = self.coefs @ self.design(inputs)
+        return (
+            np.einsum("ij,ij->j", natural, self._terms(x))
+            - softmax(self.at_nodes.T @ natural + self.log_widths)[1]
+        )
+
+    def masses(self, edges: np.ndarray, inputs: Inputs) -> np.ndarray:
+        nodes, widths = gauss_nodes(np.clip(edges, *self.span), 2)
+        logs = self._terms(nodes.ravel()).T @ (self.coefs @ self.design(inputs))
+        shares = softmax(logs + np.log(widths.reshape(-1, 1) + 1e-300))[0]
+        return shares.reshape(len(nodes), 2, -1).sum(axis=1)
+
+
+def edge_candidates(
+    sample: Sample, design: Design, support: tuple[float, float]
+) -> tuple[tuple[float, ...], Iterator[Candidate]]:
+    """Return the hard edges that the sample seems to have, and pilots that end at them."""
+    x, weights = sample.x, sample.weights
+    if len(x) < 12 or len(design(sample.inputs.take(slice(1)))) > _MAX_FEATURES:
+        return (), iter(())
+    lower, upper = hard_edge(x, weights, support[0]), hard_edge(-x, weights, -support[1])
+    edges = tuple(sign * edge for sign, edge in ((1, lower), (-1, upper)) if edge is not None)
+    reach = np.ptp(x)
+    span = (
+        max(x.min() - reach, support[0]) if lower is None else lower,
+        min(x.max() + reach, support[1]) if upper is None else -upper,
+    )
+
+    def candidates() -> Iterator[Candidate]:
+        part, rest = sample.take(slice(_MAX_ROWS)), sample.take(slice(_MAX_ROWS, None))
+        for degree, moving in _SHAPES[len(edges) < 2 : 3 if sample.size < 100 else None]:
+            pilot = LogPolynomial(span, design, part, degree, moving)
+            # Edges taken from the sample flatter it by about a nat each.
+            price = sum(edge not in support for edge in edges) / sample.size
+            yield Candidate(pilot, np.append(pilot.held_out, pilot.logpdf(rest.x, rest.inputs)) - price)
+
+    return edges, candidates() if edges else iter(())

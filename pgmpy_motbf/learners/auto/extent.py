@@ -1,0 +1,93 @@
+"""Where a continuous variable lives: its data, the values it can plausibly take, and its domain."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...tables import Column, Family
+from .sample import moments
+
+# The domain reaches this many of the data's ranges past them, so that a wild new value still has a density.
+_DOMAIN_RANGES = 12
+
+
+@dataclass(frozen=True)
+class Extent:
+    """What all CPDs agree on about one continuous variable.
+
+    Attributes
+    ----------
+    column : Column
+        The variable, without its rows.
+    lowest, highest, sd : float
+        Of the data, widened by their rounding.
+    support : (float, float)
+        Outside this is next to no mass: below zero for a column with no negative value, or past an atom that
+        is also the extreme. Infinite where nothing is known.
+    domain : (float, float)
+        Outside this is none.
+    """
+
+    column: Column
+    lowest: float
+    highest: float
+    sd: float
+    support: tuple[float, float]
+    domain: tuple[float, float]
+
+    @classmethod
+    def of(cls, column: Column, weights: np.ndarray, natural_bounds: bool) -> "Extent":
+        """Measure a column. Without `natural_bounds`, only a declared domain bounds the support."""
+        recording, values, (lower, upper) = column.recording, column.values, column.domain
+        smooth = ~np.isin(values, recording.atoms)
+        values, weights = (values[smooth], weights[smooth]) if smooth.any() else (values, weights)
+        lowest, highest, atoms, half = values.min(), values.max(), recording.atoms, recording.unit / 2
+        margin = column.resolution / 2 or (1e-6 * (abs(highest) or 1.0) if lowest == highest else 0.0)
+        reach = _DOMAIN_RANGES * (np.ptp([lowest, highest, *atoms]) + 2 * margin)
+        domain = (
+            lower if np.isfinite(lower) else min([lowest, *atoms]) - reach,
+            upper if np.isfinite(upper) else max([highest, *atoms]) + reach,
+        )
+        if recording.unit:
+            lower, upper = (
+                max(lower, recording.boundary(lower, False)),
+                min(upper, recording.boundary(upper, True)),
+            )
+        if natural_bounds:
+            if min([lowest, *atoms]) >= 0:
+                lower = max(lower, 0.0)
+            if atoms and atoms[0] < lowest:
+                lower = max(lower, atoms[0] + half)
+            if atoms and atoms[-1] > highest:
+                upper = min(upper, atoms[-1] - half)
+        return cls(
+            column.take(slice(0)),
+            float(max(lowest - margin, lower)),
+            float(min(highest + margin, upper)),
+            max(moments(values, weights)[1], margin),
+            (float(lower), float(upper)),
+            (float(domain[0]), float(domain[1])),
+        )
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The part of the support that is in the domain."""
+        return max(self.support[0], self.domain[0]), min(self.support[1], self.domain[1])
+
+
+def find_extents(families: Sequence[Family], natural_bounds: bool) -> dict[Hashable, Extent]:
+    """Return the extent of each continuous variable, over its rows in all `families`."""
+    seen: dict[Hashable, dict[int, tuple[Column, np.ndarray]]] = {}
+    for family in families:
+        for column in family.columns:
+            if column.states is None:
+                seen.setdefault(column.name, {})[id(column.values)] = column, family.weights
+    extents = {}
+    for name, found in seen.items():
+        columns, weights = zip(*found.values())
+        first = columns[0]
+        values = np.concatenate([column.values for column in columns])
+        pooled = Column(name, values, None, first.recording, first.resolution, first.domain)
+        extents[name] = Extent.of(pooled, np.concatenate(weights), natural_bounds)
+    return extents

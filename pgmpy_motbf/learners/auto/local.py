@@ -1,0 +1,156 @@
+"""The pilot of one family with few parents, and the table of B-spline coefficients that stands for it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from ...bases import Axis, Splines
+from ...projection import bin_edges, bin_matrix, deconvolve
+from ...tables import Column, Family
+from .classes import MixedChances, fit_chances
+from .continuous import Mixture, fit_density
+from .extent import Extent
+from .gaussian import ConditionalGaussian
+from .sample import Inputs, Sample
+
+# Rows on which a pilot is fitted. All rows then adjust its table.
+PILOT_ROWS = 10_000
+# The mass of each B-spline outside the support.
+_STRAY = 1e-11
+
+
+def representative(sample: Sample, count: int) -> Sample:
+    """Return `count` rows, in which rare combinations of discrete parents keep more than their share."""
+    if len(sample.x) <= count:
+        return sample
+    combination, combinations = sample.inputs.configurations if prod(sample.inputs.sizes) < 1e6 else (None, 1)
+    if combination is None or combinations == 1:
+        return sample.take(slice(count))
+    sizes = np.bincount(combination)
+    # Rows are in pseudo-random order, so an early place times a power of the size ranks a row in its group.
+    keys = np.arange(len(combination)) * sizes[combination] ** 0.4
+    return sample.take(np.sort(np.argpartition(keys, count)[:count]))
+
+
+@dataclass(frozen=True)
+class LocalPilot:
+    """A child's distribution given a few parents.
+
+    Attributes
+    ----------
+    parents : tuple of Column
+        The parents, without their rows.
+    chances : MixedChances or None
+        Of a discrete child's states; or of a continuous one being on no atom, then on each atom.
+    density : Mixture or None
+        Of a continuous child, off its atoms.
+    """
+
+    parents: tuple[Column, ...]
+    chances: MixedChances | None
+    density: Mixture | None
+
+    @classmethod
+    def fit(cls, family: Family, extent: Extent | None, simple: bool) -> "LocalPilot":
+        """Fit a family; `extent` is that of a continuous child."""
+        sample, child = Sample.of(family), family.child
+        parents = tuple(parent.take(slice(0)) for parent in family.parents)
+        if extent is None:
+            assert child.states is not None
+            return cls(parents, _chances(sample, child.states.size, simple), None)
+        atoms, chances = np.array(child.recording.atoms), None
+        if len(atoms):
+            which = (sample.x[:, None] == atoms) @ np.arange(1, len(atoms) + 1)
+            chances = _chances(Sample(which, sample.inputs, sample.weights), len(atoms) + 1, simple)
+            sample = sample.take(which == 0) if (which == 0).any() else sample
+        if simple:
+            return cls(
+                parents, chances, Mixture([ConditionalGaussian(sample, child.resolution)], np.ones(1), 1e-8)
+            )
+        return cls(parents, chances, fit_density(representative(sample, PILOT_ROWS), extent.support))
+
+    @property
+    def score(self) -> float:
+        """The log-likelihood of held-out rows."""
+        return sum(part.score for part in (self.chances, self.density) if part is not None)
+
+    def log_density(self, x: np.ndarray, inputs: Inputs, atoms: Sequence[float]) -> np.ndarray:
+        """Return the log density or probability of each row."""
+        which = (
+            x.astype(np.intp)
+            if self.density is None
+            else (x[:, None] == atoms) @ np.arange(1, len(atoms) + 1)
+        )
+        logs = np.zeros(len(x))
+        if self.chances is not None:
+            logs += np.log(self.chances.probabilities(inputs)[which, np.arange(len(x))])
+        if self.density is not None:
+            logs += np.where(which == 0, self.density.logpdf(x, inputs), 0.0)
+        return logs
+
+    def weights(
+        self,
+        axis: Axis,
+        extent: Extent | None,
+        points: Sequence[np.ndarray],
+        blurs: Sequence[np.ndarray | None],
+    ) -> np.ndarray:
+        """Return the probability of each function of the child's `axis`, given each function of each parent.
+
+        `points` are the values that the parents' functions stand for, and `blurs` are as in `deconvolve`.
+        """
+        shape = tuple(map(len, points))
+        inputs = Inputs.of(
+            self.parents, [grid.ravel() for grid in np.meshgrid(*points, indexing="ij")], prod(shape)
+        )
+        chances = None if self.chances is None else self.chances.probabilities(inputs)
+        if self.density is None:
+            assert chances is not None
+            return (1 - _STRAY) * deconvolve(chances.reshape(-1, *shape), [None, *blurs]) + _STRAY / len(
+                chances
+            )
+        assert isinstance(axis, Splines) and extent is not None
+        edges = bin_edges(axis)
+        first, stop = np.flatnonzero((edges[1:] > extent.support[0]) & (edges[:-1] < extent.support[1]))[
+            [0, -1]
+        ] + [0, 1]
+        masses = self.density.masses(edges[first : stop + 1], inputs).reshape(-1, *shape)
+        smooth = deconvolve(masses, [bin_matrix(axis)[first:stop, first:stop], *blurs]).reshape(
+            stop - first, -1
+        )
+        weights = np.full((axis.size, inputs.rows), _STRAY)
+        weights[first:stop] = smooth + self.density.outliers * _long_tails(smooth, edges[first : stop + 1])
+        if chances is not None:
+            chances = (
+                deconvolve(chances.reshape(-1, *shape), [None, *blurs]).reshape(len(chances), -1) + _STRAY
+            )
+            weights[first:stop] *= chances[0]
+            weights[axis.smooth_size :] = chances[1:]
+        weights /= weights.sum(axis=0)
+        return weights.reshape(-1, *shape)
+
+
+def _chances(sample: Sample, states: int, simple: bool) -> MixedChances:
+    rows = (
+        max(min(PILOT_ROWS, 10_000_000 // states**2), 1000) if len(sample.inputs.numbers) else len(sample.x)
+    )
+    return fit_chances(representative(sample, rows), states, simple)
+
+
+def _long_tails(weights: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Return, for (bin, column) `weights`, a t distribution about each column's own mean and spread.
+
+    Tails that ignored the parents would inflate a sharp conditional, and pull inference back to the prior.
+    """
+    scale = edges[-1] - edges[0]
+    widths = np.diff(edges) / scale
+    centres = np.cumsum(widths) - widths / 2
+    means = centres @ weights
+    tails = np.subtract.outer(centres, means)
+    tails *= tails
+    tails /= np.einsum("ij,ij->j", tails, weights) + (widths**2 / 3) @ weights
+    tails += 8.0
+    tails = widths[:, None] / (tails * np.sqrt(tails))
+    return tails / tails.sum(axis=0)

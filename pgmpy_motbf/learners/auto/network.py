@@ -1,0 +1,131 @@
+"""Learning all CPDs together: fit the pilots, agree on each variable's knots, then write the tables."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from itertools import count
+from math import prod
+from typing import Any
+
+from joblib import Parallel, delayed
+from threadpoolctl import ThreadpoolController
+
+from ...bases import Axis, Splines
+from ...engine import Hidden
+from ...factors import MoTBFCPD
+from ...projection import unused_parent
+from ...tables import Family
+from ..frequencies import frequency_table
+from .extent import find_extents
+from .knots import Need, Partition
+from .local import PILOT_ROWS
+from .sample import independent_rows, unrounded
+from .sketch import LARGE_TABLE, DenseSketch, Extents, Sketch
+from .wide import IndexSketch, SoftmaxSketch, telling_parents
+
+_MAX_DENSE_PARENTS = 3
+# About the fewest B-splines with which a continuous variable can follow its data and their tails.
+_MIN_FUNCTIONS = 14
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def _on_one_thread(function: Callable[..., Any], *args: Any) -> Any:
+    """Call `function` with BLAS on one thread: the matrices are small, and sums then do not depend on `n_jobs`."""
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        return function(*args)
+
+
+def _prepared(family: Family, extents: Extents, simple: bool) -> Family:
+    if simple:
+        return family
+    family, child = independent_rows(family), family.child.name
+    if child not in extents:
+        return family
+    return replace(
+        family, child=replace(family.child, values=unrounded(family.child, extents[child].support))
+    )
+
+
+def _fits_one_table(family: Family) -> bool:
+    sizes = [_MIN_FUNCTIONS if column.states is None else column.states.size for column in family.columns]
+    few = len(family.continuous_parents) <= _MAX_DENSE_PARENTS and prod(sizes) <= LARGE_TABLE
+    return few or len(family.parents) < 2
+
+
+def _sketch(family: Family, extents: Extents, simple: bool) -> Sketch:
+    family = _prepared(family, extents, simple)
+    if _fits_one_table(family):
+        return DenseSketch(family, extents, simple)
+    summed: Sketch = (IndexSketch if family.child.states is None else SoftmaxSketch)(family, extents, simple)
+    if simple:
+        return summed
+    # A sum misses parents that act only together, as in exclusive-or.
+    few = replace(
+        family, parents=tuple(family.parents[at] for at in telling_parents(family, _MAX_DENSE_PARENTS))
+    )
+    if not _fits_one_table(few):
+        return summed
+    dense = DenseSketch(few.take(slice(PILOT_ROWS)), extents, simple)
+    return dense if dense.score > summed.score else summed
+
+
+def _cpd(
+    family: Family, sketch: Sketch, axes: Mapping[Hashable, Axis], extents: Extents, simple: bool
+) -> MoTBFCPD:
+    child = family.child.name
+    names = (Hidden(child, number) for number in count())
+    terms = sketch.terms(_prepared(family, extents, simple), axes, names)
+    used = {variable for term in terms for variable in term.variables}
+    idle = [unused_parent(p.name, axes[p.name], next(names)) for p in family.parents if p.name not in used]
+    return MoTBFCPD(child, [*idle, *terms], [parent.name for parent in family.parents])
+
+
+def _agreed_axes(
+    families: Sequence[Family], sketches: Sequence[Sketch], extents: Extents
+) -> list[dict[Hashable, Axis]]:
+    """Return each family's axes, cut from one partition of each variable so that they are nested."""
+    needs: dict[Hashable, list[Need]] = {}
+    for sketch in sketches:
+        for name, need in sketch.needs.items():
+            needs.setdefault(name, []).append(need)
+    jumps = {family.child.name: sketch.jumps for family, sketch in zip(families, sketches)}
+    partitions = {name: Partition(extents[name], own, jumps.get(name, ())) for name, own in needs.items()}
+
+    def axis(family: Family, sketch: Sketch, at: int) -> Axis:
+        column = family.columns[at]
+        if column.states is not None:
+            return column.states
+        if column.name not in sketch.needs:
+            return Splines(extents[column.name].domain, 0, recording=column.recording)
+        partition = partitions[column.name]
+        return (partition.parent_axis if at else partition.child_axis)(sketch.needs[column.name])
+
+    return [
+        {column.name: axis(family, sketch, at) for at, column in enumerate(family.columns)}
+        for family, sketch in zip(families, sketches)
+    ]
+
+
+def fit_families(families: Sequence[Family], simple: bool = False, n_jobs: int = 1) -> list[MoTBFCPD]:
+    """Return the CPD of each family.
+
+    Parameters
+    ----------
+    families : sequence of Family
+    simple : bool
+        Fit only linear Gaussians and softmax regressions.
+    n_jobs : int
+        Families that are fitted at once, as in joblib.
+    """
+    extents = find_extents(families, natural_bounds=not simple)
+    mixed = [family for family in families if any(column.states is None for column in family.columns)]
+    own = [{c.name: extents[c.name] for c in family.columns if c.states is None} for family in mixed]
+    with Parallel(n_jobs) as parallel:
+        sketches = parallel(delayed(_on_one_thread)(_sketch, *job, simple) for job in zip(mixed, own))
+        jobs = zip(mixed, sketches, _agreed_axes(mixed, sketches, extents), own)
+        cpds = dict(zip(mixed, parallel(delayed(_on_one_thread)(_cpd, *job, simple) for job in jobs)))
+    return [cpds.get(family) or MoTBFCPD(family.child.name, [frequency_table(family)]) for family in families]

@@ -1,0 +1,141 @@
+"""The location and spread of a continuous child: ridge regression, each group shrunk as its evidence says."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .features import Design
+from .sample import Inputs, Sample, moments
+from .scales import Scale
+
+# Degrees of freedom that a group must earn before it is kept, so that noise is not fitted.
+_DOUBT = 0.3
+_OFF = 1e14
+# A spread below this share of the child's own is finer than any table that could hold it.
+MIN_SPREAD = 1e-4
+
+
+class Ridge(NamedTuple):
+    """Coefficients, their posterior covariance, and the prior precision of each."""
+
+    coefs: np.ndarray
+    covariance: np.ndarray
+    precisions: np.ndarray
+
+    def variances(self, features: np.ndarray) -> np.ndarray:
+        """Return the variance of the fitted value at each row."""
+        return np.einsum("ij,ij->j", self.covariance @ features, features)
+
+
+def reweigh(fit: Ridge, groups: np.ndarray, sure: int) -> np.ndarray:
+    """Return MacKay's update of each group's precision; the first `sure` groups are not doubted."""
+    used = np.bincount(groups, np.maximum(1 - fit.precisions * fit.covariance.diagonal(), 0.0))
+    used[sure:] += _DOUBT
+    precisions = np.clip((used + 1e-9) / (np.bincount(groups, fit.coefs**2) + 1e-30), 1e-3, _OFF)
+    precisions[0] = fit.precisions[0]
+    return precisions[groups]
+
+
+def ridge(gram: np.ndarray, moment: np.ndarray, precisions: np.ndarray) -> Ridge:
+    """Solve the normal equations under a zero-mean prior."""
+    covariance = np.linalg.inv(gram + np.diag(precisions))
+    return Ridge(covariance @ moment, covariance, precisions)
+
+
+def stacked(groups: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Return all features, (feature, row), and the group of each."""
+    return np.concatenate(groups), np.repeat(np.arange(len(groups)), [len(group) for group in groups])
+
+
+class Regression:
+    """The mean and standard deviation of a child, on a `scale`, as functions of its parents.
+
+    Parameters
+    ----------
+    sample : Sample
+    scale : Scale
+    design : Design
+        The features of the mean.
+    spread_design : Design, optional
+        Those of the log of the standard deviation. With them, far residuals also count for less.
+
+    Attributes
+    ----------
+    residuals : ndarray, (row,)
+        Each row's standardised residual from the fit to the other rows.
+    log_slopes : ndarray, (row,)
+        The log of the residual's derivative with respect to the child.
+    """
+
+    def __init__(
+        self, sample: Sample, scale: Scale, design: Design, spread_design: Design | None = None
+    ) -> None:
+        self.scale, self.design, self.spread_design = scale, design, spread_design
+        weights, y = sample.weights, scale(sample.x)
+        self.centre, sd = moments(y, weights)
+        self.unit = sd or 1.0
+        y = (y - self.centre) / self.unit
+        features, groups = stacked(design.groups(sample.inputs))
+        precisions = np.where(groups == 0, 1e-6, 1.0)
+        rough = (
+            ridge((features * weights) @ features.T, features @ (weights * y), precisions).coefs @ features
+        )
+        log_sd = np.full(len(y), np.log(max(moments(y - rough, weights)[1], MIN_SPREAD)))
+        if spread_design is not None:
+            spread_features, spread_groups = stacked(spread_design.groups(sample.inputs))
+            spread_precisions = np.where(spread_groups == 0, 1e-6, 10.0)
+            spread_gram = 1.6 * (spread_features * weights) @ spread_features.T
+            spread_fit, fitted_log_sd = None, log_sd
+        trust = np.ones(len(y))
+        for turn in range(2 if spread_design is None else 4):
+            working = weights * trust * np.exp(-2 * log_sd)
+            weighted = features * working
+            gram, moment = weighted @ features.T, weighted @ y
+            for _ in range(3):
+                self.mean_fit = ridge(gram, moment, precisions)
+                precisions = reweigh(self.mean_fit, groups, sure=2)
+            leverage = np.minimum(self.mean_fit.variances(features) * working, 0.9)
+            errors = (y - self.mean_fit.coefs @ features) / (1 - leverage)
+            if spread_design is None:
+                self.log_sd = float(np.log(max(np.sqrt(weights @ errors**2 / weights.sum()), MIN_SPREAD)))
+                log_sd = np.full(len(y), self.log_sd)
+                continue
+            # One scoring step for the scale of a t distribution with 12 degrees of freedom.
+            if turn == 0:
+                fitted_log_sd = np.full(
+                    len(y), np.log(max(1.2 * weights @ np.abs(errors) / weights.sum(), MIN_SPREAD))
+                )
+            for _ in range(2):
+                squares = errors**2 * np.exp(-2 * fitted_log_sd)
+                target = fitted_log_sd + np.minimum(13 * squares / (12 + squares) - 1, 6.0) / 1.6
+                spread_fit = ridge(spread_gram, spread_features @ (1.6 * weights * target), spread_precisions)
+                spread_precisions = reweigh(spread_fit, spread_groups, sure=1)
+                fitted_log_sd = np.maximum(spread_fit.coefs @ spread_features, np.log(MIN_SPREAD))
+            pull = np.minimum(1.6 * weights * spread_fit.variances(spread_features), 0.5)
+            log_sd = np.maximum(
+                fitted_log_sd - pull / (1 - pull) * (target - fitted_log_sd), np.log(MIN_SPREAD)
+            )
+            self.spread_coefs, self.log_sd_range = (
+                spread_fit.coefs,
+                (fitted_log_sd.min(), fitted_log_sd.max() + 1),
+            )
+            trust = 13 / (12 + errors**2 * np.exp(-2 * log_sd))
+        self.residuals = errors * np.exp(-log_sd)
+        self.log_slopes = scale.log_slope(sample.x) - log_sd - np.log(self.unit)
+        self.held_out_means, self._held_out_sds = (
+            self.centre + self.unit * (y - errors),
+            self.unit * np.exp(log_sd),
+        )
+
+    def held_out(self, x: float) -> np.ndarray:
+        """Return the residual that each training row would have if its child were `x`."""
+        return (self.scale(np.array([x])) - self.held_out_means) / self._held_out_sds
+
+    def locate(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mean and standard deviation on the scale, each (row,)."""
+        mean = self.centre + self.unit * (self.mean_fit.coefs @ self.design(inputs))
+        if self.spread_design is None:
+            return mean, np.full(inputs.rows, self.unit * np.exp(self.log_sd))
+        return mean, self.unit * np.exp(
+            np.clip(self.spread_coefs @ self.spread_design(inputs), *self.log_sd_range)
+        )

@@ -1,0 +1,156 @@
+"""A family as the pilots see it: plain arrays, with rounding undone and repeated rows spread out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from ...tables import Column, Family
+
+_GOLDEN = (5**0.5 - 1) / 2
+# Copies that merged rows may be spread over: enough to draw the shape of a few dozen distinct values.
+_MAX_COPIES = 4000
+
+
+class Inputs(NamedTuple):
+    """The values of parents.
+
+    Attributes
+    ----------
+    numbers : ndarray, (continuous parent, row)
+    codes : ndarray of int, (code, row)
+        The state of each discrete parent; then, for each continuous one with atoms, 0 or which atom it is on.
+    sizes : tuple of int
+        How many values each code has.
+    """
+
+    numbers: np.ndarray
+    codes: np.ndarray
+    sizes: tuple[int, ...]
+
+    @classmethod
+    def of(cls, parents: Sequence[Column], values: Sequence[np.ndarray], rows: int) -> "Inputs":
+        """Arrange the `values` of each of `parents`."""
+        pairs = list(zip(parents, values))
+        numbers = [own for parent, own in pairs if parent.states is None]
+        coded = [(own, parent.states.size) for parent, own in pairs if parent.states is not None]
+        for parent, own in pairs:
+            atoms = np.array(parent.recording.atoms)
+            if len(atoms):
+                coded.append(((own[:, None] == atoms) @ np.arange(1, len(atoms) + 1), len(atoms) + 1))
+        return cls(
+            np.array(numbers, dtype=float).reshape(len(numbers), rows),
+            np.array([own for own, _ in coded], dtype=np.intp).reshape(len(coded), rows),
+            tuple(size for _, size in coded),
+        )
+
+    @property
+    def rows(self) -> int:
+        """The number of rows."""
+        return self.numbers.shape[1]
+
+    @property
+    def configurations(self) -> tuple[np.ndarray, int]:
+        """The combination of codes in each row, and how many combinations there are."""
+        flat = (
+            np.ravel_multi_index(tuple(self.codes), self.sizes)
+            if self.sizes
+            else np.zeros(self.rows, np.intp)
+        )
+        return np.asarray(flat), prod(self.sizes)
+
+    def take(self, rows: np.ndarray | slice) -> "Inputs":
+        """Return some of the rows."""
+        return Inputs(self.numbers[:, rows], self.codes[:, rows], self.sizes)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows in pseudo-random order: the child's number or code, its parents, and how much each row counts."""
+
+    x: np.ndarray
+    inputs: Inputs
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, family: Family) -> "Sample":
+        """Arrange a family's rows as they are."""
+        inputs = Inputs.of(family.parents, [parent.values for parent in family.parents], len(family.weights))
+        return cls(family.child.values, inputs, family.weights)
+
+    @property
+    def size(self) -> float:
+        """The total weight."""
+        return float(self.weights.sum())
+
+    def take(self, rows: np.ndarray | slice) -> "Sample":
+        """Return some of the rows."""
+        return Sample(self.x[rows], self.inputs.take(rows), self.weights[rows])
+
+
+def moments(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """Return the weighted mean and standard deviation."""
+    mean = values[0] + weights @ (values - values[0]) / weights.sum()
+    return float(mean), float(np.sqrt(weights @ (values - mean) ** 2 / weights.sum()))
+
+
+def quantiles(values: np.ndarray, weights: np.ndarray, shares: Sequence[float] | np.ndarray) -> np.ndarray:
+    """Return weighted quantiles, interpolated between the values."""
+    order = np.argsort(values)
+    return np.interp(
+        np.multiply(shares, weights.sum()), weights[order].cumsum() - weights[order] / 2, values[order]
+    )
+
+
+def independent_rows(family: Family) -> Family:
+    """Return the family as rows that may each be held out whole.
+
+    Where rounding explains why rows repeat, a heavy row is spread over several copies. Where it does not, the
+    weights are survey weights or copies of the same measurement, and count for Kish's effective size.
+    """
+    weights = family.weights
+    if weights.max() <= 1:
+        return family
+    places = 1.0
+    for column in family.columns:
+        if column.states is not None:
+            places *= column.states.size
+        elif column.resolution:
+            places *= 1 + 4 * moments(column.values, weights)[1] / column.resolution
+        else:
+            places *= len(weights) * 1e3
+        places = min(places, 1e18)
+    on_atom = np.any([np.isin(column.values, column.recording.atoms) for column in family.columns], axis=0)
+    if places > 30 * len(weights):
+        # Rows repeat on an atom whatever the rounding, so the other rows tell how much a weight is worth.
+        judged = weights if on_atom.all() else weights[~on_atom]
+        weights = weights * min(1.0, judged.sum() / (judged @ judged))
+        repeats = np.where(on_atom, weights, 0.0)
+    else:
+        repeats = weights
+    copies = np.maximum(np.ceil(repeats * min(1.0, _MAX_COPIES / max(repeats.sum(), 1.0)) - 1e-9), 1).astype(
+        np.intp
+    )
+    rows = np.repeat(np.arange(len(weights)), copies)
+    rows = (
+        rows[np.argsort(np.arange(len(rows)) * 2**0.5 % 1, kind="stable")]
+        if len(rows) > len(weights)
+        else rows
+    )
+    spread = family.take(rows)
+    return Family(spread.child, spread.parents, (weights / copies)[rows])
+
+
+def unrounded(column: Column, support: tuple[float, float]) -> np.ndarray:
+    """Spread equal values evenly over the unit to which they were rounded, so that no fit is finer than it."""
+    values = column.values
+    if not column.resolution:
+        return values
+    turn = np.empty(len(values))
+    turn[np.argsort(values, kind="stable")] = np.arange(len(values))
+    lower = np.maximum(values - column.resolution / 2, np.minimum(support[0], values))
+    upper = np.minimum(values + column.resolution / 2, np.maximum(support[1], values))
+    moved = lower + (upper - lower) * ((turn + 0.5) * _GOLDEN % 1)
+    return np.where(np.isin(values, column.recording.atoms), values, moved)

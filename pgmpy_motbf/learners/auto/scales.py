@@ -1,0 +1,69 @@
+"""Changes of scale under which skewed and heavy-tailed columns look simple."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .sample import moments, quantiles
+
+
+class Scale(NamedTuple):
+    """The map ``arcsinh((x - centre) / width)``, which is like a log far from its centre; or a linear map.
+
+    Examples
+    --------
+    >>> round(float(np.diff(Scale(0.0, 1e-3)(np.array([1.0, np.e])))[0]), 5)
+    1.0
+    """
+
+    centre: float
+    width: float
+    linear: bool = False
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        t = (x - self.centre) / self.width
+        return t if self.linear else np.arcsinh(t)
+
+    def log_slope(self, x: np.ndarray) -> np.ndarray:
+        """Return the log of the map's derivative."""
+        return -np.log(np.full(len(x), self.width) if self.linear else np.hypot(x - self.centre, self.width))
+
+
+def candidate_scales(x: np.ndarray, weights: np.ndarray) -> list[Scale]:
+    """Return the linear scale, then the log if the column is positive, then scales for skew and long tails."""
+    mean, sd = moments(x, weights)
+    scales = [Scale(mean, sd or abs(mean) or 1.0, linear=True)]
+    low, lower, median, upper, high = quantiles(x, weights, [0.01, 0.25, 0.5, 0.75, 0.99])
+    if low > 0 and sd > 0.02 * mean:
+        scales.append(Scale(0.0, 0.1 * low))
+    if upper > lower and len(x) >= 50:
+        scales.append(Scale(median, upper - lower))
+        for end in low, high:
+            reach = end - median
+            if abs(reach) > 0.01 * sd:
+                scales += [Scale(end + 0.1 * reach, 0.2 * abs(reach)), Scale(end + 0.5 * reach, abs(reach))]
+    return scales
+
+
+def log_scale(scales: list[Scale]) -> Scale:
+    """Return the log among `candidate_scales`, or else the linear one."""
+    return scales[1] if len(scales) > 1 and scales[1].centre == 0 else scales[0]
+
+
+def best_scale(
+    scales: list[Scale], x: np.ndarray, weights: np.ndarray, features: np.ndarray
+) -> tuple[Scale, float]:
+    """Return the scale on which (feature, row) `features` explain `x` best, and its score in nats.
+
+    The score uses absolute residuals, so that a few wild values do not decide it.
+    """
+    targets = np.array([scale(x) for scale in scales])
+    targets -= (targets @ weights / weights.sum())[:, None]
+    weighted = features * weights
+    gram = weighted @ features.T + 1e-6 * np.eye(len(features))
+    residuals = targets - np.linalg.solve(gram, weighted @ targets.T).T @ features
+    spread = np.abs(residuals) @ weights / weights.sum() + 1e-6 * np.abs(targets).mean(axis=1) + 1e-300
+    scores = np.array([weights @ scale.log_slope(x) for scale in scales]) - weights.sum() * np.log(spread)
+    # The plainer scale wins unless the data speak against it.
+    scores -= [0.0 if scale.linear else 1.0 if scale.centre == 0 else 3.0 for scale in scales]
+    return scales[int(scores.argmax())], float(scores.max())

@@ -1,0 +1,134 @@
+"""A fitted family that knows what cells it needs, and becomes terms once every variable has its knots."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from math import prod
+from typing import Protocol
+
+import numpy as np
+
+from ...bases import Axis
+from ...engine import Hidden, Term, Total
+from ...limits import check_coefficients
+from ...projection import collocation, stand_ins
+from ...tables import Column, Family
+from .extent import Extent
+from .knots import Need, Ruler, information, need_of
+from .local import LocalPilot
+from .polish import MIN_ROWS, detail, polished
+from .sample import Sample
+
+Extents = Mapping[Hashable, Extent]
+
+# Coefficients up to which a table gets cells finer than it strictly needs, and past which it gets coarser ones.
+_SMALL_TABLE, LARGE_TABLE = 20_000, 600_000
+PROBE_ROWS = 500
+
+
+class Sketch(Protocol):
+    """What a family's learner hands over before knots are agreed.
+
+    Attributes
+    ----------
+    needs : dict
+        What each continuous variable that matters asks of its cells.
+    jumps : tuple of float
+        Where the child's density jumps.
+    score : float
+        The log-likelihood of held-out rows.
+    """
+
+    needs: dict[Hashable, Need]
+    jumps: tuple[float, ...]
+    score: float
+
+    def terms(
+        self, family: Family, axes: Mapping[Hashable, Axis], names: Iterator[Hidden]
+    ) -> list[Term | Total]:
+        """Return the CPD's terms on the given axes. A parent that does not matter may be left out."""
+
+
+def pilot_needs(pilot: LocalPilot, family: Family, extents: Extents) -> dict[Hashable, Need]:
+    """Return, for each continuous variable of a family, cells about as wide as the pilot's own spread."""
+    probe, size = family.take(slice(PROBE_ROWS)), family.weights.sum()
+    needs = {}
+    for at, column in enumerate(probe.columns):
+        if column.states is not None:
+            continue
+        extent, smooth = extents[column.name], np.flatnonzero(~np.isin(column.values, column.recording.atoms))
+        if len(smooth) < 4:
+            points = np.linspace(extent.lowest, extent.highest, 8)
+            needs[column.name] = need_of(points, np.full(8, extent.sd**-2), extent, 4)
+            continue
+        sample = Sample.of(probe.take(np.tile(smooth, 3)))
+        number = sum(other.states is None for other in probe.columns[1:at])
+
+        def log_density(
+            values: np.ndarray, at: int = at, number: int = number, sample: Sample = sample
+        ) -> np.ndarray:
+            if at:
+                sample.inputs.numbers[number] = values
+            return pilot.log_density(sample.x if at else values, sample.inputs, family.child.recording.atoms)
+
+        values = column.values[smooth]
+        known = information(log_density, values, extent) * (1 if family.child.states is None else 4)
+        cells = max(4.0, size**0.25)
+        if at == 0:
+            whole = family.child
+            off = ~np.isin(whole.values, whole.recording.atoms)
+            cells = max(
+                1.5 * cells,
+                1.5 * detail(whole.values[off], family.weights[off]) if off.sum() >= MIN_ROWS else 0,
+            )
+        needs[column.name] = need_of(values, known, extent, cells)
+    return needs
+
+
+def within_budget(
+    needs: dict[Hashable, Need], child: Column, extents: Extents, states: int, fine: float
+) -> dict[Hashable, Need]:
+    """Scale `needs` so that the blur of all axes can be undone, or as near to that as the table's size allows."""
+    rulers = {name: Ruler(extents[name], [need]) for name, need in needs.items()}
+
+    def size(factor: float) -> float:
+        return states * prod(
+            rulers[v].functions(need.scaled(factor), v == child.name) for v, need in needs.items()
+        )
+
+    factor = fine
+    lossless = min(1.0, 1.45 / max(len(needs), 1) ** 0.5)
+    while factor < 100 and size(factor) > (_SMALL_TABLE if factor < lossless else LARGE_TABLE):
+        factor *= 1.15
+    return {name: need.scaled(factor) for name, need in needs.items()}
+
+
+def density_table(variables: tuple[Hashable, ...], axes: tuple[Axis, ...], weights: np.ndarray) -> Term:
+    """Return the term whose child takes each of its functions with probability `weights`."""
+    return Term(variables, axes, weights / axes[0].integrals.reshape(-1, *(1,) * (weights.ndim - 1)))
+
+
+class DenseSketch:
+    """One table over the child and a few of its parents."""
+
+    def __init__(self, family: Family, extents: Extents, simple: bool) -> None:
+        self.extent, self.simple = extents.get(family.child.name), simple
+        self.pilot = LocalPilot.fit(family, self.extent, simple)
+        self.score = self.pilot.score
+        self.jumps = () if self.pilot.density is None else self.pilot.density.edges
+        states = prod(column.states.size for column in family.columns if column.states is not None)
+        needs = pilot_needs(self.pilot, family, extents)
+        self.needs = within_budget(needs, family.child, extents, states, fine=0.5 if simple else 0.66)
+
+    def terms(
+        self, family: Family, axes: Mapping[Hashable, Axis], names: Iterator[Hidden]
+    ) -> list[Term | Total]:
+        variables = (family.child.name, *(parent.name for parent in self.pilot.parents))
+        own, *others = used = tuple(axes[variable] for variable in variables)
+        check_coefficients(
+            prod(axis.size for axis in used), f"The CPD of {variables[0]!r}", "Give it fewer parents."
+        )
+        weights = self.pilot.weights(
+            own, self.extent, list(map(stand_ins, others)), list(map(collocation, others))
+        )
+        if not self.simple:
+            weights = polished(Term(variables, used, weights), family).coefs
+        return [density_table(variables, used, weights)]

@@ -1,0 +1,223 @@
+"""Families with many parents, which act through sums; or through the few of them that matter."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from itertools import combinations
+from math import prod
+
+import numpy as np
+
+from ...bases import Axis
+from ...engine import Hidden, Term, Total, index_axis
+from ...limits import TooLargeError
+from ...projection import Summand, gaussian_blur, index_terms, softmax_terms, stand_ins
+from ...tables import Column, Family
+from .classes import Softmax, best_softmax, linear_design
+from .continuous import best_scales, waves
+from .extent import Extent
+from .features import Design, Standardised
+from .gaussian import plain_regression
+from .knots import Need, need_of
+from .local import PILOT_ROWS, LocalPilot
+from .regression import Regression
+from .sample import Inputs, Sample
+from .sketch import PROBE_ROWS, Extents, density_table, pilot_needs
+
+# Grid steps across the data: of one parent's part of a sum, and of the whole sum.
+_MAX_PART_STEPS, _MAX_SUM_STEPS = 150, 2000
+# The variance that the grid adds to a logit, and to an index as a share of the child's own.
+_LOGIT_NOISE, _INDEX_NOISE = 0.25, 0.35
+# Combinations of discrete parents that also get a table each, beside their part in the sum.
+_MAX_COMBINATIONS = 12
+_MAX_SOFTMAX_COEFFICIENTS = 4000
+
+
+class _Sums:
+    """Additive functions of a family's parents, each to be held on a grid.
+
+    Parameters
+    ----------
+    function : callable
+        From `Inputs` to values with axes (sum, row).
+    family : Family
+    extents : mapping
+    noise : float
+        The variance that a sum's grid may add to it.
+    """
+
+    def __init__(
+        self, function: Callable[[Inputs], np.ndarray], family: Family, extents: Extents, noise: float
+    ) -> None:
+        self.function, self.probe = function, family.take(slice(PROBE_ROWS))
+        parents = self.probe.parents
+        self.offset = self._varied(0, parents[0].values[:1])[:, 0]
+        ranges = np.array(
+            [np.ptp(self._varied(at, parent.values), axis=1).max() for at, parent in enumerate(parents)]
+        )
+        self.step = max(
+            (noise / (0.6 * len(parents))) ** 0.5,
+            ranges.max() / _MAX_PART_STEPS,
+            ranges.sum() / _MAX_SUM_STEPS,
+        )
+        self.needs: dict[Hashable, Need] = {}
+        for at, parent in enumerate(parents):
+            if parent.states is None:
+                extent = extents[parent.name]
+                values = np.clip(parent.values, extent.lowest, extent.highest)
+                nudge = 1e-3 * extent.sd
+                slopes = (
+                    np.abs(self._varied(at, values + 2 * nudge) - self._varied(at, values + nudge)).max(
+                        axis=0
+                    )
+                    / nudge
+                )
+                self.needs[parent.name] = need_of(values, (slopes / self.step) ** 2, extent, 4)
+
+    def _varied(self, at: int, values: np.ndarray) -> np.ndarray:
+        """Return the sums with one parent at `values` and the others as in the first row."""
+        parents = self.probe.parents
+        columns = [
+            values if other == at else np.full(len(values), p.values[0]) for other, p in enumerate(parents)
+        ]
+        return self.function(Inputs.of(parents, columns, len(values)))
+
+    def summands(self, axes: Mapping[Hashable, Axis]) -> tuple[list[list[Summand]], np.ndarray]:
+        """Return the summands of each sum, and the variance that the grid adds to each."""
+        parts, variance = [], np.zeros(len(self.offset))
+        for at, parent in enumerate(self.probe.parents):
+            axis = axes[parent.name]
+            values = self._varied(at, stand_ins(axis).astype(float)) - (self.offset[:, None] if at else 0.0)
+            index, local = axis.local(parent.values)
+            near = values[:, index]
+            deviations = near - (near * local).sum(axis=2, keepdims=True)
+            variance += np.median((deviations**2 * local).sum(axis=2), axis=1) + self.step**2 / 4
+            parts.append([Summand(parent.name, axis, own) for own in values])
+        return [list(summands) for summands in zip(*parts)], variance
+
+
+def _additive_design(sample: Sample, trend: Standardised) -> Design:
+    return Design(trend, Standardised.symmetric(sample), max(waves(sample) // 2, 2))
+
+
+class IndexSketch:
+    """A continuous child that depends on its parents through one sum: its own regression on them."""
+
+    def __init__(self, family: Family, extents: Extents, simple: bool) -> None:
+        family = family if simple else family.take(slice(PILOT_ROWS))
+        sample, child = Sample.of(family), family.child
+        regression = plain_regression(sample)
+        if not simple:
+            scale, trend = best_scales(sample, Standardised.symmetric(sample))
+            rivals = [regression, Regression(sample, scale, _additive_design(sample, trend))]
+            scores = [sample.weights @ (rival.log_slopes - 0.5 * rival.residuals**2) for rival in rivals]
+            regression = rivals[int(scores[1] > scores[0] + 3)]
+        # Each row's index comes from the fit to the other rows, as a new row's will.
+        index = Column(Hidden(child.name, -1), regression.held_out_means)
+        discrete = family.discrete_parents
+        few = prod(parent.states.size for parent in discrete if parent.states) <= _MAX_COMBINATIONS
+        reduced = Family(child, (index, *(discrete if few else ())), family.weights)
+        self.extent = extents[child.name]
+        self.pilot = LocalPilot.fit(reduced, self.extent, simple)
+        assert self.pilot.density is not None
+        self.score, self.jumps = self.pilot.score, self.pilot.density.edges
+        needs = pilot_needs(
+            self.pilot, reduced, {**extents, index.name: Extent.of(index, family.weights, False)}
+        )
+        spread = min(np.quantile(needs.pop(index.name).widths, 0.3), np.ptp(index.values) / 3 + 1e-6)
+        self.sums = _Sums(
+            lambda inputs: regression.locate(inputs)[0][None], family, extents, _INDEX_NOISE * spread**2
+        )
+        own = needs[child.name].scaled(0.8)
+        floor = (self.extent.highest - self.extent.lowest) / 300
+        self.needs = {
+            **self.sums.needs,
+            child.name: own._replace(finest=np.maximum(own.finest, min(floor, np.median(own.widths) * 3))),
+        }
+
+    def terms(
+        self, family: Family, axes: Mapping[Hashable, Axis], names: Iterator[Hidden]
+    ) -> list[Term | Total]:
+        (summands,), (variance,) = self.sums.summands(axes)
+        index, child = index_terms(summands, self.sums.step, names), family.child.name
+        discrete = [parent.name for parent in self.pilot.parents[1:]]
+        points = [index.grid, *(stand_ins(axes[name]) for name in discrete)]
+        blurs = [gaussian_blur(len(index.grid), variance / self.sums.step**2), *(None for _ in discrete)]
+        weights = self.pilot.weights(axes[child], self.extent, points, blurs)
+        used = (axes[child], index_axis(len(index.grid)), *(axes[name] for name in discrete))
+        return [*index.terms, density_table((child, index.name, *discrete), used, weights)]
+
+
+class SoftmaxSketch:
+    """A discrete child whose logits are sums over its parents."""
+
+    jumps: tuple[float, ...] = ()
+
+    def __init__(self, family: Family, extents: Extents, simple: bool) -> None:
+        assert family.child.states is not None
+        self.states = states = family.child.states
+        sample = Sample.of(family.take(slice(max(min(PILOT_ROWS, 10_000_000 // states.size**2), 1000))))
+        designs = [linear_design(sample)]
+        features = len(designs[0](sample.inputs.take(slice(1))))
+        if features * states.size > _MAX_SOFTMAX_COEFFICIENTS:
+            raise TooLargeError(
+                f"{family.child.name!r} has {states.size} states and {len(family.parents)} parents, which is past the "
+                f"limit of {_MAX_SOFTMAX_COEFFICIENTS} regression coefficients. Give it fewer parents, or merge states."
+            )
+        if not simple:
+            designs.append(Design(Standardised.symmetric(sample)))
+            if features * (states.size - 1) <= 100:
+                designs.append(_additive_design(sample, designs[0].trend))
+        rivals = [best_softmax(sample, states.size, design) for design in designs]
+        scores = [sample.weights @ rival.held_out - 3.0 * (at > 0) for at, rival in enumerate(rivals)]
+        self.score, pilot = max(scores), rivals[int(np.argmax(scores))].pilot
+        assert isinstance(pilot, Softmax)
+        coefs = np.diff(pilot.coefs, axis=0) if states.size == 2 else pilot.coefs
+        self.sums = _Sums(lambda inputs: coefs @ pilot.features(inputs), family, extents, _LOGIT_NOISE)
+        self.needs = self.sums.needs
+        # Only the contest near the top matters, so the shared grid spans the winning logits and a little below.
+        best = np.sort(coefs @ pilot.features(sample.inputs), axis=0)
+        self.reach = np.quantile(best[-1], 0.01) - 8, np.quantile(best[max(-2, -len(best))], 0.99) + 8
+
+    def terms(
+        self, family: Family, axes: Mapping[Hashable, Axis], names: Iterator[Hidden]
+    ) -> list[Term | Total]:
+        sums, variances = self.sums.summands(axes)
+        # Noise flattens a logistic curve about as a smaller slope would, so the logits are stretched to match.
+        stretch = (1 + np.pi / 8 * variances.mean() * min(len(sums), 2)) ** 0.5
+        logits = [index_terms(summands, self.sums.step, names) for summands in sums]
+        logits = [logit._replace(grid=logit.grid * stretch) for logit in logits]
+        return softmax_terms(
+            family.child.name, self.states, logits, (stretch * self.reach[0], stretch * self.reach[1]), names
+        )
+
+
+def telling_parents(family: Family, most: int) -> list[int]:
+    """Return the places of up to `most` parents that, in coarse bins, together tell most about the child."""
+    family = family.take(slice(PILOT_ROWS))
+    weights, size = family.weights, family.weights.sum()
+    bins = int(np.clip(size**0.2, 2, 6))
+
+    def binned(column: Column) -> tuple[np.ndarray, int]:
+        if column.states is not None:
+            return column.codes, column.states.size
+        return np.quantile(column.values, np.arange(1, bins) / bins).searchsorted(column.values), bins
+
+    (child, states), *parents = map(binned, family.columns)
+
+    def score(chosen: Sequence[int]) -> float:
+        shape = [states, *(parents[at][1] for at in chosen)]
+        if prod(shape) > 20_000:
+            return -np.inf
+        flat = np.ravel_multi_index((child, *(parents[at][0] for at in chosen)), shape)
+        counts = np.bincount(flat, weights, prod(shape)).reshape(states, -1)
+        return float(
+            (counts * np.log((counts + 0.5) / (counts.sum(axis=0) + states / 2))).sum() - 0.7 * counts.size
+        )
+
+    indices = range(len(parents))
+    best = max([(at,) for at in indices] + list(combinations(indices, 2)), key=score)
+    while len(best) < most:
+        grown = max([best, *((*best, at) for at in indices if at not in best)], key=score)
+        if grown == best:
+            break
+        best = grown
+    return sorted(best)

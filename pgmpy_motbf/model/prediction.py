@@ -1,0 +1,218 @@
+"""Scoring and predicting the rows of a table."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .. import tables
+from ..bases import States
+from ..engine import Term
+from ..factors.curves import Curves
+from ..factors.distribution import means
+from ..factors.factor import name_list
+from ..inference.batch import Summary, answer_rows
+from ..inference.question import ImpossibleEvidenceError
+from .structure import GraphWithCPDs
+
+
+def _best_guess(posterior: Term) -> np.ndarray:
+    axis = posterior.axes[1]
+    return posterior.coefs.argmax(axis=1) if isinstance(axis, States) else means(axis, posterior.coefs)
+
+
+def _probabilities(posterior: Term) -> np.ndarray:
+    return np.maximum(posterior.coefs, 0.0)
+
+
+def _central_interval(posterior: Term, tail: float) -> np.ndarray:
+    curves = Curves.of(posterior.basis(posterior.variables[1]), posterior.coefs)
+    tails = np.full(len(posterior.coefs), tail)
+    return np.column_stack([curves.ppf(tails), curves.isf(tails)])
+
+
+class Prediction(GraphWithCPDs):
+    """The methods of a `HybridBayesianNetwork` that take a table of rows to answer.
+
+    They share these parameters.
+
+    data : DataFrame
+        Any pattern of empty cells; a ``pandas.Interval`` in a cell is a censored value. Columns that are no
+        node are ignored.
+    errors : {"raise", "coerce"}
+        What to do with a row that has an unseen state, an infinity or zero density: refuse the table, or
+        leave that row's answer empty.
+    n_jobs : int
+        Workers, as in joblib.
+    show_progress : bool
+        Show a bar once the work has taken two seconds.
+    """
+
+    def _encoded(self, data: pd.DataFrame, errors: str) -> tuple[dict[Hashable, tables.Column], np.ndarray]:
+        """Return the columns that are nodes, and which rows hold a cell that could not be read."""
+        columns = tables.encode(data, self.compiled().axes, errors=errors)
+        if not len(data):
+            raise ValueError("The table has no rows.")
+        unread = np.zeros(len(data), dtype=bool)
+        for name, column in columns.items() if errors == "coerce" else ():
+            unread |= np.isinf(column.values)
+            columns[name] = replace(column, values=np.where(np.isinf(column.values), np.nan, column.values))
+        return columns, unread
+
+    def score_samples(
+        self, data: pd.DataFrame, errors: str = "raise", n_jobs: int | None = 1, show_progress: bool = True
+    ) -> np.ndarray:
+        """Return the log density of each row, with its empty cells and the latent nodes integrated out.
+
+        A row of zero density scores minus infinity.
+        """
+        columns, unread = self._encoded(data, errors)
+        absent = [node for node in self if node not in columns and node not in self.latents]
+        if absent:
+            raise ValueError(
+                f"The table has no column for {absent}. To score the other columns alone, add these as empty ones."
+            )
+        logs = answer_rows(self.compiled(), columns, len(data), n_jobs=n_jobs, show_progress=show_progress)[0]
+        return np.where(unread, np.nan, logs)
+
+    def log_likelihood(self, data: pd.DataFrame) -> float:
+        """Return the sum of `score_samples`."""
+        return float(self.score_samples(data).sum())
+
+    def _targets(
+        self, columns: dict[Hashable, tables.Column], variables: Iterable[Hashable] | None, discrete: bool
+    ) -> list[Hashable]:
+        """Return the given variables, or the nodes of one kind that are absent, or else those with gaps."""
+        network, kind = self.compiled(), "discrete" if discrete else "continuous"
+        if variables is not None:
+            names = name_list(variables)
+            for name in names:
+                if isinstance(network.axis(name), States) != discrete:
+                    other = "predict_interval" if discrete else "predict_probability"
+                    raise ValueError(f"{name!r} is not {kind}; use `{other}` for it.")
+            return names
+        nodes = [node for node in self if isinstance(network.axes[node], States) == discrete]
+        found = [node for node in nodes if node not in columns]
+        found = found or [node for node in nodes if np.isnan(columns[node].values).any()]
+        if not found:
+            raise ValueError(
+                f"No {kind} variable is missing from the table. Drop the columns to be predicted."
+            )
+        return found
+
+    def _summaries(
+        self,
+        data: pd.DataFrame,
+        columns: dict,
+        unread: np.ndarray,
+        wanted: list[Hashable],
+        summary: Summary,
+        errors: str,
+        **options: Any,
+    ) -> tuple[dict[Hashable, np.ndarray], np.ndarray]:
+        """Return the summary of each wanted empty cell, and which rows have no answer."""
+        logs, summaries, culprits = answer_rows(
+            self.compiled(), columns, len(data), wanted, summary, **options
+        )
+        impossible = np.isneginf(logs)
+        if errors == "raise" and impossible.any():
+            domains, first = self.domains, data.iloc[int(impossible.argmax())]
+            cells = [
+                f"{v!r} = {first[v]}" + (f" (domain {domains[v]})" if v in domains else "") for v in culprits
+            ]
+            raise ImpossibleEvidenceError(
+                f"The model gives zero density to {impossible.sum()} of the rows, such as those at "
+                f"{data.index[impossible][:5].tolist()}; the first has {', '.join(cells[:8])}. Correct them, or pass "
+                "errors='coerce' to leave their answers empty."
+            )
+        return summaries, impossible | unread
+
+    def predict(
+        self,
+        data: pd.DataFrame,
+        variables: Iterable[Hashable] | None = None,
+        errors: str = "raise",
+        n_jobs: int | None = 1,
+        show_progress: bool = True,
+    ) -> pd.DataFrame:
+        """Return `data` with absent nodes and empty or censored cells filled in, or only those of `variables`.
+
+        Each gets its own most probable state, or its posterior mean.
+        """
+        (columns, unread), network = self._encoded(data, errors), self.compiled()
+        wanted = list(self) if variables is None else name_list(variables)
+        axes = {node: network.axis(node) for node in wanted}
+        options: dict[str, Any] = {"means_only": True, "n_jobs": n_jobs, "show_progress": show_progress}
+        guesses, blank = self._summaries(data, columns, unread, wanted, _best_guess, errors, **options)
+        result = {label: data.iloc[:, at].array for at, label in enumerate(data.columns)}
+        for node in (node for node in wanted if node in guesses):
+            values, axis = np.where(blank, np.nan, guesses[node]), axes[node]
+            if node in columns:
+                values = np.where(np.isnan(columns[node].values), values, columns[node].values)
+            result[node] = tables.decode(values, axis) if isinstance(axis, States) else values
+        return tables.frame(result, data.index)
+
+    def predict_probability(
+        self,
+        data: pd.DataFrame,
+        variables: Iterable[Hashable] | None = None,
+        errors: str = "raise",
+        n_jobs: int | None = 1,
+        show_progress: bool = True,
+    ) -> pd.DataFrame:
+        """Return the probability of each state of discrete `variables`, in columns named ``{variable}_{state}``.
+
+        By default they are the discrete nodes with no column or, if all have one, those with empty cells.
+        """
+        columns, unread = self._encoded(data, errors)
+        wanted, states = self._targets(columns, variables, discrete=True), self.states
+        found, blank = self._summaries(
+            data, columns, unread, wanted, _probabilities, errors, n_jobs=n_jobs, show_progress=show_progress
+        )
+        known = {v: columns[v].values[:, None] == np.arange(len(states[v])) for v in wanted if v in columns}
+        return _answer_frame(data, {v: states[v] for v in wanted}, found, known, blank)
+
+    def predict_interval(
+        self,
+        data: pd.DataFrame,
+        coverage: float = 0.9,
+        variables: Iterable[Hashable] | None = None,
+        errors: str = "raise",
+        n_jobs: int | None = 1,
+        show_progress: bool = True,
+    ) -> pd.DataFrame:
+        """Return central intervals for continuous `variables`, in columns ``{variable}_lower`` and ``_upper``.
+
+        By default they are the continuous nodes with no column or, if all have one, those with empty cells.
+        """
+        if not 0 < coverage < 1:
+            raise ValueError(f"`coverage` is a probability between 0 and 1, such as 0.9; got {coverage!r}.")
+        columns, unread = self._encoded(data, errors)
+        wanted, summary = (
+            self._targets(columns, variables, discrete=False),
+            partial(_central_interval, tail=(1 - coverage) / 2),
+        )
+        found, blank = self._summaries(
+            data, columns, unread, wanted, summary, errors, n_jobs=n_jobs, show_progress=show_progress
+        )
+        known = {v: np.repeat(columns[v].values[:, None], 2, axis=1) for v in wanted if v in columns}
+        return _answer_frame(data, {v: ["lower", "upper"] for v in wanted}, found, known, blank)
+
+
+def _answer_frame(
+    data: pd.DataFrame,
+    suffixes: dict[Hashable, list],
+    found: dict[Hashable, np.ndarray],
+    known: dict[Hashable, np.ndarray],
+    blank: np.ndarray,
+) -> pd.DataFrame:
+    """Put the answers for empty cells, and what follows from the filled ones, side by side."""
+    parts = []
+    for variable in suffixes:
+        values = found.get(variable, np.nan)
+        parts.append(np.where(np.isnan(values), known.get(variable, np.nan), values))
+    names = [f"{variable}_{suffix}" for variable, own in suffixes.items() for suffix in own]
+    return pd.DataFrame(np.where(blank[:, None], np.nan, np.hstack(parts)), data.index, names)
