@@ -12,6 +12,8 @@ from .terms import along
 
 # Corrections that take the midpoint rule's error at an end from second to fourth order.
 _END_WEIGHTS = np.array([26, 21, 25]) / 24
+# Edges of two bases that are closer than this, in cells, differ only by rounding.
+_SLIVER = 1e-9
 
 
 def shared_edges(bases: Sequence[Basis]) -> np.ndarray:
@@ -110,7 +112,7 @@ class ShortRule(Rule):
         finest = np.min(
             [np.diff(b.edges)[b.edges[1:-1].searchsorted(starts, "right")] for b in bases], axis=0
         )
-        counted = np.append(0.0, np.cumsum(np.diff(edges) / finest))
+        counted = np.append(0.0, np.cumsum(np.maximum(np.diff(edges) / finest, _SLIVER)))
         breaks = np.isin(edges, np.concatenate([basis.breaks for basis in bases]))
         breaks[[0, -1]] = True
         self._segments, nodes, weights = [], [], []
@@ -120,7 +122,9 @@ class ShortRule(Rule):
             if all(isinstance(b, Splines) and (x[-1] <= b.knots[0] or x[0] >= b.knots[-1]) for b in bases):
                 count = 1
             position, share = self._unit_rule(count)
-            stretch = PchipInterpolator(u / u[-1], x - x[0])
+            apart = np.append(np.diff(u) > 2 * _SLIVER, True) & (u > 2 * _SLIVER)
+            apart[[0, -1]] = True
+            stretch = PchipInterpolator(u[apart] / u[-1], x[apart] - x[0])
             own = share * stretch(position, 1)
             nodes.append(np.minimum(x[0] + stretch(position), np.nextafter(x[-1], -np.inf)))
             weights.append(own * (x[-1] - x[0]) / own.sum() if count < 6 else own)

@@ -131,6 +131,13 @@ def test_short_rules_stay_within_the_tolerance(tolerance):
         assert np.trapezoid(np.abs(gap), x) / 2 < tolerance
 
 
+def test_a_short_rule_over_edges_that_differ_by_rounding():
+    knots = np.linspace(-3, 3, 13)
+    bases = [Splines(knots, 3), Splines(knots + 1e-16, 3), Splines([-3, 2e-16, 3], 0)]
+    rule = ShortRule(bases, level=4)
+    assert rule.weights @ np.exp(-(rule.nodes**2)) == pytest.approx(np.sqrt(np.pi), rel=1e-3)
+
+
 def test_splines_with_an_atom_agree_with_scipy():
     axis, x = random_product(1)[1].axes[0], np.array([0.0, 0.25, 0.6, 1.0])
     assert axis.design(x) == pytest.approx(design(axis, x))
