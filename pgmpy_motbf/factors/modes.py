@@ -99,6 +99,9 @@ def _climb(terms: Sequence[Term], start: Point, grids: Mapping[Hashable, Rule]) 
             lower[at] = jumps[jumps <= origin[at]].max(initial=lower[at])
             jumps[:-1] = np.nextafter(jumps[:-1], -np.inf)
             upper[at] = jumps[jumps >= origin[at]].min(initial=upper[at])
+    # An end halfway between two steps must round to the step that is inside.
+    margin = np.minimum([1e-6 * grid.cells.recording.unit for grid in grids.values()], (upper - lower) / 2)
+    lower, upper = lower + margin, upper - margin
     edges = [grid.cells.edges for grid in grids.values()]
     scale = np.array([np.diff(own)[own[1:-1].searchsorted(x, "right")] for own, x in zip(edges, origin)])
 
@@ -152,7 +155,8 @@ def highest_point(terms: Sequence[Term], integrator: Integrator) -> Point:
             break
     with np.errstate(divide="ignore"):
         starts = list(_starts(integrator.affordable(program), terms))
-    best, top = {}, -np.inf
+    best: Point = {}
+    top = -np.inf
     for start in starts:
         point = {v: float(grids[v].nodes[at]) if v in grids else at for v, at in start.items()}
         free = {v: grid for v, grid in grids.items() if start[v] < grid.cells.smooth_size}

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
-from copy import copy
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from .. import tables
 from ..bases import States
-from ..engine import Integrator, Term
+from ..engine import Term
 from ..factors import MoTBFFactor
 from ..factors.factor import name_list
 from ..limits import TooLargeError
@@ -25,7 +24,7 @@ from .histogram import histogram
 from .information import pair_information, ranking
 from .intervention import read_situation
 from .loopy import loopy_marginals
-from .posterior import factors_of
+from .posterior import draw_posterior, factors_of
 from .question import Question, as_factor
 from .samplers import Diagnostics, Sample
 
@@ -33,8 +32,9 @@ METHODS = ("auto", "likelihood_weighting", "gibbs", "loopy")
 
 # "auto" tries Gibbs sampling when the weights leave less than this share of the samples.
 _ENOUGH_WEIGHT = 0.05
-# Bytes that may go to checking evidence that has no bearing on the answer.
-_CHECK_MEMORY = 5e7
+# Bytes within which an exact sum counts as cheap.
+_SMALL = 5e7
+_ROUNDS = 100
 _REMEDIES = {
     "likelihood_weighting": "A few samples carry nearly all the weight. Raise `n_samples`, or try 'gibbs'.",
     "gibbs": "The chains have not mixed. Raise `n_samples`, or try 'likelihood_weighting'.",
@@ -78,22 +78,25 @@ class ApproxInference(HybridInference, stock.ApproxInference):
         *,
         do: Mapping | None = None,
         method: str = "auto",
-        max_iter: int = 100,
+        max_iter: int = _ROUNDS,
     ) -> Any:
         """Return an approximate posterior of `variables`, of the same type as an exact one.
 
         Parameters
         ----------
-        variables, evidence, virtual_evidence, joint, show_progress, do
+        variables, evidence, virtual_evidence, joint, do
             As in `VariableElimination.query`. The joint of several variables is a histogram.
         n_samples : int
         samples : DataFrame, optional
             Rows that were drawn under the evidence, to use in place of new ones.
         state_names : dict, optional
             Accepted as in pgmpy; the states are always the model's.
+        show_progress : bool
+            Show a bar if Gibbs sampling takes long.
         seed : int or numpy.random.Generator, optional
         method : {"auto", "likelihood_weighting", "gibbs", "loopy"}
-            "auto" is likelihood weighting, or Gibbs sampling if that does better on unlikely evidence.
+            "auto" draws from the exact posterior where that is cheap. Elsewhere it is likelihood weighting,
+            or Gibbs sampling if that does better on unlikely evidence.
             "loopy" gives marginals only; it has no noise, but is biased where the network has loops.
         max_iter : int
             The most rounds of messages.
@@ -103,18 +106,9 @@ class ApproxInference(HybridInference, stock.ApproxInference):
         if samples is not None:
             return self.get_distribution(samples, targets, joint=joint)
         if joint and len(targets) > 1:
-            sample = self._sample(question, method, n_samples, seed)
+            sample = self._sample(question, method, n_samples, seed, show_progress)
             return as_factor(histogram(self._axes(targets), sample.drawn, sample.weights))
-        if method == "loopy":
-            if max_iter < 1:
-                raise ValueError(f"`max_iter` must be 1 or more; got {max_iter!r}.")
-            _check_evidence(question)
-            marginals, diagnostics = loopy_marginals(question, max_iter)
-            self._report(diagnostics)
-        else:
-            sample = self._sample(question, method, n_samples, seed)
-            steps = conditionals(factors_of(question), question.network.integrator)
-            marginals = {v: steps[v].average(sample.drawn, sample.weights) for v in targets}
+        marginals = self._marginals(question, method, n_samples, seed, show_progress, max_iter)
         return as_factor(marginals[targets[0]]) if joint else {v: as_factor(marginals[v]) for v in targets}
 
     def map_query(
@@ -134,20 +128,15 @@ class ApproxInference(HybridInference, stock.ApproxInference):
         """Return the mode of the approximate posterior: for several variables, the middle of the best bin."""
         question = self._question(variables, evidence, virtual_evidence, do)
         targets = list(question.targets)
-        if samples is None and len(targets) == 1:
-            found = self.query(
-                targets, n_samples, None, evidence, virtual_evidence, seed=seed, do=do, method=method
-            )
-            if not isinstance(found, MoTBFFactor):
-                return dict(found.assignment([found.values.argmax()])[0])
-            return {targets[0]: found.mode()}
-        sample = (
-            self._sample(question, method, n_samples, seed)
-            if samples is None
-            else self._read(samples, targets)
-        )
+        if samples is not None:
+            sample = self._read(samples, targets)
+        elif len(targets) > 1:
+            sample = self._sample(question, method, n_samples, seed, show_progress)
+        else:
+            (term,) = self._marginals(question, method, n_samples, seed, show_progress).values()
+            return {targets[0]: MoTBFFactor([term]).mode()}
         # Fine bins would put the mode on a spike of noise.
-        bins = round(2.5 * (sample.diagnostics.effective_sample_size or 1) ** (1 / (len(targets) + 4)))
+        bins = round(2.5 * sample.size ** (1 / (len(targets) + 4)))
         mode = MoTBFFactor([histogram(self._axes(targets), sample.drawn, sample.weights, bins)]).mode()
         return mode if len(targets) > 1 else {targets[0]: mode}
 
@@ -195,12 +184,12 @@ class ApproxInference(HybridInference, stock.ApproxInference):
         The estimate is that of a histogram, so it falls short where two variables nearly fix one another.
         """
         question = self._with_others(target, variables, evidence, virtual_evidence)
-        drawn, weights, diagnostics = self._sample(question, "auto", n_samples, seed)
-        size = diagnostics.effective_sample_size or 1
+        sample = self._sample(question, "auto", n_samples, seed, True)
+        bins = round(sample.size ** (1 / 3)) + 1
 
         def nats(other: Hashable) -> float:
-            term = histogram(self._axes([target, other]), drawn, weights, round(size ** (1 / 3)) + 1, 0.0)
-            return max(pair_information(term) - _chance_information(term, size), 0.0)
+            term = histogram(self._axes([target, other]), sample.drawn, sample.weights, bins, evenness=0.0)
+            return max(pair_information(term) - _chance_information(term, sample.size), 0.0)
 
         return ranking(question.targets[1:], nats)
 
@@ -221,7 +210,27 @@ class ApproxInference(HybridInference, stock.ApproxInference):
         self.diagnostics_ = Diagnostics("samples", True, len(samples))
         return Sample(drawn, np.full(len(samples), 1 / len(samples)), self.diagnostics_)
 
-    def _sample(self, question: Question, method: str, n_samples: int, seed: Seed) -> Sample:
+    def _marginals(
+        self,
+        question: Question,
+        method: str,
+        n_samples: int,
+        seed: Seed,
+        progress: bool,
+        max_iter: int = _ROUNDS,
+    ) -> dict[Hashable, Term]:
+        if method != "loopy":
+            sample = self._sample(question, method, n_samples, seed, progress)
+            steps = conditionals(factors_of(question), question.network.integrator)
+            return {v: steps[v].average(sample.drawn, sample.weights) for v in question.targets}
+        if max_iter < 1:
+            raise ValueError(f"`max_iter` must be 1 or more; got {max_iter!r}.")
+        _check_evidence(question)
+        marginals, diagnostics = loopy_marginals(question, max_iter)
+        self._report(diagnostics)
+        return marginals
+
+    def _sample(self, question: Question, method: str, n_samples: int, seed: Seed, progress: bool) -> Sample:
         if method not in METHODS:
             raise ValueError(f"`method` must be one of {METHODS}; got {method!r}.")
         if method == "loopy":
@@ -229,14 +238,12 @@ class ApproxInference(HybridInference, stock.ApproxInference):
         check_count(n_samples, 1)
         _check_evidence(question)
         rng = np.random.default_rng(seed)
-        sample = (samplers.gibbs if method == "gibbs" else samplers.likelihood_weighting)(
-            question, n_samples, rng
-        )
-        size = sample.diagnostics.effective_sample_size or 0
-        if method == "auto" and (size < _ENOUGH_WEIGHT * n_samples or not sample.diagnostics.converged):
-            chains = samplers.gibbs(question, n_samples, rng)
-            if chains.diagnostics.converged and (chains.diagnostics.effective_sample_size or 0) > size:
-                sample = chains
+        if method == "likelihood_weighting":
+            sample = samplers.likelihood_weighting(question, n_samples, rng)
+        else:
+            sample = (samplers.gibbs if method == "gibbs" else _best_sample)(
+                question, n_samples, rng, progress
+            )
         self._report(sample.diagnostics)
         return sample
 
@@ -249,11 +256,20 @@ class ApproxInference(HybridInference, stock.ApproxInference):
 
 def _check_evidence(question: Question) -> None:
     """Refuse impossible evidence, as far as small exact sums can tell."""
-    small = copy(question)
-    small.network = copy(question.network)
-    small.network.integrator = Integrator(max_memory=_CHECK_MEMORY)
     with suppress(TooLargeError):
-        small.possible_terms()
+        Question(question.network.within(_SMALL), question.targets, question.evidence).possible_terms()
+
+
+def _best_sample(question: Question, count: int, rng: np.random.Generator, progress: bool) -> Sample:
+    """Return independent draws if they come cheap, or else those of the sampler that does better."""
+    with suppress(TooLargeError):
+        drawn = draw_posterior(question.network.within(_SMALL), question.evidence, count, rng)
+        return Sample(drawn, np.full(count, 1 / count), Diagnostics("independent", True, count))
+    weighted = samplers.likelihood_weighting(question, count, rng)
+    if weighted.diagnostics.converged and weighted.size >= _ENOUGH_WEIGHT * count:
+        return weighted
+    chains = samplers.gibbs(question, count, rng, progress)
+    return chains if chains.diagnostics.converged and chains.size > weighted.size else weighted
 
 
 def _chance_information(term: Term, size: float) -> float:

@@ -129,13 +129,13 @@ class ExactInference(HybridInference):
 def read_order(question: Question, order: str | Iterable[Hashable] | None) -> Order:
     """Check an elimination order as pgmpy takes it."""
     if order is None or isinstance(order, str):
-        name = (order or "greedy").lower()
-        if name != "greedy" and name not in HEURISTICS:
+        heuristic = (order or "greedy").lower()
+        if heuristic != "greedy" and heuristic not in HEURISTICS:
             raise ValueError(
                 f"Unknown elimination order {order!r}. Use 'greedy', 'MinFill', 'MinNeighbors', 'MinWeight', "
                 "'WeightedMinFill' or a list of variables."
             )
-        return name
+        return heuristic
     names, fixed = name_list(order, "elimination_order"), {*question.targets, *question.evidence.points}
     for name in names:
         question.network.axis(name)
@@ -231,26 +231,28 @@ class VariableElimination(ExactInference, stock.VariableElimination):
 class BeliefPropagation(ExactInference, stock.BeliefPropagation):
     """All marginals in two passes, by Shenoy-Shafer propagation on a binary join tree.
 
-    A query plans its own tree for the nodes that it needs, so `calibrate` is only for looking at beliefs.
+    A query plans its own tree for the nodes that it needs. The beliefs of a tree for the whole model are
+    worked out only when they are read.
     """
-
-    def __init__(self, model: Any, exact: bool = False) -> None:
-        super().__init__(model, exact)
-        self.clique_beliefs: dict[tuple, Any] = {}
-        self.sepset_beliefs: dict[frozenset, Any] = {}
 
     @property
     def junction_tree(self) -> nx.Graph:
         """A junction tree of the whole model, whose nodes are tuples of variables."""
         return cliques.junction_tree(self.network)
 
+    @property
+    def clique_beliefs(self) -> dict[tuple, Any]:
+        """The joint prior of each clique."""
+        return {clique: self.query(clique) for clique in self.junction_tree}
+
+    @property
+    def sepset_beliefs(self) -> dict[frozenset, Any]:
+        """The joint prior of what each pair of neighbouring cliques shares."""
+        return {frozenset((a, b)): self.query([v for v in a if v in b]) for a, b in self.junction_tree.edges}
+
     def calibrate(self) -> None:
-        """Work out the joint prior of each clique and each separator of `junction_tree`."""
-        tree = self.junction_tree
-        self.clique_beliefs, self.sepset_beliefs = (
-            {clique: self.query(clique) for clique in tree},
-            {frozenset((a, b)): self.query([v for v in a if v in b]) for a, b in tree.edges},
-        )
+        """Check the model. Queries and beliefs need no other preparation."""
+        self.model.check_model()
 
     def max_calibrate(self) -> None:
         """Refuse: a maximum of polynomials over one variable is no polynomial in the others."""

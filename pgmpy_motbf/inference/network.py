@@ -1,6 +1,7 @@
 """A checked network as the engine sees it: terms for each node, and which of them a question needs."""
 
 from collections.abc import Collection, Hashable, Iterable, Mapping
+from copy import copy
 from typing import NamedTuple
 
 import networkx as nx
@@ -92,6 +93,12 @@ class Network:
             if problem:
                 raise ValueError(f"The CPD of {node!r} gives its parent {parent!r} {problem}.")
         return term
+
+    def within(self, max_memory: float) -> "Network":
+        """Return the same network with a smaller budget, for work that is worth doing only if cheap."""
+        small = copy(self)
+        small.integrator = Integrator(self.integrator.tolerance, min(max_memory, self.integrator.max_memory))
+        return small
 
     def axis(self, variable: Hashable) -> Axis:
         """Return the axis of a node that a user has named."""

@@ -5,7 +5,9 @@ from math import ceil
 from typing import NamedTuple
 
 import numpy as np
+from pgmpy import config
 from scipy.special import logsumexp, softmax
+from tqdm.auto import trange
 
 from ..bases import States
 from ..engine import Points, Terms, condition
@@ -27,6 +29,7 @@ class Diagnostics(NamedTuple):
     Attributes
     ----------
     method : str
+        "independent" stands for draws from the exact posterior, and "samples" for the user's own.
     converged : bool
         Whether the weights are even enough, the chains have mixed, or the messages have settled.
     effective_sample_size : float
@@ -50,6 +53,11 @@ class Sample(NamedTuple):
     drawn: Draws
     weights: np.ndarray
     diagnostics: Diagnostics
+
+    @property
+    def size(self) -> float:
+        """The effective sample size."""
+        return self.diagnostics.effective_sample_size or 0.0
 
 
 def _log_masses(question: Question, terms: Terms, given: Draws, count: int) -> np.ndarray:
@@ -110,7 +118,7 @@ def log_evidence(question: Question, count: int, rng: np.random.Generator) -> tu
 
 
 def _of_weights(weights: np.ndarray, count: int) -> Diagnostics:
-    effective = float(1 / (weights @ weights))
+    effective = min(float(1 / (weights @ weights)), len(weights))
     return Diagnostics("likelihood_weighting", effective >= min(count / 2, 100), effective)
 
 
@@ -131,7 +139,18 @@ def _mixing(trace: np.ndarray) -> tuple[float, float]:
     return float(np.sqrt(total / max(within, 1e-12 * total))), float(trace.shape[1] * total / between)
 
 
-def gibbs(question: Question, count: int, rng: np.random.Generator) -> Sample:
+def _worst_mixing(question: Question, traces: Draws, count: int) -> tuple[float, float]:
+    """Return the largest R-hat and the least effective size, of any number or of being in any state."""
+    r_hat, effective = 1.0, float(count)
+    for variable, trace in traces.items():
+        discrete = isinstance(question.network.axes[variable], States)
+        for statistic in (trace == code for code in np.unique(trace)) if discrete else [trace]:
+            own = _mixing(statistic.astype(float))
+            r_hat, effective = max(r_hat, own[0]), min(effective, own[1])
+    return r_hat, effective
+
+
+def gibbs(question: Question, count: int, rng: np.random.Generator, progress: bool) -> Sample:
     """Run many chains side by side from dispersed starts, for longer if they have not mixed."""
     network, among = question.network, set(question.nodes)
     core = Question(
@@ -143,20 +162,16 @@ def gibbs(question: Question, count: int, rng: np.random.Generator) -> Sample:
     state = {v: np.resize(starts[v], _CHAINS) for v in core.targets}
     steps = list(conditionals(factors_of(core), network.integrator).values())
     kept, sweeps = max(2 * ceil(count / _CHAINS / 2), _LEAST_SWEEPS), 0
+    shown = progress and config.SHOW_PROGRESS
     for stride in [1, *(2**doubling for doubling in range(_DOUBLINGS + 1))]:
         traces = {v: np.empty((kept, _CHAINS), dtype=values.dtype) for v, values in state.items()}
-        for row in range(kept):
+        for row in trange(kept, desc="Gibbs", delay=2, leave=False, disable=not shown):
             for _ in range(stride):
                 sweep(steps, state, _CHAINS, rng)
             for variable, trace in traces.items():
                 trace[row] = state[variable]
         sweeps += kept * stride
-        r_hat, effective = 1.0, float(kept * _CHAINS)
-        for variable, trace in traces.items():
-            discrete = isinstance(network.axes[variable], States)
-            for statistic in (trace == code for code in np.unique(trace)) if discrete else [trace]:
-                own = _mixing(statistic.astype(float))
-                r_hat, effective = max(r_hat, own[0]), min(effective, own[1])
+        r_hat, effective = _worst_mixing(question, traces, kept * _CHAINS)
         # The first round only warms up.
         if sweeps > kept and r_hat < MIXED_BELOW:
             break

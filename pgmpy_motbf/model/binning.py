@@ -1,6 +1,7 @@
 """Turning a hybrid network into a discrete one."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from itertools import pairwise
@@ -14,15 +15,17 @@ from pgmpy.factors.discrete import TabularCPD
 from pgmpy.models import DiscreteBayesianNetwork
 
 from ..bases import Basis, States
-from ..engine import Term
+from ..engine import Integrator, Term
 from ..factors.curves import Curves
 from ..inference.evidence import indicators, read_evidence
 from ..inference.network import Network
 from ..inference.question import Question
-from ..limits import MAX_STATES, check_coefficients
+from ..limits import MAX_STATES, TooLargeError, check_coefficients
 from .structure import GraphWithCPDs
 
 _DEFAULT_BINS = 10
+# Bytes past which parents are weighted by their own priors, and not by their joint one.
+_JOINT_MEMORY = 2e8
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Binning(GraphWithCPDs):
         """Return pgmpy's own kind of network, with each continuous node cut into bins.
 
         Each table is the exact probability of a bin given the bins of the parents, under the model's prior.
+        Where the parents' joint prior is too large, they are taken as independent within their bins.
 
         Parameters
         ----------
@@ -130,15 +134,18 @@ def _table(
     kept = [_Bin(v) if v in links else v for v in family]
     own = [*network.terms[node], *(links[v] for v in family if v in links)]
 
-    def masses(weights: Sequence) -> np.ndarray:
-        coefs = network.integrator.integrate([*own, *weights], kept).term.coefs
+    def masses(weights: Sequence, integrator: Integrator = network.integrator) -> np.ndarray:
+        coefs = integrator.integrate([*own, *weights], kept).term.coefs
         return np.maximum(coefs, 0.0).reshape(axes[0].size, -1)
 
     # Parents' bins that the prior rules out are weighted evenly, so that every column is a distribution.
     table = masses([])
     if any(parent in links for parent in parents):
-        ancestors = sorted(network.ancestral(parents), key=network.rank.__getitem__) if parents[1:] else []
-        weighted = masses(network.terms_of(ancestors) or [priors[parents[0]]])
+        weighted = masses([priors[parent] for parent in parents if parent in links])
+        if len(parents) > 1:
+            ancestors = sorted(network.ancestral(parents), key=network.rank.__getitem__)
+            with suppress(TooLargeError):
+                weighted = masses(network.terms_of(ancestors), network.within(_JOINT_MEMORY).integrator)
         table = np.where(weighted.sum(axis=0) > 1e-200, weighted, table)
     names = {v: list(axis.names) for v, axis in zip(family, axes)}  # type: ignore[union-attr]
     cards = [axis.size for axis in axes]

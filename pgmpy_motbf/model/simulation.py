@@ -85,7 +85,8 @@ class Simulation(GraphWithCPDs):
         inplace : bool
         """
         single = isinstance(nodes, str) or not isinstance(nodes, Iterable) or nodes in self
-        names = [self._require(node) for node in ([nodes] if single else nodes)]  # type: ignore[union-attr]
+        named: Any = [nodes] if single else nodes
+        names = [self._require(node) for node in named]
         if isinstance(nodes, Mapping):
             axes = self.compiled().axes
             cpds = [_root(_point_mass(node, axes[node], value)) for node, value in nodes.items()]

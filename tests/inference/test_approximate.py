@@ -121,15 +121,25 @@ def test_the_probability_of_a_rare_interval():
     )
 
 
-def test_unlikely_evidence_is_left_to_gibbs_sampling_by_default():
+def test_unlikely_evidence_gets_independent_draws_by_default():
     model = gaussian_network({"a": "", **dict.fromkeys("bcdef", "a")})[0]
     inference, evidence = ApproxInference(model), dict.fromkeys("bcdef", 3.0)
     with pytest.warns(ConvergenceWarning, match="weight"):
         inference.query(["a"], evidence=evidence, seed=0, method="likelihood_weighting")
     assert inference.diagnostics_.effective_sample_size < 100
     found = inference.query(["a"], evidence=evidence, seed=0)
-    assert inference.diagnostics_.method == "gibbs"
+    assert inference.diagnostics_.method == "independent"
     assert_close(found, VariableElimination(model).query(["a"], evidence), 1e-9)
+
+
+def test_a_wide_network_gets_the_sampler_that_suits_its_evidence():
+    model = grid_network(5, cells=4)
+    model.max_memory = 1e5
+    inference = ApproxInference(model)
+    inference.query(["x2_2"], 2000, evidence={"x4_4": 0.5}, seed=0)
+    assert inference.diagnostics_.method == "likelihood_weighting"
+    inference.query(["x2_2"], 2000, evidence=dict.fromkeys(["x4_4", "x0_4", "x4_0", "x1_3"], 3.9), seed=0)
+    assert inference.diagnostics_.method == "gibbs" and inference.diagnostics_.r_hat < 1.1
 
 
 def copies():

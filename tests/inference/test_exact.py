@@ -118,7 +118,6 @@ def test_induced_graph_is_pgmpys():
 def test_calibrated_beliefs_multiply_to_the_joint():
     model = random_network(4, {**LOOP, "w": ""})
     inference = BeliefPropagation(model)
-    assert inference.get_clique_beliefs() == {}
     inference.calibrate()
     assert set(inference.get_cliques()) == set(inference.get_clique_beliefs())
     assert not any(set(a) < set(b) for a, b in permutations(inference.get_cliques(), 2))

@@ -79,6 +79,15 @@ def test_a_mode_at_the_end_of_an_interval():
     assert found == pytest.approx({"a": cov.a.b / cov.b.b, "b": 1.0}, abs=2e-3)
 
 
+@pytest.mark.parametrize("targets", ["x", "xA"])
+@pytest.mark.parametrize(("slope", "step"), [([1.0, 0.0], 3.0), ([0.0, 1.0], 5.0)])
+def test_a_mode_in_steps_stays_within_its_interval(slope, step, targets):
+    axis = Splines([-0.5, 9.5], 1, recording=Recording(1.0))
+    coin = conditional("A", [States("ht")], np.array([2.0, 1.0]))
+    model = network_of({"x": [conditional("x", [axis], np.array(slope))], "A": [coin]})
+    assert VariableElimination(model).map_query(list(targets), {"x": pd.Interval(2, 5)})["x"] == step
+
+
 @pytest.mark.parametrize("scale", [1e-6, 1e6])
 def test_a_heavy_atom_wins_in_any_units(scale):
     axis = Splines([0, scale, 2 * scale], 1, recording=Recording(atoms=(0.0,)))

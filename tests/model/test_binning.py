@@ -33,6 +33,13 @@ def test_bins_are_equally_probable_by_default():
     assert sum_network().to_discrete(3).check_model()
 
 
+def test_three_continuous_parents():
+    model = gaussian_network({"a": "", "b": "a", "c": "ab", "d": "abc"}, slope=0.3, cells=20)[0]
+    assert VariableElimination(model.to_discrete(8)).query(["d"]).values == pytest.approx(
+        [1 / 8] * 8, abs=3e-3
+    )
+
+
 def test_steps_are_kept_whole_and_an_atom_is_a_state():
     model = random_network(2, LOOP, {"x": Recording(0.25), "y": Recording(atoms=(0.0,))})
     discrete, exact = model.to_discrete(20), VariableElimination(model)

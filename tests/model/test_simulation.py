@@ -1,5 +1,7 @@
 """Samples and interventions, against exact answers."""
 
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -38,7 +40,7 @@ def assert_posterior_samples(model, count=20_000, **given):
             gap = np.abs(np.sort(rows[variable]).searchsorted(x, "right") / count - exact.cdf(x)).max()
             assert stats.kstwo.sf(gap, count) > ALPHA
     numbers = [v for v in free if v in model.domains]
-    for pair in zip(numbers, numbers[1:]):
+    for pair in pairwise(numbers):
         products = (rows[list(pair)] - rows[list(pair)].mean()).prod(axis=1)
         assert stats.ttest_1samp(products, inference.query(pair, **given).cov().iloc[0, 1]).pvalue > ALPHA
     return rows
