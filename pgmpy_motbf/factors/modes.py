@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from ..bases import Basis, Cells, States, common_recording, gauss_nodes
-from ..engine import Integrator, Points, Term, along, axes_by_variable, restrict
+from ..engine import Hidden, Integrator, Points, Term, Terms, axes_by_variable, restrict
 from ..engine.contract import backward, forward
 from ..engine.program import Job, Program
 from ..engine.rules import Rule, shared_edges
@@ -34,7 +34,7 @@ def _grid(bases: Sequence[Basis], density: float, atom_height: float) -> Rule:
     return rule
 
 
-def _atom_heights(terms: Sequence[Term], bases: Mapping, integrator: Integrator) -> dict[Hashable, float]:
+def _atom_heights(terms: Terms, bases: Mapping, integrator: Integrator) -> dict[Hashable, float]:
     """Spread each atom's probability over one unit, or else a tenth of the sd, to make it a density."""
     lumpy = [variable for variable, own in bases.items() if common_recording(own).atoms]
     heights = {}
@@ -46,7 +46,7 @@ def _atom_heights(terms: Sequence[Term], bases: Mapping, integrator: Integrator)
     return heights
 
 
-def _starts(program: Program, terms: Sequence[Term]) -> Iterator[dict[Hashable, int]]:
+def _starts(program: Program, terms: Terms) -> Iterator[dict[Hashable, int]]:
     """Yield the grid's best point, then the best ones through other states or other local peaks."""
     slots = program.load(terms, slice(None), MAXIMAL)
     best = forward(program.plan, slots, MAXIMAL, keep_all=True)
@@ -58,7 +58,8 @@ def _starts(program: Program, terms: Sequence[Term]) -> Iterator[dict[Hashable, 
         return
     messages = backward(program.plan, slots, np.zeros(()), program.weight_slots.values(), MAXIMAL)
     rivals = []
-    for variable, slot in program.weight_slots.items():
+    for variable in program.job.probed:
+        slot = program.weight_slots[variable]
         heights = messages[slot] + slots[slot]
         peaks = heights > best - _RIVAL_GAP
         if variable in program.rules:
@@ -86,66 +87,73 @@ def _jumps(term: Term, variable: Hashable) -> np.ndarray:
     return np.append(inner[np.abs(above - below).max(axis=1) > 0.01 * sizes], [basis.lower, basis.upper])
 
 
-def _climb(terms: Sequence[Term], start: Point, grids: Mapping[Hashable, Rule]) -> tuple[Point, float]:
+def _box(terms: Terms, origin: Point) -> tuple[np.ndarray, np.ndarray]:
+    """Return the least and greatest values around `origin` between which no term jumps."""
+    lower, upper = dict.fromkeys(origin, -np.inf), dict.fromkeys(origin, np.inf)
+    for term in terms:
+        for variable in origin.keys() & term.variables:
+            assert isinstance(term, Term)
+            jumps, x = _jumps(term, variable), origin[variable]
+            recording = term.basis(variable).recording
+            # An end must not be taken for an atom, nor be rounded to the step beyond it.
+            margin = 1e-6 * recording.unit + 1e-12 * (jumps[-1] - jumps[-2]) * np.isin(jumps, recording.atoms)
+            lower[variable] = np.minimum(jumps + margin, x)[jumps <= x].max(initial=lower[variable])
+            ends = np.append(np.nextafter(jumps[:-1], -np.inf), jumps[-1]) - margin
+            upper[variable] = np.maximum(ends, x)[jumps > x].min(initial=upper[variable])
+    return np.array(list(lower.values())), np.array(list(upper.values()))
+
+
+def _climb(
+    factors: Sequence[Terms], start: Point, grids: Mapping[Hashable, Rule], integrator: Integrator
+) -> tuple[Point, float]:
     """Move the variables of `grids` to a local peak, short of any jump; return it and its log height."""
     fixed = Points({v: x for v, x in start.items() if v not in grids})
-    parts: list[Term] = restrict(terms, fixed)  # type: ignore[assignment]
+    parts = [restrict(terms, fixed) for terms in factors]
     place = {variable: at for at, variable in enumerate(grids)}
+    scopes = [[variable for variable in axes_by_variable(terms) if variable in grids] for terms in parts]
     origin = np.array([start[variable] for variable in grids])
-    lower, upper = np.full(len(grids), -np.inf), np.full(len(grids), np.inf)
-    for term in parts:
-        for variable in term.variables:
-            at, jumps = place[variable], _jumps(term, variable)
-            lower[at] = jumps[jumps <= origin[at]].max(initial=lower[at])
-            jumps[:-1] = np.nextafter(jumps[:-1], -np.inf)
-            upper[at] = jumps[jumps >= origin[at]].min(initial=upper[at])
-    # An end halfway between two steps must round to the step that is inside.
-    margin = np.minimum([1e-6 * grid.cells.recording.unit for grid in grids.values()], (upper - lower) / 2)
-    lower, upper = lower + margin, upper - margin
+    lower, upper = _box([term for terms in parts for term in terms], dict(zip(grids, origin)))
     edges = [grid.cells.edges for grid in grids.values()]
     scale = np.array([np.diff(own)[own[1:-1].searchsorted(x, "right")] for own, x in zip(edges, origin)])
 
     def descent(steps: np.ndarray) -> tuple[float, np.ndarray]:
         trios = np.clip(origin + scale * (steps + _STEP * np.array([[0], [-1], [1]])), lower, upper).T
-        designs: dict[tuple, np.ndarray] = {}
         height, rise = 0.0, np.zeros(len(grids))
-        for term in parts:
-            values = term.coefs
-            for at, variable in enumerate(term.variables):
-                key = variable, term.basis(variable)
-                if key not in designs:
-                    here, left, right = key[1].design(trios[place[variable]], atoms=False)
-                    designs[key] = np.array([here, right - left])
-                values = along(values, at, designs[key])
-            flat = values.ravel()
+        for terms, scope in zip(parts, scopes):
+            # Row 0 is the point itself, and each further pair moves one variable down and up.
+            at = np.array([place[variable] for variable in scope], dtype=np.intp)
+            moves = np.hstack([np.zeros((len(at), 1), int), np.kron(np.eye(len(at), dtype=int), [1, 2])])
+            rows = restrict(terms, Points(dict(zip(scope, trios[at[:, None], moves]))))
+            values = np.ravel((rows[0] if len(rows) == 1 else integrator.contract(rows)).coefs)  # type: ignore[union-attr]
             # A floor keeps the search finite where it overshoots into a zero.
-            height += np.log(max(flat[0], 1e-300))
-            if flat[0] > 1e-300:
-                for at, variable in enumerate(reversed(term.variables)):
-                    rise[place[variable]] += flat[2**at] / flat[0]
+            height += np.log(max(values[0], 1e-300))
+            if values[0] > 1e-300:
+                rise[at] += (values[2::2] - values[1::2]) / values[0]
         return -height, -rise * scale / np.maximum(trios[:, 2] - trios[:, 1], 1e-300)
 
     steps = np.zeros(len(grids))
     if grids:
         bounds = np.column_stack([lower - origin, upper - origin]) / scale[:, None]
-        options = {"ftol": 1e-14, "gtol": 1e-7}
+        options = {"ftol": 1e-13, "gtol": 1e-6}
         steps = minimize(descent, steps, method="L-BFGS-B", jac=True, bounds=bounds, options=options).x
     return {**start, **dict(zip(grids, np.clip(origin + scale * steps, lower, upper)))}, -descent(steps)[0]
 
 
-def highest_point(terms: Sequence[Term], integrator: Integrator) -> Point:
-    """Return where a product of terms is highest, in time linear in the length of a chain.
+def highest_point(factors: Sequence[Terms], integrator: Integrator) -> Point:
+    """Return where a product of factors is highest, in time linear in the length of a chain.
 
+    The hidden indices of a factor are summed: only the search for starting points maximises them.
     States come as positions. The result is empty if the product is zero all over the grid.
 
     Examples
     --------
     >>> from pgmpy_motbf.bases import Splines
     >>> up, down = (Term(("x",), (Splines([0, 3], 1),), ends) for ends in np.eye(2)[::-1])
-    >>> round(highest_point([up, up, down], Integrator())["x"], 6)
+    >>> round(highest_point([[up], [up], [down]], Integrator())["x"], 6)
     2.0
     """
-    axes = axes_by_variable(terms)
+    terms = [term for own in factors for term in own]
+    axes = {v: own for v, own in axes_by_variable(terms).items() if not isinstance(v, Hidden)}
     bases: dict = {variable: own for variable, own in axes.items() if not isinstance(own[0], States)}
     heights = _atom_heights(terms, bases, integrator)
     for density in _DENSITIES:
@@ -160,7 +168,7 @@ def highest_point(terms: Sequence[Term], integrator: Integrator) -> Point:
     for start in starts:
         point = {v: float(grids[v].nodes[at]) if v in grids else at for v, at in start.items()}
         free = {v: grid for v, grid in grids.items() if start[v] < grid.cells.smooth_size}
-        point, height = _climb(terms, point, free) if grids else (point, 0.0)
+        point, height = _climb(factors, point, free, integrator) if grids else (point, 0.0)
         height += sum(np.log(grid.weights[start[v]]) for v, grid in grids.items())
         if height > top:
             best, top = point, height
@@ -171,7 +179,7 @@ def highest_point(terms: Sequence[Term], integrator: Integrator) -> Point:
 
 def joint_mode(term: Term) -> Point:
     """Return where one term is highest. States come as positions."""
-    point = highest_point([term], Integrator())
+    point = highest_point([[term]], Integrator())
     if not point:
         raise ValueError("This function is nowhere above zero, so it has no mode.")
     return point

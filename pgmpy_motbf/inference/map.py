@@ -1,13 +1,14 @@
 """The most probable values of some variables, with all others integrated out."""
 
 from collections.abc import Hashable
+from math import prod
 from typing import Any
 
 import networkx as nx
 import numpy as np
 
 from ..bases import States
-from ..engine import Term, Total
+from ..engine import Hidden, Term, Terms, Total, axes_by_variable
 from ..engine.contract import forward
 from ..engine.program import Job, Order
 from ..engine.traceback import MAXIMAL
@@ -15,26 +16,36 @@ from ..factors.curves import Curves
 from ..factors.modes import Point, highest_point
 from .question import Question
 
+# A CPD of many parents that would pass this size as one table stays a chain of terms.
+_DENSE_ENTRIES = 2_000_000
 
-def _over_targets(question: Question, order: Order) -> list[Term]:
-    """Return terms over the targets alone whose product is proportional to their posterior."""
-    targets, joined = set(question.targets), nx.utils.UnionFind()
-    terms, result = question.possible_terms(), []
+
+def _over_targets(question: Question, order: Order) -> list[Terms]:
+    """Return factors over the targets alone whose product is proportional to their posterior."""
+    targets, joined, axes = set(question.targets), nx.utils.UnionFind(), question.network.axes
+    terms = question.possible_terms()
     others = [[variable for variable in term.variables if variable not in targets] for term in terms]
     for own in others:
         joined.union(*own)
     groups: dict[Hashable, list[Term | Total]] = {}
     for term, own in zip(terms, others):
-        if own:
-            groups.setdefault(joined[own[0]], []).append(term)
-        elif isinstance(term, Term):
-            result.append(term)
+        groups.setdefault(joined[own[0]] if own else term, []).append(term)
+    factors: list[Terms] = []
     for group in groups.values():
-        near = list(dict.fromkeys(v for term in group for v in term.variables if v in targets))
-        term, log_total = question.network.integrator.integrate(group, near, order)
+        scope = axes_by_variable(group)
+        near = [variable for variable in scope if variable in targets]
+        wide = (
+            all(isinstance(v, Hidden) or v in targets for v in scope)
+            and not all(isinstance(axes[v], States) for v in near)
+            and prod(scope[v][0].size for v in near) > _DENSE_ENTRIES
+        )
+        if wide or len(near) == len(scope):
+            factors.append(group)
+            continue
+        integral, log_total = question.network.integrator.integrate(group, near, order)
         question.require(log_total, question.nodes)
-        result += [term] if near else []
-    return result
+        factors += [[integral]] if near else []
+    return factors
 
 
 def _peak(question: Question, order: Order) -> Point:
@@ -42,7 +53,7 @@ def _peak(question: Question, order: Order) -> Point:
         term = question.joint(order)
         (axis,) = term.axes
         if not isinstance(axis, States) and axis.recording.unit:
-            return highest_point([term], question.network.integrator)
+            return highest_point([[term]], question.network.integrator)
         at = term.coefs.argmax() if isinstance(axis, States) else Curves.of(axis, term.coefs).mode()
         return {term.variables[0]: float(at)}
     point = highest_point(_over_targets(question, order), question.network.integrator)
@@ -67,7 +78,8 @@ def max_marginal(question: Question, order: Order = "greedy") -> float:
     network, evidence = question.network, question.evidence
     unknown = [node for node in question.nodes if node not in evidence.points]
     if len(unknown) > len(question.targets) and all(isinstance(network.axes[v], States) for v in unknown):
-        terms = _over_targets(Question(network, unknown, evidence), "greedy")
+        factors = _over_targets(Question(network, unknown, evidence), "greedy")
+        terms = [term for own in factors for term in own]
         job = Job(keep=tuple(question.targets), order=order)
         program = network.integrator.affordable(network.integrator.program(terms, job))
         with np.errstate(divide="ignore"):

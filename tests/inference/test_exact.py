@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import sympy as sp
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from joblib import Parallel, delayed
 from pgmpy.factors.discrete import DiscreteFactor, TabularCPD
 from pgmpy.inference import ApproxInference, BeliefPropagation, CausalInference, VariableElimination
@@ -77,6 +79,15 @@ def test_intervals_respect_units_and_atoms(recording, interval, lower, upper, at
     found = BeliefPropagation(model).query(["A", "z", "y"], {"y": interval}, joint=False)
     assert found["A"].values == pytest.approx(brute.posterior("A"))
     assert [found[v].mean() for v in "zy"] == pytest.approx([brute.mean(v) for v in "zy"])
+
+
+@settings(derandomize=True, max_examples=15, deadline=None)
+@given(st.integers(0, 99), st.sampled_from("xyz"), st.floats(1e-6, 1 - 1e-6))
+def test_the_two_sides_of_a_cut_add_up_to_the_prior(seed, node, cut):
+    inference, total = VariableElimination(random_network(seed, LOOP)), 0.0
+    for side in pd.Interval(-np.inf, cut), pd.Interval(cut, np.inf):
+        total += np.exp(inference.log_evidence({node: side})) * inference.query(["B"], {node: side}).values
+    assert total == pytest.approx(inference.query(["B"]).values, abs=1e-12)
 
 
 def test_virtual_evidence_on_a_continuous_node():

@@ -10,9 +10,10 @@ from scipy.optimize import minimize
 
 from pgmpy_motbf import HybridBayesianNetwork, MoTBFFactor
 from pgmpy_motbf.bases import Recording, Splines, States
-from pgmpy_motbf.engine import Term
+from pgmpy_motbf.engine import Hidden, Term, Total, index_axis
 from tests.networks import (
     LOOP,
+    bell_term,
     conditional,
     discrete_network,
     gaussian_network,
@@ -63,6 +64,22 @@ def test_the_mode_of_a_gaussian_network_is_its_mean():
     found, mean = VariableElimination(model).map_query(evidence={"e": 1.5}), (1.5 * cov.e / cov.e.e).to_dict()
     assert {**found, "e": 1.5} == pytest.approx(mean, abs=2e-3)
     assert model.get_state_probability({**mean, **found}) >= model.get_state_probability(mean)
+
+
+def test_the_mode_of_eight_parents_of_a_sum():
+    axis, wide, count = Splines(np.linspace(-5, 5, 21), 3), Splines(np.linspace(-20, 20, 41), 3), 8
+    places = 0.5 * (np.arange(axis.size) - 11)
+    indices = {Hidden("y", parent): axis.size for parent in range(count)}
+    total = Total.of(indices, Hidden("y", count))
+    sums = np.clip(count * places[0] + 0.5 * np.arange(total.axes[-1].size), -19, 19)
+    bells = np.exp(-0.5 * (wide.greville[:, None] - sums) ** 2)
+    terms = [Term((h, h.number), (index_axis(axis.size), axis), np.eye(axis.size)) for h in indices]
+    terms += [total, conditional(["y", Hidden("y", count)], [wide, total.axes[-1]], bells)]
+    model = network_of({"y": terms, **{parent: [bell_term([parent], axis, 0, 1)] for parent in range(count)}})
+    # A cubic B-spline adds a third of the squared cell width to a variance.
+    prior, noise = 1 + 0.25 / 3, 1 + 1 / 3 + count * 0.25 / 3
+    expected = dict.fromkeys(range(count), 6 * prior / (count * prior + noise))
+    assert VariableElimination(model).map_query(evidence={"y": 6.0}) == pytest.approx(expected, abs=0.01)
 
 
 def test_a_mode_is_polished_to_many_digits():
