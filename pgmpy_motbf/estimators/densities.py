@@ -141,7 +141,7 @@ def learn_marginal(
 
     Examples
     --------
-    >>> values = np.random.default_rng(0).beta(2, 2, 1000)
+    >>> values = np.random.default_rng(0).beta(2, 2, 5000)
     >>> density = learn_marginal(values, method="least_squares", domains=(0, 1))
     >>> density.details["degree"], round(float(density.pdf(0.5)), 1)
     (2, 1.5)

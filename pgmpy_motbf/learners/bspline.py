@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 from scipy.sparse import csr_array
 
-from ..bases import Axis, Splines
+from ..bases import Axis, Splines, gauss_legendre
 from ..engine import Points, Term, row_design
 from ..factors import MoTBFCPD
 from ..limits import TooLargeError, check_coefficients
@@ -21,6 +21,8 @@ _MAX_PARENTS = 30
 _MAX_SEARCHED = 200_000
 _MAX_DESIGN_ENTRIES = 40_000_000
 _MAX_STEPS = 300
+_LIVE_ROWS = 0.1
+_COARSE_STEP = 0.005
 # Nats, over all rows, below which a step's gain is far less than BIC charges for one parameter.
 _CONVERGED = 0.005
 
@@ -44,18 +46,28 @@ def _splines(span: Span, spread: tuple[np.ndarray, np.ndarray], size: int, degre
     points, shares = spread
     knots, gap = [0.0], max(span.step, 1e-4)
     for knot in np.interp(np.linspace(0, 1, size - degree + 1)[1:-1], shares, points):
-        # The first and last B-spline are as narrow as their cell over degree + 1.
-        if min(knot, 1 - knot) >= gap * (degree + 1) and knot - knots[-1] >= gap:
+        # The first and last B-spline are much narrower than their cell.
+        if min(knot, 1 - knot) >= 2 * gap and knot - knots[-1] >= gap:
             knots.append(knot)
     return Splines(
         [*(span.lower + span.width * np.array(knots)), span.upper], degree, recording=span.recording
     )
 
 
-def _design(family: Family, axes: list[Axis]) -> csr_array:
+def _design(family: Family, axes: list[Axis], spans: Spans) -> csr_array:
     """Return the (row, coefficient) design, with the child's functions scaled to integrate to one."""
-    points = Points({column.name: column.values for column in family.columns})
-    design, _ = row_design(Term(tuple(points.values), tuple(axes), np.empty(0)), points)
+    child, given = family.child, {column.name: column.values for column in family.columns}
+    layout = Term(tuple(given), tuple(axes), np.empty(0))
+    if child.states or spans[child.name].step < _COARSE_STEP:
+        design = row_design(layout, Points(given))[0]
+    else:
+        # The likelihood of a coarsely rounded value is the mean density over its step.
+        span, smooth = spans[child.name], levels(child) == SMOOTH
+        design = csr_array((len(smooth), prod(axis.size for axis in axes)))
+        for node, weight in zip(*gauss_legendre(4)):
+            moved = np.clip(child.values + node * child.resolution / 2, span.lower, span.upper)
+            points = Points({**given, child.name: np.where(smooth, moved, child.values)})
+            design = design + weight / 2 * row_design(layout, points)[0]
     design.data = design.data / axes[0].integrals[design.indices // (design.shape[1] // axes[0].size)]
     return design
 
@@ -68,19 +80,20 @@ def _maximise(design: csr_array, weights: np.ndarray, prior: np.ndarray) -> Fit:
         densities = design @ table.ravel()
         log_likelihood = weights @ np.log(densities)
         objective = log_likelihood + prior @ np.log(table).sum(axis=1)
+        counts = table * (transposed @ (weights / densities)).reshape(table.shape)
         if objective - previous < _CONVERGED or not remaining:
             break
-        counts = table * (transposed @ (weights / densities)).reshape(table.shape) + prior[:, None]
-        table, previous = counts / counts.sum(axis=0), objective
-    seen = (transposed @ weights).reshape(table.shape).any(axis=0).sum()
-    return Fit(table, log_likelihood, int((len(prior) - 1) * seen))
+        table, previous = (counts + prior[:, None]) / (counts.sum(axis=0) + 1), objective
+    # Where the child follows its parents closely most coefficients are idle at zero, and cost nothing.
+    live, sums = (np.minimum(own / _LIVE_ROWS, 1).sum() for own in (counts, counts.sum(axis=0)))
+    return Fit(table, log_likelihood, round(live - sums))
 
 
-def _fit(family: Family, axes: list[Axis]) -> Fit:
+def _fit(family: Family, axes: list[Axis], spans: Spans) -> Fit:
     """Fit the table on given axes. Parents with few rows lean on the child's own distribution."""
     alone, size = Family(family.child, (), family.weights), axes[0].size
-    fit = _maximise(_design(alone, axes[:1]), family.weights, np.full(size, 1 / size))
-    return _maximise(_design(family, axes), family.weights, fit.coefs[:, 0]) if family.parents else fit
+    fit = _maximise(_design(alone, axes[:1], spans), family.weights, np.full(size, 1 / size))
+    return _maximise(_design(family, axes, spans), family.weights, fit.coefs[:, 0]) if family.parents else fit
 
 
 def fit_family(family: Family, spans: Spans, degree: int = 3) -> MoTBFCPD:
@@ -105,14 +118,14 @@ def fit_family(family: Family, spans: Spans, degree: int = 3) -> MoTBFCPD:
 
     @cache
     def score(rungs: tuple[int, ...]) -> float:
-        if max(rungs) >= len(_LADDER):
+        if min(rungs) < 0 or max(rungs) >= len(_LADDER):
             return -np.inf
         axes = axes_at(rungs)
         entries = len(family.weights) * prod(axis.degree + 1 for axis in axes if isinstance(axis, Splines))
         size = prod(axis.size for axis in axes)
         if any(rungs) and (size > max(_MAX_SEARCHED, 16 * least) or entries > _MAX_DESIGN_ENTRIES):
             return -np.inf
-        fit = _fit(family, axes)
+        fit = _fit(family, axes, spans)
         return bic(fit.log_likelihood, fit.parameters, rows)
 
     # A parent may tell nothing until the child, or the other parents, have more functions too.
@@ -120,7 +133,14 @@ def fit_family(family: Family, spans: Spans, degree: int = 3) -> MoTBFCPD:
     together = [(0, at) for at in smooth[1:] if smooth[0] == 0] + [tuple(smooth)]
     rungs = (0,) * len(columns)
     while True:
-        for moves, step in ((alone, 1), (together, 1), (alone, 2), (together, 2), (alone + together, 3)):
+        for moves, step in (
+            (alone, 1),
+            (together, 1),
+            (alone, 2),
+            (together, 2),
+            (alone + together, 3),
+            (alone, -1),
+        ):
             options = [tuple(rung + step * (at in move) for at, rung in enumerate(rungs)) for move in moves]
             better = max(options, key=score, default=rungs)
             if score(better) > score(rungs):
@@ -129,7 +149,7 @@ def fit_family(family: Family, spans: Spans, degree: int = 3) -> MoTBFCPD:
         else:
             break
     axes = axes_at(rungs)
-    fit = _fit(family, axes)
+    fit = _fit(family, axes, spans)
     coefs = (fit.coefs / axes[0].integrals[:, None]).reshape([axis.size for axis in axes])
     term = Term(tuple(column.name for column in columns), tuple(axes), coefs)
     highest = max((axis.degree for axis in axes if isinstance(axis, Splines)), default=0)

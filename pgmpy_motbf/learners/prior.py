@@ -8,7 +8,6 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from pgmpy.factors.continuous import LinearGaussianCPD
 from pgmpy.factors.discrete import TabularCPD
 from scipy.stats import norm, qmc
@@ -45,6 +44,7 @@ def with_prior(family: Family, prior: Any, equivalent_sample_size: float) -> Fam
 
     Examples
     --------
+    >>> import pandas as pd
     >>> from pgmpy_motbf.tables import read_table
     >>> family = read_table(pd.DataFrame({"x": [0.41, 1.27, 1.32]}), ["x"]).family("x", [])
     >>> blended = with_prior(family, norm(5, 1), equivalent_sample_size=3)
@@ -99,7 +99,7 @@ def with_joint_prior(
         drawn = frame(dict(zip(order, prior.rvs(size=_JOINT_ROWS, random_state=0).T)))
     else:
         raise TypeError(
-            f"The prior of a joint must be an MoTBFFactor or a multivariate scipy distribution over {list(order)}."
+            f"The prior must be an MoTBFFactor or a multivariate scipy distribution over {list(order)}."
         )
     axes: dict[Hashable, Axis] = {c.name: c.states or Splines([0, 1]) for c in family.columns}
     typed = encode(drawn, axes)
@@ -163,7 +163,7 @@ def _as_factor(prior: Any, family: Family) -> Any:
     for variable in prior.variables:
         if (variable in stated) != bool(columns[variable].states):
             raise ValueError(
-                f"{variable!r} is discrete in the prior of {name!r} and continuous in the data, or the reverse. "
+                f"{variable!r} is discrete in only one of the data and the prior of {name!r}. "
                 "Set its type with discrete= or continuous=."
             )
     if isinstance(prior, MoTBFFactor):
@@ -193,14 +193,10 @@ def _outcomes(prior: Any, child: Column, given: dict[Hashable, Any], shares: np.
 def _from_scipy(distribution: Any, child: Column, shares: np.ndarray) -> np.ndarray:
     if not child.states and hasattr(distribution, "ppf"):
         return _quantiles(distribution, child, shares)
-    if (
-        child.states
-        and hasattr(distribution, "pmf")
-        and all(isinstance(name, Real) for name in child.states.names)
-    ):
-        return np.column_stack(
-            [np.broadcast_to(distribution.pmf(float(n)), shares.shape) for n in child.states.names]
-        )  # type: ignore[arg-type]
+    if child.states and hasattr(distribution, "pmf"):
+        numbers = np.array(child.states.names, dtype=object)
+        if all(isinstance(number, Real) for number in numbers):
+            return distribution.pmf(numbers.astype(float)[:, None] * np.ones(len(shares))).T
     wanted = (
         "a TabularCPD, an MoTBFCPD or, if its states are numbers, a discrete scipy distribution"
         if child.states

@@ -93,12 +93,14 @@ def _bounds(basis: str, shape: Sequence[int]) -> list[np.ndarray]:
     return [series(basis, size).bounds(int(np.clip(each - size, 2, 10 * size))) for size in shape]
 
 
-def _best(fit: Callable[[tuple[int, ...]], Fit], shapes: Sequence[tuple[int, ...]], rows: float) -> Fit:
+def _best(fit: Callable[[tuple[int, ...]], Fit], shapes: Sequence[tuple[int, ...]], rows: Rows) -> Fit:
     """Return the fit of highest BIC, trying ever larger shapes until they stop paying."""
     fits, scores = [], []
     for shape in shapes:
+        if fits and prod(shape) > rows.total:
+            break
         fits.append(fit(shape))
-        scores.append(bic(fits[-1].log_likelihood, fits[-1].parameters, rows))
+        scores.append(bic(fits[-1].log_likelihood, fits[-1].parameters, rows.total))
         if len(scores) - np.argmax(scores) > (_SMALL_PATIENCE if prod(shape) < _SMALL else _PATIENCE):
             break
     return fits[int(np.argmax(scores))]
@@ -122,7 +124,7 @@ def fit_density(rows: Rows, sizes: Sizes) -> Fit:
         coefs = positive_fit(design, cdf.points[-1], cdf.weights, uniform, directions, bounds, rows.floor)
         return Fit(coefs, rows.weights @ np.log(evaluate(coefs, basis, rows.points)), coefs.size - 1)
 
-    return _best(fit, sizes.shapes(rows.spans), rows.total)
+    return _best(fit, sizes.shapes(rows.spans), rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -236,4 +238,4 @@ def fit_conditional(outcomes: Outcomes, sizes: Sizes, proper: bool = True) -> Fi
         values = scale * (given * outcomes.design(basis, size)).sum(axis=1)
         return Fit(scale * coefs, rows.weights @ np.log(values), directions.shape[1])
 
-    return _best(fit, shapes, rows.total)
+    return _best(fit, shapes, rows)
