@@ -63,9 +63,12 @@ def _design(family: Family, axes: list[Axis], spans: Spans) -> csr_array:
     else:
         # The likelihood of a coarsely rounded value is the mean density over its step.
         span, smooth = spans[child.name], levels(child) == SMOOTH
+        start, stop = np.clip(
+            child.values + np.array([[-0.5], [0.5]]) * child.resolution, span.lower, span.upper
+        )
         design = csr_array((len(smooth), prod(axis.size for axis in axes)))
         for node, weight in zip(*gauss_legendre(4)):
-            moved = np.clip(child.values + node * child.resolution / 2, span.lower, span.upper)
+            moved = start + (stop - start) * (node + 1) / 2
             points = Points({**given, child.name: np.where(smooth, moved, child.values)})
             design = design + weight / 2 * row_design(layout, points)[0]
     design.data = design.data / axes[0].integrals[design.indices // (design.shape[1] // axes[0].size)]

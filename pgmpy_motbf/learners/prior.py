@@ -1,6 +1,6 @@
 """Prior knowledge as weighted pseudo-rows, which every learning method can use."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from math import prod
@@ -39,7 +39,8 @@ def with_prior(family: Family, prior: Any, equivalent_sample_size: float) -> Fam
     family : Family
     prior : scipy distribution, MoTBFFactor, MoTBFCPD, TabularCPD, LinearGaussianCPD or callable
         The distribution of the child, given some or all of its parents. A callable gets a dict with one
-        state for each discrete parent and an array for each continuous one, and returns a distribution.
+        state for each discrete parent and an array for each continuous one, and returns a scipy
+        distribution or a dict from each state to its probability. A `DistributionCPD` is such a callable.
     equivalent_sample_size : float
 
     Examples
@@ -64,7 +65,7 @@ def with_prior(family: Family, prior: Any, equivalent_sample_size: float) -> Fam
         )
     # Neighbouring pseudo-rows, which have like parents, get quantiles that are far apart.
     shares = qmc.Sobol(1, scramble=False).random_base2(power)[:, 0] + 0.5 ** (power + 1)
-    source = _as_factor(prior, family)
+    source = _checked_prior(prior, family)
     keys = np.zeros(len(family.weights), dtype=np.intp)
     for parent, own in zip(discrete, states):
         keys = keys * own.size + parent.codes
@@ -147,10 +148,10 @@ def _recorded(column: Column, values: np.ndarray) -> np.ndarray:
     return np.clip(column.recording.round(values), *column.domain)
 
 
-def _as_factor(prior: Any, family: Family) -> Any:
+def _checked_prior(prior: Any, family: Family) -> Any:
     """Return `prior` as a factor, a distribution or a callable, having checked its variables."""
     name = family.child.name
-    if not isinstance(prior, MoTBFFactor | TabularCPD | LinearGaussianCPD):
+    if not hasattr(prior, "variables"):
         return prior
     columns = {column.name: column for column in family.columns}
     if getattr(prior, "variable", name) != name or not {name} <= set(prior.variables) <= set(columns):
@@ -158,6 +159,8 @@ def _as_factor(prior: Any, family: Family) -> Any:
             f"The prior of {name!r} is over {list(prior.variables)}. It must be a distribution of {name!r}, "
             f"given some of {list(columns)[1:]}."
         )
+    if callable(prior):
+        return prior
     prior = MoTBFFactor([from_discrete(prior)]) if isinstance(prior, TabularCPD) else prior
     stated = prior.state_names if isinstance(prior, MoTBFFactor) else {}
     for variable in prior.variables:
@@ -179,7 +182,9 @@ def _outcomes(prior: Any, child: Column, given: dict[Hashable, Any], shares: np.
     if isinstance(prior, MoTBFFactor):
         result = _from_factor(prior, child, given, shares)
     else:
-        result = _from_scipy(prior(given) if callable(prior) else prior, child, shares)
+        # A DistributionCPD may give names to the values 0, 1, ...
+        names = getattr(prior, "state_names", {}).get(child.name)
+        result = _from_distribution(prior(given) if callable(prior) else prior, child, shares, names)
     if not np.isfinite(result).all() or (child.states and (result < 0).any()):
         raise ValueError(f"The prior of {child.name!r} is not a distribution at some values of its parents.")
     if child.states and not np.allclose(result.sum(axis=1), 1, atol=0.01):
@@ -190,15 +195,22 @@ def _outcomes(prior: Any, child: Column, given: dict[Hashable, Any], shares: np.
     return result
 
 
-def _from_scipy(distribution: Any, child: Column, shares: np.ndarray) -> np.ndarray:
+def _from_distribution(
+    distribution: Any, child: Column, shares: np.ndarray, names: list | None
+) -> np.ndarray:
     if not child.states and hasattr(distribution, "ppf"):
         return _quantiles(distribution, child, shares)
     if child.states and hasattr(distribution, "pmf"):
-        numbers = np.array(child.states.names, dtype=object)
-        if all(isinstance(number, Real) for number in numbers):
-            return distribution.pmf(numbers.astype(float)[:, None] * np.ones(len(shares))).T
+        numbers = {name: at for at, name in enumerate(names)} if names else {n: n for n in child.states.names}
+        if all(isinstance(number, Real) for number in numbers.values()):
+            distribution = {name: distribution.pmf(number) for name, number in numbers.items()}
+    if child.states and isinstance(distribution, Mapping):
+        table = np.zeros((len(shares), child.states.size))
+        for state, probability in distribution.items():
+            table[:, child.states.code(state, child.name)] = probability
+        return table
     wanted = (
-        "a TabularCPD, an MoTBFCPD or, if its states are numbers, a discrete scipy distribution"
+        "a TabularCPD, an MoTBFCPD, a dict of probabilities or, for numbered states, a scipy distribution"
         if child.states
         else "a frozen scipy distribution, an MoTBFFactor or a LinearGaussianCPD"
     )

@@ -63,8 +63,8 @@ def _span(columns: list[Column], rows: float) -> Span:
     margin = (most - least) * max(_LEAST_MARGIN, 1 / (rows + 1))
     if not recording.unit:
         margin = max(margin, resolution / 2) or 5e-4 * (abs(least) or 1.0)
-    lower = max(least - margin, 0.0) if values.min() >= 0 else least - margin
-    lower, upper = np.where(np.isfinite(domain), domain, [lower, most + margin])
+    floor = 0.0 if domain[0] == -np.inf and values.min() >= 0 and domain[1] > 0 else domain[0]
+    lower, upper = np.where(np.isfinite(domain), domain, [max(least - margin, floor), most + margin])
     if recording.unit:
         lower, upper = recording.boundary(lower, inclusive=False), recording.boundary(upper, inclusive=True)
         # Density on an atom's own step would be recorded as the atom.
@@ -72,6 +72,7 @@ def _span(columns: list[Column], rows: float) -> Span:
         taken = np.isin(ends, recording.atoms) * recording.unit
         if len(smooth):
             lower, upper = lower + taken[0], upper - taken[1]
+        lower, upper = max(lower, floor), min(upper, domain[1])
     elif lower >= upper:
         lower -= 2 * margin
     return Span(float(lower), float(upper), recording, float(resolution / (upper - lower)))

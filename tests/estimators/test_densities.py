@@ -26,7 +26,7 @@ def test_names_are_kept(name):
     assert learn_marginal(values, domains={name: (0, 2)}, **METHOD).variable == name
 
 
-@pytest.mark.parametrize("method", ["least_squares", "split", "bspline"])
+@pytest.mark.parametrize("method", ["auto", "least_squares", "split", "bspline"])
 def test_a_joint_has_the_shares_and_means_of_its_rows(method):
     group = RNG.random(600) < 0.3
     a = RNG.beta(1 + group, 2 - group)

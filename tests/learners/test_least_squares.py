@@ -135,3 +135,15 @@ def test_bounds_lie_just_below_the_least_value(basis, size):
     values = series.design(GRID) @ coefs
     gaps = (values.min(axis=0) - (series.bounds(10 * size) @ coefs).min(axis=0)) / np.ptp(values, axis=0)
     assert gaps.min() > -1e-9 and gaps.max() < 0.02
+
+
+def test_exponentials_far_from_zero_integrate_to_one():
+    values = 1e9 + stats.norm.rvs(size=200, random_state=0)
+    density = learn_marginal(values, basis="exponential", degree=10, **METHOD)
+    assert float(density.marginalize(["x"], inplace=False)) == pytest.approx(1, abs=1e-9)
+
+
+def test_a_child_keeps_its_shape_when_its_parents_are_too_many_for_the_rows():
+    data = pd.DataFrame(np.random.default_rng(4).random((200, 7))).assign(x=lambda rows: rows[6] ** (1 / 3))
+    cpd = learn_conditional(data, "x", range(6), domains={"x": (0, 1)}, **METHOD)
+    assert cpd.reduce(dict.fromkeys(range(6), 0.5), inplace=False).mean() == pytest.approx(0.75, abs=0.03)

@@ -174,6 +174,13 @@ def test_a_column_with_no_negative_value_gets_no_mass_below_zero():
     assert learn_marginal(values, method="bspline").domains["x"][0] == 0
 
 
+def test_a_declared_domain_is_exact_for_whole_numbers_too():
+    scores = np.tile(np.arange(1, 21), 40)
+    density = learn_marginal(scores, method="least_squares", domains=(1, 20))
+    assert density.domains == {"x": (1, 20)}
+    assert density.cdf([5, 10, 15]) == pytest.approx([0.25, 0.5, 0.75], abs=0.02)
+
+
 def test_parallel_fits_equal_serial_ones():
     table = read_table(sloped(100), ["x", "z"])
     families = [table.family("z", []), table.family("x", ["z"])]

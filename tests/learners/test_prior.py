@@ -78,6 +78,12 @@ def test_a_discrete_child_takes_a_discrete_distribution():
     assert mean(lambda c, z: (c - special.expit(4 * z - 2)) * z) == pytest.approx(0, abs=1e-12)
 
 
+def test_a_callable_may_give_each_state_its_probability():
+    mean = added("g", ["z"], lambda parents: {"unseen": parents["z"], "a": 1 - parents["z"]})
+    assert mean(lambda g, z: (g == 2) - z) == pytest.approx(0, abs=1e-12)
+    assert mean(lambda g, z: g == 1) == pytest.approx(0, abs=1e-12)
+
+
 def test_a_prior_is_cut_to_the_declared_domain_and_rounded_to_the_unit():
     table = read_table(DATA, ["x"], domains={"x": (0, None)})
     assert added("x", [], stats.norm(), table)(lambda x: x) == pytest.approx(stats.halfnorm.mean(), abs=1e-3)

@@ -1,7 +1,7 @@
 """The programs of Pérez-Bernabé, Salmerón and Langseth (2015), on variables scaled to [0, 1]."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 
@@ -95,7 +95,8 @@ def _bounds(basis: str, shape: Sequence[int]) -> list[np.ndarray]:
 
 def _best(fit: Callable[[tuple[int, ...]], Fit], shapes: Sequence[tuple[int, ...]], rows: Rows) -> Fit:
     """Return the fit of highest BIC, trying ever larger shapes until they stop paying."""
-    fits, scores = [], []
+    fits: list[Fit] = []
+    scores = []
     for shape in shapes:
         if fits and prod(shape) > rows.total:
             break
@@ -159,7 +160,7 @@ class Outcomes:
 
     def shares(self) -> np.ndarray:
         """Return the smoothed share of the density, or zero if there is none, and then of each level."""
-        counts = np.bincount(self.levels + 1, self.rows.weights, self.count + 1)
+        counts = np.bincount(self.levels + 1, self.rows.weights, self.count + 1).astype(float)
         counts[int(not self.continuous) :] += 1 / (self.count + self.continuous)
         return counts / counts.sum()
 
@@ -238,4 +239,10 @@ def fit_conditional(outcomes: Outcomes, sizes: Sizes, proper: bool = True) -> Fi
         values = scale * (given * outcomes.design(basis, size)).sum(axis=1)
         return Fit(scale * coefs, rows.weights @ np.log(values), directions.shape[1])
 
-    return _best(fit, shapes, rows)
+    best = _best(fit, shapes, rows)
+    if sizes.degree is not None or not outcomes.continuous:
+        return best
+    # One degree for all variables may cost more than few rows can pay, which would leave the child flat.
+    alone = fit_marginal(outcomes.take(slice(None), parents=False), sizes)
+    alone = replace(alone, coefs=alone.coefs.reshape(-1, *[1] * len(outcomes.parents)))
+    return max(best, alone, key=lambda own: own.log_likelihood)

@@ -12,7 +12,7 @@ MAX_UNKNOWNS = 1000
 
 _MAX_SEARCHED = 150
 # The highest degree in one variable, and summed over all; past them, coefficients cancel to few digits.
-_MAX_DEGREES = {"polynomial": (20, 24), "exponential": (14, 20)}
+_MAX_DEGREES = {"polynomial": (20, 24), "exponential": (14, 16)}
 # Proving that exponentials are positive takes some 50 numbers along each variable.
 _MAX_EXPONENTIAL_VARIABLES = 4
 
