@@ -154,6 +154,44 @@ class MoTBFFactor(Distribution, BaseFactor):
 
         return to_sympy(self.dense())
 
+    def plot(
+        self,
+        data: Any = None,
+        ax: Any = None,
+        kind: str | None = None,
+        label: str | None = None,
+        *,
+        prior: "MoTBFFactor | None" = None,
+        at: Mapping | None = None,
+        domains: Mapping | None = None,
+        **style: Any,
+    ) -> Any:
+        """Draw the factor where its mass is, and return the matplotlib ``Axes``.
+
+        Parameters
+        ----------
+        data : DataFrame, or array_like for one variable, optional
+            Rows to draw with it. Those with an empty cell have no place in the picture.
+        ax : Axes, optional
+            Where to draw, beside anything that is there. By default, a new figure.
+        kind : {"curves", "bars", "contour", "heatmap", "surface", "bands"}, optional
+            By default, what suits the variables.
+        label : str, optional
+            The entry in the legend.
+        prior : MoTBFFactor, optional
+            A factor over the same variables, to draw in grey behind this one.
+        at : dict, optional
+            Values at which to hold variables. Parents that there is no room for are held anyway, and the
+            title says where.
+        domains : dict, optional
+            The ``(lower, upper)`` to show of continuous variables.
+        **style
+            Passed to matplotlib, such as ``color``.
+        """
+        from ..plotting import plot_factor
+
+        return plot_factor(self, data, ax, kind, label, prior, at or {}, domains or {}, style)
+
     def copy(self) -> Any:
         """Return an independent factor. The coefficients are never changed, so they are shared."""
         twin = copy(self)

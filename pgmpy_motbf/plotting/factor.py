@@ -1,0 +1,93 @@
+"""The plot of a factor: which kinds suit it, and what they share."""
+
+from collections.abc import Callable, Mapping
+from math import prod
+from typing import Any
+
+from matplotlib import pyplot
+from matplotlib.axes import Axes
+from matplotlib.cbook import normalize_kwargs
+from matplotlib.lines import Line2D
+
+from . import lines, planes
+from .scene import Scene, compose
+from .words import assignment, text
+
+# A legend longer than this hides the plot.
+MAX_CURVES = 30
+
+
+def _kinds(scene: Scene) -> dict[str, Callable[[Any, Scene, str | None, lines.Style], None]]:
+    """Return the ways to draw a scene, the default first."""
+    if not scene.windows:
+        return {"bars": lines.bars}
+    if len(scene.windows) == 1:
+        discrete_child = scene.conditional and scene.term.variables[0] not in scene.windows
+        return {"curves": lines.probabilities if discrete_child else lines.densities}
+    alone = {} if scene.discrete else {"heatmap": planes.heatmap, "surface": planes.surface}
+    if scene.conditional:
+        return {**alone, "bands": lines.bands, "curves": lines.slices, "contour": planes.contour}
+    if any(window.stepped for window in scene.windows.values()):
+        return {**alone, "contour": planes.contour}
+    return {"contour": planes.contour, **alone}
+
+
+def plot_factor(
+    factor: Any,
+    data: Any,
+    ax: Axes | None,
+    kind: str | None,
+    label: str | None,
+    prior: Any,
+    at: Mapping,
+    domains: Mapping,
+    style: lines.Style,
+) -> Axes:
+    """Draw a factor; `MoTBFFactor.plot` describes the arguments."""
+    scene = compose(factor, data, at, domains)
+    kinds = _kinds(scene)
+    kind = next(iter(kinds)) if kind is None else kind
+    if kind not in kinds:
+        remedy = (
+            f" Hold {scene.discrete} with `at` for more." if scene.discrete and len(scene.windows) > 1 else ""
+        )
+        raise ValueError(f"`kind` is one of {list(kinds)} for this factor; got {kind!r}.{remedy}")
+    count = prod(scene.term.axis(variable).size for variable in scene.discrete[kind == "bars" :])
+    if count > MAX_CURVES:
+        raise ValueError(
+            f"{scene.discrete} have {count} combinations of states, and a plot shows {MAX_CURVES} at most. "
+            "Hold some with at={variable: state}."
+        )
+    before = None if prior is None else _prior_scene(prior, scene, kind, domains)
+    if ax is None:
+        ax = pyplot.figure(layout="constrained").add_subplot(projection="3d" if kind == "surface" else None)
+    elif (ax.name == "3d") != (kind == "surface"):
+        raise ValueError('A surface, and only a surface, needs an Axes made with projection="3d".')
+
+    if before:
+        dashed = {"linestyle": "--"} if kind == "curves" and not _stepped(before) else {}
+        kinds[kind](ax, before, "prior", {**dashed, **({} if count > 1 else {"color": "0.5"})})
+        label = "posterior" if label is None else label
+    style = normalize_kwargs(style, Line2D) if kind in ("curves", "bands") else style
+    kinds[kind](ax, scene, None if label is None else text(label), style)
+    if scene.held:
+        ax.set_title(f"at {assignment(scene.held)}", fontsize="medium", wrap=True)
+    if entries := len(ax.get_legend_handles_labels()[1]):
+        beside: dict = (
+            {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False} if entries > 4 else {}
+        )
+        ax.legend(fontsize="small", ncols=1 + entries // 21, framealpha=0.7, **beside)
+    return ax
+
+
+def _stepped(scene: Scene) -> bool:
+    return any(window.stepped for window in scene.windows.values())
+
+
+def _prior_scene(prior: Any, scene: Scene, kind: str, domains: Mapping) -> Scene:
+    shown = [*scene.term.variables, *scene.held]
+    if not hasattr(prior, "dense") or set(prior.variables) != set(shown):
+        raise ValueError(f"`prior` must be an MoTBFFactor over the same variables, {shown}; got {prior!r}.")
+    if kind in ("heatmap", "surface"):
+        raise ValueError(f"One {kind} would hide the other; use kind='contour' with `prior`.")
+    return compose(prior, None, scene.held, domains, scene.term.variables)

@@ -1,0 +1,142 @@
+"""The part of a continuous variable that is shown: where its mass is, and the points at which it is drawn."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..bases import Basis, Splines, gauss_nodes
+from ..factors.curves import Curves
+
+Span = tuple[float, float]
+
+# More steps than this would be bars too thin to see, and are drawn as a curve.
+MAX_STEPS = 60
+_SHARES = np.array([0.001, 0.02, 0.98, 0.999])
+_FAINT = 0.002
+
+
+def _bulk(quantiles: np.ndarray) -> Span:
+    """Return the outer `_SHARES` quantiles, but cut a long tail short, as it would leave the bulk no room."""
+    lowest, low, high, highest = quantiles
+    reach = (high - low) / 2 or np.inf
+    return float(max(lowest, low - reach)), float(min(highest, high + reach))
+
+
+def joined(*spans: Span) -> Span:
+    """Return the least span that covers all."""
+    return min(lower for lower, _ in spans), max(upper for _, upper in spans)
+
+
+def data_span(values: np.ndarray) -> Span:
+    """Return the range of some values, without far outliers."""
+    return _bulk(np.quantile(values, [0.0, *_SHARES[1:3], 1.0], method="nearest"))
+
+
+def mass_span(basis: Basis, coefs: np.ndarray) -> Span:
+    """Return where a function has its mass; the whole domain if that is not much wider, or it is no density.
+
+    Examples
+    --------
+    >>> spike = Splines([-100, 0, 1, 2, 100], degree=1)
+    >>> np.round(mass_span(spike, np.array([0.0, 0.0, 1.0, 0.0, 0.0])), 2)
+    array([0.04, 1.96])
+    """
+    total, atoms = coefs @ basis.integrals, np.array(basis.recording.atoms)
+    values = basis.local(gauss_nodes(basis.edges, basis.degree + 1)[0].ravel(), atoms=False)
+    heights = (coefs[values[0]] * values[1]).sum(axis=1)
+    if not total > 0 or heights.min() < -1e-6 * np.abs(heights).max():
+        return basis.domain
+    lumps = coefs[basis.smooth_size :] / total
+    spans = [(atom, atom) for atom in atoms[lumps > _FAINT]]
+    if lumps.sum() < 1 - _FAINT or not spans:
+        smooth = np.where(np.arange(basis.size) < basis.smooth_size, coefs, 0.0)
+        spans.append(_bulk(Curves.of(basis, smooth).ppf(_SHARES)))
+    lower, upper = joined(*spans)
+    return basis.domain if upper - lower > 0.7 * np.ptp(basis.domain) else (lower, upper)
+
+
+def knot_span(basis: Basis) -> Span:
+    """Guess where a parent has its mass from its basis alone: learned knots thin out away from the data."""
+    if isinstance(basis, Splines) and (basis.knots[0], basis.knots[-1]) != (basis.lower, basis.upper):
+        ends = np.quantile(basis.knots, [0.2, 0.8])
+        return joined(*((end, end) for end in (*ends, *basis.recording.atoms)))
+    return basis.domain
+
+
+@dataclass(frozen=True)
+class Window:
+    """A span of a continuous variable, as a row of cells: one for each step, or many narrow ones."""
+
+    basis: Basis
+    lower: float
+    upper: float
+
+    @classmethod
+    def around(cls, basis: Basis, span: Span) -> "Window":
+        """Return a window with a margin around `span`, as far as the domain goes."""
+        (lower, upper), (least, greatest) = span, basis.domain
+        margin = 0.03 * (upper - lower) or basis.recording.unit or min(abs(upper) / 10 or 1, greatest - least)
+        return cls(basis, min(lower, max(lower - margin, least)), max(upper, min(upper + margin, greatest)))
+
+    @cached_property
+    def stepped(self) -> bool:
+        """Whether the variable takes so few values here that each is drawn."""
+        return bool(self.upper - self.lower <= MAX_STEPS * self.basis.recording.unit)
+
+    @cached_property
+    def edges(self) -> np.ndarray:
+        """The edges of the cells."""
+        recording = self.basis.recording
+        if not self.stepped:
+            return np.linspace(self.lower, self.upper, 201)
+        first, last = recording.round(
+            np.array([self.lower, self.upper]) + np.array([1e-3, -1e-3]) * recording.unit
+        )
+        return first + recording.unit * (np.arange(max(round((last - first) / recording.unit), 0) + 2) - 0.5)
+
+    @cached_property
+    def points(self) -> np.ndarray:
+        """The middle of each cell."""
+        middles = (self.edges[1:] + self.edges[:-1]) / 2
+        return self.basis.recording.round(middles) if self.stepped else middles
+
+    @property
+    def limits(self) -> Span:
+        """The outer edges."""
+        return float(self.edges[0]), float(self.edges[-1])
+
+    @cached_property
+    def apart(self) -> dict[int, float]:
+        """The atoms that no cell stands for, by the index of their function."""
+        recording = self.basis.recording
+        return {
+            at: atom
+            for at, atom in enumerate(recording.atoms, self.basis.smooth_size)
+            if self.lower <= atom <= self.upper and not (self.stepped and atom in self.points)
+        }
+
+    def values(self) -> np.ndarray:
+        """Return the (cell, function) matrix that fixes the variable, as a parent, in each cell."""
+        return self.basis.design(self.points, atoms=self.stepped)
+
+    def densities(self) -> np.ndarray:
+        """Return the (cell, function) matrix of mean densities: probabilities over widths."""
+        basis, cuts = self.basis, np.union1d(self.edges, np.clip(self.basis.edges, *self.limits))
+        nodes, weights = gauss_nodes(cuts, basis.degree // 2 + 1)
+        index, values = basis.local(nodes.ravel(), atoms=False)
+        cells = np.repeat(self.edges[1:-1].searchsorted(cuts[:-1], "right"), nodes.shape[1])
+        masses = np.zeros((len(self.points), basis.size))
+        np.add.at(masses, (cells[:, None], index), values * weights.reshape(-1, 1))
+        if self.stepped:
+            masses[:, basis.smooth_size :] = self.points[:, None] == np.array(basis.recording.atoms)
+        return masses / np.diff(self.edges)[:, None]
+
+    def outline(self, coefs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return points that trace a function over its whole domain, jumps and all, and its values there."""
+        basis = self.basis
+        within = np.linspace(basis.edges[:-1], basis.edges[1:], 12).ravel()
+        sides = np.nextafter(basis.breaks[:, None], [-np.inf, np.inf]).ravel()
+        x = np.unique(np.concatenate([np.linspace(self.lower, self.upper, 400), within, sides]))
+        index, values = basis.local(x, atoms=False)
+        return x, (coefs[index] * values).sum(axis=1)
