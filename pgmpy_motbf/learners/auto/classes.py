@@ -184,7 +184,9 @@ def fit_chances(sample: Sample, states: int, simple: bool = False) -> MixedChanc
                 bumps.linear(sample.inputs.take(slice(1)))
             )
             path = softmax_path(sample, states, bumps, np.where(shrunk, 0.0, 0.1), shrunk * 1.0)
-            candidates.append(max(path, key=lambda candidate: sample.weights @ candidate.held_out))
+            candidates.append(
+                max(path, key=lambda candidate: sample.weights @ candidate.held_out)._replace(doubt=2.0)
+            )
             score = sample.weights @ candidates[-1].held_out
             if score < best + 1 and width < 1:
                 break

@@ -14,7 +14,7 @@ from .sample import Inputs, Sample
 from .scales import Scale, best_scale, candidate_scales, log_scale
 
 # The share of a conditional's mass that is kept for wild values when the data are plainly Gaussian.
-GAUSSIAN_OUTLIERS = 1e-5
+GAUSSIAN_OUTLIERS = 1e-8
 
 
 @dataclass(frozen=True)
@@ -88,9 +88,7 @@ def fit_density(sample: Sample, support: tuple[float, float]) -> Mixture:
         spread_design = Design(curves, curves, waves(sample) // 2 + 1, reach=0.0)
         curved = Regression(sample, scale, design, spread_design)
         runs += [(curved, alone, 3), (curved, gating, 18), (straight, gating, 18)]
-    candidates = [
-        found for base, gates, most in runs for found in grow_experts(base, gates, sample, support, most)
-    ]
+    candidates = grow_experts(runs, sample, support)
     edges, edged = edge_candidates(sample, Design(plain.design.trend, reach=0.0), support)
     candidates += edged
     return _mixed(candidates, weights, edges)
@@ -99,7 +97,7 @@ def fit_density(sample: Sample, support: tuple[float, float]) -> Mixture:
 def _mixed(candidates: list[Candidate], weights: np.ndarray, edges: tuple[float, ...]) -> Mixture:
     size = weights.sum()
     shares, held_out = stack(candidates, weights)
-    outliers = GAUSSIAN_OUTLIERS + (1 - shares[0]) ** 4 * 0.2 / (size + 10)
+    outliers = GAUSSIAN_OUTLIERS + 2 * (1 - shares[0]) ** 6 / (size + 10)
     edged = np.array([isinstance(candidate.pilot, LogPolynomial) for candidate in candidates])
     if shares[edged].any():
         # A new row falls past the sample's edge about once in as many rows as the sample has.

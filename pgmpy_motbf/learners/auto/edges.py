@@ -25,7 +25,9 @@ def hard_edge(x: np.ndarray, weights: np.ndarray, bound: float) -> float | None:
     near = int(np.clip(len(x) ** 0.5, 4, len(x) // 3))
     gap = (x[near] - x[0]) / near
     middle = (x[3 * len(x) // 4] - x[len(x) // 4]) / (len(x) / 2)
-    if not 0 < gap < 2 * middle or below[near] < 0.2 * below[-1] * near / len(x):
+    # A known bound that the sample all but touches is likelier an edge than chance suggests.
+    steep = 4 if x[0] - bound < 2 * gap else 2 if len(x) > 100 else 1.3
+    if not 0 < gap < steep * middle or below[near] < 0.2 * below[-1] * near / len(x):
         return None
     return bound if x[0] - bound < 5 * gap else float(x[0] - 1.5 * gap)
 
@@ -46,7 +48,7 @@ class LogPolynomial:
         free = np.zeros((degree, len(features)), dtype=bool)
         free[:, 0], free[:moving] = True, True
         term, feature = np.nonzero(free)
-        precisions = np.where(feature == 0, 1e-3, 0.3 * (term + 1.0) ** 2)
+        precisions = np.where(feature == 0, 1e-3, 2.0 * (term + 1.0) ** 2)
         self.coefs = np.zeros(free.shape)
         products = (self.at_nodes[:, None] * self.at_nodes).reshape(degree**2, len(nodes))
         last, step = -np.inf, np.zeros(len(term))
@@ -117,7 +119,11 @@ def edge_candidates(
         for degree, moving in _SHAPES[len(edges) < 2 : 3 if sample.size < 100 else None]:
             pilot = LogPolynomial(span, design, part, degree, moving)
             # Edges taken from the sample flatter it by about a nat each.
-            price = sum(edge not in support for edge in edges) / sample.size
-            yield Candidate(pilot, np.append(pilot.held_out, pilot.logpdf(rest.x, rest.inputs)) - price)
+            guessed = sum(edge not in support for edge in edges)
+            # Decay from a natural bound is as simple an answer as the Gaussian.
+            price, doubt = guessed / sample.size, guessed + max(degree - 1, 0) * 1.5
+            yield Candidate(
+                pilot, np.append(pilot.held_out, pilot.logpdf(rest.x, rest.inputs)) - price, doubt
+            )
 
     return edges, candidates() if edges else iter(())

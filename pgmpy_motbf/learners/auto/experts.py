@@ -1,6 +1,7 @@
 """Mixtures of Gaussian experts for a regression's residuals, grown by splitting while held-out rows gain."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy.special import ndtr
@@ -15,6 +16,9 @@ GATE, MEAN, LOG_SD = range(3)
 _INTERCEPT, _SLOPE, _BEND, _STATE = (0.05, 0.01, 0.2), (0.1, 1.0, 15.0), (0.5, 30.0, 300.0), (0.4, 3.0, 20.0)
 # One-step estimates treat a row's expert as known, so they fall short of its true pull on a mixture.
 _PULL = 1.5
+# Nats a degree of freedom for what they also miss: that the rows chose where the experts were split.
+_SEARCH_PRICE = 0.25
+_MANY_ROWS = 2500
 _COUNTS = (2, 3, 5, 8, 12, 18)
 _MAX_STATE_FEATURES = 40
 
@@ -61,7 +65,7 @@ class Experts:
 
 
 def _bounded(log_sds: np.ndarray) -> np.ndarray:
-    return np.clip(log_sds, np.log(10 * MIN_SPREAD), 6.0)
+    return np.clip(log_sds, math.log(10 * MIN_SPREAD), 6.0)
 
 
 class _Fitter:
@@ -71,10 +75,14 @@ class _Fitter:
         self, base: Regression, gating: Gating, sample: Sample, support: tuple[float, float]
     ) -> None:
         self.base, self.gating, self.support = base, gating, support
-        self.y, self.weights, self.features = base.residuals, sample.weights, gating(sample.inputs)
+        # Single precision halves the time, and its rounding is far below the noise of any fit.
+        self.y, self.weights, self.features = (
+            values.astype(np.float32)
+            for values in (np.clip(base.residuals, -1e4, 1e4), sample.weights, gating(sample.inputs))
+        )
         size = len(self.features)
         first, second = np.triu_indices(size)
-        products = (self.features[first] * self.features[second]).astype(np.float32)
+        products = self.features[first] * self.features[second]
         live = np.flatnonzero(products.any(axis=1))
         # Products of features, once: every block's Gram matrix is then a row of one matrix product.
         self.products = products[live]
@@ -85,11 +93,18 @@ class _Fitter:
         self.upper = first[live], second[live]
         self.penalty = gating.precisions[:, None, :, None] * np.eye(size)
 
+    def _values(self, coefs: np.ndarray) -> np.ndarray:
+        """Return the (3, expert, row) logits, means and log sds."""
+        flat = coefs.reshape(-1, len(self.features)).astype(np.float32)
+        return (flat * self.features if len(self.features) == 1 else flat @ self.features).reshape(
+            3, coefs.shape[1], -1
+        )
+
     def _inverse(self, curvature: np.ndarray) -> np.ndarray:
         """Invert the penalised Gram matrices for (3, expert, row) weights."""
         blocks = curvature.shape[:2]
         sums = np.zeros((blocks[0] * blocks[1], len(self.products) + 1))
-        sums[:, 1:] = curvature.reshape(len(sums), -1).astype(np.float32) @ self.products.T
+        sums[:, 1:] = curvature.reshape(len(sums), -1) @ self.products.T
         gram = sums[:, self.pairs].reshape(*blocks, *self.pairs.shape)
         # The factor covers single precision's rounding, which could leave a sharp expert's matrix indefinite.
         return np.linalg.inv(gram * (1 + 1e-5 * np.eye(len(self.pairs))) + self.penalty)
@@ -115,8 +130,8 @@ class _Fitter:
         squares *= counted
         np.subtract(squares, counted, out=gradient[LOG_SD])
         np.add(squares, counted, out=curvature[LOG_SD])
-        curvature += 1e-20
-        return gradient, curvature, shares, float(self.weights @ (log_joint - log_norm))
+
+        return gradient, curvature, shares, float((self.weights * (log_joint - log_norm)).sum(dtype=float))
 
     def fit(
         self, coefs: np.ndarray, start: np.ndarray | None, steps: int
@@ -127,7 +142,7 @@ class _Fitter:
         last, stride, previous = -np.inf, 0.0 * coefs, coefs
         for turn in range(steps):
             guided = start is not None and turn < 2
-            gradient, curvature, shares, fit = self._scores(coefs @ self.features, start if guided else None)
+            gradient, curvature, shares, fit = self._scores(self._values(coefs), start if guided else None)
             fit -= 0.5 * float((precisions * coefs**2).sum())
             if turn > 3 and fit < last and stride.any():
                 coefs, stride = previous, 0.0 * stride
@@ -135,7 +150,9 @@ class _Fitter:
             inverse = self._inverse(curvature)
             if turn > 4 and fit - last < 0.02 + 2e-5 * len(self.y):
                 break
-            pull = gradient @ self.features.T - precisions * coefs
+            pull = (gradient.reshape(-1, len(self.y)) @ self.features.T).reshape(
+                coefs.shape
+            ) - precisions * coefs
             # One row of prior spread keeps an expert from closing in on a few points.
             crowding = (0.3 / count) ** 2 * np.exp(-2 * _bounded(coefs[LOG_SD, :, 0]))
             pull[LOG_SD, :, 0] += np.minimum(crowding, shares @ self.weights)
@@ -144,15 +161,18 @@ class _Fitter:
             # Momentum, dropped whenever it overshoots, more than halves the steps that EM needs.
             stride = step + (0.6 * stride if turn > 2 else 0.0)
             last, previous, coefs = fit, coefs + step, coefs + stride
-        values = coefs @ self.features
+        values = self._values(coefs)
         gradient, curvature, shares, _ = self._scores(values)
         first, second = self.upper
         packed = (self._inverse(curvature)[..., first, second] * np.where(first == second, 1, 2)).astype(
             np.float32
         )
-        leverage = np.maximum(packed @ self.products, 0.0) * (_PULL if count > 1 else 1.0)
+        leverage = np.maximum(packed.reshape(-1, len(self.products)) @ self.products, 0.0).reshape(
+            values.shape
+        ) * (_PULL if count > 1 else 1.0)
         values -= leverage * gradient / np.maximum(1 - leverage * curvature, 0.2)
-        return coefs, shares, self._log_density(values)
+        price = _SEARCH_PRICE * (count > 1) * np.minimum(leverage * curvature, 1).sum()
+        return coefs, shares, self._log_density(values) - price / self.weights.sum()
 
     def _log_density(self, values: np.ndarray) -> np.ndarray:
         log_sds = _bounded(values[LOG_SD])
@@ -169,7 +189,7 @@ class _Fitter:
 
     def split(self, coefs: np.ndarray, shares: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Cut the heaviest experts in two, until there are `count`, where their rows are least Gaussian."""
-        _, means, log_sds = coefs @ self.features
+        _, means, log_sds = self._values(coefs)
         errors = (self.y - means) * np.exp(-_bounded(log_sds))
         parents = self.features[1 : 1 + self.gating.slopes]
         chosen = np.argsort(-(shares @ self.weights), kind="stable")[: count - len(shares)]
@@ -177,14 +197,15 @@ class _Fitter:
         for expert in chosen:
             weights, error = shares[expert] * self.weights + 1e-12, np.clip(errors[expert], -5, 5)
             weights /= weights.sum()
+            shape = error * error - 1
             # How far the residuals are from a bell, in each way that a split could mend, in nats a row.
-            skew, kurtosis = weights @ (error**3 - 3 * error), weights @ (error**4 - 6 * error**2 + 3)
+            skew, kurtosis = weights @ (error * (shape - 2)), weights @ (shape * (shape - 4) - 2)
             gains = [skew**2 / 12 + min(kurtosis, 0) ** 2 / 48, max(kurtosis, 0) ** 2 / 48]
-            sides = [error - np.sign(skew) * min(abs(skew), 0.7), np.abs(error) - 1.1]
+            sides = [error - min(max(float(skew), -0.7), 0.7), np.abs(error) - 1.1]
             for t in parents:
                 t = t - weights @ t
                 t /= np.sqrt(weights @ t**2) + 1e-9
-                bend, shape = np.minimum(t * t, 6) - 1, error * error - 1
+                bend = np.minimum(t * t, 6) - 1
                 misfit = [
                     error * t * bend / 3,
                     error * bend / 1.4,
@@ -202,21 +223,45 @@ class _Fitter:
         return np.concatenate([coefs, coefs[:, chosen]], axis=1), np.concatenate([shares, halves])
 
 
-def grow_experts(
+def _growing(
     base: Regression, gating: Gating, sample: Sample, support: tuple[float, float], most: int
 ) -> Iterator[Candidate]:
     """Yield mixtures of one to `most` experts, until more of them no longer help."""
-    fitter = _Fitter(base, gating, sample, support)
-    coefs, shares, held_out = fitter.fit(np.zeros((3, 1, len(fitter.features))), None, steps=6)
-    yield Candidate(Experts(base, gating, coefs), held_out)
+    fitter, large = _Fitter(base, gating, sample, support), len(sample.x) > _MANY_ROWS
+    coefs, shares, held_out = fitter.fit(np.zeros((3, 1, len(fitter.features))), None, steps=5)
+    doubt = (
+        1.5 * (not base.scale.linear)
+        + 2.0 * (base.spread_design is not None)
+        + 2.0 * (gating.parents is not None)
+    )
+    doubt += 0.5 * any(not scale.linear for scale in base.design.trend.scales)
+    yield Candidate(Experts(base, gating, coefs), held_out, doubt)
     best, misses = sample.weights @ held_out, 0
     for count in _COUNTS:
         if count > most or sample.size < 12 * count:
             return
-        coefs, shares, held_out = fitter.fit(*fitter.split(coefs, shares, count), steps=20)
-        yield Candidate(Experts(base, gating, coefs), held_out)
+        coefs, shares, held_out = fitter.fit(*fitter.split(coefs, shares, count), steps=14 if large else 20)
+        yield Candidate(Experts(base, gating, coefs), held_out, doubt + 0.5 * count)
         score = sample.weights @ held_out
-        misses += score < best + 1 + 1e-3 * sample.size
-        if misses > (count <= 2):
+        misses += score < best + 1 + 3e-4 * count * sample.size
+        if misses > (count <= (2 if large else 8)):
             return
         best = max(best, score)
+
+
+def grow_experts(
+    runs: Sequence[tuple[Regression, Gating, int]], sample: Sample, support: tuple[float, float]
+) -> list[Candidate]:
+    """Grow a mixture for each (regression, gating, most experts) side by side, and return every stage.
+
+    With many rows, where time counts and averaging gains little, only the leader grows past five experts.
+    """
+    growing = [_growing(base, gating, sample, support, most) for base, gating, most in runs]
+    candidates: list[Candidate] = []
+    for count in (1, *_COUNTS):
+        latest = [(run, found) for run in growing if (found := next(run, None)) is not None]
+        candidates += [found for _, found in latest]
+        if count >= 5 and len(sample.x) > _MANY_ROWS:
+            latest = sorted(latest, key=lambda pair: sample.weights @ pair[1].held_out)[-1:]
+        growing = [run for run, _ in latest]
+    return candidates

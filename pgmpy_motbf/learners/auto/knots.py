@@ -13,8 +13,10 @@ from .extent import Extent
 DEGREE = 3
 # A parent's trend is followed for this many standard deviations past the data. There cells widen by
 # `_GRADING` of their distance from finer ones; farther out, to `_FAR_RANGES` ranges, by `_FAR_GRADING`.
-_TREND_SDS, _FAR_RANGES = 2.5, 4.0
-_GRADING, _FAR_GRADING = 0.4, 1.6
+_TREND_SDS, _FAR_RANGES = 3.0, 4.0
+_GRADING, _FAR_GRADING = 0.4, 1.4
+# The widest cell, in standard deviations, with which a sharp conditional still follows its trend there.
+_TREND_CELL = 0.45
 # How much wider than it asks a CPD's cell may be, to end on a knot that the variable already has.
 _SLACK = 1.25
 
@@ -22,17 +24,47 @@ _SLACK = 1.25
 class Need(NamedTuple):
     """The widths of cells that one CPD wants at some increasing `points` of one variable.
 
-    `finest` is the width that no coarsening or refinement goes below, `coarsest` that which none goes above.
+    Attributes
+    ----------
+    widths : ndarray
+        About the pilot's own spread, times `factor`.
+    coarsest : ndarray
+        What leaves a fair number of cells across the data, however flat the pilot is.
+    spacing : ndarray
+        The distance between rows. A table that is short of room gives up cells finer than this first.
+    finest : float
+        What the variable's rounding allows.
+    rows : ndarray
+        The share of the rows at each point.
     """
 
     points: np.ndarray
     widths: np.ndarray
-    finest: np.ndarray
     coarsest: np.ndarray
+    spacing: np.ndarray
+    finest: float
+    rows: np.ndarray
+    factor: float = 1.0
+
+    @property
+    def wanted(self) -> np.ndarray:
+        """The widths within their bounds."""
+        widths = np.minimum(self.widths * self.factor, self.coarsest * max(self.factor, 1.0))
+        return np.maximum(
+            np.maximum(widths, self.spacing * np.clip(self.factor - 0.9, 0.02, 1.0)), self.finest
+        )
+
+    def joined(self, knots: np.ndarray) -> "Need":
+        """Return the need that also resolves the cells between `knots`."""
+        points = np.union1d(self.points, (knots[1:] + knots[:-1]) / 2)
+        widths, coarsest, spacing = (np.interp(points, self.points, own) for own in self[1:4])
+        cells = np.diff(knots)[knots[1:-1].searchsorted(points)]
+        rows = np.bincount(points.searchsorted(self.points), self.rows, len(points))
+        return Need(points, np.minimum(widths, 1.3 * cells), coarsest, spacing, self.finest, rows)
 
     def scaled(self, factor: float) -> "Need":
         """Return the need for cells that are wider by `factor`."""
-        return self._replace(widths=self.widths * factor, coarsest=self.coarsest * max(factor, 1.0))
+        return self._replace(factor=self.factor * factor)
 
 
 def _spans(points: np.ndarray, rows: float) -> np.ndarray:
@@ -44,17 +76,35 @@ def _spans(points: np.ndarray, rows: float) -> np.ndarray:
     )
 
 
-def need_of(values: np.ndarray, information: np.ndarray, extent: Extent, cells: float) -> Need:
-    """Turn each row's Fisher information about a variable into widths, with at least `cells` across the data."""
+def need_of(
+    values: np.ndarray, information: np.ndarray, extent: Extent, cells: float, share: float = 1.0
+) -> Need:
+    """Turn each row's Fisher information about a variable into widths, with at least `cells` across the data.
+
+    `share` is the part of all rows that `values` are.
+    """
     order = np.argsort(values)
     points, count = values[order], len(values)
     information = np.minimum(information[order], np.quantile(information, 0.99))
     information = uniform_filter1d(information, max(9, count // 40), mode="reflect")
-    # Where rows are few and far between, fine cells would cost much and gain little.
-    finest = np.maximum(0.4 * _spans(points, 2), max(0.7 * extent.column.resolution, 1e-5 * extent.sd))
-    finest = np.maximum(finest, 64 * np.spacing(np.abs(points)))
+    widths = 1 / np.sqrt(np.maximum(information, 0.0) + 1e-4 / extent.sd**2)
     coarsest = np.minimum(1.5 * _spans(points, count / cells), extent.sd * max(8 / cells, 0.7))
-    return Need(points, 1 / np.sqrt(np.maximum(information, 0.0) + 1e-4 / extent.sd**2), finest, coarsest)
+    # New rows will also fall in the short gaps between these, and just past them.
+    filler = np.unique(np.round((points - points[0]) / (0.05 * extent.sd)))[:, None] + np.arange(-5, 6)
+    filler = points[0] + np.unique(filler) * 0.05 * extent.sd
+    filled = np.union1d(points, filler[(filler > extent.bounds[0]) & (filler < extent.bounds[1])])
+    finest = max(0.7 * extent.column.resolution, 1e-5 * extent.sd, 64 * np.spacing(np.abs(points).max()))
+    widths, coarsest, spacing = (
+        np.interp(filled, points, own) for own in (widths, coarsest, share * _spans(points, 6) / 6)
+    )
+    return Need(
+        filled,
+        widths,
+        coarsest,
+        spacing,
+        finest,
+        np.bincount(filled.searchsorted(points), None, len(filled)) / count,
+    )
 
 
 def information(
@@ -80,7 +130,7 @@ class Ruler:
         self.ends = max(lowest - near - far, lower), min(highest + near + far, upper)
         anchors = np.unique(np.concatenate([*(need.points for need in needs), self.trend, self.ends]))
         anchors = anchors[(anchors >= self.ends[0]) & (anchors <= self.ends[1])]
-        finest = min(max(need.finest.min(), np.minimum(need.widths, need.coarsest).min()) for need in needs)
+        finest = min(need.wanted.min() for need in needs)
         wide = np.flatnonzero(np.diff(anchors) > finest / 2)
         shares = np.geomspace(1e-3, 0.5, 12)
         between = anchors[wide, None] + np.diff(anchors)[wide, None] * np.append(shares, 1 - shares[:-1])
@@ -91,8 +141,12 @@ class Ruler:
         grid = self.grid
         widths = np.full(len(grid), np.inf)
         at = np.minimum(grid.searchsorted(need.points), len(grid) - 1)
-        np.minimum.at(widths, at, np.maximum(np.minimum(need.widths, need.coarsest), need.finest))
-        inside = np.clip(grid, *self.trend)
+        np.minimum.at(widths, at, need.wanted)
+        inside, wanted = np.clip(grid, *self.trend), need.wanted
+        for beyond, edge in (grid < need.points[0], wanted[0]), (grid > need.points[-1], wanted[-1]):
+            widths[beyond & (inside == grid)] = max(
+                edge, _TREND_CELL * self.extent.sd * max(need.factor, 0.8) ** 2
+            )
         rise = _GRADING * (inside - inside[0]) + _FAR_GRADING * (grid - inside)
         from_below = np.minimum.accumulate(widths - rise) + rise
         return 1 / np.minimum(from_below, np.minimum.accumulate((widths + rise)[::-1])[::-1] - rise)

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import expit, ndtr
 
 from .sample import Inputs
 
+# Rows at which stacking and model averaging count equally.
+_FEW_ROWS = 60
 LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
 
 
@@ -29,18 +31,24 @@ class Chances(Protocol):
 
 
 class Candidate(NamedTuple):
-    """A fitted pilot, and the log density of each row under the fit to the other rows."""
+    """A fitted pilot, and the log density of each row under the fit to the other rows.
+
+    `doubt` is the nats by which it must beat a plainer candidate to be believed as much.
+    """
 
     pilot: object
     held_out: np.ndarray
+    doubt: float = 0.0
 
 
 def softmax(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the softmax over the first axis, and the log of its denominator."""
     peak = logits.max(axis=0)
-    shares = np.exp(np.maximum(logits - peak, -300.0))
+    shares = logits - peak
+    # Stopping well short of underflow keeps products of shares clear of slow subnormal numbers.
+    np.exp(np.maximum(shares, -30.0 if shares.dtype == np.float32 else -300.0, out=shares), out=shares)
     total = shares.sum(axis=0)
-    shares /= total
+    shares *= 1 / total
     return shares, peak + np.log(total)
 
 
@@ -69,20 +77,29 @@ def normal_masses(edges: np.ndarray, shares: np.ndarray, means: np.ndarray, sds:
 def stack(candidates: Sequence[Candidate], weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the mix of candidates that best predicts held-out rows, and its log density at each.
 
-    The first candidate is the simple answer. It keeps the share that the others' gain leaves in doubt, so that
-    with little data, or when it is the truth, chance does not pull the mix away from it.
+    Few rows cannot tune a mix, so there it gives way to Bayesian model averaging. And the best candidate that
+    is not doubted, the simple answer, keeps the share that the others' gain leaves open: when it is the
+    truth, chance does not pull the mix away from it.
     """
-    logs = np.array([candidate.held_out for candidate in candidates])
-    peak = logs.max(axis=0)
-    densities, size = np.exp(np.maximum(logs - peak, -300.0)), weights.sum()
+    logs, size = np.array([candidate.held_out for candidate in candidates], dtype=float), weights.sum()
+    doubts = np.array([candidate.doubt for candidate in candidates])
+    peak, scores = logs.max(axis=0), logs @ weights
+    densities = np.exp(np.maximum(logs - peak, -300.0))
     shares = np.full(len(logs), 1 / len(logs))
-    for _ in range(40):
+    for turn in range(60):
         shares *= (densities @ (weights / (shares @ densities)) / size) ** 2
+        # Every pilot that stays must be written out, so the least useful ones leave in turn.
+        used = np.flatnonzero(shares)
+        if turn >= 25 and len(used) > (5 if size < 2500 else 3):
+            shares[used[np.argsort(shares[used])[: max((len(used) - 3) // 4, 1)]]] = 0.0
         shares /= shares.sum()
-    gain = weights @ (np.log(shares @ densities) + peak - logs[0])
-    belief = 1 / (1 + np.exp(np.clip(1 + 0.7 * np.log(max(size, 1.0)) - gain, -50, 50)))
+    trust = 1 / (1 + (_FEW_ROWS / size) ** 2)
+    shares = trust * shares + (1 - trust) * softmax(scores - doubts)[0]
+    simple = np.where(doubts == 0, scores, -np.inf).argmax()
+    gain = weights @ (np.log(shares @ densities) + peak) - scores[simple]
+    belief = expit(gain - 1 - 0.6 * np.log(max(size, 1.0)))
     shares *= belief
-    shares[0] += 1 - belief
+    shares[simple] += 1 - belief
     shares[shares < min(0.03, shares.max())] = 0.0
     shares /= shares.sum()
     return shares, np.log(shares @ densities) + peak

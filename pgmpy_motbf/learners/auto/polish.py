@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.interpolate import PchipInterpolator
 from scipy.sparse import csr_array
 
 from ...bases import Splines, States
@@ -92,22 +93,28 @@ def polished(table: Term, family: Family) -> Term:
     return table.with_coefs(weights.reshape(table.coefs.shape))
 
 
-def detail(values: np.ndarray, weights: np.ndarray) -> float:
-    """Return the number of equally likely cells with which splines best predict a column's left-out values."""
-    values, weights = values[:_TRIAL_ROWS], weights[:_TRIAL_ROWS]
-    order = np.argsort(values)
-    values, weights, best = values[order], weights[order], (-np.inf, 0.0)
-    for cells in 32 * 2 ** np.arange(max(int(np.log2(len(values) / 32 / 60)) + 1, 0)):
-        knots = np.unique(values[np.linspace(0, len(values) - 1, cells + 1).astype(np.intp)])
-        if len(knots) < cells:
+def fine_knots(values: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
+    """Return equally likely cells fine enough for a column's heaps and spikes, or None if it is smooth."""
+    order = np.argsort(values[:_TRIAL_ROWS])
+    values, weights = values[order], weights[order]
+
+    def quantiles(cells: int) -> np.ndarray:
+        return values[np.linspace(0, len(values) - 1, cells + 1).astype(np.intp)]
+
+    if len(values) < MIN_ROWS or (np.diff(quantiles(16)) <= 0).any():
+        return None
+    # On this scale a smooth density is nearly flat, so only real detail rewards more cells.
+    flat, best, found = PchipInterpolator(quantiles(16), np.arange(17.0)), -np.inf, None
+    places, inner = flat(values), slice(len(values) // 8, -len(values) // 8)
+    for cells in 24 * 2 ** np.arange(int(np.log2(len(values) / 24 / 40)) + 1):
+        knots = quantiles(cells)
+        if (np.diff(flat(knots)) <= 0).any():
             break
-        basis = Splines(knots)
-        index, local = basis.local(values)
+        basis = Splines(flat(knots))
+        index, local = basis.local(places)
         counts = np.bincount(index.ravel(), (local * weights[:, None]).ravel(), basis.size)
         others = counts[index] - local * weights[:, None] + 0.1
-        inner = slice(len(values) // 16, -len(values) // 16)
         score = weights[inner] @ np.log((others * local / basis.integrals[index]).sum(axis=1))[inner]
-        if score < best[0] + 0.003 * weights.sum():
-            break
-        best = score, float(cells)
-    return best[1] if best[1] > 32 else 0.0
+        if score > best + 0.004 * weights.sum():
+            best, found = score, knots if cells > 24 else None
+    return found

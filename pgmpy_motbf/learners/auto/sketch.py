@@ -14,13 +14,15 @@ from ...tables import Column, Family
 from .extent import Extent
 from .knots import Need, Ruler, information, need_of
 from .local import LocalPilot
-from .polish import MIN_ROWS, detail, polished
+from .polish import fine_knots, polished
 from .sample import Sample
 
 Extents = Mapping[Hashable, Extent]
 
 # Coefficients up to which a table gets cells finer than it strictly needs, and past which it gets coarser ones.
-_SMALL_TABLE, LARGE_TABLE = 20_000, 600_000
+_SMALL_TABLE, LARGE_TABLE = 20_000, 1_000_000
+# Squared cell widths, in the pilot's standard deviations and summed over the axes, that deconvolving undoes.
+_LOSSLESS_BLUR, _COARSENING = 1.5, 1.15
 PROBE_ROWS = 500
 
 
@@ -71,15 +73,14 @@ def pilot_needs(pilot: LocalPilot, family: Family, extents: Extents) -> dict[Has
 
         values = column.values[smooth]
         known = information(log_density, values, extent) * (1 if family.child.states is None else 4)
-        cells = max(4.0, size**0.25)
-        if at == 0:
-            whole = family.child
-            off = ~np.isin(whole.values, whole.recording.atoms)
-            cells = max(
-                1.5 * cells,
-                1.5 * detail(whole.values[off], family.weights[off]) if off.sum() >= MIN_ROWS else 0,
-            )
-        needs[column.name] = need_of(values, known, extent, cells)
+        cells = max(4.0, size**0.25) * (1 if at else 1.5)
+        needs[column.name] = need_of(values, known, extent, cells, len(probe.weights) / len(family.weights))
+    child = family.child
+    if child.states is None:
+        off = ~np.isin(child.values, child.recording.atoms)
+        knots = fine_knots(child.values[off], family.weights[off])
+        if knots is not None:
+            needs[child.name] = needs[child.name].joined(knots)
     return needs
 
 
@@ -89,16 +90,26 @@ def within_budget(
     """Scale `needs` so that the blur of all axes can be undone, or as near to that as the table's size allows."""
     rulers = {name: Ruler(extents[name], [need]) for name, need in needs.items()}
 
-    def size(factor: float) -> float:
-        return states * prod(
-            rulers[v].functions(need.scaled(factor), v == child.name) for v, need in needs.items()
+    def cost(name: Hashable, factor: float) -> tuple[float, float]:
+        """Return the size of an axis, and its blur in units of the pilot's own variance."""
+        need = needs[name].scaled(factor)
+        return rulers[name].functions(need, name == child.name), float(
+            need.rows @ (need.wanted / need.widths) ** 2
         )
 
-    factor = fine
-    lossless = min(1.0, 1.45 / max(len(needs), 1) ** 0.5)
-    while factor < 100 and size(factor) > (_SMALL_TABLE if factor < lossless else LARGE_TABLE):
-        factor *= 1.15
-    return {name: need.scaled(factor) for name, need in needs.items()}
+    factors = dict.fromkeys(needs, fine)
+    now, coarser = ({name: cost(name, fine * step) for name in needs} for step in (1.0, _COARSENING))
+    while max(factors.values(), default=np.inf) < 1000:
+        size, blur = states * prod(own for own, _ in now.values()), sum(own for _, own in now.values())
+        if size < (_SMALL_TABLE if blur < _LOSSLESS_BLUR else LARGE_TABLE):
+            break
+        # Coarsen the axis that saves most for the least blur.
+        name = min(
+            needs, key=lambda v: (coarser[v][1] - now[v][1] + 0.01) / max(1 - coarser[v][0] / now[v][0], 1e-3)
+        )
+        factors[name] *= _COARSENING
+        now[name], coarser[name] = coarser[name], cost(name, factors[name] * _COARSENING)
+    return {name: need.scaled(factors[name]) for name, need in needs.items()}
 
 
 def density_table(variables: tuple[Hashable, ...], axes: tuple[Axis, ...], weights: np.ndarray) -> Term:

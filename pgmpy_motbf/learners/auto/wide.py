@@ -24,6 +24,7 @@ from .sketch import PROBE_ROWS, Extents, density_table, pilot_needs
 
 # Grid steps across the data: of one parent's part of a sum, and of the whole sum.
 _MAX_PART_STEPS, _MAX_SUM_STEPS = 150, 2000
+_MAX_CHILD_CELLS = 300
 # The variance that the grid adds to a logit, and to an index as a share of the child's own.
 _LOGIT_NOISE, _INDEX_NOISE = 0.25, 0.35
 # Combinations of discrete parents that also get a table each, beside their part in the sum.
@@ -126,11 +127,11 @@ class IndexSketch:
         self.sums = _Sums(
             lambda inputs: regression.locate(inputs)[0][None], family, extents, _INDEX_NOISE * spread**2
         )
-        own = needs[child.name].scaled(0.8)
-        floor = (self.extent.highest - self.extent.lowest) / 300
+        own = needs[child.name]
+        finest = max(own.finest, (self.extent.highest - self.extent.lowest) / _MAX_CHILD_CELLS)
         self.needs = {
             **self.sums.needs,
-            child.name: own._replace(finest=np.maximum(own.finest, min(floor, np.median(own.widths) * 3))),
+            child.name: own._replace(finest=min(finest, np.median(own.widths) * 3), factor=0.8),
         }
 
     def terms(
