@@ -5,6 +5,7 @@ from .factors import MoTBFCPD, MoTBFFactor
 from .handover import hand_over
 from .inference import ApproxInference, BeliefPropagation, CausalInference, VariableElimination
 from .inference.question import ImpossibleEvidenceError
+from .known import DeterministicCPD, DistributionCPD
 from .limits import TooLargeError
 from .model import HybridBayesianNetwork
 
@@ -17,6 +18,8 @@ __all__ = [
     "ApproxInference",
     "BeliefPropagation",
     "CausalInference",
+    "DeterministicCPD",
+    "DistributionCPD",
     "HybridBayesianNetwork",
     "ImpossibleEvidenceError",
     "MoTBFCPD",

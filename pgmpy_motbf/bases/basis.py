@@ -57,14 +57,18 @@ class Basis(ABC):
 
     @cached_property
     def _key(self) -> tuple:
-        recording = self.recording
-        return self.edges.tobytes(), recording.unit, recording.origin, recording.atoms, *self._identity
+        return self.edges.tobytes(), self.recording, *self._identity
+
+    @cached_property
+    def _hash(self) -> int:
+        # Numbers hash alike in every process, so this survives pickling; bytes do not.
+        return hash((self.lower, self.upper, self.size, float(self.edges.sum())))
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and isinstance(other, Basis) and self._key == other._key
 
     def __hash__(self) -> int:
-        return hash(self._key)
+        return self._hash
 
     def __repr__(self) -> str:
         return f"[{self.lower:.6g}, {self.upper:.6g}]"

@@ -153,7 +153,8 @@ def common_recording(bases: Iterable[Basis]) -> Recording:
     if len(recordings) == 1:
         return recordings.pop()
     atoms = sorted({atom for recording in recordings for atom in recording.atoms})
-    return replace(max(recordings, key=lambda recording: recording.unit), atoms=tuple(atoms))
+    cut = tuple(any(recording.cut[end] for recording in recordings) for end in (0, 1))
+    return replace(max(recordings, key=lambda recording: recording.unit), atoms=tuple(atoms), cut=cut)  # type: ignore[arg-type]
 
 
 def polynomial_order(basis: Basis) -> int:

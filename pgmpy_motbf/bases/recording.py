@@ -23,6 +23,8 @@ class Recording:
         One of the possible values.
     atoms : tuple of float
         Values, in order, that hold a probability of their own and not a density.
+    cut : (bool, bool)
+        Whether the true distribution goes on below, and above, the domain.
 
     Examples
     --------
@@ -34,6 +36,7 @@ class Recording:
     unit: float = 0.0
     origin: float = 0.0
     atoms: tuple[float, ...] = ()
+    cut: tuple[bool, bool] = (False, False)
 
     def round(self, x: np.ndarray) -> np.ndarray:
         """Return the value that is recorded for each `x`."""

@@ -5,6 +5,7 @@ from math import prod
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from .plan import Labels, Plan
 
@@ -82,11 +83,29 @@ def _written_out(addition: Addition, arithmetic: Linear) -> np.ndarray:
     return np.where(a + b == c, arithmetic.one, arithmetic.zero)
 
 
+def _shifted(
+    values: np.ndarray, labels: Labels, own: int, size: dict[int, int], out: Labels, arithmetic: Linear
+) -> np.ndarray:
+    """Sum out the one index that `values` shares with an addition: a view of its shifts, with no copy."""
+    row, column = (label for label in size if label != own)
+    at, is_sum = labels.index(own), own == list(size)[2]
+    before = 0 if is_sum else size[row] - 1
+    padding = [(0, 0)] * values.ndim
+    padding[at] = before, max(size[row] + size[column] - 1 - before - size[own], 0)
+    windows = sliding_window_view(np.pad(values, padding, constant_values=arithmetic.zero), size[column], at)
+    rows = slice(size[row]) if is_sum else slice(size[row] - 1, None, -1)
+    left = [*labels[:at], row, *labels[at + 1 :], column]
+    return windows[(slice(None),) * at + (rows,)].transpose([left.index(label) for label in out])
+
+
 def _add(
     values: np.ndarray, labels: Labels, addition: Addition, trio: Labels, out: Labels, arithmetic: Linear
 ) -> np.ndarray:
     """Contract with an addition by indexing: two of its indices span a grid and fix the third."""
     size = dict(zip(trio, addition.shape))
+    shared = [label for label in trio if label in labels]
+    if len(shared) == 1:
+        return _shifted(values, labels, shared[0], size, out, arithmetic)
     row, column, fixed = sorted(trio, key=lambda label: (label not in out, size[label]))
     index = {row: np.arange(size[row])[:, None], column: np.arange(size[column])}
     a, b, c = trio

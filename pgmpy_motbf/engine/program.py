@@ -138,7 +138,7 @@ class Program:
             shape = (
                 self._sizes[running],
                 self._sizes[addend],
-                self._sizes[running] + self._sizes[addend] - 1,
+                min(self._sizes[running] + self._sizes[addend] - 1, self._sizes[output]),
             )
             result = len(self._sizes) if remaining else output
             if remaining:

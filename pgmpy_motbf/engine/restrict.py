@@ -124,9 +124,10 @@ def _fold_totals(terms: list[Term | Total]) -> list[Term | Total]:
         batched = any(ROWS in term.variables for term in known)
         count = max(len(term.coefs) if ROWS in term.variables else 1 for term in known)
         coefs = _convolve([np.broadcast_to(term.coefs, (count, term.axes[-1].size)) for term in known])
+        coefs = coefs[:, : total.axes[-1].size]
         rest = {v: axis.size for v, axis in zip(total.variables[:-1], total.axes) if v not in settled}
         name, output = known[0].variables[-1], total.variables[-1]
-        shorter = [Total.of({name: coefs.shape[1], **rest}, output)] if rest else []
+        shorter = [Total.of({name: coefs.shape[1], **rest}, output, total.axes[-1].size)] if rest else []
         name, axis = (name, shorter[0].axes[0]) if rest else (output, total.axes[-1])
         folded = Term((ROWS, name), (ROW_AXIS, axis), coefs) if batched else Term((name,), (axis,), coefs[0])
         replaced.update({term: [] for term in known})

@@ -6,12 +6,15 @@ from itertools import pairwise
 
 import numpy as np
 from scipy.interpolate import PchipInterpolator, make_interp_spline
+from scipy.sparse import csr_array
 
 from ..bases import Basis, Cells, Splines, common_recording, gauss_legendre, gauss_nodes, legendre_transform
 from .terms import along
 
 # Corrections that take the midpoint rule's error at an end from second to fourth order.
 _END_WEIGHTS = np.array([26, 21, 25]) / 24
+# From here on, a basis at the nodes is worth holding as a sparse matrix.
+_MANY_NODES = 600
 # Edges of two bases that are closer than this, in cells, differ only by rounding.
 _SLIVER = 1e-9
 
@@ -48,7 +51,9 @@ class Rule:
         key = (basis, weighted, other)
         found = self._matrices.get(key)
         if found is None:
-            if other is not None:
+            if other is not None and self.size > _MANY_NODES:
+                found = ((self._sparse(other).T * self.weights) @ self._sparse(basis)).toarray()
+            elif other is not None:
                 found = self.matrix(other).T @ self.matrix(basis, weighted=True)
             elif weighted:
                 found = self.matrix(basis) * self.weights[:, None]
@@ -58,6 +63,12 @@ class Rule:
                     found[-len(self.atoms) :] = basis.design(self.atoms)
             self._matrices[key] = found
         return found
+
+    def _sparse(self, basis: Basis) -> csr_array:
+        smooth = self.nodes[: self.size - len(self.atoms)]
+        index, values = map(np.concatenate, zip(basis.local(smooth, atoms=False), basis.local(self.atoms)))
+        starts = np.arange(self.size + 1) * index.shape[1]
+        return csr_array((values.ravel(), index.ravel(), starts), shape=(self.size, basis.size))
 
     def recover(self, values: np.ndarray, at: int) -> np.ndarray:
         """Turn values at the nodes, along axis `at`, into coefficients on `cells`."""

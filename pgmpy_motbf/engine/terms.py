@@ -113,7 +113,8 @@ class Total:
     """The term that is one where the last hidden index is the sum of the others, and zero elsewhere.
 
     It lets a CPD depend on a sum over many parents at a cost that is polynomial in their number. Each
-    input belongs to this term and to one `Term`.
+    input belongs to this term and to one `Term`. The last axis may stop short of the largest sums, if they
+    are so rare that their mass can be lost.
 
     Examples
     --------
@@ -127,9 +128,9 @@ class Total:
     positive = False
 
     @classmethod
-    def of(cls, inputs: dict[Hashable, int], output: Hashable) -> "Total":
-        """Build the term from the size of each input."""
-        sizes = [*inputs.values(), sum(inputs.values()) - len(inputs) + 1]
+    def of(cls, inputs: dict[Hashable, int], output: Hashable, most: float = np.inf) -> "Total":
+        """Build the term from the size of each input, with an output of at `most` that size."""
+        sizes = [*inputs.values(), int(min(sum(inputs.values()) - len(inputs) + 1, most))]
         return cls((*inputs, output), tuple(map(index_axis, sizes)))
 
 

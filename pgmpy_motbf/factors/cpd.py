@@ -1,7 +1,7 @@
 """Conditional distributions."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,22 @@ def improper(term: Term, within: float = NORMALISED_WITHIN) -> str | None:
     return None
 
 
+class Shadow(NamedTuple):
+    """What a CPD that was converted from a known one keeps, so that queries can tell when to doubt it.
+
+    Attributes
+    ----------
+    terms : Terms
+        The CPD, changed by about as much as it may be wrong. An answer that they change is not to be trusted.
+    lower, upper : float
+        Evidence on the variable between these is ordinary, and needs no check unless it conflicts.
+    """
+
+    terms: Terms
+    lower: float
+    upper: float
+
+
 class MoTBFCPD(MoTBFFactor):
     """The distribution of a discrete or continuous `variable`, given any mix of parents.
 
@@ -45,6 +61,7 @@ class MoTBFCPD(MoTBFFactor):
     ----------
     details : dict
         What the learner reports of the fit, such as its degree.
+    shadow : Shadow or None
 
     Examples
     --------
@@ -70,6 +87,7 @@ class MoTBFCPD(MoTBFFactor):
         if len(self.terms) == 1:
             self.terms = (self.dense(),)
         self.details: dict[str, Any] = {}
+        self.shadow: Shadow | None = None
         self._checked: tuple[Terms, str | None] = ((), None)
 
     @classmethod
@@ -134,6 +152,7 @@ class MoTBFCPD(MoTBFFactor):
         if self.variable not in variables:
             raise ValueError(f"A CPD cannot lose its own variable {self.variable!r}; pass inplace=False.")
         changed = MoTBFCPD(self.variable, terms, [other for other in variables if other != self.variable])
+        self.shadow = None
         return super()._result(changed.terms, changed.variables, inplace)
 
     def reduce(self, values: Iterable[tuple[Hashable, Any]] | Mapping, inplace: bool = True) -> Any:

@@ -78,7 +78,8 @@ def draw_child(
     known = dict(parents)
     for term in terms:
         if isinstance(term, Total):
-            drawn = known[term.variables[-1]] = np.sum([known[name] for name in term.variables[:-1]], axis=0)
+            drawn = np.sum([known[name] for name in term.variables[:-1]], axis=0)
+            drawn = known[term.variables[-1]] = np.minimum(drawn, term.axes[-1].size - 1)
         else:
             drawn = known[term.variables[0]] = draw_first(term, known, count, rng, normalised=True)
     return drawn

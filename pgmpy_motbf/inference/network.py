@@ -11,7 +11,7 @@ from ..bases import Axis, States
 from ..engine import Integrator, Term, Terms, Total
 from ..factors import MoTBFCPD
 from ..factors.algebra import from_discrete, with_states
-from ..factors.cpd import improper
+from ..factors.cpd import Shadow, improper
 
 # pgmpy accepts a table whose columns sum to one this closely.
 _TABLE_NORMALISED_WITHIN = 0.01
@@ -41,6 +41,8 @@ class Network:
         The states of each discrete node, and the basis of each continuous one in its own CPD.
     terms : dict
         The terms of each node's CPD, with parents' states in the parents' own order.
+    shadows : dict
+        The shadow of each CPD that has one, by the last of its `terms`.
     """
 
     def __init__(
@@ -53,22 +55,14 @@ class Network:
         self.children = {node: tuple(graph.successors(node)) for node in self.order}
         self.axes: dict[Hashable, Axis] = {}
         self.terms: dict[Hashable, Terms] = {}
+        self.shadows: dict[Term | Total, Shadow] = {}
         for node in self.order:
-            self.terms[node] = [self._agreed(node, term) for term in self._proper_terms(node, cpds.get(node))]
+            cpd = cpds.get(node)
+            self.terms[node] = [self._agreed(node, t) for t in proper_terms(node, cpd, self.parents[node])]
             self.axes[node] = self.terms[node][-1].axes[0]
-
-    def _proper_terms(self, node: Hashable, cpd: TabularCPD | MoTBFCPD | None) -> Terms:
-        if cpd is None:
-            raise ValueError(f"No CPD associated with {node!r}. Call `fit` or `add_cpds` first.")
-        check_parents(node, cpd.variables[1:], self.parents[node])
-        if isinstance(cpd, MoTBFCPD):
-            terms, fault = cpd.terms, cpd.fault()
-        else:
-            table = from_discrete(cpd)
-            terms, fault = (table,), improper(table, _TABLE_NORMALISED_WITHIN)
-        if fault:
-            raise ValueError(f"The CPD of {node!r} {fault}.")
-        return terms
+            if isinstance(cpd, MoTBFCPD) and cpd.shadow:
+                terms = [self._agreed(node, term) for term in cpd.shadow.terms]
+                self.shadows[self.terms[node][-1]] = cpd.shadow._replace(terms=terms)
 
     def _agreed(self, node: Hashable, term: Term | Total) -> Term | Total:
         for parent, axis in zip(term.variables[1:], term.axes[1:]):
@@ -139,6 +133,21 @@ class Network:
     def terms_of(self, nodes: Iterable[Hashable]) -> list[Term | Total]:
         """Return the terms of the CPDs of `nodes`."""
         return [term for node in nodes for term in self.terms[node]]
+
+
+def proper_terms(node: Hashable, cpd: TabularCPD | MoTBFCPD | None, parents: Collection[Hashable]) -> Terms:
+    """Return the terms of a node's CPD, or refuse it if it is not a distribution given `parents`."""
+    if cpd is None:
+        raise ValueError(f"No CPD associated with {node!r}. Call `fit` or `add_cpds` first.")
+    check_parents(node, cpd.variables[1:], parents)
+    if isinstance(cpd, MoTBFCPD):
+        terms, fault = cpd.terms, cpd.fault()
+    else:
+        table = from_discrete(cpd)
+        terms, fault = (table,), improper(table, _TABLE_NORMALISED_WITHIN)
+    if fault:
+        raise ValueError(f"The CPD of {node!r} {fault}.")
+    return terms
 
 
 def check_parents(node: Hashable, given: Collection[Hashable], parents: Collection[Hashable]) -> None:

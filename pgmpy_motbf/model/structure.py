@@ -7,19 +7,25 @@ from typing import Any
 import networkx as nx
 from pgmpy import logger
 from pgmpy.base import DAG
+from pgmpy.factors.continuous import LinearGaussianCPD
 from pgmpy.factors.discrete import TabularCPD
 
 from ..bases import States
 from ..engine import Integrator
 from ..factors import MoTBFCPD
-from ..inference.network import Network
+from ..inference.network import Network, check_parents, proper_terms
+from ..known import KNOWN_TYPES, convert
 from ..limits import MAX_MEMORY
 
-CPD_TYPES = (TabularCPD, MoTBFCPD)
+CPD_TYPES = (TabularCPD, MoTBFCPD, *KNOWN_TYPES)
 
 
 def _fingerprint(cpd: Any) -> Any:
     """Return what changes when a CPD is edited in place."""
+    if isinstance(cpd, LinearGaussianCPD):
+        return list(cpd.beta), cpd.std, list(cpd.evidence)
+    if isinstance(cpd, KNOWN_TYPES):
+        return type(cpd), cpd.fn, cpd.variables, [list(names) for names in cpd.state_names.values()]
     if isinstance(cpd, TabularCPD):
         return cpd.values.tolist(), list(cpd.variables), [list(names) for names in cpd.state_names.values()]
     return cpd.terms
@@ -45,6 +51,7 @@ class GraphWithCPDs(DAG):
         if not max_memory > 0:
             raise ValueError(f"`max_memory` is a positive number of bytes; got {max_memory!r}.")
         self._cpds: dict[Hashable, Any] = {}
+        self._conversion: tuple[Any, dict[Hashable, MoTBFCPD]] = None, {}
         self.tolerance, self.max_memory = tolerance, max_memory
         super().__init__()
         if isinstance(ebunch, nx.Graph):
@@ -137,11 +144,53 @@ class GraphWithCPDs(DAG):
         cache = self.__networkx_cache__
         state = self.tolerance, self.max_memory, [_fingerprint(cpd) for cpd in self._cpds.values()]
         if cache.get("motbf_state") != state:
-            network = Network(self, self._cpds, Integrator(self.tolerance, self.max_memory))
+            for node in self:
+                self._check_cpd(node)
+            network = Network(self, self._tables(), Integrator(self.tolerance, self.max_memory))
             strict = copy(network)
             strict.integrator = Integrator(0.0, self.max_memory)
             cache.update(motbf_state=state, motbf_networks=(network, strict))
         return cache["motbf_networks"][exact]
+
+    def _check_cpd(self, node: Hashable) -> None:
+        cpd, parents = self._cpds.get(node), list(self.predecessors(node))
+        if isinstance(cpd, KNOWN_TYPES):
+            check_parents(node, cpd.variables[1:], parents)
+        else:
+            proper_terms(node, cpd, parents)
+
+    def _tables(self) -> dict[Hashable, Any]:
+        """Return the CPDs, with hand-written ones as polynomials; those whose ancestors lack CPDs are left out."""
+        tables = {cpd.variable: cpd for cpd in self.cpds if not isinstance(cpd, KNOWN_TYPES)}
+        if len(tables) == len(self.cpds):
+            return tables
+        ready = {}
+        for node in nx.topological_sort(self):
+            if node in self._cpds and all(parent in ready for parent in self.predecessors(node)):
+                self._check_cpd(node)
+                ready[node] = self._cpds[node]
+        state = self.tolerance, {node: _fingerprint(cpd) for node, cpd in ready.items()}
+        if self._conversion[0] != state:
+            self._conversion = state, convert(ready, self.tolerance)
+        return {**tables, **self._conversion[1]}
+
+    def to_motbf(self) -> Any:
+        """Return a copy in which each hand-written CPD is the `MoTBFCPD` that queries use in its place.
+
+        Examples
+        --------
+        >>> from scipy.stats import uniform
+        >>> from pgmpy_motbf import DistributionCPD, HybridBayesianNetwork
+        >>> model = HybridBayesianNetwork()
+        >>> model.add_node("x")
+        >>> model.add_cpds(DistributionCPD("x", uniform(0, 4)))
+        >>> round(float(model.to_motbf().get_cpds("x").pdf(1.0)), 9)
+        0.25
+        """
+        self.check_model()
+        twin, tables = self.copy(), self._tables()
+        twin._cpds = {node: tables[node].copy() for node in twin._cpds}
+        return twin
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "__networkx_cache__": {}}
@@ -161,7 +210,7 @@ class GraphWithCPDs(DAG):
             cpd.variable: cpd.axes[cpd.variable]
             if isinstance(cpd, MoTBFCPD)
             else States(cpd.state_names.get(cpd.variable, list(range(cpd.variable_card))))
-            for cpd in self.cpds
+            for cpd in self._tables().values()
         }
 
     @property
@@ -185,6 +234,7 @@ class GraphWithCPDs(DAG):
         """Return an independent model with the same graph, roles, settings and CPDs."""
         twin = type(self)(self, tolerance=self.tolerance, max_memory=self.max_memory)
         twin._cpds = {cpd.variable: cpd.copy() for cpd in self.cpds}
+        twin._conversion = self._conversion
         return twin
 
     def __eq__(self, other: object) -> bool:

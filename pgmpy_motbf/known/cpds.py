@@ -1,0 +1,197 @@
+"""CPDs given as a distribution, or as a formula, of the parents."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from copy import copy
+from functools import partial
+from typing import Any
+
+import numpy as np
+from pgmpy.factors.continuous import LinearGaussianCPD
+from scipy import special, stats
+
+from ..factors.factor import name_list
+from .laws import Law, is_distribution
+
+
+class FunctionCPD:
+    """A variable, its parents and a function of them."""
+
+    def __init__(
+        self,
+        variable: Hashable,
+        fn: Any,
+        parents: Iterable[Hashable] | None = None,
+        state_names: Mapping[Hashable, Sequence[Hashable]] | None = None,
+    ) -> None:
+        self.variable, self.fn = variable, fn
+        self.parents = [] if parents is None else name_list(parents, "parents")
+        if variable in self.parents:
+            raise ValueError(f"{variable!r} cannot be its own parent.")
+        if not isinstance(state_names, Mapping | None):
+            raise TypeError(f"`state_names` is a dict, such as {{{variable!r}: {state_names!r}}}.")
+        self.state_names = {v: name_list(names, "state_names") for v, names in (state_names or {}).items()}
+        if not (callable(fn) or self._is_constant(fn)):
+            raise TypeError(f"The CPD of {variable!r} needs a function of a dict of parents; got {fn!r}.")
+
+    def _is_constant(self, fn: Any) -> bool:
+        return False
+
+    def __call__(self, parents: Mapping[Hashable, Any]) -> Any:
+        return self.fn if self._is_constant(self.fn) else self.fn(parents)
+
+    @property
+    def variables(self) -> list[Hashable]:
+        """The variable, then its parents."""
+        return [self.variable, *self.parents]
+
+    def get_evidence(self) -> list[Hashable]:
+        """Return the parents in reverse order, as ``TabularCPD`` does."""
+        return self.parents[::-1]
+
+    def copy(self) -> Any:
+        """Return an independent CPD with the same function."""
+        twin = copy(self)
+        twin.parents = list(self.parents)
+        twin.state_names = {variable: list(names) for variable, names in self.state_names.items()}
+        return twin
+
+    def __eq__(self, other: object) -> bool:
+        """Whether the variables and states are the same, and the function is the same code on the same values."""
+        return (
+            isinstance(other, FunctionCPD)
+            and type(other) is type(self)
+            and (self.variable, set(self.parents)) == (other.variable, set(other.parents))
+            and self.state_names == other.state_names
+            and _alike(self.fn, other.fn)
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.variable)
+
+    def __repr__(self) -> str:
+        given = f" | {', '.join(map(str, self.parents))}" if self.parents else ""
+        return f"<{type(self).__name__} P({self.variable}{given})>"
+
+
+class DistributionCPD(FunctionCPD):
+    """A scipy distribution whose parameters depend on the parents.
+
+    The network finds its domain and turns it into polynomials, within the network's `tolerance`.
+
+    Parameters
+    ----------
+    variable : Hashable
+    fn : callable, or a distribution for a root
+        It gets a dict with one state for each discrete parent and an array for each continuous one. It
+        returns a frozen scipy distribution, or a dict from each state to its probability. ``bernoulli``
+        gives a node with states 0 and 1; other discrete distributions give a count, which is a number.
+    parents : list, optional
+    state_names : dict, optional
+        ``{variable: names}`` makes the values 0, 1, ... of a discrete distribution into these states.
+
+    Examples
+    --------
+    >>> from pgmpy.inference import VariableElimination
+    >>> from scipy.stats import norm
+    >>> from pgmpy_motbf import HybridBayesianNetwork
+    >>> model = HybridBayesianNetwork([("x", "y")])
+    >>> model.add_cpds(DistributionCPD("x", norm()), DistributionCPD("y", lambda p: norm(p["x"]), ["x"]))
+    >>> round(VariableElimination(model).query(["x"], evidence={"y": 3.0}).mean(), 4)
+    1.5
+    """
+
+    def _is_constant(self, fn: Any) -> bool:
+        return is_distribution(fn) or isinstance(fn, Mapping)
+
+    @classmethod
+    def softmax(
+        cls, variable: Hashable, fn: Callable, parents: Iterable[Hashable] | None = None
+    ) -> "DistributionCPD":
+        """Build a discrete node from a function that returns a dict from each state to its logit."""
+        return cls(variable, partial(_softmax, fn), parents)
+
+
+class DeterministicCPD(FunctionCPD):
+    """A node that is a function of its parents.
+
+    Parameters
+    ----------
+    variable : Hashable
+    fn : callable
+        It gets a dict with one state for each discrete parent and an array for each continuous one, and
+        returns the values. Booleans give a node with states False and True, and numbers a continuous node,
+        in which a value that is taken with positive probability keeps that probability.
+    parents : list
+    state_names : dict, optional
+        ``{variable: names}`` makes the node discrete: `fn` returns these names, or their positions.
+
+    Examples
+    --------
+    >>> from pgmpy.inference import VariableElimination
+    >>> from scipy.stats import expon
+    >>> from pgmpy_motbf import HybridBayesianNetwork
+    >>> model = HybridBayesianNetwork([("a", "total"), ("b", "total")])
+    >>> model.add_cpds(DistributionCPD("a", expon()), DistributionCPD("b", expon()))
+    >>> model.add_cpds(DeterministicCPD("total", lambda p: p["a"] + p["b"], ["a", "b"]))
+    >>> round(VariableElimination(model).query(["a"], evidence={"total": 3.0}).mean(), 3)
+    1.5
+    """
+
+
+def _softmax(fn: Callable, parents: Mapping[Hashable, Any]) -> dict[Hashable, np.ndarray]:
+    logits = fn(parents)
+    if not isinstance(logits, Mapping):
+        raise TypeError(f"A softmax needs a dict from each state to its logit; got {type(logits).__name__}.")
+    return dict(zip(logits, special.softmax(np.array(np.broadcast_arrays(*logits.values()), float), axis=0)))
+
+
+def _linear_gaussian(cpd: LinearGaussianCPD, parents: Mapping[Hashable, Any]) -> Law:
+    for parent in cpd.evidence:
+        if not isinstance(parents[parent], np.ndarray):
+            raise ValueError(
+                f"a LinearGaussianCPD cannot have the discrete parent {parent!r}; use DistributionCPD"
+            )
+    mean = cpd.beta[0] + sum(slope * parents[parent] for slope, parent in zip(cpd.beta[1:], cpd.evidence))
+    return Law(stats.norm, {"loc": mean, "scale": cpd.std})
+
+
+def as_function(cpd: FunctionCPD | LinearGaussianCPD) -> FunctionCPD:
+    """Return pgmpy's linear Gaussian as a `DistributionCPD`, and one of ours as it is."""
+    if isinstance(cpd, FunctionCPD):
+        return cpd
+    if np.shape(cpd.beta) != (len(cpd.evidence) + 1,):
+        raise ValueError(
+            f"The CPD of {cpd.variable!r} needs an intercept and one slope for each of {cpd.evidence}; its "
+            f"`beta` is {cpd.beta}."
+        )
+    return DistributionCPD(cpd.variable, partial(_linear_gaussian, cpd), cpd.evidence)
+
+
+def _parts(value: Any) -> Any:
+    """Return what a function or a frozen distribution is made of; None for anything else."""
+    if isinstance(value, partial):
+        return value.func, value.args, value.keywords
+    if hasattr(value, "__code__") and not hasattr(value, "__self__"):
+        used = {name: value.__globals__.get(name) for name in value.__code__.co_names}
+        cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        return value.__code__, value.__defaults__, value.__kwdefaults__, cells, used
+    if isinstance(value, stats.distributions.rv_frozen):
+        return (
+            type(value.dist),
+            value.dist._updated_ctor_param() | {"seed": 0, "badvalue": 0},
+            value.args,
+            value.kwds,
+        )
+    return repr(value) if is_distribution(value) else None
+
+
+def _alike(first: Any, second: Any, depth: int = 12) -> bool:
+    if first is second or not depth:
+        return True
+    if isinstance(first, Mapping) and isinstance(second, Mapping):
+        return first.keys() == second.keys() and all(_alike(first[k], second[k], depth - 1) for k in first)
+    if isinstance(first, list | tuple) and isinstance(second, list | tuple):
+        return len(first) == len(second) and all(_alike(a, b, depth - 1) for a, b in zip(first, second))
+    if _parts(first) is not None:
+        return _alike(_parts(first), _parts(second), depth - 1)
+    return np.array_equal(first, second)

@@ -1,0 +1,327 @@
+"""Turning a `DistributionCPD` into terms."""
+
+from collections.abc import Hashable, Sequence
+from functools import cached_property
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from ..bases import Axis, Recording, Splines, States
+from ..engine import ROWS, Integrator, Points, Term, Terms, index_axis, restrict
+from ..limits import MAX_STATES
+from ..projection import bin_edges
+from .additive import Sum, find_sum
+from .lattice import Lattice, lattice_grid, noisy_lattice, summand_axis
+from .laws import Choice, Law, read_law
+from .measure import Projection, Tables, bin_shares, project, quartered
+from .priors import DRAWS, Family, Prior, extrapolated, reached
+from .refine import MAX_TABLE, REMEDY, Problem, refine
+from .spacing import Spacing, finest
+
+# Up to this size one table is quicker to use than a lattice.
+_SMALL_TABLE = 400_000
+
+
+class _OfSum(NamedTuple):
+    additive: Sum
+    problem: Problem
+    step: float
+
+
+def _masses(laws: Sequence[Law | Choice], count: int, edges: np.ndarray | None) -> np.ndarray:
+    tables = [law.probabilities if isinstance(law, Choice) else law.masses(edges) for law in laws]  # type: ignore[arg-type]
+    return np.stack([np.broadcast_to(table, (len(table), count)) for table in tables], axis=-1)
+
+
+class Distribution:
+    """The steps from a user's distribution to terms: its `axis` and `draw`, its `demands`, and its `tables`."""
+
+    def __init__(self, family: Family) -> None:
+        self.family, self.accuracy = family, family.accuracy
+        self._names = family.cpd.state_names.get(family.variable)
+        self._drawn = self.laws(family.drawn)
+        self._sum: _OfSum | None = None
+
+    def laws(self, points: Sequence[np.ndarray]) -> list[Law | Choice]:
+        """Return the checked distribution under each setting, at (point,) values of the parents."""
+        family, laws = self.family, []
+        count = len(points[0]) if points else 1
+        for setting, result in enumerate(family.results(points)):
+            try:
+                law = read_law(result, self._names)
+            except (TypeError, ValueError) as error:
+                raise type(error)(f"The function of {family.variable!r} cannot be used: {error}.") from None
+            if isinstance(law, Choice):
+                self._names = law.names
+                table = law.probabilities
+                valid = (table >= 0).all(axis=0) & (np.abs(table.sum(axis=0) - 1) < 1e-6)
+                fault = "probabilities that are negative or do not sum to one"
+            else:
+                valid = ~np.isnan(np.add(*map(np.abs, law.support())))
+                for value in law.parameters.values():
+                    valid = valid & (
+                        np.isfinite(value) if value.shape in ((), valid.shape) or not valid.ndim else True
+                    )
+                fault = "invalid parameters"
+            if np.shape(valid) not in ((), (1,), (count,)):
+                raise ValueError(
+                    f"The function of {family.variable!r} gave distributions of shape {np.shape(valid)} for {count} "
+                    "values of its parents. Each parameter is a number, or an array like the parents'."
+                )
+            if not np.all(valid):
+                raise ValueError(
+                    f"The distribution of {family.variable!r} has {fault}{family.place(points, int(np.argmin(valid)), setting)}. "
+                    "It must be valid all over its parents' domains, far tails included: clip it there."
+                )
+            laws.append(law)
+        if len({isinstance(law, Choice) or 2 + law.counts for law in laws}) > 1:
+            raise ValueError(
+                f"{family.variable!r} is continuous for some states of its parents and discrete for others. For a "
+                "value that is sometimes exactly zero, put a DeterministicCPD after a continuous node."
+            )
+        return laws
+
+    def signature(self) -> Hashable:
+        """Return something that is equal for nodes whose tables will be."""
+        return tuple(self.family.continuous), self.family.shape, *(law.signature() for law in self._drawn)
+
+    def draw(self, scores: np.ndarray, settings: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Return (plain or heated, draw) values of the variable, given the settings that were drawn."""
+        draws = np.zeros(2 * DRAWS, dtype=np.intp if isinstance(self._drawn[0], Choice) else float)
+        for setting, law in enumerate(self._drawn):
+            rows = settings == setting
+            if isinstance(law, Law):
+                draws[rows] = law.quantiles(scores.ravel())[rows]
+            else:
+                powers = np.repeat([1.0, self.accuracy.heat**-2], DRAWS)
+                cumulative = (law.probabilities**powers)[:, rows].cumsum(axis=0)
+                draws[rows] = (cumulative[:-1] <= rng.random(rows.sum()) * cumulative[-1]).sum(axis=0)
+        return draws.reshape(2, DRAWS)
+
+    @cached_property
+    def axis(self) -> Axis:
+        """The states; or the domain, with a first guess at the knots."""
+        first, family, reach = self._drawn[0], self.family, self.accuracy.reach
+        if isinstance(first, Choice):
+            return States(first.names)
+        laws: list = self._drawn
+        supports = [[np.asarray(end, dtype=float) for end in law.support()] for law in laws]
+        least, most = min(low.min() for low, _ in supports), max(high.max() for _, high in supports)
+        plain = self.laws([x[:DRAWS] for x in family.drawn]) if family.drawn else laws
+        ends = [law.quantiles(np.array([[-reach], [reach]])).ravel() for law in plain]  # type: ignore[union-attr]
+        scores = self.accuracy.scores(np.random.default_rng(1)).ravel()
+        for law in laws if family.drawn else ():
+            draws = law.quantiles(scores).reshape(2, DRAWS)
+            ends += [reached(draws), extrapolated(draws, reach) if len(family.drawn) > 2 else ()]
+        found = np.clip(np.concatenate(ends), least, most)
+        if not np.isfinite(found).all():
+            raise ValueError(
+                f"SciPy cannot find how far the tails of {family.variable!r} go. Truncate its distribution."
+            )
+        lower, upper = found.min(), found.max()
+        if first.counts:
+            return self._count_axis(np.floor(lower), np.ceil(upper), least, most)
+        rungs = np.arange(-4.5, 4.6, 1.5)
+        if family.drawn:
+            marks = [np.quantile(law.quantiles(scores), np.linspace(0.002, 0.998, 7)) for law in laws]
+        else:
+            marks = [law.quantiles(rungs) for law in laws]
+        middle = np.median(marks)
+        # A bound that the tail all but reaches is the true end of the domain.
+        lower = least if lower - least < 1e-3 * (middle - lower) else lower
+        upper = most if most - upper < 1e-3 * (upper - middle) else upper
+        if not upper - lower > 1e4 * np.spacing(abs(middle)):
+            raise ValueError(
+                f"{family.variable!r} has too little spread for its size. Use DeterministicCPD, or shift it."
+            )
+        bounds = {end.flat[0] for pair in supports for end in pair if np.ptp(np.nan_to_num(end)) == 0}
+        jumps = sorted(bound for bound in bounds if lower < bound < upper)
+        spacings = [Spacing.of(np.unique(np.clip([lower, *own, upper], lower, upper))) for own in marks]
+        recording = Recording(cut=(bool(lower > least), bool(upper < most)))
+        return Splines(finest(spacings).knots(jumps), recording=recording)
+
+    def _count_axis(self, lower: float, upper: float, least: float, most: float) -> Splines:
+        if upper - lower >= MAX_STATES:
+            raise ValueError(
+                f"The count {self.family.variable!r} takes {upper - lower + 1:.0f} values; the limit is {MAX_STATES}. "
+                "Give it a continuous distribution, such as a gamma of the same mean and variance."
+            )
+        atoms = np.arange(lower, upper + 1)
+        for law in self._drawn:
+            assert isinstance(law, Law)
+            if (law.quantiles(np.array([[-1.0], [0.0], [1.0]])) % 1).any():
+                raise ValueError(
+                    f"The discrete distribution of {self.family.variable!r} must be on whole numbers."
+                )
+        recording = Recording(atoms=tuple(atoms.tolist()), cut=(bool(lower > least), bool(upper < most)))
+        return Splines([lower, max(upper, lower + 1)], 0, recording=recording)
+
+    @property
+    def smooth(self) -> bool:
+        """False for a count."""
+        return isinstance(self.axis, States) or self.axis.degree > 0
+
+    def _problem(self, tolerance: float, width: int) -> Problem:
+        def masses(points: Sequence[np.ndarray], edges: np.ndarray | None) -> np.ndarray:
+            return (
+                _masses(self.laws(points), len(points[0]), edges)
+                if points
+                else _masses(self._drawn, 1, edges)
+            )
+
+        return Problem(self.family, masses, list(self.family.continuous.values()), tolerance, width)
+
+    def demands(self, tolerance: float, width: int) -> list[Axis]:
+        """Return the axes, of the variable and then its continuous parents, that this CPD alone would need."""
+        self._dense = problem = self._problem(tolerance, width)
+        parents = problem.parents
+        additive = find_sum(self._drivers, parents) if len(parents) > 1 else None
+        if additive is not None:
+            (child, *axes), self._sum = self._demands_of_sum(additive, problem)
+            # Without the lattice's noise to make room for, a parent's cells would be about a step wide too.
+            size = child.size * prod(float(axis.size) for axis in axes)
+            if len(parents) > 2 or size > _SMALL_TABLE:
+                return [child, *axes]
+            self._sum = None
+        start = [
+            prior.splines(Spacing.of(prior.landmarks(), 1.0 if len(parents) < 4 else 0.5).knots())
+            for prior in parents
+        ]
+        self._last = refine(problem, [self.axis, *start])
+        return self._last[0]
+
+    def _drivers(self, points: Sequence[np.ndarray]) -> np.ndarray | None:
+        """Return the one parameter that the parents move, (point, setting); None if they move more."""
+        # Some draws go along, so that the same parameter is seen to vary at any points.
+        count = len(points[0])
+        drivers = [
+            law.driver()
+            for law in self.laws([np.append(x, more[::64]) for x, more in zip(points, self.family.drawn)])
+        ]
+        if any(driver is None for driver in drivers):
+            return None
+        return np.stack(
+            [np.broadcast_to(driver, count + 2 * DRAWS // 64)[:count] for driver in drivers], axis=-1
+        )  # type: ignore[arg-type]
+
+    def _demands_of_sum(self, additive: Sum, dense: Problem) -> tuple[list[Axis], _OfSum]:
+        totals = additive.total(self.family.drawn)
+        draws = totals[np.arange(2 * DRAWS), np.arange(2 * DRAWS) % totals.shape[1]].reshape(2, DRAWS)
+        low, high = reached(draws) if np.ptp(draws[0]) else (-1.0, 1.0)
+        prior = Prior(Splines([low, high]), np.clip(draws, low, high), self.accuracy)
+
+        def masses(points: Sequence[np.ndarray], edges: np.ndarray | None) -> np.ndarray:
+            values = additive.link[1](additive.intercept[:, None] + points[0])
+            laws = [law.driven(own) for law, own in zip(self._drawn, values)]
+            # The lattice runs a little past what the parents can reach, where a parameter may be invalid.
+            found = _masses(laws, len(points[0]), edges)
+            valid = np.flatnonzero(np.isfinite(found).all(axis=(0, 2)))
+            return found[:, np.clip(np.arange(found.shape[1]), valid[0], valid[-1])]
+
+        problem = dense._replace(masses=masses, parents=[prior], tolerance=0.8 * dense.tolerance)
+        (child, along), _ = refine(problem, [self.axis, prior.splines(Spacing.of(prior.landmarks()).knots())])
+        assert isinstance(along, Splines)
+        widths = Spacing.of(along.edges).at(draws[0])
+        step = float(np.quantile(widths, 0.1)) * min(1.0, np.sqrt(2.5 / len(dense.parents)))
+        of_sum = _OfSum(additive, problem, step)
+        return [child, *self._summand_axes(of_sum)], of_sum
+
+    def _summand_axes(self, of_sum: _OfSum) -> list[Splines]:
+        parents, tolerance = self._dense.parents, self._dense.tolerance
+        return [
+            summand_axis(of_sum.additive, at, prior, of_sum.step, tolerance)
+            for at, prior in enumerate(parents)
+        ]
+
+    def tables(self, axes: Sequence[Axis]) -> Tables:
+        """Return the terms on `axes`, or on finer ones if these prove too coarse."""
+        family = self.family
+        if self._sum is None:
+            axes, found = (
+                self._last if list(axes) == self._last[0] else refine(self._dense, axes, settled=True)
+            )
+            return self._finished([], dict(zip(family.continuous, axes[1:])), axes[0], found)
+        of_sum, child = self._sum, axes[0]
+        parents: list = list(axes[1:])
+        for _ in range(6):
+            lattice = noisy_lattice(family, of_sum.additive, parents, of_sum.step)
+            size = len(lattice.sums) * max(child.size * len(family.settings), len(lattice.sums) / 4)
+            if size > MAX_TABLE:
+                break
+            found = project(
+                of_sum.problem.masses, child, [lattice_grid(lattice, len(parents), of_sum.problem.parents[0])]
+            )
+            tables = self._finished(
+                lattice.terms, {lattice.name: index_axis(len(lattice.sums))}, child, found
+            )
+            if self._variation_at_draws(tables.terms, lattice) <= self._dense.tolerance:
+                return tables
+            of_sum = of_sum._replace(step=0.75 * of_sum.step)
+            parents = [
+                max(pair, key=lambda axis: axis.size) for pair in zip(parents, self._summand_axes(of_sum))
+            ]
+        raise family.too_large(f"{MAX_TABLE:.2g} coefficients", REMEDY)
+
+    def _variation_at_draws(self, terms: Terms, lattice: Lattice, count: int = 256) -> float:
+        """Return the mean total variation over draws of the parents, under the worst setting."""
+        family, child = self.family, terms[-1].axes[0]
+        points = [x[:count] for x in family.drawn]
+        rows = restrict(terms, Points(dict(zip(family.continuous, points))))
+        fitted = (
+            Integrator()
+            .contract(rows, [family.variable, *family.states])
+            .ordered([family.variable, ROWS, *family.states])
+        )
+        weights = fitted.coefs.reshape(child.size, -1) * child.integrals[:, None]
+        edges = None
+        if isinstance(child, Splines) and child.degree:
+            edges = quartered(bin_edges(child))
+            weights = bin_shares(child, edges) @ weights
+        elif isinstance(child, Splines):
+            edges, weights = np.arange(child.lower - 0.5, child.recording.atoms[-1] + 1), weights[1:]
+        wanted = self._dense.masses(points, edges)
+        return float(np.abs(weights.reshape(wanted.shape) - wanted).sum(axis=0).mean(axis=0).max() / 2)
+
+    def _finished(
+        self, links: Terms, parents: dict[Hashable, Axis], child: Axis, found: Projection
+    ) -> Tables:
+        family, weights = self.family, found.weights
+        error = sum(found.errors) + found.clipped
+        relative = np.minimum(error / (found.fitted + 1e-300), 1e6)
+        if isinstance(child, Splines):
+            for end, cut in zip((0, -1), child.recording.cut):
+                relative[end] += cut
+        weights = weights * self._possible(child, found)
+        weights /= weights.sum(axis=0)
+        doubt = np.maximum(relative - min(10 * self.accuracy.tolerance, 0.1), 0.0)
+        if not self.smooth:
+            weights, doubt = (np.insert(table, 0, 0.0, axis=0) for table in (weights, doubt))
+        coefs = (weights.T / child.integrals).T
+        term = Term(
+            (family.variable, *parents, *family.states),
+            (child, *parents.values(), *family.states.values()),
+            np.ascontiguousarray(coefs).reshape(*coefs.shape[:-1], *family.shape),
+        )
+        shadow = term.with_coefs(term.coefs * (1 + doubt.reshape(term.coefs.shape)))
+        central = found.wanted > 0.05 * found.wanted.max(axis=0)
+        smooth = (
+            not (central & (relative > 0.5) & (found.clipped < 1e-3 * found.wanted)).mean()
+            > 1e-3 * central.mean()
+        )
+        return Tables([*links, term], [*links, shadow], bool(smooth))
+
+    def _possible(self, child: Axis, found: Projection) -> np.ndarray:
+        """Return False for the functions of the child that a setting rules out, whatever the other parents."""
+        shape = (len(found.wanted), *[1] * (found.wanted.ndim - 2), -1)
+        if not isinstance(child, Splines):
+            return found.wanted.any(axis=tuple(range(1, found.wanted.ndim - 1))).reshape(shape)
+        centres = child.greville if child.degree else np.array(child.recording.atoms)
+        if child.degree:
+            centres = child.supports.mean(axis=1)
+        supports = [law.support() for law in self._drawn]  # type: ignore[union-attr]
+        lows, highs = (
+            np.array([np.ravel(end)[0] if np.ptp(np.nan_to_num(end)) == 0 else free for end in ends])
+            for ends, free in zip(zip(*supports), (-np.inf, np.inf))
+        )
+        return ((centres[:, None] >= lows) & (centres[:, None] <= highs)).reshape(shape)

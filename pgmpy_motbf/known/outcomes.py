@@ -1,0 +1,200 @@
+"""What a formula can come to: its states, or its range and the values that it takes with positive probability."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from math import prod
+
+import numpy as np
+import pandas as pd
+
+from ..bases import Axis, Recording, Splines, States
+from ..limits import MAX_STATES
+from .priors import DRAWS, Family, Prior, extrapolated, mesh, reached
+
+
+def _tidy(values: np.ndarray) -> np.ndarray:
+    """Drop the binary dust that keeps 0.1 + 0.2 from being 0.3."""
+    distinct, where = np.unique(values, return_inverse=True)
+    return np.array([float(f"{value:.13g}") for value in distinct])[where].reshape(values.shape)
+
+
+class Outcomes:
+    """A `DeterministicCPD`, evaluated and explored."""
+
+    def __init__(self, family: Family) -> None:
+        self.family, self.accuracy = family, family.accuracy
+        self.parents = list(family.continuous.values())
+        names = family.cpd.state_names.get(family.variable)
+        if names is None and all(np.asarray(value).dtype == bool for value in family.results(family.drawn)):
+            names = [False, True]
+        self.states = None if names is None else States(names)
+        self._drawn = np.broadcast_to(self.values(family.drawn), (2 * DRAWS, len(family.settings)))
+
+    def values(self, points: Sequence[np.ndarray]) -> np.ndarray:
+        """Return the numbers, or the positions of states, with axes (point, setting)."""
+        family, columns = self.family, []
+        count = len(points[0]) if points else 1
+        for setting, result in enumerate(family.results(points)):
+            given = np.asarray(result, dtype=object if isinstance(result, str) else None)
+            if given.shape not in ((), (count,)):
+                raise ValueError(
+                    f"The function of {family.variable!r} gave values of shape {given.shape} for {count} values "
+                    "of its parents. It must work on arrays, entry by entry (as np.sum(..., axis=0) does)."
+                )
+            if self.states is not None:
+                given = self._codes(self.states, given.ravel())
+            elif given.dtype.kind not in "biuf":
+                raise ValueError(
+                    f"The function of {family.variable!r} gave {given.flat[0]!r}, which is not a number. For a "
+                    "discrete node give `state_names`; for a distribution use DistributionCPD."
+                )
+            elif not np.isfinite(given).all():
+                place = family.place(points, int(np.argmin(np.isfinite(given))), setting)
+                raise ValueError(
+                    f"The function of {family.variable!r} is not finite{place}. It must be so all over its "
+                    "parents' domains, far tails included: clip it there."
+                )
+            columns.append(np.broadcast_to(given, count))
+        return np.stack(columns, axis=-1, dtype=float if self.states is None else np.intp)
+
+    def _codes(self, states: States, given: np.ndarray) -> np.ndarray:
+        where, distinct = pd.factorize(given, use_na_sentinel=False)
+        codes = [
+            int(value)
+            if states.find(value) < 0 and value in range(states.size)
+            else states.code(value, self.family.variable)
+            for value in distinct.tolist()
+        ]
+        return np.array(codes)[where]
+
+    def draw(self, scores: np.ndarray, settings: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Return the (plain or heated, draw) values of the variable, given the settings that were drawn."""
+        draws = self._drawn[np.arange(2 * DRAWS), settings].reshape(2, DRAWS)
+        return draws if self.smooth else _tidy(draws)
+
+    @cached_property
+    def _flat(self) -> tuple[np.ndarray, bool]:
+        """The values that stay as they are when the parents move a little, and whether any others exist."""
+        points = self.family.drawn
+        listed = [
+            np.array([*prior.basis.recording.atoms, *prior.landmarks()[1:-1]]) for prior in self.parents
+        ]
+        listed = [
+            x if prior.smooth else np.array(prior.basis.recording.atoms)
+            for x, prior in zip(listed, self.parents)
+        ]
+        if points and prod(map(len, listed)) <= 1e6:
+            points = [np.append(x, more) for x, more in zip(points, mesh(listed))]
+        moved = []
+        for at, (x, prior) in enumerate(zip(points, self.parents)):
+            basis, low, high = prior.basis, *np.interp([-1, 1], *prior.ladders[0][::-1])
+            nudge = 1e-5 * np.sqrt(at + 2) * np.maximum(high - low, np.abs(x - low))
+            other = np.clip(np.where(x + nudge < basis.upper, x + nudge, x - nudge), *basis.domain)
+            moved.append(np.where(np.isin(x, basis.recording.atoms), x, other))
+        values = self.values(points)
+        flat = values == self.values(moved)
+        return np.unique(values[flat]), bool((~flat).mean() > 2e-4)
+
+    @property
+    def smooth(self) -> bool:
+        """False for a number that takes only the values of its atoms."""
+        return self.states is not None or self._flat[1]
+
+    def _extreme(self, sign: int, inner: bool) -> float:
+        """Search, parent by parent, for the greatest of sign * value; `inner` keeps off tails that are cut."""
+        best = np.argmax((sign * self._drawn[:DRAWS]).max(axis=1))
+        point = [x[best] for x in self.family.drawn]
+        lines = [_line(prior, inner) for prior in self.parents]
+        value = (sign * self._drawn[best]).max()
+        for at, line in 2 * list(enumerate(lines)):
+            line = np.append(point[at], line)
+            points = [line if other == at else np.full(len(line), x) for other, x in enumerate(point)]
+            found = (sign * self.values(points)).max(axis=1)
+            point[at], value = line[found.argmax()], found.max()
+        return sign * float(value)
+
+    @cached_property
+    def axis(self) -> Axis:
+        """The states, or the domain and atoms."""
+        if self.states is not None:
+            return self.states
+        atoms = self._flat[0] if self.smooth else np.unique(_tidy(self._flat[0]))
+        ends = []
+        for column in self._drawn.T:
+            draws = column.reshape(2, DRAWS)
+            ends += [reached(draws), extrapolated(draws, self.accuracy.reach)]
+        least, most = (
+            min(self._extreme(-1, False), self._drawn.min()),
+            max(self._extreme(1, False), self._drawn.max()),
+        )
+        lower, upper = max(np.min(ends), least), min(np.max(ends), most)
+        if len(self.parents) < 2:
+            lower, upper = least, most
+        if not self.smooth and not (atoms % 1).any() and len(self.parents) > 2:
+            atoms = np.union1d(atoms, np.arange(np.ceil(lower), np.floor(upper) + 1))
+        if len(atoms) > MAX_STATES:
+            raise ValueError(
+                f"{self.family.variable!r} takes {len(atoms)} values with positive probability; the limit is "
+                f"{MAX_STATES}. Round it more coarsely, or not at all."
+            )
+        if not self.smooth:
+            lower, upper = atoms[0], atoms[-1]
+        slack = 1e-9 * (upper - lower)
+        cut = (
+            bool(abs(lower - self._extreme(-1, True)) > slack),
+            bool(abs(upper - self._extreme(1, True)) > slack),
+        )
+        recording = Recording(atoms=tuple(atoms.tolist()), cut=cut)
+        return Splines(
+            [lower, upper if upper > lower else lower + max(1, abs(lower))],
+            int(self.smooth),
+            recording=recording,
+        )
+
+    def labels(self, values: np.ndarray) -> np.ndarray:
+        """Return the position of each value among the states or the atoms; -1 for any other number."""
+        if isinstance(self.axis, States):
+            return values
+        atoms = np.array(self.axis.recording.atoms)
+        if not len(atoms):
+            return np.full(values.shape, -1)
+        nearest = ((atoms[:-1] + atoms[1:]) / 2).searchsorted(values)
+        return np.where(atoms[nearest] == values, nearest, -1) if self.smooth else nearest
+
+    def thresholds(self, at: int) -> list[float]:
+        """Return the values of one parent at which the state or atom changes, wherever the others are."""
+        prior, found = self.parents[at], []
+        line = np.setdiff1d(_line(prior, False), prior.basis.recording.atoms)
+        if not prior.smooth or (self.states is None and not self._flat[0].size):
+            return []
+        lines = 1 if len(self.parents) == 1 else 16
+        rest = [x[np.repeat(np.arange(lines) * (2 * DRAWS // 16), len(line))] for x in self.family.drawn]
+        rest[at] = np.tile(line, lines)
+        labels = self.labels(self.values(rest))
+        rows, settings = np.nonzero((labels[1:] != labels[:-1]) & (np.diff(rest[at]) > 0)[:, None])
+        if not len(rows):
+            return []
+        low, high, points = rest[at][rows], rest[at][rows + 1], [x[rows] for x in rest]
+        for _ in range(64):
+            points[at] = middle = np.where((low < 0) & (high > 0), 0.0, (low + high) / 2)
+            below = self.labels(self.values(points))[np.arange(len(rows)), settings] == labels[rows, settings]
+            low, high = np.where(below, middle, low), np.where(below, high, middle)
+        for setting in np.unique(settings):
+            places, counts = np.unique(high[settings == setting], return_counts=True)
+            found += places[counts >= min(lines, 2)].tolist()
+        return sorted({x for x in found if line[0] < x < line[-1]})
+
+
+def _line(prior: Prior, inner: bool) -> np.ndarray:
+    """Return many values that a parent can take, from end to end of its domain unless `inner`."""
+    basis, (values, scores) = prior.basis, prior.ladders[0]
+    atoms = np.array(basis.recording.atoms)
+    line = (
+        np.union1d(np.interp(np.linspace(scores[0], scores[-1], 1500), scores, values), atoms)
+        if prior.smooth
+        else atoms
+    )
+    if prior.smooth and basis.lower < 0 < basis.upper:
+        line = np.union1d(line, 0.0)
+    low, high = (int(inner and cut and len(line) > 2) for cut in basis.recording.cut)
+    return line[low : len(line) - high]
