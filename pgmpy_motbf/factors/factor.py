@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from copy import copy
+from math import prod
 from numbers import Real
 from typing import Any
 
@@ -14,6 +15,9 @@ from ..engine import Hidden, Integrator, Points, Term, Terms, restrict
 from ..limits import MAX_COEFFICIENTS, TooLargeError
 from . import algebra
 from .distribution import Distribution
+
+# The largest formula that Jupyter shows.
+_SHOWN_COEFFICIENTS, _SHOWN_CHARACTERS = 64, 1_500
 
 
 def position(variable: Hashable, axis: Axis, value: Any) -> float:
@@ -289,6 +293,15 @@ class MoTBFFactor(Distribution, BaseFactor):
             for v, axis in self.axes.items()
         ]
         return f"<{type(self).__name__} {'; '.join([self._signature(), *parts])}>"
+
+    def _repr_latex_(self) -> str | None:
+        """Return the formula of a small factor. Given None, Jupyter shows the summary of `repr`."""
+        if prod(axis.size for axis in self.axes.values()) > _SHOWN_COEFFICIENTS:
+            return None
+        from .sympy_out import to_latex
+
+        formula = to_latex(self.dense())
+        return rf"$\displaystyle {formula}$" if len(formula) <= _SHOWN_CHARACTERS else None
 
 
 def _term(operand: object) -> Term:

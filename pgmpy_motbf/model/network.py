@@ -10,12 +10,13 @@ from pgmpy.models import DynamicBayesianNetwork
 from ..estimators.hybrid import HybridEstimator
 from ..inference.exact import VariableElimination
 from .binning import Binning
+from .display import Display
 from .prediction import Prediction
 from .simulation import Simulation
 from .structure import GraphWithCPDs
 
 
-class HybridBayesianNetwork(Prediction, Simulation, Binning, GraphWithCPDs):
+class HybridBayesianNetwork(Prediction, Simulation, Binning, Display, GraphWithCPDs):
     """A Bayesian network of discrete and continuous nodes, with no limit on its structure.
 
     Parameters

@@ -1,5 +1,8 @@
 """Pictures of factors and networks. Importing this loads matplotlib, so it is imported only when used."""
 
 from .factor import plot_factor
+from .monitors import Monitor
+from .network import check_size, plot_network
+from .words import finding
 
-__all__ = ["plot_factor"]
+__all__ = ["Monitor", "check_size", "finding", "plot_factor", "plot_network"]

@@ -51,7 +51,7 @@ def _histogram(ax: Axes, window: Window, values: np.ndarray, count: int, scale: 
     """Draw `values` as their part of the density of `count` rows. Bins hold whole steps."""
     for atom in window.apart.values():
         share, values = np.count_nonzero(values == atom) / count, values[values != atom]
-        look = {**style, "label": None, "linewidth": 7, "solid_capstyle": "butt"}
+        look: Style = {**style, "label": None, "linewidth": 7, "solid_capstyle": "butt"}
         ax.plot([atom] * 2, [0, share], transform=ax.get_xaxis_transform(), **look)
     recording, edges = window.basis.recording, window.edges
     if not window.stepped:
@@ -71,8 +71,8 @@ def density(ax: Axes, window: Window, coefs: np.ndarray, scale: float, style: St
     """Draw one density times `scale`, with its steps and atoms, and return its colour."""
     if window.stepped:
         x, y = window.points, window.densities() @ (scale * coefs)
-        style = {"marker": "o", "markersize": 4, "linestyle": "none", **style}
-        (line,) = ax.plot(x, y, **style)
+        dots: Style = {"marker": "o", "markersize": 4, "linestyle": "none", **style}
+        (line,) = ax.plot(x, y, **dots)
         ax.vlines(x, 0, y, color=line.get_color(), linewidth=1.2, alpha=0.7)
     else:
         x, y = window.outline(scale * coefs)

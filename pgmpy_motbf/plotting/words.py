@@ -4,6 +4,7 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 
 def text(name: Any, longest: int | None = None) -> str:
@@ -49,3 +50,15 @@ def percent(probability: float) -> str:
 def assignment(values: Mapping[Hashable, Any]) -> str:
     """Spell the value of each variable."""
     return ", ".join(f"{text(variable)} = {spell(value)}" for variable, value in values.items())
+
+
+def finding(value: Any, forced: bool = False) -> str:
+    """Spell the evidence on a variable, or the value to which it is `forced`.
+
+    Examples
+    --------
+    >>> finding(2.5), finding(pd.Interval(0, 1)), finding(3, forced=True)
+    ('= 2.5', 'in (0, 1]', 'set to 3')
+    """
+    spelled = f"{value:.10g}" if isinstance(value, float) else text(value, 24)
+    return f"{'set to' if forced else 'in' if isinstance(value, pd.Interval) else '='} {spelled}"

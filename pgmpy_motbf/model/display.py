@@ -1,0 +1,128 @@
+"""A network to look at: as a picture, and as a table in Jupyter."""
+
+from collections.abc import Hashable, Mapping
+from contextlib import suppress
+from html import escape
+from itertools import islice
+from typing import Any
+
+from ..bases import Axis, States
+from ..engine import Term
+from ..inference.evidence import Evidence
+from ..inference.intervention import read_situation
+from ..inference.network import Network
+from ..inference.question import Question
+from ..limits import TooLargeError
+from .structure import GraphWithCPDs
+
+_TABLE_ROWS, _LISTED = 60, 8
+
+
+class Display(GraphWithCPDs):
+    """The `plot` of a `HybridBayesianNetwork`, and its form in Jupyter."""
+
+    def plot(self, evidence: Mapping | None = None, ax: Any = None, *, do: Mapping | None = None) -> Any:
+        """Draw the network with each node's posterior in its box, and return the matplotlib ``Axes``.
+
+        Nodes with evidence are red, and priors are grey. Until each node has a CPD, only the graph is drawn.
+
+        Parameters
+        ----------
+        evidence, do : dict, optional
+            As in `VariableElimination.query`.
+        ax : Axes, optional
+            Where to draw, scaled to fit. By default, a new figure as large as the network needs.
+
+        Examples
+        --------
+        >>> from pgmpy_motbf import HybridBayesianNetwork
+        >>> ax = HybridBayesianNetwork([("rain", "yield")]).plot()
+        >>> [text.get_text() for text in ax.texts]
+        ['rain', 'yield']
+        """
+        from ..plotting import Monitor, check_size, finding, plot_network
+
+        check_size(self)
+        latents = self.latents
+        if evidence is None and do is None and len(self.cpds) < len(self):
+            return plot_network([Monitor(node, node in latents) for node in self], self.edges, ax)
+        whole = self.compiled()
+        network, seen = read_situation(whole, evidence, None, do)
+        posteriors, priors = _marginals(network, seen), {}
+        if seen.variables:
+            # Evidence can make a query cheap whose prior is not, and the picture is whole without it.
+            with suppress(TooLargeError):
+                priors = _marginals(whole, Evidence({}, [], {}))
+        findings = {node: finding(value, node in (do or ())) for node, value in seen.given.items()}
+        monitors = [
+            Monitor(
+                node,
+                node in latents,
+                whole.axes[node],
+                posteriors.get(node),
+                priors.get(node),
+                seen.points.get(node),
+                findings.get(node, ""),
+            )
+            for node in self
+        ]
+        return plot_network(monitors, [(u, v) for u, v in self.edges if u in network.parents[v]], ax)
+
+    def _repr_html_(self) -> str:
+        try:
+            axes, note = self._own_axes(), ""
+        except ValueError as error:
+            axes, note = {}, f" {error}"
+        roles = self.get_role_dict()
+        rows = [["Node", "Parents", "Type", "States or domain", "Roles"]]
+        for node in islice(self, _TABLE_ROWS):
+            kind = _described(axes[node]) if node in axes else ("" if node in self._cpds else "no CPD", "")
+            own = [role for role, members in roles.items() if node in members]
+            rows.append([str(node), _listed(list(self.predecessors(node))), *kind, _listed(own)])
+        more = f" The first {_TABLE_ROWS} are shown." if len(self) > _TABLE_ROWS else ""
+        caption = (
+            f"{type(self).__name__} with {len(self)} nodes and {self.number_of_edges()} edges.{more}{note}"
+        )
+        lines = [
+            "".join(_cell("td" if number else "th", words) for words in row[: None if roles else -1])
+            for number, row in enumerate(rows)
+        ]
+        body = "".join(f"<tr>{line}</tr>" for line in lines)
+        # The classes keep MathJax from reading a name with dollar signs as a formula.
+        return f'<table class="tex2jax_ignore mathjax_ignore">{_cell("caption", caption)}{body}</table>'
+
+
+def _marginals(network: Network, evidence: Evidence) -> dict[Hashable, Term]:
+    unknown = [node for node in network.order if node not in evidence.points]
+    if not unknown:
+        Question(network, [], evidence).possible_terms()
+        return {}
+    try:
+        return Question(network, unknown, evidence).marginals()
+    except TooLargeError:
+        # A single node needs only its own and the evidence's ancestors.
+        return {node: Question(network, [node], evidence).joint() for node in unknown}
+
+
+def _cell(tag: str, words: str) -> str:
+    return f'<{tag} style="text-align: left">{escape(words)}</{tag}>'
+
+
+def _listed(names: Any) -> str:
+    return ", ".join(map(str, names[:_LISTED])) + (
+        f", … ({len(names)} in all)" if len(names) > _LISTED else ""
+    )
+
+
+def _described(axis: Axis) -> tuple[str, str]:
+    """Return the type of a variable, and the values that it takes."""
+    if isinstance(axis, States):
+        return "discrete", _listed(axis.names)
+    recording = axis.recording
+    steps = f", in steps of {recording.unit:g}" if recording.unit else ""
+    atoms = f", with atoms at {_listed([f'{atom:g}' for atom in recording.atoms])}" if recording.atoms else ""
+    lower, upper = axis.domain
+    digits = next(digits for digits in range(4, 18) if f"{lower:.{digits - 2}g}" != f"{upper:.{digits - 2}g}")
+    return f"continuous{steps}{atoms}", "[{:.12g}, {:.12g}]".format(
+        *(float(f"{end:.{digits}g}") for end in axis.domain)
+    )

@@ -1,0 +1,213 @@
+"""A layered layout of a directed acyclic graph, after Sugiyama, in which no edge runs under a box.
+
+Nodes are numbers here. An edge that skips layers runs down a lane in each, which it shares with the other
+edges from its parent.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import combinations, pairwise
+from math import ceil, sqrt
+from typing import NamedTuple
+
+import networkx as nx
+import numpy as np
+from scipy.optimize import isotonic_regression
+
+# Inches between boxes side by side, between layers, and between lanes.
+_BESIDE, _BETWEEN, _LANE = 0.22, 0.5, 0.1
+_SWEEPS = 12
+# A deeper and narrower graph than this is folded into columns.
+_DEEP, _NARROW = 8, 2.0
+
+
+class Lane(NamedTuple):
+    """Where the edges from `parent` pass through a layer."""
+
+    parent: int
+    layer: int
+
+
+Slot = int | Lane
+
+
+class Layout(NamedTuple):
+    """Places in inches, with y pointing up.
+
+    Attributes
+    ----------
+    centres : ndarray, (node, 2)
+    routes : dict
+        For each edge, the (point, 2) control points of a chain of cubic Bezier curves from box to box.
+    """
+
+    centres: np.ndarray
+    routes: dict[tuple[int, int], np.ndarray]
+
+
+def _depths(graph: nx.DiGraph) -> dict[int, int]:
+    """Put each node in a layer below its parents that has room, and as near to its children as pays."""
+    room, order = max(5, ceil(1.15 * sqrt(len(graph)))), list(nx.lexicographical_topological_sort(graph))
+    depths: dict[int, int] = {}
+    taken: Counter[int] = Counter()
+    # Leaves come last, since nothing waits for them.
+    for node in sorted(order, key=lambda node: not graph.out_degree(node)):
+        depth = 1 + max((depths[parent] for parent in graph.predecessors(node)), default=-1)
+        while taken[depth] >= room:
+            depth += 1
+        depths[node] = depth
+        taken[depth] += 1
+    for node in reversed(order):
+        if graph.out_degree(node) > graph.in_degree(node):
+            lower = range(depths[node] + 1, min(depths[child] for child in graph.successors(node)))
+            taken[depths[node]] -= 1
+            depths[node] = max((depth for depth in lower if taken[depth] < room), default=depths[node])
+            taken[depths[node]] += 1
+    used = sorted(set(depths.values()))
+    return {node: used.index(depth) for node, depth in depths.items()}
+
+
+def _places(layers: list[list[Slot]]) -> dict[Slot, float]:
+    return {slot: at - len(layer) / 2 for layer in layers for at, slot in enumerate(layer)}
+
+
+def _crossings(links: nx.DiGraph, layers: list[list[Slot]]) -> int:
+    at = _places(layers)
+    pairs = (pair for layer in layers for pair in combinations(links.out_edges(layer), 2))
+    return sum((at[a] - at[c]) * (at[b] - at[d]) < 0 for (a, b), (c, d) in pairs)
+
+
+def _lanes_inside(layer: list[Slot]) -> list[Slot]:
+    boxes: list[Slot] = [slot for slot in layer if not isinstance(slot, Lane)]
+    return boxes[: len(boxes) // 2] + [slot for slot in layer if slot not in boxes] + boxes[len(boxes) // 2 :]
+
+
+def _untangled(links: nx.DiGraph, layers: list[list[Slot]]) -> list[list[Slot]]:
+    """Sort each layer by where its neighbours are, down and up in turn, and keep the best order."""
+    orders = [list(map(_lanes_inside, layers)), layers]
+    for sweep in range(_SWEEPS):
+        layers, upward = list(layers), sweep % 2
+        for depth in range(len(layers))[:: -1 if upward else 1]:
+            at = _places(layers[max(depth - 1, 0) : depth + 2])
+            near = links.succ if upward else links.pred
+            pulls = {slot: np.mean([at[other] for other in near[slot] or [slot]]) for slot in layers[depth]}
+            layers[depth] = sorted(layers[depth][:: -1 if sweep % 4 == 2 else 1], key=pulls.__getitem__)
+        orders.append(layers)
+    return min(orders, key=lambda order: _crossings(links, order))
+
+
+def _across(links: nx.DiGraph, layers: list[list[Slot]], widths: np.ndarray) -> dict[Slot, float]:
+    """Move each slot as near to its neighbours as the others in its layer, and the widest layer, allow."""
+    packed, slack = [], []
+    for layer in layers:
+        sizes = np.array([_LANE if isinstance(slot, Lane) else widths[slot] + _BESIDE for slot in layer])
+        packed.append(sizes.cumsum() - sizes / 2)
+        slack.append(sizes.sum())
+    slack = [1.1 * max(slack) - used for used in slack]
+    x = {
+        slot: at + spare / 2
+        for layer, own, spare in zip(layers, packed, slack)
+        for slot, at in zip(layer, own)
+    }
+    for sweep in range(3 * _SWEEPS):
+        for layer, own, spare in list(zip(layers, packed, slack))[:: -1 if sweep % 2 else 1]:
+            near = [list(nx.all_neighbors(links, slot)) or [slot] for slot in layer]
+            # Lanes hold on to one another, which keeps long edges straight.
+            pulls = [
+                [8 if type(slot) is type(o) is Lane else 1 for o in others]
+                for slot, others in zip(layer, near)
+            ]
+            wanted = [np.average([x[o] for o in others], weights=pull) for others, pull in zip(near, pulls)]
+            shifts = isotonic_regression(wanted - own, weights=list(map(sum, pulls))).x
+            x.update(zip(layer, own + np.clip(shifts, 0, spare)))
+    left = min(x[layer[0]] - own[0] for layer, own in zip(layers, packed))
+    return {slot: at - left for slot, at in x.items()}
+
+
+class _Rows:
+    """Where each layer lies. A deep graph winds down one column and up the next."""
+
+    def __init__(self, heights: Sequence[float], width: float) -> None:
+        shape = (sum(heights) + _BETWEEN * len(heights)) / width
+        columns = max(round(sqrt(shape)), 2) if len(heights) > _DEEP and shape > _NARROW else 1
+        self.width, self.count = width + _BESIDE, ceil(len(heights) / columns)
+        self.heights = np.zeros(self.count)
+        np.maximum.at(self.heights, [self.row(depth) for depth in range(len(heights))], heights)
+        self.middles = self.heights / 2 - np.cumsum(self.heights + _BETWEEN)
+
+    def forward(self, depth: int) -> np.ndarray:
+        """Return the direction in which edges run through a layer."""
+        return np.array([0.0, 1.0 if depth // self.count % 2 else -1.0])
+
+    def row(self, depth: int) -> int:
+        """Return the row of a layer, from the top."""
+        column, row = divmod(depth, self.count)
+        return self.count - 1 - row if column % 2 else row
+
+    def centre(self, depth: int, x: float) -> np.ndarray:
+        """Return the middle of a layer at `x`. A rising column is mirrored, so that turns do not cross."""
+        column = depth // self.count
+        return np.array(
+            [column * self.width + (self.width - x if column % 2 else x), self.middles[self.row(depth)]]
+        )
+
+    def through(self, depth: int, x: float) -> tuple[np.ndarray, np.ndarray]:
+        """Return where an edge at `x` enters and leaves a layer."""
+        half = self.forward(depth) * self.heights[self.row(depth)] / 2
+        return self.centre(depth, x) - half, self.centre(depth, x) + half
+
+
+def _route(rows: _Rows, first: int, xs: Sequence[float], heights: np.ndarray) -> np.ndarray:
+    """Return a route from layer `first` that is straight in layers and bends between them."""
+    last = first + len(xs) - 1
+    points = [rows.centre(first, xs[0]) + rows.forward(first) * heights[0] / 2]
+    for depth, (x, next_x) in enumerate(pairwise(xs), first):
+        start, stop = rows.through(depth, x)[1], rows.through(depth + 1, next_x)[0]
+        turning = rows.row(depth) == rows.row(depth + 1)
+        reach = _BETWEEN * (0.7 + abs(stop[0] - start[0]) / 5 if turning else 0.5)
+        points += [points[-1], start, start]
+        # The last bend ends short of the layer, to leave a straight stretch for the arrowhead.
+        short = rows.forward(depth + 1) * _BETWEEN * 0.2 * (depth + 1 == last)
+        points += [
+            start + reach * rows.forward(depth),
+            stop - reach * rows.forward(depth + 1) - short,
+            stop - short,
+        ]
+    end = rows.centre(last, xs[-1]) - rows.forward(last) * heights[1] / 2
+    return np.array([*points, points[-1], end, end])
+
+
+def arrange(graph: nx.DiGraph, sizes: np.ndarray) -> Layout:
+    """Lay out a graph of the nodes 0, 1, ... whose boxes have the (node, 2) `sizes`.
+
+    Examples
+    --------
+    >>> centres = arrange(nx.DiGraph([(0, 1), (0, 2)]), np.ones((3, 2))).centres
+    >>> (centres - centres[0]).round(2).tolist()
+    [[0.0, 0.0], [-0.61, -1.5], [0.61, -1.5]]
+    """
+    depths = _depths(graph)
+    paths: dict[tuple[int, int], list[Slot]] = {
+        (u, v): [u, *(Lane(u, depth) for depth in range(depths[u] + 1, depths[v])), v] for u, v in graph.edges
+    }
+    links = nx.DiGraph()
+    links.add_nodes_from(graph)
+    links.add_edges_from(link for path in paths.values() for link in pairwise(path))
+    layers: list[list[Slot]] = [[] for _ in range(max(depths.values()) + 1)]
+    for slot in nx.dfs_preorder_nodes(links.to_undirected()):
+        layers[slot.layer if isinstance(slot, Lane) else depths[slot]].append(slot)
+    x = _across(links, _untangled(links, layers), sizes[:, 0])
+
+    heights = [max(sizes[slot, 1] for slot in layer if not isinstance(slot, Lane)) for layer in layers]
+    rows = _Rows(
+        heights, max(at + (_LANE if isinstance(s, Lane) else sizes[s, 0]) / 2 for s, at in x.items())
+    )
+    routes = {}
+    for (u, v), path in paths.items():
+        # Arrows into one box end side by side, in the order in which they come.
+        arriving = sorted(links.predecessors(v), key=x.__getitem__)
+        port = ((arriving.index(path[-2]) + 0.5) / len(arriving) - 0.5) * 0.7 * sizes[v, 0]
+        routes[u, v] = _route(
+            rows, depths[u], [*(x[slot] for slot in path[:-1]), x[v] + port], sizes[[u, v], 1]
+        )
+    return Layout(np.array([rows.centre(depths[node], x[node]) for node in range(len(graph))]), routes)
