@@ -1,13 +1,18 @@
 """Continuous nodes for pgmpy: any density shape, any graph, exact answers."""
 
+from .estimators import HybridEM, HybridEstimator
 from .estimators.densities import learn_conditional, learn_joint, learn_marginal
 from .factors import MoTBFCPD, MoTBFFactor
+from .factors.tails import UnresolvedWarning
 from .handover import hand_over
 from .inference import ApproxInference, BeliefPropagation, CausalInference, VariableElimination
+from .inference.doubt import UnresolvedEvidenceError
 from .inference.question import ImpossibleEvidenceError
 from .known import DeterministicCPD, DistributionCPD
 from .limits import TooLargeError
 from .model import HybridBayesianNetwork
+from .structure import HybridBIC, edge_weight, learn_network
+from .wrappers import MoTBFClassifier, MoTBFRegressor
 
 hand_over(VariableElimination)
 hand_over(BeliefPropagation)
@@ -20,13 +25,22 @@ __all__ = [
     "CausalInference",
     "DeterministicCPD",
     "DistributionCPD",
+    "HybridBIC",
     "HybridBayesianNetwork",
+    "HybridEM",
+    "HybridEstimator",
     "ImpossibleEvidenceError",
     "MoTBFCPD",
+    "MoTBFClassifier",
     "MoTBFFactor",
+    "MoTBFRegressor",
     "TooLargeError",
+    "UnresolvedEvidenceError",
+    "UnresolvedWarning",
     "VariableElimination",
+    "edge_weight",
     "learn_conditional",
     "learn_joint",
     "learn_marginal",
+    "learn_network",
 ]

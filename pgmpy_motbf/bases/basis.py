@@ -108,6 +108,12 @@ class Basis(ABC):
         return np.concatenate([smooth, (np.array(self.recording.atoms) - centre) ** power])
 
     @cached_property
+    def first_moments(self) -> tuple[float, np.ndarray]:
+        """A central point, and the first `moments` about it."""
+        centre = float(self.edges[len(self.edges) // 2])
+        return centre, self.moments(1, centre)
+
+    @cached_property
     def integrals(self) -> np.ndarray:
         """The integral of each function."""
         return self.moments(0)

@@ -149,12 +149,18 @@ class Cells(Basis):
 
 def common_recording(bases: Iterable[Basis]) -> Recording:
     """Return the recording that has the unit and the atoms of any of `bases`."""
+    bases = list(bases)
     recordings = {basis.recording for basis in bases}
     if len(recordings) == 1:
         return recordings.pop()
     atoms = sorted({atom for recording in recordings for atom in recording.atoms})
-    cut = tuple(any(recording.cut[end] for recording in recordings) for end in (0, 1))
-    return replace(max(recordings, key=lambda recording: recording.unit), atoms=tuple(atoms), cut=cut)  # type: ignore[arg-type]
+    # A product is cut off only where the domain that ends it is.
+    lower, upper = max(basis.lower for basis in bases), min(basis.upper for basis in bases)
+    cut = (
+        any(basis.recording.cut[0] for basis in bases if basis.lower == lower),
+        any(basis.recording.cut[1] for basis in bases if basis.upper == upper),
+    )
+    return replace(max(recordings, key=lambda recording: recording.unit), atoms=tuple(atoms), cut=cut)
 
 
 def polynomial_order(basis: Basis) -> int:

@@ -66,6 +66,11 @@ class Term:
         """Whether the term is sure to be above zero all over its domain."""
         return all(axis.nonnegative for axis in self.axes) and bool(self.coefs.min() > 0)
 
+    @cached_property
+    def log_peak(self) -> float:
+        """The log of the largest coefficient."""
+        return float(np.log(self.coefs.max()))
+
     def axis(self, variable: Hashable) -> Axis:
         """Return the axis of `variable`."""
         return self.axes[self.variables.index(variable)]

@@ -14,6 +14,7 @@ from ..engine import ROWS, Integrator, Points, Term, Total, restrict
 from .curves import Curves
 from .modes import joint_mode
 from .sampling import draw_first
+from .tails import RARE, check_moment, check_tail
 
 _BLOCK_ROWS = 20_000
 
@@ -101,7 +102,12 @@ class Distribution(ABC):
                 f"Probabilities lie between 0 and 1; got {values[(values < 0) | (values > 1)][0]}."
             )
         blocks = np.array_split(values.ravel(), 1 + values.size // _BLOCK_ROWS)
-        return np.concatenate([method(curves, block) for block in blocks]).reshape(values.shape)[()]
+        found = np.concatenate([method(curves, block) for block in blocks])
+        x, probabilities = (found, values.ravel()) if share else (values.ravel(), found)
+        rare = (probabilities < RARE) & ((probabilities > 0) | (not share))
+        if rare.any() and isinstance(self.terms[0], Term) and len(self.terms) == 1:
+            check_tail(self.terms[0], curves, x[rare], upper=method in (Curves.sf, Curves.isf))
+        return found.reshape(values.shape)[()]
 
     def cdf(self, x: ArrayLike) -> Any:
         """Return the probability of a value up to and including `x`."""
@@ -145,6 +151,8 @@ class Distribution(ABC):
     def _covariance(self, first: Hashable, second: Hashable) -> float:
         powers = {first: 2} if first == second else {first: 1, second: 1}
         term = self._marginal(*powers)
+        if first == second:
+            check_moment(term.basis(first), term.coefs, 2)
         for variable, power in powers.items():
             term = term.weighted(variable, term.basis(variable).moments(power, self._mean(variable)))
         return float(term.coefs)
@@ -191,8 +199,9 @@ class Distribution(ABC):
 
 def means(basis: Basis, coefs: np.ndarray) -> np.ndarray:
     """Return the means of normalised densities with axes (..., function)."""
-    centre = float(basis.edges[len(basis.edges) // 2])
-    return centre + coefs @ basis.moments(1, centre)
+    check_moment(basis, coefs, 1)
+    centre, moments = basis.first_moments
+    return centre + coefs @ moments
 
 
 def _numbers(variable: Hashable, axis: Axis, values: Any) -> np.ndarray:

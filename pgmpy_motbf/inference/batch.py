@@ -17,6 +17,7 @@ from tqdm.auto import tqdm
 from ..bases import States
 from ..engine import ROW_AXIS, ROWS, Integrator, Points, Term, Terms, condition
 from ..tables import Column
+from .doubt import allowed_doubt, moved, past_cut, shadow_terms
 from .evidence import indicators
 from .network import Component, Network
 
@@ -39,16 +40,15 @@ class Block(NamedTuple):
         Those of the component's CPDs, then the indicators of its censored cells.
     points : dict
         The observed values of the other variables in those CPDs.
+    shadow : list or None
+        Like `terms`, from the shadows of the CPDs, if they have any.
     """
 
     rows: np.ndarray
     component: Component
     terms: Terms
     points: dict[Hashable, np.ndarray]
-
-
-def _censored(column: Column) -> np.ndarray:
-    return np.zeros(len(column.values), bool) if column.intervals is None else pd.notna(column.intervals)
+    shadow: Terms | None = None
 
 
 def group_rows(
@@ -69,7 +69,7 @@ def group_rows(
             groups[Component((), (node,)), ()] = [rows]
     always = [node for node in columns if seen[node].all()]
     varying = [node for node in columns if not seen[node].all()]
-    kinds = np.array([seen[node] + 2 * _censored(columns[node]) for node in varying], dtype=np.uint8).reshape(
+    kinds = np.array([seen[node] + 2 * columns[node].censored for node in varying], dtype=np.uint8).reshape(
         -1, count
     )
     if varying:
@@ -106,7 +106,7 @@ def blocks(
 ) -> Iterator[Block]:
     """Cut groups of rows into blocks of bounded memory."""
     for (component, censored), all_rows in groups.items():
-        terms = network.terms_of(component.nodes)
+        terms, shadow = network.terms_of(component.nodes), shadow_terms(network, component.nodes)
         given = {v for node in component.nodes for v in (node, *network.parents[node])}.difference(
             component.hidden
         )
@@ -121,9 +121,8 @@ def blocks(
             for node in censored:
                 cells, coefs = indicators(network.axes[node], columns[node].intervals[rows])  # type: ignore[arg-type,index]
                 likelihoods.append(Term((ROWS, node), (ROW_AXIS, cells), coefs))
-            yield Block(
-                rows, component, terms + likelihoods, {node: columns[node].values[rows] for node in given}
-            )
+            points = {node: columns[node].values[rows] for node in given}
+            yield Block(rows, component, terms + likelihoods, points, shadow and shadow + likelihoods)
 
 
 def _answer_block(
@@ -144,13 +143,30 @@ def _answer_block(
     return block.rows, log_total, answers
 
 
+def _answer_with_doubt(
+    integrator: Integrator,
+    block: Block,
+    wanted: list[Hashable],
+    summary: Summary | None,
+    means_only: bool,
+    allowed: float,
+) -> tuple[np.ndarray, np.ndarray, dict[Hashable, np.ndarray]]:
+    """Like `_answer_block`, with a log total of NaN for each row that the shadows do not bear out."""
+    rows, log_total, answers = _answer_block(integrator, block, wanted, summary, means_only)
+    if block.shadow and (wanted or summary is None):
+        log_shadow = _answer_block(integrator, block._replace(terms=block.shadow), [], None, False)[1]
+        log_total[moved(log_total, log_shadow, allowed)] = np.nan
+    return rows, log_total, answers
+
+
 class Answers(NamedTuple):
     """What a network says of a table.
 
     Attributes
     ----------
     log_likelihoods : ndarray, (row,)
-        Minus infinity for an impossible row. With `summary`, only that much is meaningful.
+        Minus infinity for an impossible row, and NaN for one beyond what hand-written CPDs resolve. With
+        `summary`, only that much is meaningful.
     summaries : dict
         For each wanted variable with an empty cell, an array with a first axis of rows; NaN where it is observed.
     culprits : tuple
@@ -175,6 +191,8 @@ def answer_rows(
     """Score `count` rows or, given a `summary` of a (row, variable) posterior, apply it to each wanted empty cell."""
     groups, logs, wanted = group_rows(network, columns, count, wanted), np.zeros(count), set(wanted)
     culprits: tuple[Hashable, ...] = ()
+    for node, column in columns.items():
+        logs[np.flatnonzero(past_cut(network.axes[node], column.values))] = np.nan
     if summary is not None:
         for node, column in columns.items():
             axis = network.axes[node]
@@ -184,7 +202,7 @@ def answer_rows(
                     outside.any()
                     and (outside := outside & ~np.isin(column.values, axis.recording.atoms)).any()
                 ):
-                    logs[outside], culprits = -np.inf, (node,)
+                    logs[outside], culprits = logs[outside] - np.inf, (node,)
         # Within the domains, a component of positive CPDs cannot make a row impossible.
         groups = {
             (component, censored): rows
@@ -204,12 +222,13 @@ def answer_rows(
                 [v for v in block.component.hidden if v in wanted],
                 summary,
                 means_only,
+                allowed_doubt(network),
             )
 
     if n_jobs == 1:
-        results = (_answer_block(*job) for job in jobs())
+        results = (_answer_with_doubt(*job) for job in jobs())
     else:
-        results = Parallel(n_jobs, return_as="generator")(delayed(_answer_block)(*job) for job in jobs())
+        results = Parallel(n_jobs, return_as="generator")(delayed(_answer_with_doubt)(*job) for job in jobs())
     summaries: dict[Hashable, np.ndarray] = {}
     total = sum(map(len, groups.values()))
     with tqdm(

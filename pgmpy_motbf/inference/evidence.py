@@ -1,6 +1,7 @@
 """What a user has observed, as points and as likelihood terms."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,6 +61,9 @@ def indicators(basis: Basis, intervals: Sequence[pd.Interval]) -> tuple[Cells, n
     edges = edges if len(edges) > 1 else basis.edges[[0, -1]]
     smooth = (edges[:-1] >= lower[:, None]) & (edges[1:] <= upper[:, None])
     atoms = np.array([[atom in one for atom in recording.atoms] for one in intervals]).reshape(len(ends), -1)
+    below, above = recording.cut
+    cut = bool(below and lower.min() < basis.lower), bool(above and upper.max() > basis.upper)
+    recording = replace(recording, cut=cut)
     return Cells(edges, 1, recording=recording), np.concatenate([smooth, atoms], axis=1).astype(float)
 
 

@@ -48,7 +48,7 @@ class Network:
     def __init__(
         self, graph: nx.DiGraph, cpds: Mapping[Hashable, TabularCPD | MoTBFCPD], integrator: Integrator
     ) -> None:
-        self.integrator = integrator
+        self.integrator, self.tolerance = integrator, integrator.tolerance
         self.order = list(nx.topological_sort(graph))
         self.rank = {node: rank for rank, node in enumerate(self.order)}
         self.parents = {node: tuple(graph.predecessors(node)) for node in self.order}

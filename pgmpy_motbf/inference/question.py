@@ -1,15 +1,20 @@
 """One question to a network: the terms that bear on it, and the answers that follow from them."""
 
 from collections.abc import Hashable, Iterable, Sequence
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from pgmpy.factors.discrete import DiscreteFactor
 
 from ..bases import States
-from ..engine import Points, Term, Total, condition
+from ..engine import Points, Term, Terms, Total, condition
 from ..engine.program import Order
 from ..factors import MoTBFFactor
 from ..factors.algebra import to_discrete
+from ..factors.tails import RARE, Posterior, warn_unresolved
+from .doubt import UnresolvedEvidenceError, allowed_doubt, is_ordinary, moved, past_cut, shadow_terms
 from .evidence import Evidence
 from .network import Network
 
@@ -55,62 +60,158 @@ class Question:
 
     def terms(self, nodes: Sequence[Hashable]) -> tuple[list[Term | Total], float]:
         """Return the terms of some nodes and their likelihoods at the evidence, and the log of their scale."""
-        terms, log_scale = condition(self.network.terms_of(nodes) + self._likelihoods(nodes), self._points)
+        return self._at_evidence(self.network.terms_of(nodes), nodes)
+
+    def _at_evidence(self, terms: Terms, nodes: Sequence[Hashable]) -> tuple[list[Term | Total], float]:
+        terms, log_scale = condition([*terms, *self._likelihoods(nodes)], self._points)
         return terms, float(log_scale)
 
-    def _log_total(self, nodes: Sequence[Hashable]) -> float:
-        terms, log_scale = self.terms(nodes)
+    def _log_total(self, terms: Terms, log_scale: float) -> float:
         if not terms or log_scale == -np.inf:
             return log_scale
         return log_scale + float(self.network.integrator.integrate(terms).log_total)
 
     def log_evidence(self) -> float:
         """Return the log of the probability, or density, of the evidence."""
-        return sum(self._log_total(nodes) for nodes in [self.nodes, *self.others])
+        self._check_cuts()
+        total = 0.0
+        for nodes in [self.nodes, *self.others]:
+            log_total = self._log_total(*self.terms(nodes))
+            shadow = shadow_terms(self.network, nodes)
+            if shadow:
+                self._compare(log_total, self._log_total(*self._at_evidence(shadow, nodes)), nodes)
+            total += log_total
+        return total
 
-    def possible_terms(self) -> list[Term | Total]:
-        """Return the terms that bear on the targets, having checked that the other evidence can happen."""
+    def _check_cuts(self) -> None:
+        for variable, value in self.evidence.points.items():
+            if past_cut(self.network.axes[variable], value):
+                raise UnresolvedEvidenceError(self._cause([variable], parents=False))
+        for term in self.evidence.likelihoods:
+            axis = self.network.axes[term.variables[0]]
+            value: Any = self.evidence.given.get(term.variables[0])
+            empty = isinstance(value, pd.Interval) and not term.coefs.any()
+            if empty and np.any(past_cut(axis, np.array([value.left, value.right]))):
+                raise UnresolvedEvidenceError(self._cause(term.variables, parents=False))
+
+    def _possible(self) -> tuple[list[Term | Total], float]:
         network = self.network
         for variable, value in self.evidence.points.items():
             axis = network.axes[variable]
             if not isinstance(axis, States) and not (
                 axis.lower <= value <= axis.upper or value in axis.recording.atoms
             ):
+                self._check_cuts()
                 raise ImpossibleEvidenceError(
                     f"The evidence {variable!r} = {value:.9g} has zero density: the variable's domain is {axis}."
                 )
         for nodes in self.others:
             if self._likelihoods(nodes) or not all(network.terms[node][-1].positive for node in nodes):
-                self.require(self._log_total(nodes), nodes)
+                self.require(self._log_total(*self.terms(nodes)), nodes)
         terms, log_scale = self.terms(self.nodes)
         self.require(log_scale, self.nodes)
+        return terms, log_scale
+
+    def possible_terms(self) -> list[Term | Total]:
+        """Return the terms that bear on the targets, having checked that the evidence can be trusted."""
+        terms, log_scale = self._possible()
+        if self.network.shadows and self.nodes:
+            log_total = self._log_total(terms, log_scale)
+            self.require(log_total, self.nodes)
+            if not self._is_ordinary(log_total) and (shadow := self._shadow):
+                self._compare(log_total, self._log_total(*shadow), self.nodes)
         return terms
+
+    def _cause(self, nodes: Sequence[Hashable], parents: bool = True) -> str:
+        involved = {*nodes, *(other for node in nodes for other in self.network.parents[node] if parents)}
+        shown = [f"{v!r} = {value!r}" for v, value in self.evidence.given.items() if v in involved]
+        cause = ", ".join(shown[:10]) + (", ..." if len(shown) > 10 else "")
+        return f"The evidence {cause or 'given as virtual evidence'}"
 
     def require(self, log_total: float | np.ndarray, nodes: Sequence[Hashable]) -> None:
         """Refuse the evidence if the CPDs of `nodes` give it a total of zero."""
         if log_total > -np.inf:
             return
-        involved = {other for node in nodes for other in (node, *self.network.parents[node])}
-        shown = [f"{v!r} = {value!r}" for v, value in self.evidence.given.items() if v in involved]
-        cause = ", ".join(shown[:10]) + (", ..." if len(shown) > 10 else "") or "given as virtual evidence"
+        self._check_cuts()
+        if shadow := shadow_terms(self.network, nodes):
+            self._compare(-np.inf, self._log_total(*self._at_evidence(shadow, nodes)), nodes)
         raise ImpossibleEvidenceError(
-            f"The evidence {cause} is impossible: the model gives it zero probability or density, so there is no "
+            f"{self._cause(nodes)} is impossible: the model gives it zero probability or density, so there is no "
             "posterior. Check the values against the model's `states` and `domains`."
         )
 
+    @cached_property
+    def _shadow(self) -> tuple[list[Term | Total], float] | None:
+        """Like `terms` for the nodes that bear on the targets, from their shadows, if they have any."""
+        terms = shadow_terms(self.network, self.nodes)
+        return None if terms is None else self._at_evidence(terms, self.nodes)
+
+    def _is_ordinary(self, log_total: float) -> bool:
+        evidence = self.evidence
+        if not evidence.likelihoods:
+            return not evidence.points or is_ordinary(self.network, self.nodes, evidence.points, log_total)
+        return False
+
+    def _compare(self, log_total: float, log_shadow: float, nodes: Sequence[Hashable]) -> None:
+        if moved(log_total, log_shadow, allowed_doubt(self.network)):
+            raise UnresolvedEvidenceError(self._cause(nodes))
+
+    def _integrate(self, terms: Terms, joint: bool, order: Order) -> tuple[list[Term], float]:
+        integrator = self.network.integrator
+        if joint:
+            term, log_total = integrator.integrate(terms, self.targets, order)
+            return [term], float(log_total)
+        marginals, log_total = integrator.marginals(terms, self.targets, order)
+        return list(marginals.values()), float(log_total)
+
+    def _posteriors(self, joint: bool, order: Order) -> list[Term]:
+        """Return the joint posterior, or the marginals, having checked them against the shadows' if need be."""
+        terms, log_scale = self._possible()
+        found, log_total = self._integrate(terms, joint, order)
+        self.require(log_total, self.nodes)
+        if not self.network.shadows:
+            return found
+        shadow, allowed = _Shadows(self, joint, order), allowed_doubt(self.network)
+        if not self._is_ordinary(log_scale + log_total) and self._shadow:
+            self._compare(log_scale + log_total, self._shadow[1] + shadow.integrals[1], self.nodes)
+        warned = False
+        for at, term in enumerate(found):
+            if not all(isinstance(axis, States) for axis in term.axes):
+                found[at] = Posterior(
+                    term.variables, term.axes, term.coefs, partial(shadow.term, at, term), allowed
+                )
+            elif term.coefs.min() < RARE:
+                gaps = np.abs(shadow.term(at, term).coefs - term.coefs)
+                doubtful = np.where((term.coefs < RARE) & (gaps > allowed * term.coefs), gaps, 0.0)
+                if doubtful.any() and not warned:
+                    codes = np.unravel_index(doubtful.argmax(), doubtful.shape)
+                    states = {v: axis.names[code] for v, axis, code in zip(term.variables, term.axes, codes)}  # type: ignore[union-attr]
+                    warn_unresolved(str(states), term.coefs[codes])
+                    warned = True
+        return found
+
     def joint(self, order: Order = "greedy") -> Term:
         """Return the joint posterior of the targets."""
-        term, log_total = self.network.integrator.integrate(self.possible_terms(), self.targets, order)
-        self.require(log_total, self.nodes)
-        return term
+        return self._posteriors(True, order)[0]
 
     def marginals(self, order: Order = "greedy") -> dict[Hashable, Term]:
         """Return the posterior of each target."""
-        if len(self.targets) == 1:
-            return {self.targets[0]: self.joint(order)}
-        terms, log_total = self.network.integrator.marginals(self.possible_terms(), self.targets, order)
-        self.require(log_total, self.nodes)
-        return terms
+        return dict(zip(self.targets, self._posteriors(len(self.targets) == 1, order)))
+
+
+class _Shadows:
+    """The posteriors of a question from the shadows of its CPDs, worked out when they are first needed."""
+
+    def __init__(self, question: Question, joint: bool, order: Order) -> None:
+        self.question, self.job = question, (joint, order)
+
+    @cached_property
+    def integrals(self) -> tuple[list[Term], float]:
+        assert self.question._shadow
+        return self.question._integrate(self.question._shadow[0], *self.job)
+
+    def term(self, at: int, plain: Term) -> Term:
+        return self.integrals[0][at] if self.question._shadow else plain
 
 
 def as_factor(term: Term) -> DiscreteFactor | MoTBFFactor:

@@ -212,6 +212,10 @@ class Formula(Outcomes):
         marginals = [table, shadow]
         for axis, prior in zip(axes, parents):
             marginals = [np.tensordot(own, _prior_masses(axis, prior), (1, 0)) for own in marginals]
+        for at, (axis, prior) in enumerate(zip(axes, parents)):
+            # Past the end of a parent's domain the variable might be in any state.
+            for end, cut in zip((0, axis.smooth_size - 1) if prior.smooth else (1, -1), axis.recording.cut):
+                shadow[(slice(None),) * (at + 1) + (end,)] += cut and self.states is not None
         given = dict(zip(family.continuous, axes))
         return self._finished([], child, given, table, shadow), _errors(*marginals)
 
@@ -309,7 +313,12 @@ class Formula(Outcomes):
             shadow += blur / wide * (gaussian_filter1d(shadow, np.sqrt(wide), axis=1, mode="mirror") - shadow)
         error = _errors(*(np.tensordot(own, marginal, (1, 0)) for own in (table, shadow))) + lost
         top = slice(-max(len(sums) // 50, 1), None)
-        shadow[:, top] *= 1 + (lost > 0) * max(1.0, lost / (marginal[top].sum() + 1e-300))
+        if lost:
+            # What is lost could lie anywhere past the top of the lattice.
+            past = table[:, -1].cumsum(axis=0) > 0
+            past[child.smooth_size :] &= not self.smooth  # type: ignore[union-attr]
+            weight = np.clip(lost / (marginal[top].sum() + 1e-300), 1.0, 1e6)
+            shadow[:, top] += (weight * past / past.sum(axis=0))[:, None]
         links, given = lattice.terms, {lattice.name: index_axis(len(sums))}
         if flagged:
             flags = self._flags(axes, len(links))

@@ -15,6 +15,7 @@ from ..factors.curves import Curves
 from ..factors.distribution import means
 from ..factors.factor import name_list
 from ..inference.batch import Summary, answer_rows
+from ..inference.doubt import UnresolvedEvidenceError
 from ..inference.question import ImpossibleEvidenceError
 from .structure import GraphWithCPDs
 
@@ -32,6 +33,17 @@ def _central_interval(posterior: Term, tail: float) -> np.ndarray:
     curves = Curves.of(posterior.basis(posterior.variables[1]), posterior.coefs)
     tails = np.full(len(posterior.coefs), tail)
     return np.column_stack([curves.ppf(tails), curves.isf(tails)])
+
+
+def _unresolved(data: pd.DataFrame, logs: np.ndarray, errors: str) -> np.ndarray:
+    """Return which rows lie too far out for the model's hand-written CPDs, or refuse the table for them."""
+    rows = np.isnan(logs)
+    if errors == "raise" and rows.any():
+        raise UnresolvedEvidenceError(
+            f"Each of {rows.sum()} rows, such as those at {data.index[rows][:5].tolist()} (which errors='coerce' "
+            "leaves empty),"
+        )
+    return rows
 
 
 class Prediction(GraphWithCPDs):
@@ -76,6 +88,7 @@ class Prediction(GraphWithCPDs):
                 f"The table has no column for {absent}. To score the other columns alone, add these as empty ones."
             )
         logs = answer_rows(self.compiled(), columns, len(data), n_jobs=n_jobs, show_progress=show_progress)[0]
+        _unresolved(data, logs, errors)
         return np.where(unread, np.nan, logs)
 
     def log_likelihood(self, data: pd.DataFrame) -> float:
@@ -128,7 +141,7 @@ class Prediction(GraphWithCPDs):
                 f"{data.index[impossible][:5].tolist()}; the first has {', '.join(cells[:8])}. Correct them, or pass "
                 "errors='coerce' to leave their answers empty."
             )
-        return summaries, impossible | unread
+        return summaries, impossible | unread | _unresolved(data, logs, errors)
 
     def predict(
         self,
