@@ -1,0 +1,172 @@
+"""The classes that a file can hold: the fields of each, and how it is checked and built from them."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from pgmpy.factors.continuous import LinearGaussianCPD
+from pgmpy.factors.discrete import TabularCPD
+
+from ..bases import Axis, Cells, Recording, Splines, States
+from ..engine import Hidden, Term, Total
+from ..factors import MoTBFCPD
+from ..factors.cpd import Shadow
+from ..limits import MAX_COEFFICIENTS
+
+# Quadrature takes memory that grows as the square of this, and no accurate polynomial comes near it.
+MAX_DEGREE = 2_000
+
+
+class Record(NamedTuple):
+    """How one class is saved.
+
+    Attributes
+    ----------
+    kind : type
+    names : str
+        Its fields, which are attributes of an instance and arguments of `build`.
+    build : callable
+    shared : bool
+        Whether an instance that is used in several places is written once.
+    """
+
+    kind: type
+    names: str
+    build: Callable[..., Any]
+    shared: bool = False
+
+    @property
+    def name(self) -> str:
+        """The name of the class in a file."""
+        return self.kind.__name__
+
+    def fields(self, value: Any) -> dict[str, Any]:
+        """Return the fields of an instance. Coefficients stay arrays; other numbers become lists."""
+        fields = {name: getattr(value, name) for name in self.names.split()}
+        for name in fields.keys() & {"knots", "edges", "beta"}:
+            fields[name] = np.asarray(fields[name]).tolist()
+        for name in fields.keys() & {"coefs", "values"}:
+            fields[name] = np.asarray(fields[name], dtype=float)
+        return fields
+
+
+def _require(condition: Any, problem: str) -> None:
+    if not condition:
+        raise ValueError(problem)
+
+
+def _numbers(values: Any) -> np.ndarray:
+    _require(isinstance(values, list | tuple), "a list of numbers is something else")
+    return np.fromiter(values, float)
+
+
+def _range(start: int, stop: int, step: int) -> range:
+    _require(len(range(start, stop, step)) <= MAX_COEFFICIENTS, "an index is longer than any table")
+    return range(start, stop, step)
+
+
+def _states(names: tuple | range) -> States:
+    _require(
+        isinstance(names, range) or (type(names) is tuple and len(set(names)) == len(names)), "bad states"
+    )
+    return States(names)
+
+
+def _recording(unit: float, origin: float, atoms: tuple, cut: tuple) -> Recording:
+    _require(np.isfinite(_numbers([unit, origin])).all() and unit >= 0, "a recording has a bad unit")
+    _require(type(atoms) is tuple and (np.diff(_numbers(atoms)) > 0).all(), "a recording has bad atoms")
+    _require(type(cut) is tuple and len(cut) == 2, "a recording has bad ends")
+    return Recording(unit, origin, atoms, cut)
+
+
+def _check_degree(degree: int, recording: Recording) -> None:
+    _require(isinstance(degree, int | np.integer) and 0 <= degree <= MAX_DEGREE, f"a degree is {degree!r}")
+    _require(isinstance(recording, Recording), "a basis has no recording")
+
+
+def _splines(knots: list, degree: int, lower: float, upper: float, recording: Recording) -> Splines:
+    _check_degree(degree, recording)
+    return Splines(_numbers(knots), degree, (float(lower), float(upper)), recording)
+
+
+def _cells(edges: list, order: int, rates: tuple, recording: Recording) -> Cells:
+    _check_degree(order - 1, recording)
+    return Cells(_numbers(edges), order, _numbers(rates).tolist(), recording)
+
+
+def _sizes(variables: tuple, axes: tuple) -> tuple[int, ...]:
+    _require(type(variables) is type(axes) is tuple, "a term's variables or axes are no tuple")
+    _require(len(set(variables)) == len(variables) == len(axes), "a term needs one axis for each variable")
+    _require(all(isinstance(axis, Axis) for axis in axes), "a term has an axis that is none")
+    return tuple(axis.size for axis in axes)
+
+
+def _term(variables: tuple, axes: tuple, coefs: np.ndarray) -> Term:
+    _require(coefs.shape == _sizes(variables, axes), f"the coefficients of {variables} do not fit their axes")
+    return Term(variables, axes, coefs)
+
+
+def _total(variables: tuple, axes: tuple) -> Total:
+    *inputs, output = _sizes(variables, axes)
+    _require(output == sum(inputs) - len(inputs) + 1, "a total does not fit its inputs")
+    return Total(variables, axes)
+
+
+def _check_terms(terms: tuple) -> None:
+    _require(all(isinstance(t, Term | Total) for t in terms) and isinstance(terms[-1], Term), "bad terms")
+
+
+def _shadow(terms: tuple, lower: float, upper: float) -> Shadow:
+    _check_terms(terms)
+    return Shadow(terms, float(lower), float(upper))
+
+
+def _motbf(variables: list, terms: tuple, details: dict, shadow: Shadow | None) -> MoTBFCPD:
+    _check_terms(terms)
+    _require(isinstance(details, dict) and isinstance(shadow, Shadow | None), "a CPD has bad details")
+    cpd = MoTBFCPD(variables[0], terms, variables[1:])
+    cpd.details, cpd.shadow = details, shadow
+    return cpd
+
+
+def _tabular(variables: list, values: np.ndarray, state_names: dict) -> TabularCPD:
+    (variable, *evidence), (card, *cards) = variables, values.shape
+    _require(all(type(names) in (list, tuple) for names in state_names.values()), "a table has bad states")
+    cpd = TabularCPD(variable, card, values.reshape(card, -1), evidence or None, cards or None, state_names)
+    # The constructor would change their order in memory.
+    cpd.values = values
+    return cpd
+
+
+def _linear_gaussian(variable: Hashable, beta: list, std: float, evidence: list) -> LinearGaussianCPD:
+    return LinearGaussianCPD(variable, _numbers(beta), float(std), evidence)
+
+
+RECORDS = (
+    Record(range, "start stop step", _range),
+    Record(pd.Interval, "left right closed", pd.Interval),
+    Record(Hidden, "owner number", Hidden),
+    Record(Recording, "unit origin atoms cut", _recording),
+    Record(States, "names", _states, shared=True),
+    Record(Splines, "knots degree lower upper recording", _splines, shared=True),
+    Record(Cells, "edges order rates recording", _cells, shared=True),
+    Record(Term, "variables axes coefs", _term, shared=True),
+    Record(Total, "variables axes", _total, shared=True),
+    Record(Shadow, "terms lower upper", _shadow),
+    Record(MoTBFCPD, "variables terms details shadow", _motbf),
+    Record(TabularCPD, "variables values state_names", _tabular),
+    Record(LinearGaussianCPD, "variable beta std evidence", _linear_gaussian),
+)
+BY_NAME = {record.name: record for record in RECORDS}
+
+
+def record_of(value: Any) -> Record:
+    """Return how `value` is saved, or refuse it by name."""
+    for record in RECORDS:
+        if isinstance(value, record.kind):
+            return record
+    raise TypeError(
+        f"Cannot save {value!r}, of type {type(value).__name__}. Names, states and attributes may be "
+        "strings, numbers, booleans, None, pandas Intervals of numbers, or tuples of these: use one instead."
+    )
