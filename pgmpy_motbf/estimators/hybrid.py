@@ -1,20 +1,102 @@
 """The estimator behind ``model.fit``."""
 
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
-from pgmpy.base import DAG
-from pgmpy.parameter_estimator.base import BaseParameterEstimator
+import pandas as pd
 
-from ..learners.methods import learn_cpds
-from ..tables import read_table
+from ..learners.methods import check_options
+from .base import Estimator
+from .em import HybridEM
+from .problem import Problem, read_problem
 
 
-class HybridEstimator(BaseParameterEstimator):
-    def __init__(self, method: str = "auto") -> None:
-        self.method = method
+class HybridEstimator(Estimator):
+    """Learns the CPDs of a hybrid network from a table. With gaps or latents it hands over to `HybridEM`.
+
+    Parameters
+    ----------
+    method : {"auto", "gaussian", "least_squares", "split", "bspline"}
+    basis : {"polynomial", "exponential"}
+    discrete, continuous : list, optional
+        Nodes whose type is not to be inferred from their column.
+    domains : dict, optional
+        Exact ``(lower, upper)`` bounds of continuous nodes; either may be None.
+    state_names : dict, optional
+        The states of discrete nodes, in order.
+    fixed : list, optional
+        Nodes whose CPDs stay as they are. Only the columns of the other nodes' families are needed.
+    n_jobs : int
+        Nodes that are fitted at once, as in joblib. The result does not depend on it.
+    tied : list of lists, optional
+        Nodes that share one CPD. Their parents correspond in the order in which their edges were added.
+    degree : int, optional
+        For the methods that otherwise choose it by BIC.
+    priors : dict, optional
+        An expert's distribution for some nodes, as `learn_conditional` takes it.
+    equivalent_sample_size : float or dict, optional
+        The rows that each prior is worth.
+
+    Attributes
+    ----------
+    parameters_ : list
+        The CPD of each node: a ``TabularCPD`` if it and its parents are discrete, else an `MoTBFCPD`.
+    state_names_ : dict
+        The states of the nodes that were taken as discrete.
+    em_ : HybridEM or None
+        The estimator that took over, if one did.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from pgmpy_motbf import HybridBayesianNetwork
+    >>> model = HybridBayesianNetwork([("target", "petal width (cm)")])
+    >>> estimator = HybridEstimator(domains={"petal width (cm)": (0, 3)})
+    >>> model.fit(load_iris(as_frame=True).frame, estimator).domains
+    {'petal width (cm)': (0.0, 3.0)}
+    """
+
+    def __init__(
+        self,
+        method: str = "auto",
+        basis: str = "polynomial",
+        discrete: Iterable[Hashable] | None = None,
+        continuous: Iterable[Hashable] | None = None,
+        domains: Mapping[Any, tuple[float | None, float | None]] | None = None,
+        state_names: Mapping[Any, Sequence[Hashable]] | None = None,
+        fixed: Iterable[Hashable] | None = None,
+        n_jobs: int = 1,
+        tied: Iterable[Iterable[Hashable]] | None = None,
+        degree: int | None = None,
+        priors: Mapping[Hashable, Any] | None = None,
+        equivalent_sample_size: float | Mapping[Hashable, float] | None = None,
+    ) -> None:
+        self.method, self.basis, self.degree, self.n_jobs = method, basis, degree, n_jobs
+        self.discrete, self.continuous, self.domains, self.state_names = (
+            discrete,
+            continuous,
+            domains,
+            state_names,
+        )
+        self.fixed, self.tied = fixed, tied
+        self.priors, self.equivalent_sample_size = priors, equivalent_sample_size
         super().__init__()
 
-    def fit(self, model: DAG, data: Any, sample_weight: Any = None) -> "HybridEstimator":
-        table = read_table(data, list(model), sample_weight=sample_weight)
-        self.parameters_ = learn_cpds([table.family(n, model.predecessors(n)) for n in model], self.method)
+    def fit(self, model: Any, data: pd.DataFrame, sample_weight: Any = None) -> "HybridEstimator":
+        """Learn `parameters_` for the graph of `model`, which is not changed.
+
+        `sample_weight` says how many times each row counts.
+        """
+        check_options(self.method, self.basis, {"degree": self.degree})
+        return self.solve(read_problem(model, data, sample_weight, self))
+
+    def solve(self, problem: Problem) -> "HybridEstimator":
+        """Like `fit`, for a table that is already typed."""
+        self.em_ = None
+        if problem.hidden or problem.table.has_gaps:
+            self.em_ = HybridEM(**self.get_params(deep=False)).solve(problem)
+            self.parameters_, self.state_names_ = self.em_.parameters_, self.em_.state_names_
+            return self
+        families = {node: problem.table.family(node, problem.members(node)[1:]) for node in problem.free}
+        self._finish(problem, problem.shared(self._learn(problem, problem.pooled(families))))
         return self

@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from copy import copy
+from dataclasses import replace
 from typing import NamedTuple
 
 import networkx as nx
 from pgmpy.factors.discrete import TabularCPD
 
-from ..bases import Axis, States
+from ..bases import Axis, Splines, States
 from ..engine import Integrator, Term, Terms, Total
 from ..factors import MoTBFCPD
 from ..factors.algebra import from_discrete, with_states
@@ -80,10 +81,23 @@ class Network:
                     if isinstance(own, States)
                     else "states, but it is continuous"
                 )
-            elif not (axis.domain[0] <= own.domain[0] and own.domain[1] <= axis.domain[1]):
-                problem = f"the domain {axis.domain}, which does not cover its own, {own.domain}"
             elif not set(axis.recording.atoms) <= set(own.recording.atoms):
                 problem = f"the atoms {axis.recording.atoms}, but its own are {own.recording.atoms}"
+            elif axis.domain[0] <= own.domain[0] and own.domain[1] <= axis.domain[1]:
+                continue
+            elif isinstance(axis, Splines):
+                # A learned CPD acts past its last knots as at them, however far another's parent goes.
+                held = Splines(
+                    axis.knots,
+                    axis.degree,
+                    (min(axis.lower, own.domain[0]), max(axis.upper, own.domain[1])),
+                    axis.recording,
+                )
+                term = replace(
+                    term, axes=tuple(held if v == parent else a for v, a in zip(term.variables, term.axes))
+                )
+            else:
+                problem = f"the domain {axis.domain}, which does not cover its own, {own.domain}"
             if problem:
                 raise ValueError(f"The CPD of {node!r} gives its parent {parent!r} {problem}.")
         return term

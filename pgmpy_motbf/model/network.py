@@ -1,22 +1,26 @@
 """The hybrid Bayesian network."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from pgmpy.base import DAG
 from pgmpy.models import DynamicBayesianNetwork
+from pgmpy.parameter_estimator.base import DiscreteParameterEstimator
 
-from ..estimators.hybrid import HybridEstimator
+from ..estimators import Estimator, HybridEstimator, updated_cpds
 from ..inference.exact import VariableElimination
+from ..tables import read_table
 from .binning import Binning
 from .display import Display
 from .prediction import Prediction
 from .simulation import Simulation
+from .storage import Storage
 from .structure import GraphWithCPDs
 
 
-class HybridBayesianNetwork(Prediction, Simulation, Binning, Display, GraphWithCPDs):
+class HybridBayesianNetwork(Prediction, Simulation, Binning, Display, Storage, GraphWithCPDs):
     """A Bayesian network of discrete and continuous nodes, with no limit on its structure.
 
     Parameters
@@ -51,10 +55,74 @@ class HybridBayesianNetwork(Prediction, Simulation, Binning, Display, GraphWithC
         hybrid.add_cpds(*(cpd.copy() for cpd in getattr(model, "cpds", ())))
         return hybrid
 
-    def fit(self, data: Any, estimator: Any = None, sample_weight: Any = None) -> Any:
-        estimator = estimator or HybridEstimator()
-        self._cpds = {cpd.variable: cpd for cpd in estimator.fit(self, data, sample_weight).parameters_}
+    def fit(
+        self, data: pd.DataFrame, estimator: Any = None, sample_weight: Any = None
+    ) -> "HybridBayesianNetwork":
+        """Learn every node's CPD from a table, and return the model. If that fails, the model is as it was.
+
+        Parameters
+        ----------
+        data : DataFrame
+            A column for each node that is not latent. Cells may be empty, or hold a ``pandas.Interval``.
+        estimator : HybridEstimator or HybridEM, optional
+            If all columns are discrete, also one of pgmpy's own.
+        sample_weight : array_like, optional
+            How many times each row counts.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> model = HybridBayesianNetwork([("target", "petal length (cm)")]).fit(load_iris(as_frame=True).frame)
+        >>> model.states
+        {'target': [0, 1, 2]}
+        """
+        estimator = HybridEstimator() if estimator is None else estimator
+        if isinstance(estimator, DiscreteParameterEstimator):
+            self._require_discrete(data, type(estimator).__name__, estimator.state_names)
+        elif not isinstance(estimator, Estimator):
+            raise TypeError(
+                f"Pass an estimator instance, such as HybridEstimator(method=...); got {estimator!r}."
+            )
+        self._adopt(estimator.fit(self, data, sample_weight=sample_weight).parameters_)
         return self
+
+    def _require_discrete(self, data: pd.DataFrame, estimator: str, state_names: Mapping | None) -> None:
+        table = read_table(
+            data,
+            self.observed,
+            state_names={v: s for v, s in (state_names or {}).items() if v in self.observed},
+        )
+        continuous = [name for name, column in table.columns.items() if column.states is None]
+        if continuous:
+            raise ValueError(
+                f"{estimator} would make a state of every value of {continuous}. Use HybridEstimator."
+            )
+        if table.has_gaps:
+            raise ValueError(
+                f"{estimator} would drop the rows with empty cells. Use HybridEstimator or HybridEM."
+            )
+
+    def _adopt(self, cpds: Iterable[Any]) -> None:
+        """Take new CPDs, unless they do not make a valid model."""
+        before, self._cpds = self._cpds, {cpd.variable: cpd for cpd in cpds}
+        try:
+            self.check_model()
+        except BaseException:
+            self._cpds = before
+            raise
+
+    def fit_update(self, data: pd.DataFrame, n_prev_samples: float | None = None, n_jobs: int = 1) -> None:
+        """Update the CPDs with more rows, which may pass the range of the earlier ones.
+
+        Parameters
+        ----------
+        data : DataFrame
+        n_prev_samples : float, optional
+            The rows that the present CPDs are worth; by default as many as `data` has. As in pgmpy, a
+            ``TabularCPD`` is worth that many for each combination of its parents.
+        n_jobs : int
+        """
+        self._adopt(updated_cpds(self, data, n_prev_samples, n_jobs))
 
     def get_state_probability(self, states: Mapping[Hashable, Any]) -> float:
         """Return the probability of the given values: a density in the variables given as numbers."""

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from ..bases import REAL, Recording, States
 
@@ -26,7 +27,7 @@ class Column:
     domain : (float, float)
         The declared bounds, infinite where none was declared.
     intervals : ndarray of object, (row,), or None
-        The ``pandas.Interval`` of each censored cell and None elsewhere; None if there is no such cell.
+        The ``pandas.Interval`` of each censored cell and None elsewhere; None if the table had no such cell.
     """
 
     name: Hashable
@@ -41,6 +42,11 @@ class Column:
     def codes(self) -> np.ndarray:
         """The positions of the states, for a discrete column with no empty cell."""
         return self.values.astype(np.intp)
+
+    @property
+    def censored(self) -> np.ndarray:
+        """Whether each cell holds an interval."""
+        return np.zeros(len(self.values), bool) if self.intervals is None else pd.notna(self.intervals)
 
     def take(self, rows: np.ndarray | slice) -> "Column":
         """Return the same variable on some of the rows."""

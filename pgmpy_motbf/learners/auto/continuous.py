@@ -70,8 +70,13 @@ def waves(sample: Sample) -> int:
     return int(np.clip(1.6 * sample.size**0.25, 3, 16))
 
 
-def fit_density(sample: Sample, support: tuple[float, float]) -> Mixture:
-    """Fit candidates for a child within `support` and a few parents, and mix them."""
+def fit_density(
+    sample: Sample, support: tuple[float, float], one_peak: bool = False, guess_edges: bool = True
+) -> Mixture:
+    """Fit candidates for a child within `support` and a few parents, and mix them.
+
+    With `one_peak` they are only linear regressions on a fitting scale. Without `guess_edges` none ends abruptly.
+    """
     inputs, weights = sample.inputs, sample.weights
     conditional, alone = bool(len(inputs.numbers) or inputs.sizes), Gating(None)
     curves = Standardised.symmetric(sample)
@@ -80,6 +85,9 @@ def fit_density(sample: Sample, support: tuple[float, float]) -> Mixture:
     plain = plain_regression(sample)
     changed = not all(own.linear for own in (scale, *trend.scales))
     straight = Regression(sample, scale, Design(trend)) if changed else plain
+    if one_peak:
+        runs = [(base, alone, 1) for base in dict.fromkeys([plain, straight])]
+        return _mixed(grow_experts(runs, sample, support), weights, ())
     runs = [(plain, alone, 2 if conditional else 18)]
     if changed:
         runs.append((straight, alone, 1 if conditional else 18))
@@ -89,9 +97,10 @@ def fit_density(sample: Sample, support: tuple[float, float]) -> Mixture:
         curved = Regression(sample, scale, design, spread_design)
         runs += [(curved, alone, 3), (curved, gating, 18), (straight, gating, 18)]
     candidates = grow_experts(runs, sample, support)
+    if not guess_edges:
+        return _mixed(candidates, weights, ())
     edges, edged = edge_candidates(sample, Design(plain.design.trend, reach=0.0), support)
-    candidates += edged
-    return _mixed(candidates, weights, edges)
+    return _mixed([*candidates, *edged], weights, edges)
 
 
 def _mixed(candidates: list[Candidate], weights: np.ndarray, edges: tuple[float, ...]) -> Mixture:

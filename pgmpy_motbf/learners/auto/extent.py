@@ -1,7 +1,7 @@
 """Where a continuous variable lives: its data, the values it can plausibly take, and its domain."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -69,6 +69,15 @@ class Extent:
             (float(lower), float(upper)),
             (float(domain[0]), float(domain[1])),
         )
+
+    def widened(self, sd: float) -> "Extent":
+        """Return the extent for a Gaussian of this `sd` about the data, if that is wider than they are."""
+        if sd <= 1.5 * self.sd:
+            return self
+        lower, upper = self.column.domain
+        domain = max(lower, self.domain[0] - 12 * sd), min(upper, self.domain[1] + 12 * sd)
+        lowest, highest = max(self.lowest - 3 * sd, domain[0]), min(self.highest + 3 * sd, domain[1])
+        return replace(self, lowest=lowest, highest=highest, sd=sd, domain=domain)
 
     @property
     def bounds(self) -> tuple[float, float]:

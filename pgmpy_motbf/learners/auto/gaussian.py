@@ -44,6 +44,7 @@ class ConditionalGaussian:
         ]
         errors = y - np.einsum("ij,ji->i", self.coefs[combination], features)
         variances = (np.bincount(combination, sample.weights * errors**2, count) + lean) / (rows + lean)
+        self.rows = rows + lean
         floor = max(resolution / 12**0.5, MIN_SPREAD * self.pooled.scale.width)
         self.sds = np.maximum(self.unit * np.sqrt(variances), floor)
 

@@ -17,8 +17,9 @@ from ...projection import unused_parent
 from ...tables import Family
 from ..frequencies import frequency_table
 from .extent import find_extents
+from .gaussian import ConditionalGaussian
 from .knots import Need, Partition
-from .local import PILOT_ROWS
+from .local import PILOT_ROWS, LocalPilot
 from .sample import independent_rows, unrounded
 from .sketch import LARGE_TABLE, DenseSketch, Extents, Sketch
 from .wide import IndexSketch, SoftmaxSketch, telling_parents
@@ -56,10 +57,10 @@ def _fits_one_table(family: Family) -> bool:
     return few or len(family.parents) < 2
 
 
-def _sketch(family: Family, extents: Extents, simple: bool) -> Sketch:
+def _sketch(family: Family, extents: Extents, pilot: LocalPilot | None, simple: bool) -> Sketch:
     family = _prepared(family, extents, simple)
     if _fits_one_table(family):
-        return DenseSketch(family, extents, simple)
+        return DenseSketch(family, extents, simple, pilot)
     summed: Sketch = (IndexSketch if family.child.states is None else SoftmaxSketch)(family, extents, simple)
     if simple:
         return summed
@@ -110,7 +111,12 @@ def _agreed_axes(
     ]
 
 
-def fit_families(families: Sequence[Family], simple: bool = False, n_jobs: int = 1) -> list[MoTBFCPD]:
+def fit_families(
+    families: Sequence[Family],
+    simple: bool = False,
+    n_jobs: int = 1,
+    pilots: Mapping[Hashable, LocalPilot] | None = None,
+) -> list[MoTBFCPD]:
     """Return the CPD of each family.
 
     Parameters
@@ -120,12 +126,19 @@ def fit_families(families: Sequence[Family], simple: bool = False, n_jobs: int =
         Fit only linear Gaussians and softmax regressions.
     n_jobs : int
         Families that are fitted at once, as in joblib.
+    pilots : mapping, optional
+        Pilots that are already fitted, by the name of the child.
     """
     extents = find_extents(families, natural_bounds=not simple)
+    for name, pilot in (pilots or {}).items():
+        # A variance that is shared with another column may be far wider than this one's data.
+        if simple and pilot.density and isinstance(gaussian := pilot.density.pilots[0], ConditionalGaussian):
+            extents[name] = extents[name].widened(gaussian.sds.max())
     mixed = [family for family in families if any(column.states is None for column in family.columns)]
     own = [{c.name: extents[c.name] for c in family.columns if c.states is None} for family in mixed]
     with Parallel(n_jobs) as parallel:
-        sketches = parallel(delayed(_on_one_thread)(_sketch, *job, simple) for job in zip(mixed, own))
+        given = [(pilots or {}).get(family.child.name) for family in mixed]
+        sketches = parallel(delayed(_on_one_thread)(_sketch, *job, simple) for job in zip(mixed, own, given))
         jobs = zip(mixed, sketches, _agreed_axes(mixed, sketches, extents), own)
         cpds = dict(zip(mixed, parallel(delayed(_on_one_thread)(_cpd, *job, simple) for job in jobs)))
     return [cpds.get(family) or MoTBFCPD(family.child.name, [frequency_table(family)]) for family in families]

@@ -51,6 +51,11 @@ class Sketch(Protocol):
 
 def pilot_needs(pilot: LocalPilot, family: Family, extents: Extents) -> dict[Hashable, Need]:
     """Return, for each continuous variable of a family, cells about as wide as the pilot's own spread."""
+    # Rows that weigh next to nothing, as in a class to which they do not belong, ask for no cells.
+    family = family.take(
+        family.weights
+        > 0.02 * np.average(family.weights, weights=np.minimum(family.weights, 1.0)).clip(max=1)
+    )
     probe, size = family.take(slice(PROBE_ROWS)), family.weights.sum()
     needs = {}
     for at, column in enumerate(probe.columns):
@@ -118,11 +123,13 @@ def density_table(variables: tuple[Hashable, ...], axes: tuple[Axis, ...], weigh
 
 
 class DenseSketch:
-    """One table over the child and a few of its parents."""
+    """One table over the child and a few of its parents, for a `pilot` that is given or is fitted here."""
 
-    def __init__(self, family: Family, extents: Extents, simple: bool) -> None:
-        self.extent, self.simple = extents.get(family.child.name), simple
-        self.pilot = LocalPilot.fit(family, self.extent, simple)
+    def __init__(
+        self, family: Family, extents: Extents, simple: bool, pilot: LocalPilot | None = None
+    ) -> None:
+        self.extent, self.polish = extents.get(family.child.name), not simple and pilot is None
+        self.pilot = pilot or LocalPilot.fit(family, self.extent, simple)
         self.score = self.pilot.score
         self.jumps = () if self.pilot.density is None else self.pilot.density.edges
         states = prod(column.states.size for column in family.columns if column.states is not None)
@@ -140,6 +147,6 @@ class DenseSketch:
         weights = self.pilot.weights(
             own, self.extent, list(map(stand_ins, others)), list(map(collocation, others))
         )
-        if not self.simple:
+        if self.polish:
             weights = polished(Term(variables, used, weights), family).coefs
         return [density_table(variables, used, weights)]

@@ -1,0 +1,394 @@
+"""Learning with hidden variables, empty cells and censored ones."""
+
+import warnings
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pgmpy import config
+from pgmpy.factors.discrete import TabularCPD
+from pgmpy.parameter_estimator import DiscreteBayesianEstimator, DiscreteMLE
+from sklearn.exceptions import ConvergenceWarning
+from tqdm.auto import tqdm
+
+from ..bases import States
+from ..engine import Term
+from ..factors import MoTBFCPD
+from ..factors.algebra import from_discrete, with_states
+from ..inference.batch import answer_rows
+from ..inference.network import Network, check_parents
+from ..learners.auto import fit_families
+from ..learners.auto.clusters import Freedom
+from ..learners.frequencies import smoothing
+from ..learners.methods import check_options
+from ..tables import Family, Table
+from .base import Estimator
+from .classes import ClassFinder, Run
+from .counting import Counter
+from .filling import drawn, roughly_filled
+from .problem import Problem, nodes_of, read_problem
+
+CPDs = dict[Hashable, MoTBFCPD]
+
+# A pilot has already seen the rows. As a prior it counts for this many times a column's rows, plus a floor.
+_PILOT_STRENGTH, _PILOT_FLOOR = 10.0, 100.0
+# Steps after which only the best of the starts goes on, and the most steps for skewed classes.
+_TRIAL_STEPS, _ONE_PEAK_STEPS = 15, 30
+# Rounds of filling cells and fitting again. Censoring biases the first fit, where mere gaps do not.
+_GAP_ROUNDS, _CENSORED_ROUNDS = 3, 12
+# Draws of each gap for a Gaussian fit, which holds no rows out and so can average over them.
+_GAUSSIAN_COPIES = 8
+
+
+class HybridEM(Estimator):
+    """Expectation-maximisation for hidden discrete nodes, and for empty or censored cells of any type.
+
+    A warm start finds the classes and fits smooth pilots to completed rows. Knots and priors are then frozen,
+    and exact EM steps, which integrate out all that is unobserved, raise the log-posterior. No row is dropped.
+
+    Parameters
+    ----------
+    latent_card : dict, optional
+        The number of states of each latent node; two by default.
+    max_iter : int
+        The most steps, in the warm start and again after it.
+    atol : float
+        Stop when no probability changes by more.
+    seed : int, optional
+        For the starts. The fit is deterministic, and None is the same as 0.
+    init_cpds : dict from node to CPD, or "random" or "uniform", optional
+        The one start. The two words apply to all-discrete networks.
+    n_init : int
+        Starts to try, of which the likeliest is kept.
+    show_progress : bool
+        Show a bar once the work has taken two seconds.
+    tol : float
+        Also stop when a step gains fewer nats a row.
+    smoothing : bool
+        With False, discrete tables are plain maximum likelihood and `tol` is not used, as in ``DiscreteEM``.
+    m_step_estimator : DiscreteMLE or DiscreteBayesianEstimator, optional
+        pgmpy's way to choose the smoothing of discrete tables.
+    batch_size : int, optional
+        Accepted as in pgmpy; batches are sized by their memory.
+    shared_variance : list, optional
+        With ``method="gaussian"``, nodes that have one variance in each class: a spherical mixture.
+    method, basis, discrete, continuous, domains, state_names, fixed, n_jobs, tied, degree, priors, \
+equivalent_sample_size
+        As in `HybridEstimator`. The paper's methods are fitted to rows that the default one has completed.
+
+    Attributes
+    ----------
+    parameters_ : list
+    log_likelihoods_ : list of float
+        The objective after each exact step, which never falls: the log-likelihood, plus the change in the log
+        of the smoothing prior since the warm start.
+    n_iter_ : int
+    converged_ : bool
+    warm_start_log_likelihoods_ : list of float
+        The log-likelihood after each step of the search for classes.
+    bic_ : float or None
+        For choosing `latent_card`; higher is better, as in pgmpy. It scores the families with a hidden member,
+        while each class has one peak.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from pgmpy_motbf import HybridBayesianNetwork
+    >>> model = HybridBayesianNetwork([("kind", "petal length (cm)")], latents={"kind"})
+    >>> model.fit(load_iris(as_frame=True).data, HybridEM()).get_cpds("kind").values.round(2)
+    array([0.33, 0.67])
+    """
+
+    def __init__(
+        self,
+        latent_card: Mapping[Hashable, int] | None = None,
+        max_iter: int = 100,
+        atol: float = 1e-8,
+        seed: int | None = None,
+        init_cpds: Mapping[Hashable, Any] | str | None = None,
+        n_init: int = 4,
+        show_progress: bool = True,
+        tol: float = 1e-4,
+        smoothing: bool = True,
+        m_step_estimator: Any = None,
+        batch_size: int | None = None,
+        shared_variance: Iterable[Hashable] | None = None,
+        method: str = "auto",
+        basis: str = "polynomial",
+        discrete: Iterable[Hashable] | None = None,
+        continuous: Iterable[Hashable] | None = None,
+        domains: Mapping[Any, tuple[float | None, float | None]] | None = None,
+        state_names: Mapping[Any, Sequence[Hashable]] | None = None,
+        fixed: Iterable[Hashable] | None = None,
+        n_jobs: int = 1,
+        tied: Iterable[Iterable[Hashable]] | None = None,
+        degree: int | None = None,
+        priors: Mapping[Hashable, Any] | None = None,
+        equivalent_sample_size: float | Mapping[Hashable, float] | None = None,
+    ) -> None:
+        self.latent_card, self.seed, self.init_cpds, self.n_init = latent_card, seed, init_cpds, n_init
+        self.max_iter, self.atol, self.tol, self.show_progress = max_iter, atol, tol, show_progress
+        self.smoothing, self.m_step_estimator, self.batch_size = smoothing, m_step_estimator, batch_size
+        self.shared_variance, self.fixed, self.tied = shared_variance, fixed, tied
+        self.method, self.basis, self.degree, self.n_jobs = method, basis, degree, n_jobs
+        self.discrete, self.continuous, self.domains, self.state_names = (
+            discrete,
+            continuous,
+            domains,
+            state_names,
+        )
+        self.priors, self.equivalent_sample_size = priors, equivalent_sample_size
+        super().__init__()
+
+    def fit(self, model: Any, data: pd.DataFrame, sample_weight: Any = None) -> "HybridEM":
+        """Learn `parameters_` for the graph and latents of `model`, which is not changed."""
+        check_options(self.method, self.basis, {"degree": self.degree})
+        for name, value in ("max_iter", self.max_iter), ("n_init", self.n_init):
+            if not isinstance(value, Integral) or value < 1:
+                raise ValueError(f"`{name}` must be a whole number from 1 up; got {value!r}.")
+        if not isinstance(self.m_step_estimator, DiscreteMLE | DiscreteBayesianEstimator | None):
+            raise TypeError("`m_step_estimator` must be a DiscreteMLE or a DiscreteBayesianEstimator.")
+        if self.shared_variance and (self.method != "gaussian" or not getattr(model, "latents", None)):
+            raise ValueError("`shared_variance` needs method='gaussian' and a latent parent.")
+        given = self.init_cpds if isinstance(self.init_cpds, Mapping) else {}
+        for node in nodes_of(model, given, "init_cpds"):
+            if not isinstance(given[node], TabularCPD | MoTBFCPD) or given[node].variable != node:
+                raise ValueError(f"`init_cpds` must give {node!r} a TabularCPD or MoTBFCPD of its own.")
+            check_parents(node, given[node].variables[1:], list(model.predecessors(node)))
+        return self.solve(read_problem(model, data, sample_weight, self, given.values()))
+
+    def solve(self, problem: Problem) -> "HybridEM":
+        """Like `fit`, for a table that is already typed."""
+        if not hasattr(problem.model, "compiled"):
+            raise TypeError("EM needs a HybridBayesianNetwork; convert the model with its `from_pgmpy`.")
+        self.warm_start_log_likelihoods_: list[float] = []
+        self.bic_: float | None = None
+        self.converged_ = True
+        rng = np.random.default_rng(self.seed or 0)
+        disable = not (self.show_progress and config.SHOW_PROGRESS)
+        with tqdm(desc="EM", unit="step", delay=2, disable=disable) as progress:
+            cpds = self._given_tables(problem, rng) or self._warm_start(problem, rng, progress)
+            cpds = self._exact_steps(problem, cpds, progress)
+        if self.method not in ("auto", "gaussian"):
+            cpds = self._by_other_method(problem, cpds)
+        if not self.converged_:
+            message = f"EM did not converge in {self.max_iter} steps. Raise `max_iter` or `tol` in HybridEM."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        self._finish(problem, cpds)
+        return self
+
+    def _given_tables(self, problem: Problem, rng: np.random.Generator) -> CPDs | None:
+        """Return the start of an all-discrete network from `init_cpds`, with random tables for the other nodes."""
+        start, columns = self.init_cpds, problem.table.columns
+        states = {**{name: column.states for name, column in columns.items()}, **problem.hidden}
+        if isinstance(start, str) and (start not in ("random", "uniform") or None in states.values()):
+            raise ValueError(
+                f"`init_cpds` is a dict or, if all nodes are discrete, 'random' or 'uniform'; got {start!r}."
+            )
+        if start is None or None in states.values():
+            return None
+        cpds = []
+        for node, *_ in problem.groups:
+            members = problem.members(node)
+            axes: tuple[Any, ...] = tuple(states[name] for name in members)
+            if isinstance(start, Mapping) and node in start:
+                term = (
+                    from_discrete(start[node]) if isinstance(start[node], TabularCPD) else start[node].dense()
+                ).ordered(members)
+                for name, axis in zip(members, axes):
+                    term = with_states(term, name, axis)
+            else:
+                shape = [axis.size for axis in axes]
+                term = Term(tuple(members), axes, np.ones(shape) if start == "uniform" else rng.random(shape))
+            cpds.append(MoTBFCPD(node, [term.with_coefs(term.coefs / term.coefs.sum(axis=0))]))
+        return problem.shared(cpds)
+
+    def _fit_tables(
+        self, problem: Problem, table: Table, finder: ClassFinder | None = None, run: Run | None = None
+    ) -> CPDs:
+        weighted = finder.families(run.shares) if finder and run else {}
+        pooled = problem.pooled(_families(problem, table, weighted))
+        pilots = (
+            {name: pilot for name, pilot in run.pilots.items() if name not in (self.priors or ())}
+            if run
+            else {}
+        )
+        return problem.shared(
+            fit_families(self._with_priors(problem, pooled), self.method == "gaussian", self.n_jobs, pilots)
+        )
+
+    def _find_classes(
+        self,
+        problem: Problem,
+        table: Table,
+        network: Network | None,
+        rng: np.random.Generator,
+        progress: tqdm,
+    ) -> CPDs:
+        """Run EM on the pilots, from the posteriors under `network` if there is one, and write the tables."""
+        simple, size = self.method == "gaussian", table.weights.sum()
+        finder = ClassFinder(
+            problem, table, simple, nodes_of(problem.model, self.shared_variance, "shared_variance")
+        )
+        given = self.init_cpds if isinstance(self.init_cpds, Mapping) and network is None else {}
+        source = network
+        if source is None and (given or any(node in finder.parts for node in problem.fixed)):
+            # Given CPDs become terms only within a whole network.
+            source = problem.network(
+                {**self._fit_tables(problem, table, finder, Run(finder.start(rng, True))), **given}
+            )
+        if source is not None:
+            finder.given = {
+                node: finder.logs_under(node, source.terms[node])
+                for node in problem.fixed
+                if node in finder.parts
+            }
+        if source is not None and (network or given):
+            nodes = [node for node in finder.parts if network or node in given or node in problem.fixed]
+            starts = [finder.expect({node: finder.logs_under(node, source.terms[node]) for node in nodes})[0]]
+        else:
+            starts = [finder.start(rng, settle=at % 2 == 0) for at in range(self.n_init)]
+            if finder.given:
+                starts.insert(0, finder.expect(finder.given)[0])
+        # Mixtures cross long plateaus, so the search for classes asks for a smaller gain than the later steps.
+        gain, trial, runs = self.tol * size / 10, min(_TRIAL_STEPS, self.max_iter), []
+        for shares in starts:
+            runs.append(finder.climb(Run(shares), Freedom.GAUSSIAN, trial, gain))
+            progress.update(len(runs[-1].trace))
+        # A later start must do clearly better, so that equal answers keep the first one's labels.
+        run = max(runs, key=lambda own: own.trace[-1] - 0.01 * (own is not runs[0]))
+        if not run.converged:
+            run = finder.climb(run, Freedom.GAUSSIAN, self.max_iter - trial, gain)
+        shaped = not simple and bool(finder.extents)
+        if shaped:
+            settled = run.converged
+            run = finder.climb(run, Freedom.ONE_PEAK, min(_ONE_PEAK_STEPS, self.max_iter), 10 * gain)
+            run.converged |= settled
+        if network is None:
+            self.warm_start_log_likelihoods_, self.converged_ = run.trace, run.converged
+            self.bic_ = run.trace[-1] - 0.5 * finder.parameter_count(shaped) * float(np.log(size))
+        if shaped:
+            run = replace(run, pilots=finder.maximise(run.shares, Freedom.FREE))
+        return self._fit_tables(problem, table, finder, run)
+
+    def _warm_start(self, problem: Problem, rng: np.random.Generator, progress: tqdm) -> CPDs:
+        """Fit the rows that are there; then fill the gaps from that fit and fit again, while the likelihood rises."""
+        table, simple = problem.table, self.method == "gaussian"
+        observed = [
+            [name for name in problem.members(node) if name in table.columns] for node in problem.free
+        ]
+        filled, censored = (
+            roughly_filled(table, observed),
+            any(c.intervals is not None for c in table.columns.values()),
+        )
+        continuous = any(column.states is None for column in table.columns.values())
+        rounds = (
+            1
+            if not (continuous and table.has_gaps)
+            else _CENSORED_ROUNDS
+            if censored or simple
+            else _GAP_ROUNDS
+        )
+        best, network, score = {}, None, -np.inf
+        for turn in range(rounds):
+            if network is not None:
+                filled = drawn(network, table, _GAUSSIAN_COPIES if simple else 1)
+            cpds = (
+                self._find_classes(problem, filled, network, rng, progress)
+                if problem.hidden
+                else self._fit_tables(problem, filled)
+            )
+            progress.update()
+            if rounds == 1:
+                return cpds
+            network = problem.network(cpds)
+            logs = answer_rows(network, table.columns, len(table.weights), n_jobs=self.n_jobs).log_likelihoods
+            reached = table.weights @ np.maximum(logs, -1e6)
+            gain = reached - score
+            if gain > 0:
+                best, score = cpds, reached
+            if gain < 10 * self.tol * table.weights.sum() and turn > censored:
+                break
+        return best
+
+    def _pseudo_counts(self, node: Hashable, counts: np.ndarray) -> np.ndarray:
+        """Return the Dirichlet prior of an all-discrete table."""
+        chosen = self.m_step_estimator
+        if isinstance(chosen, DiscreteBayesianEstimator):
+            kind = chosen.prior_type.lower()
+            setting = {"k2": 1.0, "bdeu": chosen.equivalent_sample_size}.get(kind, chosen.pseudo_counts)
+            own = np.asarray(setting[node] if isinstance(setting, Mapping) else setting, dtype=float)
+            if own.ndim:
+                raise ValueError(
+                    f"EM takes one number as the pseudo-count of {node!r}; for a whole table use `priors`."
+                )
+            return np.full(counts.shape, own / (counts.size if kind == "bdeu" else 1))
+        return smoothing(counts) if self.smoothing and chosen is None else np.zeros(counts.shape)
+
+    def _exact_steps(self, problem: Problem, cpds: CPDs, progress: tqdm) -> CPDs:
+        """Run exact EM on the CPDs that are one table each. Gaussian ones stay Gaussian, and sums stay sums."""
+        groups = [
+            group
+            for group in problem.groups
+            if len(cpds[group[0]].terms) == 1 and not (self.method == "gaussian" and cpds[group[0]].domains)
+        ]
+        counter, size = Counter(problem.network(cpds), problem.table, groups), problem.table.weights.sum()
+        tables = counter.probabilities()
+        counts, objective = counter.expect(tables)
+        priors = []
+        for (node, *_), term, table, own in zip(groups, counter.firsts, tables, counts):
+            smooth = not all(isinstance(axis, States) for axis in term.axes) or node in (self.priors or ())
+            priors.append(
+                table * (_PILOT_STRENGTH * own.sum(axis=0) + _PILOT_FLOOR)
+                if smooth
+                else self._pseudo_counts(node, own)
+            )
+
+        def log_prior(tables: list[np.ndarray]) -> float:
+            return sum(
+                float(np.vdot(prior, np.log(np.maximum(table, 1e-300))))
+                for prior, table in zip(priors, tables)
+            )
+
+        plain = not self.smoothing or self.m_step_estimator is not None
+        # A start with zeros has no prior density; the prior is then measured from where it is greatest.
+        offset, settled = log_prior([np.where(table > 0, table, 1.0) for table in tables]), False
+        self.log_likelihoods_: list[float] = []
+        while not settled and len(self.log_likelihoods_) < self.max_iter:
+            totals = [own + prior + 1e-300 for own, prior in zip(counts, priors)]
+            previous, tables = tables, [total / total.sum(axis=0) for total in totals]
+            counts, likelihood = counter.expect(tables)
+            gain = likelihood + log_prior(tables) - offset - objective
+            objective += gain
+            self.log_likelihoods_.append(objective)
+            progress.update()
+            change = max((np.abs(new - old).max() for new, old in zip(tables, previous)), default=0.0)
+            settled = change <= self.atol or (
+                not plain and len(self.log_likelihoods_) > 1 and gain < self.tol * size
+            )
+        self.n_iter_, self.converged_ = len(self.log_likelihoods_), bool(self.converged_ and settled)
+        moved = {
+            node: MoTBFCPD(node, [counter.term(node, tables)], cpds[node].evidence)
+            for group in groups
+            for node in group
+        }
+        return {**cpds, **moved}
+
+    def _by_other_method(self, problem: Problem, cpds: CPDs) -> CPDs:
+        """Fit one of the paper's methods to the rows as `cpds` complete them."""
+        network = problem.network(cpds)
+        table, weighted = drawn(network, problem.table, 1, every_gap=True), {}
+        if problem.hidden:
+            finder = ClassFinder(problem, table, True, ())
+            logs = {node: finder.logs_under(node, network.terms[node]) for node in finder.parts}
+            weighted = finder.families(finder.expect(logs)[0])
+        return problem.shared(self._learn(problem, problem.pooled(_families(problem, table, weighted))))
+
+
+def _families(problem: Problem, table: Table, weighted: Mapping[Hashable, Family]) -> dict[Hashable, Family]:
+    return {
+        node: weighted.get(node) or table.family(node, problem.members(node)[1:]) for node in problem.free
+    }

@@ -1,0 +1,93 @@
+"""Filling empty and censored cells with posterior draws, so that pilots can be fitted to every row."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from ..bases import States
+from ..engine import Term
+from ..factors.curves import Curves
+from ..inference.batch import answer_rows
+from ..inference.network import Network
+from ..tables import Column, Table
+
+# Draws stay this far inside a posterior, so that none stretches a variable's range by chance.
+_TAIL = 1e-3
+
+
+def _draw(posterior: Term, rng: np.random.Generator) -> np.ndarray:
+    count, axis = len(posterior.coefs), posterior.axes[1]
+    # One draw from each of equal slices of probability has less noise than independent ones.
+    shares = (rng.permutation(count) + rng.random()) / count
+    if isinstance(axis, States):
+        return (posterior.coefs.cumsum(axis=1)[:, :-1] <= shares[:, None]).sum(axis=1)
+    return Curves.of(axis, posterior.coefs).ppf(_TAIL + (1 - 2 * _TAIL) * shares)
+
+
+def _filled(column: Column, rows: np.ndarray, values: np.ndarray) -> Column:
+    own = column.values.copy()
+    own[rows] = values
+    return replace(column, values=own, intervals=None)
+
+
+def roughly_filled(table: Table, families: Sequence[Sequence[Hashable]]) -> Table:
+    """Put a value inside each interval, and fill a family's gaps if too few of its rows are whole to start from."""
+    columns, rng = dict(table.columns), np.random.default_rng(0)
+    for name, column in table.columns.items():
+        rows = np.flatnonzero(column.censored)
+        if len(rows) and column.intervals is not None:
+            ends = np.array([(one.left, one.right) for one in column.intervals[rows]], dtype=float)
+            seen = np.concatenate([column.values[np.isfinite(column.values)], ends[np.isfinite(ends)]])
+            reach, floor = seen.std() or 1.0, 0.0 if seen.min() >= 0 else -np.inf
+            lower = np.where(
+                np.isfinite(ends[:, 0]),
+                ends[:, 0],
+                np.maximum(np.minimum(ends[:, 1], seen.mean()) - reach, floor),
+            )
+            upper = np.where(np.isfinite(ends[:, 1]), ends[:, 1], np.maximum(lower, seen.mean()) + reach)
+            columns[name] = _filled(column, rows, rng.uniform(*np.clip([lower, upper], *column.domain)))
+    for names in families:
+        whole = np.isfinite(sum((columns[name].values for name in names), table.weights))
+        if whole.sum() < min(10 * len(names), len(whole) / 2):
+            for name in names:
+                gaps = np.isnan(columns[name].values)
+                columns[name] = _filled(
+                    columns[name], gaps, rng.choice(columns[name].values[~gaps], gaps.sum())
+                )
+    return Table(columns, table.weights)
+
+
+def drawn(network: Network, table: Table, copies: int, every_gap: bool = False) -> Table:
+    """Return `table` with `copies` joint posterior draws of each row's censored cells, and of its telling gaps.
+
+    A gap with nothing observed below it tells nothing about any CPD, and stays empty unless `every_gap`.
+    """
+    telling: dict[Hashable, np.ndarray] = {}
+    for node in reversed(network.order):
+        column = table.columns.get(node)
+        own = (
+            np.zeros(len(table.weights), bool)
+            if column is None
+            else np.isfinite(column.values) | column.censored
+        )
+        telling[node] = np.logical_or.reduce([own, *(telling[child] for child in network.children[node])])
+    gaps = {
+        name: (telling[name] | every_gap) & np.isnan(column.values) for name, column in table.columns.items()
+    }
+    repeats = np.where(np.any(list(gaps.values()), axis=0), copies, 1)
+    rows = np.repeat(np.arange(len(repeats)), repeats)
+    columns = dict(table.take(rows).columns)
+    for node in (node for node in network.order if node in columns):
+        wanted = np.flatnonzero(gaps[node][rows])
+        if len(wanted):
+            part = {name: column.take(wanted) for name, column in columns.items()}
+            # The same random numbers in every round make the rounds converge, and not wander.
+            summary = partial(_draw, rng=np.random.default_rng(network.rank[node]))
+            columns[node] = _filled(
+                columns[node],
+                wanted,
+                answer_rows(network, part, len(wanted), [node], summary).summaries[node],
+            )
+    return Table(columns, (table.weights / repeats)[rows])

@@ -1,0 +1,95 @@
+"""Pilots for a family with hidden members, in three stages of freedom.
+
+A free density could take any shape for any class, so classes would swallow one another. They are first found as
+Gaussians, then allowed skew and long tails, and only in the end given any shape.
+"""
+
+from dataclasses import dataclass, replace
+from enum import Enum
+from math import prod
+
+import numpy as np
+
+from ...tables import Family
+from .continuous import Mixture, fit_density
+from .extent import Extent
+from .local import PILOT_ROWS, LocalPilot
+from .pilot import Density
+from .sample import Inputs, Sample
+
+# A row that belongs to a class less than this has no say in its shape.
+_NEGLIGIBLE = 1e-3
+_MIN_ROWS, _MAX_CLASSES = 20, 40
+
+
+class Freedom(Enum):
+    """How free each class's density is."""
+
+    GAUSSIAN, ONE_PEAK, FREE = range(3)
+
+
+@dataclass(frozen=True)
+class ByClass:
+    """A density for each combination of the codes at `places`; where that is None, `fallback` serves."""
+
+    places: list[int]
+    densities: list[Density | None]
+    fallback: Density
+
+    def _parts(self, inputs: Inputs) -> list[tuple[Density, np.ndarray, Inputs]]:
+        classes, rest = split_codes(inputs, self.places)
+        rows = [np.flatnonzero(classes == at) for at in range(len(self.densities))]
+        return [
+            (density or self.fallback, own, (inputs if density is None else rest).take(own))
+            for density, own in zip(self.densities, rows)
+            if len(own)
+        ]
+
+    def logpdf(self, x: np.ndarray, inputs: Inputs) -> np.ndarray:
+        logs = np.empty(len(x))
+        for density, rows, own in self._parts(inputs):
+            logs[rows] = density.logpdf(x[rows], own)
+        return logs
+
+    def masses(self, edges: np.ndarray, inputs: Inputs) -> np.ndarray:
+        masses = np.empty((len(edges) - 1, inputs.rows))
+        for density, rows, own in self._parts(inputs):
+            masses[:, rows] = density.masses(edges, own)
+        return masses
+
+
+def split_codes(inputs: Inputs, places: list[int]) -> tuple[np.ndarray, Inputs]:
+    """Return the combination of the codes at `places` in each row, and the inputs without them."""
+    others = [at for at in range(len(inputs.sizes)) if at not in places]
+    chosen, rest = (
+        Inputs(inputs.numbers, inputs.codes[own], tuple(inputs.sizes[at] for at in own))
+        for own in (places, others)
+    )
+    return chosen.configurations[0], rest
+
+
+def class_pilot(family: Family, hidden: list[int], extent: Extent | None, freedom: Freedom) -> LocalPilot:
+    """Fit a family whose rows are weighted by class; `hidden` are the places of those among its discrete parents."""
+    pilot = LocalPilot.fit(family, extent, simple=True)
+    sizes = [family.discrete_parents[at].states.size for at in hidden]  # type: ignore[union-attr]
+    if freedom is Freedom.GAUSSIAN or extent is None or prod(sizes) > _MAX_CLASSES:
+        return pilot
+    assert pilot.density is not None
+    sample = Sample.of(family)
+    sample = sample.take(~np.isin(sample.x, family.child.recording.atoms))
+    classes, rest = split_codes(sample.inputs, hidden)
+    sample, densities = replace(sample, inputs=rest), []
+    for at in range(prod(sizes)):
+        own = sample.take(classes == at)
+        own = own.take(np.flatnonzero(own.weights > _NEGLIGIBLE * own.weights.max(initial=0))[:PILOT_ROWS])
+        enough = own.size >= _MIN_ROWS and len(own.x) >= _MIN_ROWS
+        densities.append(
+            fit_density(own, extent.support, freedom is Freedom.ONE_PEAK, guess_edges=False)
+            if enough
+            else None
+        )
+    fitted = [density for density in densities if density is not None]
+    outliers = max((density.outliers for density in fitted), default=pilot.density.outliers)
+    return replace(
+        pilot, density=Mixture([ByClass(hidden, list(densities), pilot.density)], np.ones(1), outliers)
+    )
