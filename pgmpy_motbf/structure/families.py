@@ -1,0 +1,136 @@
+"""The BIC of one child given its parents, on rows with no empty cell."""
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+from scipy.special import xlogy
+
+from .design import Design
+from .variables import Scale, Variable
+
+# The residuals' density is estimated on a grid in their arcsinh, which is wide in the tails.
+_STEP = 0.04
+_KERNELS = [np.exp(-0.5 * (np.arange(-24, 25) * _STEP / width) ** 2) for width in (0.06, 0.2)]
+_SHAPE_PARAMETERS = 2
+_RIDGE, _MAX_HESSIAN_WORK = 0.02, 5e7
+
+
+def family_bic(child: Variable, parents: Sequence[Variable], price: float) -> float:
+    """Return the log-likelihood of the best of a few models, less `price` nats for each parameter."""
+    rows = len(child.observed)
+    if child.scales:
+        design = Design(parents, rows, price)
+        return max(_density_bic(scale, design, trend) for scale, trend in zip(child.scales, design.trends))
+    assert child.codes is not None
+    if child.states < 2 or not any(parent.scales for parent in parents):
+        return _table_bic(child.codes, child.states, parents, price)
+    return _table_bic(child.codes, child.states, (), price) + _softmax_gain(
+        child.lumped, Design(parents, rows, price)
+    )
+
+
+def _table_bic(codes: np.ndarray, states: int, parents: Sequence[Variable], price: float) -> float:
+    """Return the usual BIC of a table of counts."""
+    groups = np.zeros(len(codes), dtype=np.intp)
+    for parent in parents:
+        if parent.codes is not None:
+            groups = groups * parent.states + parent.codes
+            if groups.max() > len(codes):
+                groups = np.unique(groups, return_inverse=True)[1]
+    joint, margin = np.unique(groups * states + codes, return_counts=True)[1], np.bincount(groups)
+    # A constant tells nothing and is told nothing, but its edges must not be free.
+    idle = sum(states < 2 or parent.states < 2 for parent in parents)
+    size = (states - 1) * prod(float(max(parent.states, 1)) for parent in parents) + idle
+    return float(xlogy(joint, joint).sum() - xlogy(margin, margin).sum() - price * size)
+
+
+def _density_bic(scale: Scale, design: Design, trend: Sequence[int]) -> float:
+    """Return the BIC of ``scale = mean(parents) + spread(parents) * noise``, with noise of any shape."""
+    centred = scale.values - scale.values.mean()
+    chosen, (fitted,), penalty = design.select(centred[None], trend)
+    residuals = centred - fitted
+    best = _noise_bic(residuals, design.price)
+    sizes = np.abs(residuals)
+    # The floor keeps a few rows that are fitted exactly from claiming a spread of zero.
+    logs = np.log(sizes + 0.1 * sizes.mean() + 1e-100)
+    spreading, (log_spread,), cost = design.select((logs - logs.mean())[None])
+    if spreading:
+        # The floor flattens the logs, by about this much. Their sum is zero, so there is no Jacobian.
+        spread = np.exp(np.clip(1.25 * log_spread, -30, 30))
+        best = max(best, _noise_bic(residuals / spread, design.price) - cost - np.log(spread).sum())
+    # Hurvich and Tsai's correction, without which small samples favour many features.
+    size = len(chosen) + 2
+    penalty += size * (size + 1) / max(design.rows - size - 1, 1)
+    return float(best + scale.log_slopes.sum() - penalty - design.price * (2 + scale.parameters))
+
+
+def _noise_bic(residuals: np.ndarray, price: float) -> float:
+    """Return the better of a Gaussian's log-likelihood and a kernel density's, leaving each row out."""
+    rows, variance = len(residuals), residuals @ residuals / len(residuals) + 1e-12
+    gaussian = -0.5 * rows * (np.log(2 * np.pi * variance) + 1)
+    unit = np.abs(residuals).mean() + 1e-6
+    ratios = residuals / unit
+    places = np.arcsinh(ratios) / _STEP
+    places -= np.floor(places.min())
+    cells = places.astype(np.intp)
+    # Sharing a row between two cells keeps the score smooth in the residuals.
+    upper = np.bincount(cells, places - cells)
+    counts = np.r_[np.bincount(cells) - upper, 0.0] + np.r_[0.0, upper]
+    fits = []
+    for kernel in _KERNELS:
+        others = np.maximum(np.convolve(counts, kernel)[24:-24] - 1, 0.0)
+        fits.append(counts @ np.log(others / (kernel.sum() * _STEP * rows) + 0.1 / rows))
+    jacobian = -rows * np.log(unit) - 0.5 * np.log1p(ratios * ratios).sum()
+    return max(gaussian, max(fits) + jacobian - price * _SHAPE_PARAMETERS)
+
+
+def _softmax_gain(codes: np.ndarray, design: Design) -> float:
+    """Return what a softmax regression gains in BIC over the frequencies of the states."""
+    counts = np.bincount(codes)
+    truth = (codes == np.flatnonzero(counts)[:, None]).astype(float)
+    shares = counts[counts > 0] / design.rows
+    if len(shares) < 2:
+        return -design.price * len(design.trends[0])
+    centred = truth[1:] - shares[1:, None]
+    whitened = np.linalg.solve(np.linalg.cholesky(centred @ centred.T), centred)
+    # Least squares on the indicators is the score test of each feature. It mistakes a steep logistic
+    # curve for a wavy one, so the trend alone competes too.
+    chosen, _, penalty = design.select(whitened, design.trends[0])
+    linear = [feature for feature in chosen if feature in design.trends[0]]
+    rivals = {tuple(chosen): penalty, tuple(linear): design.price * len(centred) * len(design.trends[0])}
+    fits = [_softmax_fit(truth, design.features[list(used)]) - cost for used, cost in rivals.items()]
+    return float(max(fits) - design.rows * (shares @ np.log(shares)))
+
+
+def _softmax_fit(truth: np.ndarray, features: np.ndarray) -> float:
+    """Return the log-likelihood of (state, row) indicators under a softmax, fitted by Newton's method."""
+    rank, rows = len(truth) - 1, truth.shape[1]
+    features = np.vstack([np.ones(rows), features / features.std(axis=1, keepdims=True)])
+    size, observed = len(features), truth[1:] @ features.T
+    ridge = np.r_[1e-8, np.full(size - 1, _RIDGE)]
+    coefs, step, best = np.zeros((rank, size)), np.zeros((rank, size)), -np.inf
+    coefs[:, 0] = np.log(truth[1:].sum(axis=1) / truth[0].sum())
+    some = slice(max(1000, int(_MAX_HESSIAN_WORK / (rank * size) ** 2)))
+    for _ in range(30):
+        logits = coefs @ features
+        top = np.maximum(logits.max(axis=0), 0.0)
+        chances = np.exp(logits - top)
+        norms = chances.sum(axis=0) + np.exp(-top)
+        fit = (coefs * observed).sum() - (top + np.log(norms)).sum() - 0.5 * (ridge * coefs**2).sum()
+        if fit < best:
+            step /= 2
+            coefs = coefs - step
+            continue
+        best, chances, part = fit, chances / norms, features[:, some]
+        weighted = chances[:, None, some] * part
+        flat = weighted.reshape(rank * size, -1)
+        hessian = -(flat @ flat.T).reshape(rank, size, rank, size)
+        hessian[range(rank), :, range(rank)] += weighted @ part.T
+        hessian = hessian.reshape(len(flat), -1) * (rows / part.shape[1]) + np.diag(np.tile(ridge, rank))
+        pull = observed - chances @ features.T - ridge * coefs
+        step = np.linalg.solve(hessian, pull.ravel()).reshape(rank, size)
+        if (pull * step).sum() < 0.1:
+            return float(best + 0.5 * (pull * step).sum())
+        coefs = coefs + step
+    return float(best)

@@ -1,0 +1,190 @@
+"""A score for pgmpy's structure searches."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from copy import copy
+from functools import wraps
+from inspect import unwrap
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pgmpy.causal_discovery import GES
+from pgmpy.structure_score import BaseStructureScore
+
+from ..tables import read_table
+from ..tables.labels import listed
+from .families import family_bic
+from .variables import Variable
+
+# Weights are turned into repeated rows, but into no more than this or the length of the table.
+_MAX_REPEATED_ROWS = 50_000
+_MIN_SHARED_ROWS = 5
+# Every order of this many nodes is tried; in a larger set the best explained node goes last.
+_MAX_ORDERED_NODES = 5
+
+Nodes = frozenset[int]
+
+
+class HybridBIC(BaseStructureScore):
+    """The BIC of a network of discrete and continuous nodes, for pgmpy's ``HillClimbSearch`` and ``GES``.
+
+    A continuous child is scored by a regression whose mean and spread are smooth in its parents, with noise
+    of any shape; a discrete one by a table or, if a parent is continuous, a softmax regression.
+
+    Parameters
+    ----------
+    data : DataFrame
+        It may have empty cells. pgmpy's searches refuse those but read only the names of the columns, so
+        give them ``data.notna()``.
+    state_names, discrete, continuous, domains : optional
+        The types of columns, as in `HybridEstimator`.
+    sample_weight : array-like, (row,), optional
+        How many times each row counts.
+    equivalent : bool
+        Give Markov equivalent graphs the same score, which is slower and cannot tell X -> Y from Y -> X.
+        ``GES`` always uses this form, since with the other it may never stop.
+
+    Attributes
+    ----------
+    cardinalities : dict
+        The number of states of each column, or None if it is continuous.
+
+    Examples
+    --------
+    >>> from pgmpy.causal_discovery import HillClimbSearch
+    >>> x, noise, z = np.random.default_rng(0).normal(size=(3, 500))
+    >>> data = pd.DataFrame({"x": x, "y": x**2 + noise / 2, "z": z})
+    >>> search = HillClimbSearch(scoring_method=HybridBIC(data), return_type="dag", show_progress=False)
+    >>> list(search.fit(data).causal_graph_.edges)
+    [('x', 'y')]
+    """
+
+    _tags = {  # noqa: RUF012
+        "name": "bic-hybrid",
+        "supported_datatype": "mixed",
+        "default_for": None,
+        "is_parameteric": False,
+    }
+
+    def __init__(
+        self,
+        data: pd.DataFrame,
+        state_names: Mapping[Any, Any] | None = None,
+        *,
+        discrete: Iterable[Hashable] | None = None,
+        continuous: Iterable[Hashable] | None = None,
+        domains: Mapping[Any, Any] | None = None,
+        sample_weight: Any = None,
+        equivalent: bool = False,
+    ) -> None:
+        # The base class would type the columns by their dtypes, and its cache cannot be pickled.
+        if not isinstance(data, pd.DataFrame):
+            raise TypeError(f"`data` must be a pandas DataFrame; got {type(data).__name__}.")
+        self.data, self.state_names, self.sample_weight = data, state_names, sample_weight
+        self.discrete, self.continuous, self.domains, self.equivalent = (
+            discrete,
+            continuous,
+            domains,
+            equivalent,
+        )
+        self.variables = list(data.columns)
+        table = read_table(
+            data,
+            self.variables,
+            sample_weight=sample_weight,
+            discrete=() if discrete is None else discrete,
+            continuous=() if continuous is None else continuous,
+            domains=domains,
+            state_names=state_names,
+        )
+        ends = np.cumsum(table.weights)
+        self._rows = min(round(ends[-1]), max(len(data), _MAX_REPEATED_ROWS))
+        rows = ends.searchsorted((np.arange(self._rows) + 0.5) * (ends[-1] / self._rows))
+        # Columns are numbered by name, so that nothing depends on their order in the table.
+        self._places = {name: at for at, name in enumerate(sorted(self.variables, key=repr))}
+        states = {name: table.columns[name].states for name in self._places}
+        self.cardinalities = {name: None if own is None else own.size for name, own in states.items()}
+        random = np.random.default_rng(0)
+        self._columns = [
+            Variable.of(table.columns[name].take(rows), random.random(self._rows)) for name in self._places
+        ]
+        self._gappy = frozenset(at for at, column in enumerate(self._columns) if not column.observed.all())
+        self._price = 0.5 * np.log(max(self._rows, 8))
+        self._fits: dict[tuple[int, Nodes, Nodes], float] = {}
+        self._joints: dict[Nodes, float] = {frozenset(): 0.0}
+
+    def local_score(self, variable: Hashable, parents: Iterable[Hashable]) -> float:
+        """Return the score of `variable` given `parents`, in nats; higher is better."""
+        try:
+            child, others = self._places[variable], frozenset(self._places[name] for name in parents)
+        except KeyError as error:
+            raise ValueError(
+                f"{error.args[0]!r} is no column of the scored table, which has {listed(self.variables, 12)}."
+            ) from None
+        if child in others:
+            raise ValueError(f"{variable!r} cannot be its own parent.")
+        if self.equivalent:
+            return self._joint(others | {child}) - self._joint(others)
+        return self._directed(child, others)
+
+    def _directed(self, child: int, parents: Nodes) -> float:
+        """Return the BIC of a family; with gaps, as a sum of gains that each compare the same rows.
+
+        Fits to different rows differ by far more than a parameter costs, so they are never compared.
+        """
+        needed = self._gappy & (parents | {child})
+        if not needed or not parents:
+            return self._fit(child, parents, needed)
+        gain, weakest = min(
+            (self._fit(child, parents, needed) - self._fit(child, parents - {parent}, needed), parent)
+            for parent in parents
+        )
+        return self._directed(child, parents - {weakest}) + gain
+
+    def _fit(self, child: int, parents: Nodes, needed: Nodes) -> float:
+        """Return the BIC on the rows in which `needed` have values, scaled up to all rows."""
+        key = (child, parents, needed)
+        if key not in self._fits:
+            columns, count = [self._columns[at] for at in (child, *sorted(parents))], self._rows
+            if needed:
+                rows = np.flatnonzero(np.all([self._columns[at].observed for at in needed], axis=0))
+                columns, count = [column.take(rows) for column in columns], len(rows)
+            if needed and count < _MIN_SHARED_ROWS:
+                self._fits[key] = -self._price * len(parents)
+            else:
+                self._fits[key] = family_bic(columns[0], columns[1:], self._price) * self._rows / count
+        return self._fits[key]
+
+    def _joint(self, nodes: Nodes) -> float:
+        """Return the score of the best complete graph on `nodes`.
+
+        Any function of a set makes equivalent graphs tie, if a family scores its own less its parents'.
+        """
+        if nodes not in self._joints:
+            given_rest = {last: self._directed(last, nodes - {last}) for last in sorted(nodes)}
+            candidates = list(given_rest)
+            if len(nodes) > _MAX_ORDERED_NODES:
+                candidates = [max(candidates, key=lambda n: given_rest[n] - self._directed(n, frozenset()))]
+            self._joints[nodes] = max(self._joint(nodes - {last}) + given_rest[last] for last in candidates)
+        return self._joints[nodes]
+
+
+def make_ges_terminate() -> None:
+    """Have pgmpy's GES use the equivalent form of a `HybridBIC`, and any other score as before.
+
+    GES has no limit on its steps, and turns the same edges for ever if equivalent graphs score differently.
+    """
+    stock = unwrap(GES._fit)
+
+    @wraps(stock)
+    def _fit(self: GES, X: pd.DataFrame) -> GES:
+        given = self.scoring_method
+        if isinstance(given, HybridBIC):
+            self.scoring_method = copy(given)
+            self.scoring_method.equivalent = True
+        try:
+            return stock(self, X)
+        finally:
+            self.scoring_method = given
+
+    GES._fit = _fit

@@ -1,0 +1,234 @@
+"""A classifier and a regressor that fit a hybrid network over the features and the target."""
+
+import warnings
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import (
+    check_array,
+    check_consistent_length,
+    check_is_fitted,
+    column_or_1d,
+    validate_data,
+)
+
+from .. import tables
+from ..estimators.hybrid import HybridEstimator
+from ..structure.search import score_for
+from ..tables.labels import listed
+from .graphs import build_graph
+
+
+class _NetworkEstimator(BaseEstimator):
+    def __init__(
+        self,
+        structure: Any = "discriminative",
+        *,
+        method: str = "auto",
+        discrete: Iterable[Hashable] = (),
+        continuous: Iterable[Hashable] = (),
+        target: Hashable = None,
+        handle_unknown: str = "warn",
+        n_jobs: int | None = None,
+    ) -> None:
+        self.structure = structure
+        self.method = method
+        self.discrete = discrete
+        self.continuous = continuous
+        self.target = target
+        self.handle_unknown = handle_unknown
+        self.n_jobs = n_jobs
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def _features(self, X: Any, reset: bool) -> pd.DataFrame:
+        """Return `X` with the fitted labels: those of a DataFrame, or else the positions of the columns."""
+        if isinstance(X, pd.DataFrame):
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            if 0 in X.shape or X.columns.has_duplicates:
+                raise ValueError(
+                    f"X needs rows, and columns with distinct names; got {listed(X.columns, 12)}."
+                )
+        else:
+            # NumPy would turn a list that mixes numbers and text into text.
+            cells = np.array(X, dtype=object) if isinstance(X, list) else X
+            X = pd.DataFrame(validate_data(self, cells, reset=reset, dtype=None, ensure_all_finite=False))
+        if reset:
+            self._labels = list(X.columns)
+        return tables.frame({label: X.iloc[:, at].array for at, label in enumerate(self._labels)})
+
+    def _name_target(self, y: Any) -> Hashable:
+        if self.target is not None:
+            if self.target in self._labels:
+                raise ValueError(f"The target, {self.target!r}, is also a column of X. Drop that column.")
+            return self.target
+        name = y.name if isinstance(y, pd.Series) and y.name is not None else "target"
+        while name in self._labels:
+            name = f"{name}_"
+        return name
+
+    def _fit(self, X: Any, y: Any, values: np.ndarray, sample_weight: Any, classes: int = 0) -> None:
+        """Fit the network to `values`, which are `y` as numbers or as the positions of `classes` classes."""
+        if self.handle_unknown not in ("warn", "ignore", "error"):
+            raise ValueError(
+                f"`handle_unknown` must be 'warn', 'ignore' or 'error'; got {self.handle_unknown!r}."
+            )
+        data = self._features(X, reset=True)
+        check_consistent_length(data, values)
+        given = {"discrete": self.discrete, "continuous": self.continuous}
+        declared = {
+            kind: [names] if isinstance(names, str) else list(names) for kind, names in given.items()
+        }
+        if unknown := {*declared["discrete"], *declared["continuous"]} - set(self._labels):
+            raise ValueError(
+                f"{listed(unknown)} is declared but is no column of X: {listed(self._labels, 12)}."
+            )
+        target = self._name_target(y)
+        declared["discrete" if classes else "continuous"].append(target)
+        # A column with no value, as in a small fold, has nothing to tell.
+        features = {label: cells.array for label, cells in data.items() if cells.notna().any()}
+        data = tables.frame({**features, target: values})
+
+        def estimator(nodes: Any) -> HybridEstimator:
+            types: dict = {
+                kind: [name for name in names if name in nodes] for kind, names in declared.items()
+            }
+            states = {target: list(range(classes))} if classes else None
+            return HybridEstimator(method=self.method, state_names=states, n_jobs=self.n_jobs or 1, **types)
+
+        network = build_graph(
+            self.structure, list(features), target, lambda: score_for(estimator(data), data, sample_weight)
+        )
+        self.network_ = network.fit(data, estimator=estimator(network), sample_weight=sample_weight)
+        self.target_ = target
+
+    def _evidence(self, X: Any) -> pd.DataFrame:
+        """Return the features of `X` as the network can take them."""
+        check_is_fitted(self, "network_")
+        data = self._features(X, reset=False)
+        axes, domains, columns = self.network_.compiled().axes, self.network_.domains, dict(data.items())
+        for name, column in tables.encode(data, axes, errors="coerce").items():
+            unread = np.isinf(column.values)
+            if name not in domains:
+                columns[name] = self._known_states(name, columns[name], unread)
+            elif column.intervals is None and not unread.any():
+                # Past its domain a value has no density, yet an outlier should still get a prediction.
+                columns[name] = np.clip(column.values, *domains[name])
+        return tables.frame(columns)
+
+    def _known_states(self, name: Hashable, cells: pd.Series, unseen: np.ndarray) -> pd.Series:
+        if self.handle_unknown == "error" or not unseen.any():
+            return cells
+        if self.handle_unknown == "warn":
+            warnings.warn(
+                f"Feature {name!r} holds {listed(cells[unseen].unique().tolist(), 3)}, which the fit never "
+                "saw; these cells count as empty. If the feature is a number, name it in `continuous=`.",
+                UserWarning,
+                stacklevel=5,
+            )
+        return cells.mask(unseen)
+
+    def _answer(self, method: str, X: Any, **options: Any) -> pd.DataFrame:
+        evidence = self._evidence(X)
+        return getattr(self.network_, method)(
+            evidence, variables=[self.target_], n_jobs=self.n_jobs or 1, show_progress=False, **options
+        )
+
+
+class MoTBFClassifier(ClassifierMixin, _NetworkEstimator):
+    """A Bayesian network classifier for discrete and continuous features, with any empty cells.
+
+    Parameters
+    ----------
+    structure : {"naive", "tan", "discriminative", "learned"}, list of edges, or DAG
+        The target is the parent of each feature; the same, with a forest among the features; the child of
+        all features; or a node like any other in `learn_network`'s search.
+    method : str
+        How CPDs are learned, as in `HybridEstimator`.
+    discrete, continuous : list
+        Features whose type is not to be inferred, by name or, for an array, by position.
+    target : Hashable, optional
+        The target's node. By default it is the name of ``y``, or "target".
+    handle_unknown : {"warn", "ignore", "error"}
+        A state that the fit never saw counts as an empty cell, with or without a warning, or is refused.
+    n_jobs : int, optional
+        Workers, as in joblib.
+
+    Attributes
+    ----------
+    classes_ : ndarray, (class,)
+    network_ : HybridBayesianNetwork
+        Over the target, whose states are positions in `classes_`, and the features connected to it.
+    target_ : Hashable
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> MoTBFClassifier("naive").fit(X, y).predict([[5.0, 3.4, np.nan, 0.2]]).tolist()
+    [0]
+    """
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "MoTBFClassifier":
+        """Fit to (row, feature) `X` and (row,) classes `y`; `sample_weight` is how often each row counts."""
+        labels = _checked_target(y, dtype=None)
+        check_classification_targets(labels)
+        classes, codes = np.unique(labels, return_inverse=True)
+        self._fit(X, y, codes, sample_weight, len(classes))
+        self.classes_ = classes
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return the (row, class) probabilities, with empty cells integrated out."""
+        return self._answer("predict_probability", X).to_numpy(copy=True)
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """Return the logs of `predict_proba`."""
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the most probable class of each row."""
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+
+class MoTBFRegressor(RegressorMixin, _NetworkEstimator):
+    """A Bayesian network regressor, which gives the whole distribution of the target.
+
+    The parameters, `network_` and `target_` are as in `MoTBFClassifier`.
+
+    Examples
+    --------
+    >>> x, noise = np.random.default_rng(0).normal(size=(2, 500))
+    >>> model = MoTBFRegressor().fit(x[:, None], x**2 + noise / 2)
+    >>> model.predict([[1.0]]).round().tolist(), model.predict_interval([[1.0]]).shape
+    ([1.0], (1, 2))
+    """
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "MoTBFRegressor":
+        """Fit to (row, feature) `X` and (row,) numbers `y`; `sample_weight` is how often each row counts."""
+        self._fit(X, y, _checked_target(y, dtype=(np.float64, np.float32)), sample_weight)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the posterior mean of the target in each row, with empty cells integrated out."""
+        return self._answer("predict", X).iloc[:, -1].to_numpy(dtype=float, copy=True)
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+        """Return the (row, 2) ends of the central intervals that hold the target with chance `coverage`."""
+        return self._answer("predict_interval", X, coverage=coverage).to_numpy(copy=True)
+
+
+def _checked_target(y: Any, dtype: Any) -> np.ndarray:
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    return column_or_1d(check_array(y, ensure_2d=False, dtype=dtype, input_name="y"), warn=True)

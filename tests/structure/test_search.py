@@ -1,0 +1,64 @@
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+from networkx.algorithms.approximation import treewidth_min_fill_in
+from pgmpy.causal_discovery import ExpertKnowledge
+from pgmpy.inference import VariableElimination
+
+from benchmarks.structure import masked, simulate, skeleton_errors
+from pgmpy_motbf import HybridBIC, learn_network
+from pgmpy_motbf.structure.search import find_edges
+from pgmpy_motbf.tables import frame
+
+
+def treewidth(edges):
+    return treewidth_min_fill_in(nx.moral_graph(nx.DiGraph(edges)))[0]
+
+
+def test_the_width_is_bounded_where_two_parents_a_node_are_not_enough():
+    random, grid = np.random.default_rng(0), nx.grid_2d_graph(4, 4)
+    columns = {}
+    for node in sorted(grid):
+        parents = [columns[other] for other in grid[node] if other < node]
+        columns[node] = sum(np.sin(2 * parent) for parent in parents) + random.normal(0, 0.6, 600)
+    score = HybridBIC(frame(columns))
+    assert treewidth(find_edges(score, max_width=None, max_indegree=2)) > 2
+    assert [treewidth(find_edges(score, max_width=width)) for width in (1, 2)] == [1, 2]
+
+
+def test_required_edges_may_pass_the_width_and_the_knowledge_is_left_alone():
+    data = simulate(5, 200, 0, linear=True)[0]
+    required = {(name, "v04") for name in data.columns[:4]}
+    knowledge = ExpertKnowledge(required_edges=required, temporal_order=[list(data.columns[:4]), ["v04"]])
+    assert required <= set(find_edges(HybridBIC(data), expert_knowledge=knowledge))
+    assert not knowledge.forbidden_edges
+
+
+@pytest.mark.parametrize("share", [0.0, 0.1])
+def test_one_call_gives_a_network_that_answers_queries_under_any_names(share):
+    x, noise, other, u = np.random.default_rng(0).normal(size=(4, 500))
+    data = frame({0: x, "0": x**2 + noise / 2, ("x", 1): np.where(x + u > 0, "up", "down"), "a b": other})
+    model = learn_network(masked(data, share))
+    assert set(model) == set(data)
+    assert skeleton_errors(model.edges, [(0, "0"), (0, ("x", 1))]) == 0
+    posterior = VariableElimination(model).query(["0"], evidence={0: -1.5})
+    assert posterior.mean() == pytest.approx(2.25, abs=0.25)
+
+
+def test_declared_types_reach_the_network():
+    data = pd.DataFrame({"n": np.arange(200) % 4, "m": np.arange(200) % 25 * 7})
+    assert set(learn_network(data, continuous=["n"], discrete=["m"]).states) == {"m"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"max_width": 0}, "max_width"),
+        ({"max_indegree": 1.5}, "max_indegree"),
+        ({"expert_knowledge": ExpertKnowledge(required_edges=[("v00", "nope")])}, "'nope'"),
+    ],
+)
+def test_bad_settings_are_named(settings, message):
+    with pytest.raises(ValueError, match=message):
+        learn_network(simulate(2, 50, 0)[0], **settings)

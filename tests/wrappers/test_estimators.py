@@ -1,0 +1,121 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from scipy.special import expit
+from sklearn.datasets import load_iris
+from sklearn.model_selection import GridSearchCV
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from benchmarks.structure import masked
+from pgmpy_motbf import MoTBFClassifier, MoTBFRegressor
+
+STRUCTURES = ["naive", "tan", "discriminative", "learned"]
+
+
+@parametrize_with_checks([MoTBFClassifier(), MoTBFRegressor()])
+def test_scikit_learn_conventions(estimator, check):
+    check(estimator)
+
+
+def shop(rows, seed):
+    """Return mixed features, classes, and the true chance of "yes" given all features and without size."""
+    random = np.random.default_rng(seed)
+    y = random.random(rows) < 0.4
+    size = random.lognormal(np.where(y, 1.0, 0.0), 0.7)
+    red = random.random(rows) < np.where(y, 0.8, 0.3)
+    X = pd.DataFrame(
+        {"size": size, "colour": np.where(red, "red", "blue"), "noise": random.normal(size=rows)}
+    )
+    logit = np.log(0.4 / 0.6) + np.log(np.where(red, 0.8 / 0.3, 0.2 / 0.7))
+    return (
+        X,
+        pd.Series(np.where(y, "yes", "no"), name="buys"),
+        expit(logit + (np.log(size) - 0.5) / 0.49),
+        expit(logit),
+    )
+
+
+@pytest.mark.parametrize("structure", [*STRUCTURES, [("buys", "size"), ("colour", "buys")]])
+def test_each_structure_finds_the_true_posterior(structure):
+    model, (X, _, chances, _) = MoTBFClassifier(structure).fit(*shop(1500, 0)[:2]), shop(300, 1)
+    assert model.classes_.tolist() == ["no", "yes"]
+    assert np.abs(model.predict_proba(X)[:, 1] - chances).mean() < 0.03
+
+
+def test_gaps_are_integrated_out_in_fitting_and_in_predicting():
+    (X, y, *_), (new, _, _, without_size) = shop(1500, 0), shop(50, 1)
+    model = MoTBFClassifier("naive").fit(masked(X, 0.2).assign(empty=np.nan), y)
+    assert np.abs(model.predict_proba(new.assign(size=np.nan, empty=1.0))[:, 1] - without_size).mean() < 0.03
+
+
+def test_gaussian_naive_bayes_is_scikit_learns():
+    random = np.random.default_rng(0)
+    y = random.integers(3, size=3000)
+    X = random.normal(y[:, None], 1 + y[:, None] / 2, (3000, 3))
+    ours = MoTBFClassifier("naive", method="gaussian").fit(X, y).predict_proba(X)
+    assert np.abs(ours - GaussianNB().fit(X, y).predict_proba(X)).mean() < 0.005
+
+
+@pytest.mark.parametrize("structure", STRUCTURES)
+def test_the_regressor_gives_the_true_mean_and_interval(structure):
+    random = np.random.default_rng(0)
+    y = random.normal(size=1500)
+    X = y[:, None] + random.normal(size=(1500, 2))
+    model, mean = MoTBFRegressor(structure).fit(X, y), X[:100].sum(axis=1) / 3
+    assert np.abs(model.predict(X[:100]) - mean).mean() < 0.06
+    ends = np.column_stack(stats.norm(mean, 3**-0.5).interval(0.8))
+    assert np.abs(model.predict_interval(X[:100], 0.8) - ends).mean() < 0.08
+
+
+def test_grid_search_over_a_pipeline():
+    pipeline = make_pipeline(StandardScaler(), MoTBFClassifier())
+    grid = {"motbfclassifier__structure": ["naive", "discriminative"]}
+    search = GridSearchCV(pipeline, grid, cv=2, error_score="raise").fit(*load_iris(return_X_y=True))
+    assert search.cv_results_["mean_test_score"].min() > 0.9
+
+
+def test_an_unseen_state_is_an_empty_cell_or_an_error():
+    X, y, *_ = shop(200, 0)
+    model = MoTBFClassifier("naive").fit(X, y)
+    with pytest.warns(UserWarning, match="'colour' holds 'green'"):
+        chances = model.predict_proba(X.assign(colour="green"))
+    np.testing.assert_allclose(chances, model.predict_proba(X.assign(colour=None)))
+    with pytest.raises(ValueError, match="'colour' cannot be 'green'"):
+        model.set_params(handle_unknown="error").predict(X.assign(colour="green"))
+
+
+@pytest.mark.parametrize("structure", STRUCTURES)
+def test_rows_far_outside_the_data_get_an_answer(structure):
+    X, y, *_ = shop(200, 0)
+    far = X.iloc[:3].assign(size=[-5.0, 0.0, 1e4], noise=[0.0, -1e3, 1e3])
+    np.testing.assert_allclose(MoTBFClassifier(structure).fit(X, y).predict_proba(far).sum(axis=1), 1.0)
+
+
+def test_a_target_with_no_neighbour_gets_its_marginal():
+    X, y, *_ = shop(400, 0)
+    model = MoTBFClassifier("learned").fit(X[["noise"]].rename(columns={"noise": "buys"}), y)
+    assert list(model.network_) == ["buys_"]
+    assert model.predict_proba(pd.DataFrame({"buys": [0.0]}))[0, 1] == pytest.approx(
+        (y == "yes").mean(), abs=0.01
+    )
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"structure": "tree"}, "'tree'"),
+        ({"structure": 3}, "list of edges"),
+        ({"structure": [("y", "size")]}, "'y', which is neither the target"),
+        ({"structure": [("noise", "size")]}, "touches the target"),
+        ({"target": "size"}, "also a column"),
+        ({"discrete": ["nope"]}, "'nope'"),
+        ({"handle_unknown": "drop"}, "'drop'"),
+    ],
+)
+def test_bad_settings_are_named(settings, message):
+    with pytest.raises(ValueError, match=message):
+        MoTBFClassifier(**settings).fit(*shop(50, 0)[:2])
