@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from ..bases import REAL
 from ..factors.curves import Curves
 from .scene import Scene
 from .windows import Window, joined
@@ -44,7 +45,10 @@ def _stem(ax: Axes, atom: float, share: float, colour: Any) -> None:
     """Draw an atom. It is a probability and not a density, so its scale is the height of the Axes."""
     along, top = ax.get_xaxis_transform(), min(share, 1.0)
     ax.plot([atom] * 2, [0, top], "-o", markevery=[1], color=colour, transform=along, clip_on=False)
-    ax.annotate(percent(share), (atom, top), (6, 0), along, "offset points", color=colour, va="center")
+    backing = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1}
+    ax.annotate(
+        percent(share), (atom, top), (6, 0), along, "offset points", color=colour, va="center", bbox=backing
+    )
 
 
 def _histogram(ax: Axes, window: Window, values: np.ndarray, count: int, scale: float, **style: Any) -> None:
@@ -59,7 +63,7 @@ def _histogram(ax: Axes, window: Window, values: np.ndarray, count: int, scale: 
         # Bins that hold different numbers of recorded values would show a comb that is not there.
         gaps = np.diff(np.unique(values))
         unit = recording.unit or gaps.min(initial=width)
-        width = max(width, np.median(gaps)) if len(values) > 3 * len(gaps) > 0 else width
+        width = max(width, np.quantile(gaps, 0.75)) if len(values) > 3 * len(gaps) > 0 else width
         width = unit * max(round(width / unit), 1)
         start = values.min(initial=window.upper) - unit / 2
         start -= width * np.ceil((start - window.lower) / width)
@@ -126,6 +130,9 @@ def bands(ax: Axes, scene: Scene, label: str | None, style: Style) -> None:
     smooth, apart = slice(len(inside)), slice(len(inside), None)
     for group in scene.groups(scene.discrete):
         curves = Curves.of(own.basis, window.basis.design(x) @ group.term.coefs.T)
+        if not own.stepped:
+            # Steps too fine to be drawn would only make the lines ragged.
+            curves = Curves(curves.edges, curves.series, curves.lumps, REAL)
         quantiles = np.array([curves.ppf(np.full(len(x), q)) for q in (0.5, 0.25, 0.75, 0.05, 0.95)])
         (line,) = ax.plot(inside, quantiles[0, smooth], **{"label": named(label, group.label), **style})
         colour = line.get_color()

@@ -117,11 +117,13 @@ def surface(ax: Any, scene: Scene, label: str | None, style: Style) -> None:
     """Draw the function as a surface, with its data on the floor."""
     x, y = _sides(scene)
     grid = np.meshgrid(scene.windows[x].points, scene.windows[y].points)
-    look = {"rcount": 67, "ccount": 67, "linewidth": 0} | ({} if "color" in style else {"cmap": "viridis"})
+    look: Style = {"rcount": 67, "ccount": 67, "linewidth": 0, "antialiased": False}
+    look |= {} if "color" in style else {"cmap": "viridis"}
     ax.plot_surface(*grid, _heights(scene, scene.term), **{**look, **style})
     if scene.rows:
         scatter(ax, scene.rows[x], scene.rows[y], "0.2")
-    ax.set_zlabel(label or scene.quantity)
-    ax.set_box_aspect(None, zoom=0.88)
+    ax.set_zlabel(label or scene.quantity, labelpad=12)
+    ax.tick_params(axis="z", pad=6)
+    ax.set_box_aspect(None, zoom=0.84)
     ax.locator_params(nbins=5)
     _finish(ax, scene)

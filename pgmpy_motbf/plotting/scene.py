@@ -158,8 +158,7 @@ def compose(
     if len(held) == len(axes):
         raise ValueError("There is no variable left to plot; use `float` on a factor that is a number.")
     rows = _read_rows(data, axes, held)
-    evidence = [] if factor.variables[0] in held else getattr(factor, "evidence", [])
-    parents = [parent for parent in evidence if parent not in held]
+    parents = [parent for parent in getattr(factor, "evidence", ()) if parent not in held]
     learned = getattr(factor, "details", {}).get("ranges", {})
     windows = {variable: Window(axes[variable], *map(float, span)) for variable, span in domains.items()}
     for parent in (continuous := [parent for parent in parents if isinstance(axes[parent], Basis)]):
@@ -185,7 +184,8 @@ def compose(
             windows[variable] = _own_window(term, variable, {p: windows[p] for p in continuous[:1]}, rows)
     # Holding a variable may have changed the bases of the others.
     windows = {v: Window(term.basis(v), windows[v].lower, windows[v].upper) for v in bases}
-    return Scene(term, any(parent in shown for parent in parents), windows, rows, held)
+    conditional = factor.variables[0] in shown and any(parent in shown for parent in parents)
+    return Scene(term, conditional, windows, rows, held)
 
 
 def _own_window(term: Term, variable: Hashable, parents: Mapping[Hashable, Window], rows: Rows) -> Window:

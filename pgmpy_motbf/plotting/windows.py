@@ -57,8 +57,10 @@ def mass_span(basis: Basis, coefs: np.ndarray) -> Span:
 
 
 def knot_span(basis: Basis) -> Span:
-    """Guess where a parent has its mass from its basis alone: learned knots thin out away from the data."""
-    if isinstance(basis, Splines) and (basis.knots[0], basis.knots[-1]) != (basis.lower, basis.upper):
+    """Guess where a parent has its mass from its basis alone: knots thin out in the tails."""
+    if isinstance(basis, Splines) and (
+        any(basis.recording.cut) or (basis.knots[0], basis.knots[-1]) != (basis.lower, basis.upper)
+    ):
         ends = np.quantile(basis.knots, [0.2, 0.8])
         return joined(*((end, end) for end in (*ends, *basis.recording.atoms)))
     return basis.domain

@@ -1,0 +1,201 @@
+"""What a plot draws is the factor: read back from the artists and compared with closed forms."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import sympy
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from matplotlib import pyplot
+from matplotlib.contour import ContourSet
+from scipy import stats
+from sklearn.datasets import load_iris
+
+from pgmpy_motbf import HybridBayesianNetwork, MoTBFCPD, MoTBFFactor, VariableElimination
+from pgmpy_motbf.bases import Recording, Splines, States
+from pgmpy_motbf.engine import Term
+from tests.networks import random_network, sum_network
+
+x, z = sympy.symbols("x z")
+UNIT = {"x": (0, 1), "z": (0, 1)}
+
+
+def bell(mean=0.0, sd=1.0, name="x", recording=Recording()):  # noqa: B008
+    """Return a density close to a normal one, on a domain that is mostly empty."""
+    axis = Splines(mean + sd * np.array([-100, *np.linspace(-6, 6, 241), 100]), 1, recording=recording)
+    return MoTBFFactor([Term((name,), (axis,), stats.norm(mean, sd).pdf(axis.greville))])
+
+
+def legend(ax):
+    return [entry.get_text() for entry in ax.get_legend().get_texts()]
+
+
+def shown(ax, line):
+    points = line.get_xydata()
+    return points[(points[:, 0] > ax.get_xlim()[0]) & (points[:, 0] < ax.get_xlim()[1])].T
+
+
+@pytest.mark.parametrize(("mean", "sd"), [(0, 1), (1e9, 1), (0, 1e-9)])
+def test_a_density_is_drawn_where_its_mass_is(mean, sd):
+    ax = bell(mean, sd).plot(c="k")
+    at, heights = shown(ax, ax.lines[0])
+    assert heights * sd == pytest.approx(stats.norm.pdf((at - mean) / sd), abs=2e-4)
+    assert (np.array(ax.get_xlim()) - mean) / sd == pytest.approx([-3.3, 3.3], abs=0.2)
+    assert (ax.get_xlabel(), ax.get_ylabel(), ax.get_ylim()[0]) == ("x", "density", 0)
+
+
+def test_prior_and_posterior_both_fit_in_either_order():
+    wide, narrow = bell(), bell(5, 0.1)
+    for ax in narrow.plot(ax=wide.plot()), wide.plot(ax=narrow.plot()), narrow.plot(prior=wide):
+        assert ax.get_xlim() == pytest.approx((-3.3, 5.3), abs=0.2)
+        assert ax.get_ylim()[1] > stats.norm(0, 0.1).pdf(0)
+    assert legend(ax) == ["prior", "posterior"]
+
+
+def test_a_histogram_is_a_density_and_has_no_comb_for_rounded_data():
+    values = np.tile(np.arange(-37, 38) / 10, 4)
+    (histogram,) = bell().plot([*values, np.nan]).patches
+    heights, edges, _ = histogram.get_data()
+    assert heights @ np.diff(edges) == pytest.approx(1)
+    assert heights[(edges[:-1] > -3.7) & (edges[1:] < 3.7)] == pytest.approx(1 / 7.5)
+
+
+def test_steps_are_probabilities_and_stay_on_one_scale():
+    tens = Recording(unit=10.0)
+    ax = bell(50, 20, recording=tens).plot()
+    steps, heights = ax.lines[0].get_data()
+    assert ax.get_ylabel() == "probability" and set(np.diff(steps)) == {10}
+    assert heights == pytest.approx(np.diff(stats.norm(50, 20).cdf([*(steps - 5), steps[-1] + 5])), abs=1e-4)
+    bell(50, 500, recording=tens).plot(ax=ax)
+    assert ax.lines[1].get_ydata().max() == pytest.approx(10 * stats.norm(0, 500).pdf(0))
+
+
+def test_an_atom_is_a_labelled_stem_and_no_part_of_the_histogram():
+    axis = Splines([0, 2], 0, recording=Recording(atoms=(0.0,)))
+    ax = MoTBFFactor([Term(("rain",), (axis,), np.array([0.15, 0.7]))]).plot([0.0] * 6 + [0.3, 0.5, 1.1, 1.9])
+    heights, edges, _ = ax.patches[0].get_data()
+    assert [note.get_text() for note in ax.texts] == ["70%"]
+    assert [line.get_ydata().max() for line in ax.lines] == pytest.approx([0.15, 0.7, 0.6])
+    assert heights @ np.diff(edges) == pytest.approx(0.4)
+
+
+def test_a_heat_map_has_the_parent_along_x():
+    ax = MoTBFCPD.from_sympy("x", 1 + z * (2 * x - 1), ["z"], UNIT).plot()
+    middles = (np.arange(200) + 0.5) / 200
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("z", "x")
+    assert np.allclose(ax.collections[0].get_array(), 1 + np.outer(2 * middles - 1, middles))
+
+
+def test_bands_and_curves_of_a_conditional():
+    cpd = MoTBFCPD.from_sympy("x", 1 + z * (2 * x - 1), ["z"], UNIT)
+    at, median = cpd.plot(kind="bands").lines[0].get_data()
+    assert median + at * (median**2 - median) == pytest.approx(0.5)
+    ax = cpd.plot(kind="curves")
+    assert legend(ax) == [f"z = {value}" for value in (0.1, 0.3, 0.5, 0.7, 0.9)]
+    at, heights = shown(ax, ax.lines[-1])
+    assert heights == pytest.approx(1 + 0.9 * (2 * at - 1))
+
+
+def test_a_discrete_child_is_a_probability_against_its_parent():
+    cpd = MoTBFCPD.from_sympy("y", {"no": 1 - z**2, "yes": z**2}, ["z"], {"z": (0, 1)}, {"y": ["no", "yes"]})
+    ax = cpd.plot(pd.DataFrame({"z": [0.0, 0.2, 0.6, 1.0], "y": ["no", "yes", "yes", "yes"]}))
+    at, heights = ax.lines[0].get_data()
+    assert legend(ax) == ["y = yes"] and heights == pytest.approx(at**2)
+    assert ax.lines[-1].get_xydata().tolist() == [[0.45, 0.75]]
+
+
+def test_contours_enclose_the_stated_shares():
+    ax = (bell() * bell(name="z")).plot()
+    lines = next(artist for artist in ax.collections if isinstance(artist, ContourSet))
+    assert lines.levels == pytest.approx((1 - np.array([0.95, 0.8, 0.5, 0.2])) / (2 * np.pi), rel=0.01)
+    assert (bell() * bell(name="z")).plot(kind="surface").get_zlabel() == "f(x, z)"
+
+
+def test_parents_without_room_are_held_at_stated_values():
+    cpd = sum_network().get_cpds("y")
+    ax = cpd.plot(at={"b": 0.25}, kind="curves")
+    at, heights = shown(ax, ax.lines[0])
+    assert ax.get_title() == "at b = 0.25, c = 0.5"
+    assert heights == pytest.approx(cpd.pdf({"y": at, "a": 0.1, "b": 0.25, "c": 0.5}))
+
+
+def test_a_learned_conditional_shows_its_parent_near_the_data():
+    data = load_iris(as_frame=True).frame.set_axis([*"abcd", "species"], axis=1)
+    cpd = HybridBayesianNetwork([("a", "c")]).fit(data).get_cpds("c")
+    assert cpd.plot(data).get_xlim() == pytest.approx((4.3, 7.9), abs=0.2)
+    assert cpd.plot().get_xlim() == pytest.approx((4.3, 7.9), abs=1.5)
+    assert cpd.plot(domains={"a": (0.0, 20.0)}).get_xlim() == (0, 20)
+
+
+def test_names_stay_text():
+    name = r"_$\frac{$"
+    factor = bell(name=name) * MoTBFFactor(
+        [Term(("_<g>",), (States(["$^$", ("a", 1)]),), np.array([0.5, 0.5]))]
+    )
+    ax = factor.plot(label="$_$")
+    ax.figure.canvas.draw()
+    assert len(legend(ax)) == 2 and len(legend(factor.plot())) == 2
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"kind": "pie"}, r"one of \['curves'\]"),
+        ({"at": {"w": 1}}, "`at` names 'w'"),
+        ({"at": {"x": 1}}, "no variable left"),
+        ({"domains": {"x": (1, 0)}}, "for 'x'"),
+        ({"data": pd.DataFrame({"w": [1.0]})}, "no column 'x'"),
+        ({"data": [1.0, "?"]}, "Row 1 .* 'x'"),
+        ({"data": [np.nan]}, "No row"),
+        ({"prior": bell(name="w")}, "same variables"),
+    ],
+)
+def test_bad_arguments_are_named_and_open_no_figure(options, message):
+    with pytest.raises(ValueError, match=message):
+        bell().plot(**options)
+    assert not pyplot.get_fignums()
+
+
+def test_too_many_variables_and_a_flat_axes_are_refused():
+    with pytest.raises(ValueError, match="marginalize"):
+        MoTBFFactor.from_sympy(x * z, {**UNIT, "w": (0, 1)}).plot()
+    with pytest.raises(ValueError, match="3d"):
+        MoTBFFactor.from_sympy(x * z, UNIT).plot(kind="surface", ax=pyplot.gca())
+
+
+@settings(max_examples=30, derandomize=True, deadline=None)
+@given(st.integers(0, 10_000))
+def test_any_family_draws_in_each_kind_that_it_offers(seed):
+    rng = np.random.default_rng(seed)
+    *parents, child = rng.permutation(list("ABxyz"))[: rng.integers(1, 5)].tolist()
+    recordings = {"x": Recording(0.125, 0.0625), "y": Recording(atoms=(0.0,))}
+    model = random_network(seed, {**dict.fromkeys(parents, ""), child: parents}, recordings)
+    data, factors = model.simulate(60, seed=0), [MoTBFCPD(child, model.compiled().terms[child])]
+    if 0 < len(model.domains) <= 2:
+        factors.append(VariableElimination(model).query(list(model)))
+    for factor in factors:
+        drawn = 0
+        for kind in "curves", "bars", "contour", "heatmap", "surface", "bands":
+            try:
+                ax = factor.plot(data, kind=kind)
+            except ValueError as error:
+                assert "`kind` is one of" in str(error)
+                continue
+            assert ax.has_data() and ax.get_xlabel() in model and np.isfinite(ax.axis()).all()
+            drawn += 1
+        assert drawn
+        pyplot.close("all")
+
+
+def test_jupyter_shows_a_small_factor_as_latex_and_a_large_one_as_a_summary():
+    small = MoTBFFactor.from_sympy(2 * x, {"x": (0, 1)})
+    assert small._repr_latex_() == r"$\displaystyle \begin{cases} 2 x & 0 \leq x \leq 1 \end{cases}$"
+    assert bell()._repr_latex_() is None and "242 cells" in repr(bell())
+
+
+def test_importing_the_package_does_not_load_the_plots():
+    code = "import sys, pgmpy_motbf; sys.exit('pgmpy_motbf.plotting' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
