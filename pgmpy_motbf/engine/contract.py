@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from .banded import Banded
 from .plan import Labels, Plan
 
 # Below this a shifted sum of products may have lost terms that matter, and is redone term by term.
@@ -19,7 +20,7 @@ class Addition(NamedTuple):
     shape: tuple[int, int, int]
 
 
-Operand = np.ndarray | Addition
+Operand = np.ndarray | Addition | Banded
 
 
 class Linear:
@@ -135,6 +136,11 @@ def contract(
     array([[1., 2., 0.],
            [0., 1., 2.]])
     """
+    if isinstance(right, Banded):
+        assert isinstance(left, np.ndarray)
+        (new, old), matrix = (second, right) if second[1] in first else (second[::-1], right.transposed)
+        moved = [new if label == old else label for label in first]
+        return matrix.along(left, first.index(old)).transpose([moved.index(label) for label in out])
     if isinstance(left, Addition):
         left, first, right, second = right, second, left, first
     if isinstance(left, Addition):

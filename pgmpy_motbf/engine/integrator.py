@@ -1,7 +1,6 @@
 """Choosing how to integrate: which rule for each variable, in which arithmetic, within what memory."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from itertools import count
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -58,6 +57,8 @@ class Integrator:
         self.tolerance, self.max_memory = tolerance, max_memory
         # Nanoseconds for which a step is not worth shortening. Who asks for less accuracy wants speed.
         self._cheap = 4e4 / np.sqrt(tolerance) if tolerance else np.inf
+        # The tighter the tolerance, the more knots lie under each bell of a converted CPD.
+        self._first_level = -2 if tolerance < 1e-3 else -1
         self._rules: dict[Hashable, Rule] = {}
         self._programs: dict[Hashable, Program] = {}
 
@@ -167,23 +168,43 @@ class Integrator:
     def _solve(self, terms: Terms, job: Job, weights: np.ndarray | None = None) -> Outcome:
         exact = self.program(terms, job)
         cheap = min(self._cheap, self.max_memory / 8) if self.tolerance else np.inf
-        if max(exact.plan.costs, default=0) > cheap:
-            bases = _continuous_axes(terms)
-            costly = [variable for variable in bases if variable in exact.costly_variables(cheap / 8)]
-            previous = None
-            for level in count():
-                short = {variable: self._short(bases[variable], level) for variable in costly}
-                program = self.program(terms, job, short, order=exact.order)
-                if not short or 3 * sum(program.plan.costs) > sum(exact.plan.costs):
-                    break
-                if previous is None:
-                    # One level proves nothing, so the next must fit too.
-                    finer = {variable: self._short(bases[variable], level + 1) for variable in costly}
-                    self.affordable(self.program(terms, job, finer, order=exact.order))
-                outcome = self._run(terms, program, short, weights)
-                if previous is not None and _distance(previous, outcome) <= self.tolerance:
+        if max(exact.plan.costs, default=0) <= cheap:
+            return self._run(terms, exact, {}, weights)
+        bases, slow = _continuous_axes(terms), exact.costly_variables(cheap / 8)
+        costly, focus = [variable for variable in bases if variable in slow], None
+        level, previous, order = self._first_level, None, None
+
+        def rules(level: int) -> dict[Hashable, Rule]:
+            if focus is None:
+                return {variable: self._short(bases[variable], level) for variable in costly}
+            return {variable: ShortRule(bases[variable], level, focus[variable]) for variable in costly}
+
+        while costly:
+            short = rules(level)
+            program = self.program(terms, job, short, order=order)
+            order, cost = program.order, sum(program.plan.costs)
+            if 3 * cost > sum(exact.plan.costs):
+                break
+            if previous is None:
+                # One level proves nothing, so the next must fit too.
+                self.affordable(self.program(terms, job, rules(level + 1), order=order))
+            elif focus is None and cost > cheap and not exact.batched:
+                # Finer levels are dear, so a coarse one is first asked where the mass is.
+                coarse = rules(min(level - 1, 0))
+                survey = self._run(
+                    terms, self.program(terms, Job(probed=tuple(costly)), coarse), coarse, None
+                )
+                focus = {v: (term.basis(v), term.coefs) for v, term in zip(costly, survey.terms)}
+                continue
+            outcome = self._run(terms, program, short, weights)
+            if previous is not None:
+                excess = _distance(previous, outcome) / self.tolerance
+                if excess <= 1:
                     return outcome
-                previous = outcome
+                # The gap shrinks about as fast as the cost grows, so a wide one foretells a long climb.
+                if cost * excess**0.5 > sum(exact.plan.costs) and self._bytes(exact) <= self.max_memory:
+                    break
+            level, previous = level + 1, outcome
         return self._run(terms, exact, {}, weights)
 
     def _run(

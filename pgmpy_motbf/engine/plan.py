@@ -10,10 +10,18 @@ coefficient axis until two arrays share it.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import combinations
 from math import prod
 from typing import NamedTuple
 
+from .banded import BAND_ROWS
+
 Labels = tuple[int, ...]
+
+# Multiplications a nanosecond in a matrix product; copying an entry takes about one nanosecond.
+_FLOPS = 10
+# Entries up to which weighing one merge against another takes longer than doing either.
+_SMALL = 3000
 
 
 class Lift(NamedTuple):
@@ -125,7 +133,7 @@ class _Planner:
             plan.sizes[out] = prod([sizes[label] for label in {*spanned, *rest}])
             work = 20 * plan.sizes[out]
         plan.steps.append(Step(left, right, out))
-        plan.costs.append(work / 10 + plan.sizes[left] + plan.sizes[right] + 2 * plan.sizes[out])
+        plan.costs.append(work / _FLOPS + plan.sizes[left] + plan.sizes[right] + 2 * plan.sizes[out])
         return out
 
     def _move(self, slot: int, variable: int, old: int, new: int) -> int:
@@ -135,38 +143,86 @@ class _Planner:
         label, other = (new, None) if old == variable else (old, None if new == variable else new)
         matrix = self._slot((variable if other is None else other, label))
         self.plan.lifts.append(Lift(matrix, variable, label, weighted, other))
-        return self._step(slot, matrix, tuple([new if own == old else own for own in self.plan.labels[slot]]))
+        out = self._step(slot, matrix, tuple([new if own == old else own for own in self.plan.labels[slot]]))
+        before, after = self.shapes.sizes[old], self.shapes.sizes[new]
+        self.plan.costs[-1] -= (
+            self.plan.sizes[slot] / before * (before * after - _lift_work(before, after)) / _FLOPS
+        )
+        return out
+
+    def _outline(self, left: int, right: int) -> tuple[dict[int, int], list[int]]:
+        """Return where two arrays meet on each shared variable, and which variables that eliminates."""
+        of_left, of_right, sizes = self.live[left], self.live[right], self.shapes.sizes
+        meeting = {variable: variable for variable in of_left if variable in of_right}
+        closing = [v for v in meeting if len(self.holders[v]) == 2 and v not in self.shapes.kept]
+        # A variable on its way out needs no nodes: one array can come to the other's axis.
+        larger = of_left if self.plan.sizes[left] >= self.plan.sizes[right] else of_right
+        meeting.update({variable: larger[variable] for variable in closing})
+        if max(self.plan.sizes[left], self.plan.sizes[right]) > _SMALL:
+            shorter = {**meeting, **{v: min(of_left[v], of_right[v], key=sizes.__getitem__) for v in closing}}
+            meeting = min(meeting, shorter, key=lambda choice: self._merge_cost(left, right, choice, closing))
+        return meeting, closing
+
+    def _merge_cost(self, left: int, right: int, meeting: dict[int, int], closing: list[int]) -> float:
+        sizes, cost = self.shapes.sizes, 0.0
+        for slot in left, right:
+            size = self.plan.sizes[slot]
+            for old, new in self._moves(slot, meeting).values():
+                cost += size * _lift_work(sizes[old], sizes[new]) / sizes[old] / _FLOPS + size
+                size = size // sizes[old] * sizes[new]
+                cost += 2 * size
+            cost += size
+        labels = {**self.live[left], **self.live[right], **meeting}
+        work = prod([sizes[label] for label in labels.values()])
+        return cost + work / _FLOPS + 3 * work / prod([sizes[labels[variable]] for variable in closing])
+
+    def _moves(self, slot: int, meeting: dict[int, int]) -> dict[int, tuple[int, int]]:
+        """Return the (old, new) label of each axis that must move, those that shrink the array first."""
+        sizes, own = self.shapes.sizes, self.live[slot]
+        moves = [
+            (variable, (own[variable], new)) for variable, new in meeting.items() if own[variable] != new
+        ]
+        return dict(
+            sorted(moves, key=lambda move: sizes[move[1][1]] / sizes[move[1][0]]) if len(moves) > 1 else moves
+        )
 
     def merge(self, left: int, right: int) -> int:
         """Multiply two arrays, and eliminate the variables that no other array has."""
-        plan, sizes = self.plan, self.shapes.sizes
-        of_left, of_right = self._leave(left), self._leave(right)
-        closed = set()
-        for variable, a in of_left.items():
-            b = of_right.get(variable)
-            if b is None:
-                continue
-            closing = not self.holders[variable] and variable not in self.shapes.kept
-            meeting = variable
-            if closing and a != b:
-                # The larger array stays as it is, and the smaller one comes to its axis.
-                meeting = a if plan.sizes[left] // sizes[a] >= plan.sizes[right] // sizes[b] else b
-            if a != meeting:
-                left = self._move(left, variable, a, meeting)
-            if b != meeting:
-                right = self._move(right, variable, b, meeting)
-            if closing:
-                closed.add(meeting)
-        first, second = plan.labels[left], plan.labels[right]
+        meeting, closing = self._outline(left, right)
+        moved = []
+        for slot in left, right:
+            moves = self._moves(slot, meeting)
+            self._leave(slot)
+            for variable, (old, new) in moves.items():
+                slot = self._move(slot, variable, old, new)
+            moved.append(slot)
+        first, second = self.plan.labels[moved[0]], self.plan.labels[moved[1]]
+        closed = [meeting[variable] for variable in closing]
         labels = [label for label in first if label in second and label not in closed]
         labels += [label for label in first if label not in second]
         labels += [label for label in second if label not in first]
-        return self._enter(self._step(left, right, tuple(labels)))
+        return self._enter(self._step(moved[0], moved[1], tuple(labels)))
 
     def merge_all(self, slots: Iterable[int]) -> None:
-        first, *others = sorted(slots, key=lambda slot: (self.plan.sizes[slot], slot))
-        for other in others:
-            first = self.merge(first, other)
+        """Merge arrays into one: from the smallest up, or by the cheapest pair where few large ones are left."""
+        sizes = self.plan.sizes
+        waiting = sorted(slots, key=lambda slot: (-sizes[slot], -slot))
+        while len(waiting) > 1:
+            if (
+                2 < len(waiting) <= 5
+                and sizes[waiting[0]] > _SMALL
+                and self.shapes.additions.isdisjoint(waiting)
+            ):
+                pair = min(
+                    combinations(waiting, 2), key=lambda two: self._merge_cost(*two, *self._outline(*two))
+                )
+                waiting = [slot for slot in waiting if slot not in pair] + list(pair)
+            waiting.append(self.merge(waiting.pop(), waiting.pop()))
+
+
+def _lift_work(old: int, new: int) -> int:
+    """Return the multiplications for one fibre by a banded matrix, applied in blocks of rows."""
+    return new * min(old, BAND_ROWS * old // new + 8)
 
 
 def make_plan(shapes: Shapes, order: Sequence[int]) -> Plan:

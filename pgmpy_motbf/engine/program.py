@@ -8,18 +8,21 @@ from typing import NamedTuple
 import numpy as np
 
 from ..bases import Axis, Basis, States
+from .banded import Banded
 from .contract import LINEAR, LOGARITHMIC, Addition, Linear, backward, forward
 from .order import HEURISTICS, elimination_order
 from .plan import Labels, Plan, Shapes, make_plan
 from .rules import Rule
-from .terms import ROW_AXIS, ROWS, Term, Terms, Total, along
+from .terms import ROW_AXIS, ROWS, Hidden, Term, Terms, Total, along
 
 Order = str | tuple[Hashable, ...]
 
 # With every leaf near one, a total within these bounds has lost nothing to underflow or overflow.
 _SAFE_TOTAL = 1e-100, 1e100
-# Nanoseconds of work from which it pays to try every heuristic.
-_WORTH_SEARCHING = 2e7
+# Another order is tried while the best plan takes more nanoseconds than this for each leaf and trial so far.
+_SEARCH_COST, _MAX_TRIALS, _HOPELESS = 1e6, 24, 1e18
+# Entries of an array from which it pays to skip the zeros of a matrix that is applied to it.
+_WORTH_BANDING = 20_000
 # Entries held for one block of rows: enough to spread the cost of a step, few enough to stay in cache.
 _BLOCK_ENTRIES = 2_000_000
 
@@ -69,6 +72,21 @@ class Outcome(NamedTuple):
     rules: Mapping[Hashable, Rule]
 
 
+def _at_nodes(term: Term, coefs: np.ndarray, lifts: tuple[tuple[int, Rule], ...]) -> np.ndarray:
+    """Carry some axes to their nodes. A whole term remembers a few results, as many queries share them."""
+    remembered = term.at_nodes if coefs is term.coefs else {}
+    found = remembered.get(lifts)
+    if found is None:
+        found = coefs
+        for at, rule in lifts:
+            found = along(found, at, rule.matrix(term.axes[at]))  # type: ignore[arg-type]
+        if len(remembered) >= 4:
+            remembered.clear()
+        if found.size <= coefs.size:
+            remembered[lifts] = found
+    return found
+
+
 class Program:
     """The contraction that does one job on any terms with these variables and axes.
 
@@ -113,10 +131,11 @@ class Program:
         self._owners = list(range(len(variable_sizes)))
         self._bases: dict[int, Basis] = {}
         weighed = set(job.probed)
+        # An axis starts at the nodes if it must, or if they are fewer than its coefficients.
+        self._lifted: dict[int, tuple[tuple[int, Rule], ...]] = {}
         for position, term in enumerate(terms):
             if isinstance(term, Term):
-                self._add_term(position, term)
-                weighed.update(v for v in term.variables if position in at_nodes and v in rules)
+                weighed.update(self._add_term(position, term))
         weighed.update(variable for variable, number in holders.items() if number == 1)
         weighed.difference_update(self.kept)
         self.weight_slots = {v: self._add_weights(v) for v in self.axes if v in weighed}
@@ -147,11 +166,14 @@ class Program:
             self._leaves.append((running, addend, result))
             running = result
 
-    def _add_term(self, position: int, term: Term) -> None:
-        labels = []
-        for variable, axis in zip(term.variables, term.axes):
-            label = self.numbers[variable]
-            if variable in self.rules and position not in self.at_nodes:
+    def _add_term(self, position: int, term: Term) -> list[Hashable]:
+        """Add the leaf of a term, and return those of its variables that start at their nodes."""
+        labels, lifted, free = [], [], position not in self.job.shared
+        for at, (variable, axis) in enumerate(zip(term.variables, term.axes)):
+            label, rule = self.numbers[variable], self.rules.get(variable)
+            if rule is not None and (position in self.at_nodes or (rule.size <= axis.size and free)):
+                lifted.append((at, rule))
+            elif rule is not None:
                 assert not isinstance(axis, States)
                 self._owners.append(label)
                 label = len(self._sizes)
@@ -160,6 +182,9 @@ class Program:
             labels.append(label)
         self.term_slots[position] = len(self._leaves)
         self._leaves.append(tuple(labels))
+        if lifted:
+            self._lifted[position] = tuple(lifted)
+        return [term.variables[at] for at, _ in lifted]
 
     def _add_weights(self, variable: Hashable) -> int:
         """Add the leaf that sums a variable out. The message into it is the variable's marginal."""
@@ -179,16 +204,34 @@ class Program:
         ranks = None
         if not isinstance(wanted, str):
             ranks = {self.numbers[v]: rank for rank, v in enumerate(wanted) if v in self.numbers}
-        tried = []
-        for heuristic in (
-            HEURISTICS if wanted == "greedy" else [wanted if isinstance(wanted, str) else "minweight"]
-        ):
+        if wanted != "greedy":
+            heuristic = wanted if isinstance(wanted, str) else "minweight"
             order = elimination_order(scopes, sizes, self.shapes.kept, heuristic, ranks)
-            if all(order != other for other, _ in tried):
-                tried.append((order, make_plan(self.shapes, order)))
-            if sum(tried[-1][1].costs) < _WORTH_SEARCHING:
+            return order, make_plan(self.shapes, order)
+        tried: dict[tuple[int, ...], Plan] = {}
+        if self.shapes.additions:
+            # In a graph with loops, a sum's indices widen every clique unless they go first.
+            named = {number: 1 for v, number in self.numbers.items() if not isinstance(v, Hidden)}
+            first = tuple(elimination_order(scopes, sizes, self.shapes.kept, ranks=named))
+            tried[first] = make_plan(self.shapes, first)
+        rng, best = None, min((sum(plan.costs) for plan in tried.values()), default=np.inf)
+        for turn in range(_MAX_TRIALS):
+            if turn >= len(HEURISTICS):
+                # A heuristic sees nodes where a plan may keep coefficients, so other orders can be far cheaper.
+                rng = rng or np.random.default_rng(0)
+                guess = np.exp(np.log(sizes) * rng.uniform(-0.3, 1.5, len(sizes))).tolist()
+            heuristic = HEURISTICS[turn] if turn < len(HEURISTICS) else "minweight"
+            found = tuple(
+                elimination_order(scopes, sizes if rng is None else guess, self.shapes.kept, heuristic)
+            )
+            if found not in tried:
+                tried[found] = make_plan(self.shapes, found)
+                best = min(best, sum(tried[found].costs))
+            if best < _SEARCH_COST * len(scopes) * (turn + 1) or (
+                best > _HOPELESS and turn >= len(HEURISTICS)
+            ):
                 break
-        return min(tried, key=lambda found: sum(found[1].costs))
+        return min(tried.items(), key=lambda pair: sum(pair[1].costs))
 
     def costly_variables(self, cost: float) -> set[Hashable]:
         """Return the variables that are at their nodes in a step that takes more than `cost`."""
@@ -231,9 +274,8 @@ class Program:
             if self.batched and ROWS in term.variables:
                 coefs = coefs[rows]
                 row_count = len(coefs)
-            for at, variable in enumerate(term.variables if position in self.at_nodes else ()):
-                if variable in self.rules:
-                    coefs = along(coefs, at, self.rules[variable].matrix(term.axes[at]))  # type: ignore[arg-type]
+            if position in self._lifted:
+                coefs = _at_nodes(term, coefs, self._lifted[position])
             slots[slot] = arithmetic.encode(coefs)
         for slot, value in self._constants.items():
             if not isinstance(value, Addition):
@@ -246,6 +288,8 @@ class Program:
             if id(matrix) not in encoded:
                 encoded[id(matrix)] = arithmetic.encode(matrix)
             slots[slot] = encoded[id(matrix)]
+        for slot, banded in self._banded.items() if arithmetic is LINEAR else ():
+            slots[slot] = banded
         return slots
 
     @cached_property
@@ -260,6 +304,12 @@ class Program:
             )
             for slot, variable, label, weighted, other in self.plan.lifts
         ]
+
+    @cached_property
+    def _banded(self) -> dict[int, Banded]:
+        """The matrices that are applied to large arrays."""
+        large = {right for left, right, _ in self.plan.steps if self.plan.sizes[left] > _WORTH_BANDING}
+        return {slot: Banded(matrix) for slot, matrix in self._matrices if slot in large}
 
     def result(self, values: np.ndarray) -> Term:
         """Return the last slot's plain numbers as a term over the kept variables."""

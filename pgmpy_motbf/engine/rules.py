@@ -5,10 +5,12 @@ from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
-from scipy.interpolate import PchipInterpolator, make_interp_spline
+from scipy.interpolate import BSpline, PchipInterpolator
+from scipy.ndimage import maximum_filter1d
 from scipy.sparse import csr_array
 
 from ..bases import Basis, Cells, Splines, common_recording, gauss_legendre, gauss_nodes, legendre_transform
+from .banded import Banded
 from .terms import along
 
 # Corrections that take the midpoint rule's error at an end from second to fourth order.
@@ -104,6 +106,18 @@ class GaussRule(Rule):
         return np.union1d(edges, edges[:-1][cut, None] + widths[cut, None] * [0.25, 0.5, 0.75])
 
 
+def _smooth_map(u: np.ndarray, x: np.ndarray, steps: int) -> BSpline:
+    """Return an increasing map from [0, 1] that follows the points (u, x), smoothed over a few of `steps`.
+
+    A kink in the map would leave the midpoint rule with an error of second order.
+    """
+    points = np.interp(np.arange(steps + 1) / steps, u, x)
+    knots = np.arange(-5, steps + 6) / steps
+    # Mirroring the points through each end makes the map pass through it.
+    below, above = 2 * points[0] - points[[2, 1]], 2 * points[-1] - points[[-2, -3]]
+    return BSpline.construct_fast(knots, np.concatenate([below, points, above]), 5)
+
+
 class ShortRule(Rule):
     """About one node a cell, spaced like the finest knots: a midpoint rule after a smooth change of variable.
 
@@ -115,27 +129,41 @@ class ShortRule(Rule):
     bases : sequence of Basis
     level : int
         Level 0 has 0.7 nodes a cell, and each level has 1.4 times as many as the last.
+    focus : (Cells, ndarray), optional
+        A rough marginal of the variable, on the `cells` of another level. Cells with little of its mass get fewer nodes.
     """
 
-    def __init__(self, bases: Sequence[Basis], level: int) -> None:
+    def __init__(
+        self, bases: Sequence[Basis], level: int, focus: tuple[Basis, np.ndarray] | None = None
+    ) -> None:
         edges = shared_edges(bases)
         starts = edges[:-1]
         finest = np.min(
             [np.diff(b.edges)[b.edges[1:-1].searchsorted(starts, "right")] for b in bases], axis=0
         )
-        counted = np.append(0.0, np.cumsum(np.maximum(np.diff(edges) / finest, _SLIVER)))
+        cells = np.diff(edges) / finest
+        if focus is not None:
+            masses = (
+                (focus[1] * focus[0].integrals)[: focus[0].smooth_size].reshape(len(cells), -1).sum(axis=1)
+            )
+            # The error of a cell goes as its mass times a high power of the spacing.
+            masses = maximum_filter1d(masses / np.maximum(cells, 0.1), 3) + 1e-300
+            cells = cells * np.clip(
+                (masses / np.quantile(masses, 0.5, weights=masses, method="inverted_cdf")) ** 0.15, 0.12, 1.0
+            )
+        counted = np.append(0.0, np.cumsum(np.maximum(cells, _SLIVER)))
         breaks = np.isin(edges, np.concatenate([basis.breaks for basis in bases]))
         breaks[[0, -1]] = True
         self._segments, nodes, weights = [], [], []
         for first, last in pairwise(np.flatnonzero(breaks)):
             x, u = edges[first : last + 1], counted[first : last + 1] - counted[first]
-            count = max(int(np.ceil(u[-1] * 2 ** (level / 2 - 0.5))), level + 1)
+            count = max(int(np.ceil(u[-1] * 2 ** (level / 2 - 0.5))), level + 1, 1)
             if all(isinstance(b, Splines) and (x[-1] <= b.knots[0] or x[0] >= b.knots[-1]) for b in bases):
                 count = 1
             position, share = self._unit_rule(count)
             apart = np.append(np.diff(u) > 2 * _SLIVER, True) & (u > 2 * _SLIVER)
             apart[[0, -1]] = True
-            stretch = PchipInterpolator(u[apart] / u[-1], x[apart] - x[0])
+            stretch = _smooth_map(u[apart] / u[-1], x[apart] - x[0], max(int(np.ceil(u[-1])), 2))
             own = share * stretch(position, 1)
             nodes.append(np.minimum(x[0] + stretch(position), np.nextafter(x[-1], -np.inf)))
             weights.append(own * (x[-1] - x[0]) / own.sum() if count < 6 else own)
@@ -154,28 +182,32 @@ class ShortRule(Rule):
         return (np.arange(count) + 0.5) / count, weights / count
 
     @cached_property
-    def _interpolation(self) -> tuple[np.ndarray, np.ndarray]:
-        """The (node of `cells`, node) matrix of cubic interpolation, and each one's two nearest nodes."""
+    def _interpolation(self) -> tuple[Banded, np.ndarray]:
+        """The (node of `cells`, node) matrix of local interpolation, and each one's two nearest nodes."""
         matrix = np.zeros((self.cells.size, self.size))
         near = np.empty((2, self.cells.size), dtype=np.intp)
         row = column = 0
         for x, u, nodes in self._segments:
             targets = gauss_nodes(x, self.cells.order)[0].ravel()
-            rows, count = slice(row, row + len(targets)), len(nodes)
-            count = count if (np.diff(nodes) > 0).all() else 1
-            block = 1.0
-            if count > 1:
-                position = PchipInterpolator(x, u)
-                block = make_interp_spline(position(nodes), np.eye(count), min(3, count - 1))(
-                    position(targets)
-                )
-            matrix[rows, column : column + count] = block
+            rows, count = np.arange(row, row + len(targets)), len(nodes) if (np.diff(nodes) > 0).all() else 1
             above = np.clip(nodes.searchsorted(targets), min(1, count - 1), count - 1)
             near[:, rows] = column + np.maximum(above - 1, 0), column + above
-            row, column = rows.stop, column + len(nodes)
+            width = min(count, 4)
+            stencil = np.clip(above - 2, 0, count - width)[:, None] + np.arange(width)
+            position = PchipInterpolator(x, u) if len(x) > 2 else np.asarray
+            places = position(nodes)[stencil]
+            others = ~np.eye(width, dtype=bool)
+            ratios = np.divide(
+                (position(targets)[:, None] - places)[:, None],
+                places[:, :, None] - places[:, None],
+                out=np.ones((len(rows), width, width)),
+                where=others,
+            )
+            matrix[rows[:, None], column + stencil] = ratios.prod(axis=2)
+            row, column = row + len(targets), column + len(nodes)
         matrix[row:, column:] = np.eye(len(self.atoms))
         near[:, row:] = np.arange(column, self.size)
-        return matrix, near
+        return Banded(matrix), near
 
     def recover(self, values: np.ndarray, at: int) -> np.ndarray:
         # Logs keep tails positive and small: a ripple across a wide tail cell would swamp the variance.
@@ -185,7 +217,7 @@ class ShortRule(Rule):
         left, right = logs.take(near[0], at), logs.take(near[1], at)
         reach = 0.25 + np.minimum(np.abs(left - right), 2.0) / 2
         logs = np.clip(
-            along(logs, at, matrix), np.minimum(left, right) - reach, np.maximum(left, right) + reach
+            matrix.along(logs, at), np.minimum(left, right) - reach, np.maximum(left, right) + reach
         )
         coefs = np.exp(logs)
         return coefs * (along(values, at, self.weights[None]) / along(coefs, at, self.cells.integrals[None]))

@@ -67,9 +67,19 @@ class Term:
         return all(axis.nonnegative for axis in self.axes) and bool(self.coefs.min() > 0)
 
     @cached_property
+    def at_nodes(self) -> dict:
+        """Where programs keep the term's values at their quadrature nodes."""
+        return {}
+
+    def __getstate__(self) -> dict:
+        return {"variables": self.variables, "axes": self.axes, "coefs": self.coefs}
+
+    @cached_property
     def log_peak(self) -> float:
-        """The log of the largest coefficient."""
-        return float(np.log(self.coefs.max()))
+        """The log of the largest coefficient, apart from the ends of cut tails, where mass piles up."""
+        own = self.axes[0]
+        piled = isinstance(own, Basis) and any(own.recording.cut) and own.smooth_size > 8
+        return float(np.log((self.coefs[3:-3] if piled else self.coefs).max()))
 
     def axis(self, variable: Hashable) -> Axis:
         """Return the axis of `variable`."""

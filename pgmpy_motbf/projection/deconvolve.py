@@ -6,14 +6,12 @@ by the width of the splines. `deconvolve` takes the blur out.
 """
 
 from collections.abc import Sequence
-from math import prod
 
 import numpy as np
 from scipy.interpolate import BSpline
 
 from ..bases import Axis, Splines, States
-
-_BAND_ROWS = 24
+from ..engine.banded import Banded
 
 
 def stand_ins(axis: Axis) -> np.ndarray:
@@ -54,30 +52,6 @@ def bin_matrix(axis: Splines) -> np.ndarray:
     return matrix
 
 
-class _Banded:
-    """A matrix applied along one axis in blocks of rows, each with only the columns that it uses."""
-
-    def __init__(self, matrix: np.ndarray, at: int) -> None:
-        self.at, self.size, self.blocks = at, len(matrix), []
-        step = _BAND_ROWS if len(matrix) > 2 * _BAND_ROWS else len(matrix)
-        for start in range(0, len(matrix), step):
-            rows = slice(start, start + step)
-            used = np.flatnonzero(matrix[rows].any(axis=0))
-            columns = slice(used[0], used[-1] + 1)
-            self.blocks.append((rows, columns, np.ascontiguousarray(matrix[rows, columns])))
-
-    def __call__(self, values: np.ndarray) -> np.ndarray:
-        shape, at = values.shape, self.at
-        values = values.reshape(prod(shape[:at]), shape[at], -1)
-        result = np.empty((len(values), self.size, values.shape[2]))
-        for rows, columns, block in self.blocks:
-            if values.shape[2] == 1:
-                np.matmul(values[:, columns, 0], block.T, out=result[:, rows, 0])
-            else:
-                np.matmul(block, values[:, columns], out=result[:, rows])
-        return result.reshape(*shape[:at], self.size, *shape[at + 1 :])
-
-
 def deconvolve(masses: np.ndarray, blurs: Sequence[np.ndarray | None], steps: int = 8) -> np.ndarray:
     """Return weights that, blurred along each axis, come close to `masses`.
 
@@ -103,14 +77,14 @@ def deconvolve(masses: np.ndarray, blurs: Sequence[np.ndarray | None], steps: in
     >>> deconvolve(blur @ [0.9, 0.1], [blur], steps=60).round(6)
     array([0.9, 0.1])
     """
-    operators = [_Banded(blur, at) for at, blur in enumerate(blurs) if blur is not None]
+    operators = [(Banded(blur), at) for at, blur in enumerate(blurs) if blur is not None]
     # The floor keeps every ratio finite, and clear of the slow arithmetic of subnormal numbers.
     masses = np.maximum(masses, 1e-100)
     weights = masses.copy()
     for _ in range(steps if operators else 0):
         blurred = weights
-        for operator in operators:
-            blurred = operator(blurred)
+        for blur, at in operators:
+            blurred = blur.along(blurred, at)
         weights *= np.divide(masses, blurred, out=blurred)
         np.maximum(weights, 1e-150, out=weights)
     weights /= weights.sum(axis=0)

@@ -134,7 +134,7 @@ def test_unlikely_evidence_gets_independent_draws_by_default():
 
 def test_a_wide_network_gets_the_sampler_that_suits_its_evidence():
     model = grid_network(5, cells=4)
-    model.max_memory = 1e5
+    model.max_memory = 2e4
     inference = ApproxInference(model)
     inference.query(["x2_2"], 2000, evidence={"x4_4": 0.5}, seed=0)
     assert inference.diagnostics_.method == "likelihood_weighting"
