@@ -68,10 +68,13 @@ def is_ordinary(
             surprise, count = surprise + last.log_peak, count + 1  # type: ignore[union-attr]
         given.update([parent for parent in network.parents[node] if parent in points])
     outside = [v for v in given.difference(nodes) if not isinstance(network.axes[v], States)]
+    roots = 0
     for variable in outside:
+        # Observed parents that are related may be odd together, which these CPDs alone do not show.
+        if roots & network.roots[variable]:
+            return False
+        roots |= network.roots[variable]
         shadow = network.shadows.get(network.terms[variable][-1])
         if not (shadow and shadow.lower <= points[variable] <= shadow.upper):
             return False
-    # Observed parents that are related may be odd together, which these CPDs alone do not show.
-    related = sum(bool(network.parents[v]) for v in outside) > 0 and len(outside) > 1
-    return not related and surprise < _SURPRISE + min(count, _FEW) / 2
+    return surprise < _SURPRISE + min(count, _FEW) / 2

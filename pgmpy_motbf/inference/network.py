@@ -3,6 +3,8 @@
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from copy import copy
 from dataclasses import replace
+from functools import cached_property, reduce
+from operator import or_
 from typing import NamedTuple
 
 import networkx as nx
@@ -101,6 +103,14 @@ class Network:
             if problem:
                 raise ValueError(f"The CPD of {node!r} gives its parent {parent!r} {problem}.")
         return term
+
+    @cached_property
+    def roots(self) -> dict[Hashable, int]:
+        """For each node, a bit for each root that it descends from: related nodes share one."""
+        bits: dict[Hashable, int] = {}
+        for rank, node in enumerate(self.order):
+            bits[node] = reduce(or_, [bits[parent] for parent in self.parents[node]], 0) or 1 << rank
+        return bits
 
     def within(self, max_memory: float) -> "Network":
         """Return the same network with a smaller budget, for work that is worth doing only if cheap."""

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import networkx as nx
 import numpy as np
 from pgmpy.factors.continuous import LinearGaussianCPD
 
@@ -28,7 +29,7 @@ _MANY_CHILDREN = 16
 def convert(cpds: Mapping[Hashable, Any], tolerance: float) -> dict[Hashable, MoTBFCPD]:
     """Return the polynomials for each CPD of `KNOWN_TYPES`, among valid `cpds` that come parents first."""
     with np.errstate(all="ignore"):
-        families, workers, priors = _explore(cpds, Accuracy(tolerance))
+        families, workers, priors = _explore(cpds, Accuracy(tolerance, 2 if _is_tangled(cpds) else 4))
         demands = _demands(families, workers, priors, tolerance)
         wanted: dict[Hashable, dict[Axis, None]] = {}
         for node, family in families.items():
@@ -47,6 +48,13 @@ def convert(cpds: Mapping[Hashable, Any], tolerance: float) -> dict[Hashable, Mo
             ordinary = _ordinary(priors[node]) if smooth else (np.inf, -np.inf)
             cpd.shadow = Shadow(tuple(renamed[term] for term in shadow), *ordinary)
     return converted
+
+
+def _is_tangled(cpds: Mapping[Hashable, Any]) -> bool:
+    """Whether queries will hold four or more continuous variables at once, so that each must have few cells."""
+    known = {node: cpd for node, cpd in cpds.items() if isinstance(cpd, LinearGaussianCPD | DistributionCPD)}
+    graph = nx.Graph((parent, node) for node, cpd in known.items() for parent in cpd.variables[1:] if parent in known)
+    return bool(nx.k_core(graph, 3))
 
 
 def _explore(

@@ -20,7 +20,7 @@ from .refine import MAX_TABLE, REMEDY, Problem, refine
 from .spacing import Spacing, finest
 
 # Up to this size one table is quicker to use than a lattice.
-_SMALL_TABLE = 400_000
+_SMALL_TABLE, _MERGED_TABLE = 400_000, 1_500_000
 
 
 class _OfSum(NamedTuple):
@@ -109,7 +109,12 @@ class Distribution:
         supports = [[np.asarray(end, dtype=float) for end in law.support()] for law in laws]
         least, most = min(low.min() for low, _ in supports), max(high.max() for _, high in supports)
         plain = self.laws([x[:DRAWS] for x in family.drawn]) if family.drawn else laws
-        ends = [law.quantiles(np.array([[-reach], [reach]])).ravel() for law in plain]  # type: ignore[union-attr]
+        ends = []
+        for law in plain:
+            # Typical parents leave all of the reach to the noise, and the most extreme draws take their share.
+            rest = np.sqrt(reach**2 - 3.3**2)
+            low, high, *others = law.quantiles(np.array([[-reach], [reach], [-rest], [rest]]))  # type: ignore[union-attr]
+            ends += [(np.median(low), np.median(high)), *others]
         scores = self.accuracy.scores(np.random.default_rng(1)).ravel()
         for law in laws if family.drawn else ():
             draws = law.quantiles(scores).reshape(2, DRAWS)
@@ -256,12 +261,23 @@ class Distribution:
                 lattice.terms, {lattice.name: index_axis(len(lattice.sums))}, child, found
             )
             if self._variation_at_draws(tables.terms, lattice) <= self._dense.tolerance:
-                return tables
+                return self._merged(tables)
             of_sum = of_sum._replace(step=0.75 * of_sum.step)
             parents = [
                 max(pair, key=lambda axis: axis.size) for pair in zip(parents, self._summand_axes(of_sum))
             ]
         raise family.too_large(f"{MAX_TABLE:.2g} coefficients", REMEDY)
+
+    def _merged(self, tables: Tables) -> Tables:
+        """Return the terms of a lattice as one table if that is small, which makes queries quicker to plan."""
+        family = self.family
+        axes = {v: axis for term in tables.terms for v, axis in zip(term.variables, term.axes)}
+        variables = [family.variable, *family.continuous, *family.states]
+        if prod(float(axes[v].size) for v in variables) > _MERGED_TABLE:
+            return tables
+        merged = (Integrator().contract(terms, variables) for terms in (tables.terms, tables.shadow))
+        terms, shadow = ([term.with_coefs(np.ascontiguousarray(np.maximum(term.coefs, 1e-150 * tables.terms[-1].positive)))] for term in merged)
+        return Tables(terms, shadow, tables.smooth)
 
     def _variation_at_draws(self, terms: Terms, lattice: Lattice, count: int = 256) -> float:
         """Return the mean total variation over draws of the parents, under the worst setting."""
@@ -304,11 +320,8 @@ class Distribution:
             np.ascontiguousarray(coefs).reshape(*coefs.shape[:-1], *family.shape),
         )
         shadow = term.with_coefs(term.coefs * (1 + doubt.reshape(term.coefs.shape)))
-        central = found.wanted > 0.05 * found.wanted.max(axis=0)
-        smooth = (
-            not (central & (relative > 0.5) & (found.clipped < 1e-3 * found.wanted)).mean()
-            > 1e-3 * central.mean()
-        )
+        central = (found.wanted > 0.2 * found.wanted.max(axis=0)) & (found.clipped.max(axis=0) < 1e-3)
+        smooth = (central & (relative > 0.5)).sum() <= 1e-3 * central.sum()
         return Tables([*links, term], [*links, shadow], bool(smooth))
 
     def _possible(self, child: Axis, found: Projection) -> np.ndarray:

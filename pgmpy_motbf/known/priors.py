@@ -25,14 +25,15 @@ _RANK = 3
 
 
 class Accuracy(NamedTuple):
-    """What follows from a tolerance."""
+    """What follows from a tolerance, and from the power of it that a tail holds where it is cut."""
 
     tolerance: float
+    depth: int = 4
 
     @property
     def reach(self) -> float:
-        """The normal score at which tails are cut: they then hold the fourth power of the tolerance."""
-        return float(-ndtri(min(self.tolerance**4, 1e-7)))
+        """The normal score at which tails are cut."""
+        return float(-ndtri(min(self.tolerance**self.depth, 1e-5)))
 
     @property
     def heat(self) -> float:
