@@ -40,8 +40,8 @@ class Encoder:
     def __init__(self) -> None:
         self.shared: list[Any] = []
         self.arrays: list[np.ndarray] = []
-        # Holding the value keeps its id from being given to another.
-        self._seen: dict[int, tuple[int, Any]] = {}
+        # Holding the value keeps its address from being given to another.
+        self._seen: dict[Any, tuple[int, Any]] = {}
 
     def fields(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """Encode each of some named values."""
@@ -63,17 +63,20 @@ class Encoder:
             return {"dict": self.encode([list(pair) for pair in value.items()])}
         if isinstance(value, np.generic) and (name := _scalar_name(value)) in _SCALARS:
             return {name: self.encode(value.item())}
-        if id(value) not in self._seen:
-            if kind is np.ndarray and value.dtype == float:
+        is_array = kind is np.ndarray and value.dtype == float
+        # Nodes with one distribution hold views of one array.
+        key = (value.ctypes.data, value.shape, value.strides) if is_array else id(value)
+        if key not in self._seen:
+            if is_array:
                 encoded = {"array": self._array(value)}
             else:
                 record = record_of(value)
                 encoded = {record.name: self.fields(record.fields(value))}
                 if not record.shared:
                     return encoded
-            self._seen[id(value)] = len(self.shared), value
+            self._seen[key] = len(self.shared), value
             self.shared.append(encoded)
-        return {"shared": self._seen[id(value)][0]}
+        return {"shared": self._seen[key][0]}
 
     def _array(self, array: np.ndarray) -> dict[str, Any]:
         # The order in memory decides the order of sums, and with it their last bits.

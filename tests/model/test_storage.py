@@ -129,6 +129,8 @@ def test_random_networks_keep_every_order(tmp_path_factory, seed):
     twin = reloaded(model, tmp_path_factory.getbasetemp())
     assert_same(model, twin)
     assert answers(twin) == answers(model)
+    for node in model.domains:
+        assert twin.get_cpds(node).terms[0].coefs.strides == model.get_cpds(node).terms[0].coefs.strides
 
 
 NAMES = [0, "0", "a b", ("x", 1), "E", "lambda", "año_$", 2.5, float("inf"), 10**30, "\ud800", frozenset([1])]
@@ -164,6 +166,15 @@ def test_pgmpy_formats_are_refused(arguments, tmp_path):
     with pytest.raises(ValueError, match="to_discrete"):
         sum_network().save(tmp_path / arguments[0], *arguments[1:])
     assert not list(tmp_path.iterdir())
+
+
+def test_nodes_with_one_distribution_share_its_coefficients(tmp_path):
+    model = HybridBayesianNetwork([("hub", leaf) for leaf in range(8)], tolerance=0.01)
+    model.add_cpds(
+        LinearGaussianCPD("hub", [0], 1), *(LinearGaussianCPD(k, [0, 1], 1, ["hub"]) for k in range(8))
+    )
+    terms = reloaded(model, tmp_path).compiled().terms
+    assert np.shares_memory(terms[0][-1].coefs, terms[7][-1].coefs)
 
 
 def test_a_linear_gaussian_stays_editable(tmp_path):
