@@ -81,8 +81,8 @@ class Problem:
 
 
 def as_tabular(cpd: MoTBFCPD) -> TabularCPD | MoTBFCPD:
-    """Return an all-discrete CPD as a ``TabularCPD``, and any other as it is."""
-    if cpd.domains:
+    """Return an all-discrete CPD of one table as a ``TabularCPD``, and any other as it is."""
+    if cpd.domains or len(cpd.terms) > 1:
         return cpd
     table = cpd.values
     return TabularCPD(

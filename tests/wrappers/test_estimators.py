@@ -119,3 +119,11 @@ def test_a_target_with_no_neighbour_gets_its_marginal():
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(ValueError, match=message):
         MoTBFClassifier(**settings).fit(*shop(50, 0)[:2])
+
+
+def test_many_discrete_features_act_through_a_sum_and_not_a_table():
+    random = np.random.default_rng(0)
+    X = random.integers(4, size=(3000, 20))
+    chances = expit((X - 1.5) @ random.normal(0, 0.3, 20))
+    model = MoTBFClassifier("discriminative").fit(X, random.random(3000) < chances)
+    assert np.abs(model.predict_proba(X[:200])[:, 1] - chances[:200]).mean() < 0.06

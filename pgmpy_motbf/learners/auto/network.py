@@ -24,7 +24,7 @@ from .sample import independent_rows, unrounded
 from .sketch import LARGE_TABLE, DenseSketch, Extents, Sketch
 from .wide import IndexSketch, SoftmaxSketch, telling_parents
 
-_MAX_DENSE_PARENTS = 3
+_MAX_DENSE_PARENTS, _MAX_COUNTED_PARENTS = 3, 4
 # About the fewest B-splines with which a continuous variable can follow its data and their tails.
 _MIN_FUNCTIONS = 14
 
@@ -54,13 +54,25 @@ def _prepared(family: Family, extents: Extents, simple: bool) -> Family:
 def _fits_one_table(family: Family) -> bool:
     sizes = [_MIN_FUNCTIONS if column.states is None else column.states.size for column in family.columns]
     few = len(family.continuous_parents) <= _MAX_DENSE_PARENTS and prod(sizes) <= LARGE_TABLE
-    return few or len(family.parents) < 2
+    return (few and not _mostly_empty(family)) or len(family.parents) < 2
+
+
+def _mostly_empty(family: Family) -> bool:
+    """Tell whether many discrete parents have more combinations than there are rows."""
+    sizes = [parent.states.size for parent in family.parents if parent.states is not None]
+    return len(sizes) > _MAX_COUNTED_PARENTS and prod(sizes) > family.weights.sum()
+
+
+def _is_counted(family: Family) -> bool:
+    return all(column.states is not None for column in family.columns) and _fits_one_table(family)
 
 
 def _sketch(family: Family, extents: Extents, pilot: LocalPilot | None, simple: bool) -> Sketch:
     family = _prepared(family, extents, simple)
     if _fits_one_table(family):
         return DenseSketch(family, extents, simple, pilot)
+    if family.child.states is not None and family.child.states.size == 1:
+        return DenseSketch(replace(family, parents=()), extents, simple)
     summed: Sketch = (IndexSketch if family.child.states is None else SoftmaxSketch)(family, extents, simple)
     if simple:
         return summed
@@ -134,7 +146,7 @@ def fit_families(
         # A variance that is shared with another column may be far wider than this one's data.
         if simple and pilot.density and isinstance(gaussian := pilot.density.pilots[0], ConditionalGaussian):
             extents[name] = extents[name].widened(gaussian.sds.max())
-    mixed = [family for family in families if any(column.states is None for column in family.columns)]
+    mixed = [family for family in families if not _is_counted(family)]
     own = [{c.name: extents[c.name] for c in family.columns if c.states is None} for family in mixed]
     with Parallel(n_jobs) as parallel:
         given = [(pilots or {}).get(family.child.name) for family in mixed]
