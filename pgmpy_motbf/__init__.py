@@ -1,5 +1,12 @@
 """Continuous nodes for pgmpy: any density shape, any graph, exact answers."""
 
+import warnings
+
+with warnings.catch_warnings():
+    # pgmpy warns here about its own use of a module that it has deprecated; users can do nothing about it.
+    warnings.filterwarnings("ignore", "`pgmpy.estimators", FutureWarning)
+    import pgmpy.inference  # noqa: F401
+
 from .estimators import HybridEM, HybridEstimator
 from .estimators.densities import learn_conditional, learn_joint, learn_marginal
 from .factors import MoTBFCPD, MoTBFFactor

@@ -18,6 +18,9 @@ T = TypeVar("T")
 # series converges, which keeps a hub linear in its children.
 _MAX_ORDER, _SERIES_ORDER = 48, 32
 _MAX_REMEMBERED = 512
+_LOOSE = 1e-3
+# Nanoseconds that it takes to plan a survey and the rules that follow from it.
+_SURVEY_COST = 2e7
 
 
 class Integral(NamedTuple):
@@ -58,7 +61,7 @@ class Integrator:
         # Nanoseconds for which a step is not worth shortening. Who asks for less accuracy wants speed.
         self._cheap = 4e4 / np.sqrt(tolerance) if tolerance else np.inf
         # The tighter the tolerance, the more knots lie under each bell of a converted CPD.
-        self._first_level = -2 if tolerance < 1e-3 else -1
+        self._first_level, self._likely_level = (-2, 1) if tolerance < _LOOSE else (-1, 0)
         self._rules: dict[Hashable, Rule] = {}
         self._programs: dict[Hashable, Program] = {}
 
@@ -166,7 +169,9 @@ class Integrator:
         return program
 
     def _solve(self, terms: Terms, job: Job, weights: np.ndarray | None = None) -> Outcome:
-        exact = self.program(terms, job)
+        # At a loose tolerance a slow exact plan is hardly ever run, so it is not worth a search.
+        hasty = self.tolerance >= _LOOSE and job.order == "greedy"
+        exact = self.program(terms, job._replace(order="minweight") if hasty else job)
         cheap = min(self._cheap, self.max_memory / 8) if self.tolerance else np.inf
         if max(exact.plan.costs, default=0) <= cheap:
             return self._run(terms, exact, {}, weights)
@@ -186,9 +191,12 @@ class Integrator:
             if 3 * cost > sum(exact.plan.costs):
                 break
             if previous is None:
-                # One level proves nothing, so the next must fit too.
-                self.affordable(self.program(terms, job, rules(level + 1), order=order))
-            elif focus is None and cost > cheap and not exact.batched:
+                # Refuse now, and not after the coarse levels, if the first that is likely to do cannot fit.
+                # Converted CPDs, whose tails are cut, have knots to spare.
+                converted = all(any(bases[variable][0].recording.cut) for variable in costly)
+                likely = level + 1 if converted else self._likely_level
+                self.affordable(self.program(terms, job, rules(likely), order=order))
+            elif focus is None and cost > max(cheap, _SURVEY_COST) and not exact.batched:
                 # Finer levels are dear, so a coarse one is first asked where the mass is.
                 coarse = rules(min(level - 1, 0))
                 survey = self._run(

@@ -1,8 +1,8 @@
 """Learning the CPDs of a network, or one density, from a user's table."""
 
-from .base import Estimator
+from .base import Estimator, Memory
 from .em import HybridEM
 from .hybrid import HybridEstimator
-from .update import updated_cpds
+from .update import updated
 
-__all__ = ["Estimator", "HybridEM", "HybridEstimator", "updated_cpds"]
+__all__ = ["Estimator", "HybridEM", "HybridEstimator", "Memory", "updated"]

@@ -1,16 +1,26 @@
 """What the two estimators share."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 from pgmpy.base import DAG
 from pgmpy.parameter_estimator.base import BaseParameterEstimator
 
 from ..factors import MoTBFCPD
 from ..learners.methods import learn_cpds
 from ..learners.prior import with_prior
-from ..tables import Family
+from ..tables import Family, Table
 from .problem import Problem, nodes_of
+
+_REMEMBERED_ROWS, _REMEMBERED_CELLS = 50_000, 5_000_000
+
+
+class Memory(NamedTuple):
+    """What `fit_update` goes on from: an estimator's settings, and a bounded sample of the rows that it fitted."""
+
+    settings: dict[str, Any]
+    table: Table
 
 
 class Estimator(BaseParameterEstimator):
@@ -54,11 +64,13 @@ class Estimator(BaseParameterEstimator):
 
     def _finish(self, problem: Problem, cpds: Mapping[Hashable, MoTBFCPD]) -> None:
         for node, cpd in cpds.items():
-            # What `fit_update` needs to go on in the same way.
+            # What `fit_update` needs to go on in the same way once the model has been saved.
             cpd.details.update(method=self.method, basis=self.basis)
             if node in problem.table.columns and node in cpd.domains:
                 cpd.details["declared_domain"] = problem.table.columns[node].domain
         self.parameters_ = problem.parameters(cpds)
         columns = problem.table.columns
+        rows = min(len(problem.table.weights), _REMEMBERED_ROWS, _REMEMBERED_CELLS // len(columns))
+        self.memory_ = Memory(self.get_params(deep=False), problem.table.take(np.arange(rows)))
         states = {**{name: column.states for name, column in columns.items()}, **problem.hidden}
         self.state_names_ = {name: list(own.names) for name, own in states.items() if own is not None}

@@ -370,11 +370,9 @@ equivalent_sample_size
                 not plain and len(self.log_likelihoods_) > 1 and gain < self.tol * size
             )
         self.n_iter_, self.converged_ = len(self.log_likelihoods_), bool(self.converged_ and settled)
-        moved = {
-            node: MoTBFCPD(node, [counter.term(node, tables)], cpds[node].evidence)
-            for group in groups
-            for node in group
-        }
+        moved = {node: cpds[node].copy() for group in groups for node in group}
+        for node, cpd in moved.items():
+            cpd.terms = (counter.term(node, tables),)
         return {**cpds, **moved}
 
     def _by_other_method(self, problem: Problem, cpds: CPDs) -> CPDs:

@@ -96,6 +96,7 @@ class HybridEstimator(Estimator):
         if problem.hidden or problem.table.has_gaps:
             self.em_ = HybridEM(**self.get_params(deep=False)).solve(problem)
             self.parameters_, self.state_names_ = self.em_.parameters_, self.em_.state_names_
+            self.memory_ = self.em_.memory_
             return self
         families = {node: problem.table.family(node, problem.members(node)[1:]) for node in problem.free}
         self._finish(problem, problem.shared(self._learn(problem, problem.pooled(families))))

@@ -118,7 +118,10 @@ def _renamed(cpd: MoTBFCPD, members: list[Hashable]) -> MoTBFCPD:
         for term in cpd.terms
     ]
     twin = MoTBFCPD(members[0], terms, members[1:])
-    twin.details = dict(cpd.details)
+    twin.details = {
+        **cpd.details,
+        "ranges": {names[v]: own for v, own in cpd.details.get("ranges", {}).items()},
+    }
     return twin
 
 

@@ -59,8 +59,6 @@ class MoTBFCPD(MoTBFFactor):
 
     Attributes
     ----------
-    details : dict
-        What the learner reports of the fit, such as its degree.
     shadow : Shadow or None
 
     Examples
@@ -86,7 +84,6 @@ class MoTBFCPD(MoTBFFactor):
         self.variables = [variable, *(parents if evidence is None else evidence)]
         if len(self.terms) == 1:
             self.terms = (self.dense(),)
-        self.details: dict[str, Any] = {}
         self.shadow: Shadow | None = None
         self._checked: tuple[Terms, str | None] = ((), None)
 

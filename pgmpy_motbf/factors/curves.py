@@ -133,7 +133,13 @@ class Curves:
         ceilings = np.abs(series).sum(axis=1)
         for cell in np.flatnonzero(ceilings >= series[:, 0].max()):
             slope = legendre.legtrim(legendre.legder(series[cell]), 1e-13 * ceilings[cell])
-            t = np.concatenate([[0.0, -1.0, 1.0], np.clip(legendre.legroots(slope).real, -1, 1)])
+            # An edge may be half a step, which must round to a step of this cell and not of the next.
+            end = (
+                1 - 1e-4 * self.recording.unit / self.widths[cell]
+                if self.widths[cell] > self.recording.unit / 100
+                else 0.0
+            )
+            t = np.concatenate([[0.0, -end, end], np.clip(legendre.legroots(slope).real, -end, end)])
             points.append(self.edges[cell] + self.widths[cell] * (t + 1) / 2)
             heights.append(legendre.legval(t, series[cell]))
         if self.lumps[0].any():

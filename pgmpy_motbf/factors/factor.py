@@ -56,6 +56,11 @@ class MoTBFFactor(Distribution, BaseFactor):
     variables : sequence, optional
         The order of the variables.
 
+    Attributes
+    ----------
+    details : dict
+        What a learner reports of its fit, such as the degree.
+
     Examples
     --------
     >>> import sympy
@@ -71,6 +76,7 @@ class MoTBFFactor(Distribution, BaseFactor):
         self.terms = tuple(terms)
         visible = (v for term in terms for v in term.variables if not isinstance(v, Hidden))
         self.variables = list(dict.fromkeys(visible) if variables is None else variables)
+        self.details: dict[str, Any] = {}
 
     @classmethod
     def from_sympy(
@@ -199,7 +205,7 @@ class MoTBFFactor(Distribution, BaseFactor):
     def copy(self) -> Any:
         """Return an independent factor. The coefficients are never changed, so they are shared."""
         twin = copy(self)
-        twin.variables = list(self.variables)
+        twin.variables, twin.details = list(self.variables), dict(self.details)
         return twin
 
     def _result(self, terms: Terms, variables: Sequence[Hashable], inplace: bool) -> Any:

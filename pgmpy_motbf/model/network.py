@@ -9,7 +9,7 @@ from pgmpy.base import DAG
 from pgmpy.models import DynamicBayesianNetwork
 from pgmpy.parameter_estimator.base import DiscreteParameterEstimator
 
-from ..estimators import Estimator, HybridEstimator, updated_cpds
+from ..estimators import Estimator, HybridEstimator, Memory, updated
 from ..inference.exact import VariableElimination
 from ..tables import read_table
 from .binning import Binning
@@ -83,7 +83,8 @@ class HybridBayesianNetwork(Prediction, Simulation, Binning, Display, Storage, G
             raise TypeError(
                 f"Pass an estimator instance, such as HybridEstimator(method=...); got {estimator!r}."
             )
-        self._adopt(estimator.fit(self, data, sample_weight=sample_weight).parameters_)
+        estimator.fit(self, data, sample_weight=sample_weight)
+        self._adopt(estimator.parameters_, getattr(estimator, "memory_", None))
         return self
 
     def _require_discrete(self, data: pd.DataFrame, estimator: str, state_names: Mapping | None) -> None:
@@ -102,17 +103,23 @@ class HybridBayesianNetwork(Prediction, Simulation, Binning, Display, Storage, G
                 f"{estimator} would drop the rows with empty cells. Use HybridEstimator or HybridEM."
             )
 
-    def _adopt(self, cpds: Iterable[Any]) -> None:
+    def _adopt(self, cpds: Iterable[Any], memory: Memory | None) -> None:
         """Take new CPDs, unless they do not make a valid model."""
         before, self._cpds = self._cpds, {cpd.variable: cpd for cpd in cpds}
         try:
-            self.check_model()
+            network = self.compiled()
         except BaseException:
             self._cpds = before
             raise
+        # This cache is never copied, pickled or saved, so the rows do not travel with the model.
+        self.__networkx_cache__["motbf_memory"] = network, memory
 
     def fit_update(self, data: pd.DataFrame, n_prev_samples: float | None = None, n_jobs: int = 1) -> None:
         """Update the CPDs with more rows, which may pass the range of the earlier ones.
+
+        A fitted model remembers up to 50,000 of its rows for this. They are never copied, pickled or saved.
+        A model without them, or one that has been edited, draws stand-ins from its CPDs, and cannot regain
+        detail that they have smoothed away.
 
         Parameters
         ----------
@@ -122,7 +129,10 @@ class HybridBayesianNetwork(Prediction, Simulation, Binning, Display, Storage, G
             ``TabularCPD`` is worth that many for each combination of its parents.
         n_jobs : int
         """
-        self._adopt(updated_cpds(self, data, n_prev_samples, n_jobs))
+        fitted, memory = self.__networkx_cache__.get("motbf_memory", (None, None))
+        self._adopt(
+            *updated(self, memory if fitted is self.compiled() else None, data, n_prev_samples, n_jobs)
+        )
 
     def get_state_probability(self, states: Mapping[Hashable, Any]) -> float:
         """Return the probability of the given values: a density in the variables given as numbers."""

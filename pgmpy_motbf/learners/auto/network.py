@@ -94,7 +94,9 @@ def _cpd(
     terms = sketch.terms(_prepared(family, extents, simple), axes, names)
     used = {variable for term in terms for variable in term.variables}
     idle = [unused_parent(p.name, axes[p.name], next(names)) for p in family.parents if p.name not in used]
-    return MoTBFCPD(child, [*idle, *terms], [parent.name for parent in family.parents])
+    cpd = MoTBFCPD(child, [*idle, *terms], [parent.name for parent in family.parents])
+    cpd.details["ranges"] = {name: (extent.lowest, extent.highest) for name, extent in extents.items()}
+    return cpd
 
 
 def _agreed_axes(

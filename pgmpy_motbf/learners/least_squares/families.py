@@ -168,5 +168,5 @@ def fit_joint(
     term = _term(columns, table, spans, basis, densities=len(columns))
     details = report(family, term, parameters, method="least_squares", degree=_degree(columns, table))
     joint = MoTBFFactor([term])
-    joint.details = details  # type: ignore[attr-defined]
+    joint.details = details
     return joint
