@@ -1,12 +1,12 @@
 """Fixing variables at points: one point each, or one for each row of a table."""
 
 from collections.abc import Hashable, Mapping
-from math import prod
+from math import log, prod
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from ..bases import Axis, States
+from ..bases import Axis, Splines, States
 from .terms import ROW_AXIS, ROWS, Term, Terms, Total, along
 
 # A sum this far below the size of its summands is rounding: the polynomial has a root there.
@@ -72,6 +72,11 @@ def _at_rows(term: Term, points: Points) -> Term:
     )
 
 
+def _is_plain(term: Term, axis: Axis, x: float | np.ndarray) -> bool:
+    inside = isinstance(axis, Splines) and axis.knots[0] <= x <= axis.knots[-1]
+    return bool(inside) and x not in axis.recording.atoms and not term.signed  # type: ignore[union-attr]
+
+
 def _at_point(term: Term, points: Points) -> Term:
     coefs, variables, axes = term.coefs, [], []
     for variable, axis in zip(term.variables, term.axes):
@@ -81,6 +86,10 @@ def _at_point(term: Term, points: Points) -> Term:
             axes.append(axis)
         elif isinstance(axis, States):
             coefs = coefs.take(int(points.values[variable]), at)
+        elif _is_plain(term, axis, x := points.values[variable]):
+            first, values = axis.at(float(x))  # type: ignore[attr-defined]
+            near = coefs.reshape(prod(coefs.shape[:at]), axis.size, -1)[:, first : first + len(values)]
+            coefs = (values @ near).reshape(coefs.shape[:at] + coefs.shape[at + 1 :])
         else:
             index, values = points.local(variable, axis)
             near = coefs.take(index[0], at)
@@ -176,6 +185,10 @@ def condition(
                 kept.append(term)
                 continue
             lead = int(ROWS in term.variables)
+            if not lead and (top := float(term.coefs.max())) > 0:
+                log_scale += log(top)
+                kept += [term.with_coefs(term.coefs / top)] if term.variables else []
+                continue
             peak = term.coefs.max(axis=tuple(range(lead, term.coefs.ndim)), keepdims=True, initial=0.0)
             log_scale = log_scale + (np.log(peak.ravel()) if lead else float(np.log(peak.item())))
             if len(term.variables) > lead:

@@ -127,8 +127,11 @@ class Distribution(ABC):
 
     def _marginal(self, *variables: Hashable) -> Term:
         term = self._joint()
-        term = term.summed([other for other in term.variables if other not in variables])
-        total = float(term.summed(variables).coefs)
+        if term.variables == variables and len(variables) == 1:
+            total = float(term.coefs @ term.axes[0].integrals)
+        else:
+            term = term.summed([other for other in term.variables if other not in variables])
+            total = float(term.summed(variables).coefs)
         if not total > 0:
             raise ValueError("This function has no positive integral, so it is not a distribution.")
         return term.with_coefs(term.coefs / total)

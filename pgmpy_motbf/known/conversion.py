@@ -53,7 +53,9 @@ def convert(cpds: Mapping[Hashable, Any], tolerance: float) -> dict[Hashable, Mo
 def _is_tangled(cpds: Mapping[Hashable, Any]) -> bool:
     """Whether queries will hold four or more continuous variables at once, so that each must have few cells."""
     known = {node: cpd for node, cpd in cpds.items() if isinstance(cpd, LinearGaussianCPD | DistributionCPD)}
-    graph = nx.Graph((parent, node) for node, cpd in known.items() for parent in cpd.variables[1:] if parent in known)
+    graph = nx.Graph(
+        (parent, node) for node, cpd in known.items() for parent in cpd.variables[1:] if parent in known
+    )
     return bool(nx.k_core(graph, 3))
 
 

@@ -20,7 +20,7 @@ from .refine import MAX_TABLE, REMEDY, Problem, refine
 from .spacing import Spacing, finest
 
 # Up to this size one table is quicker to use than a lattice.
-_SMALL_TABLE, _MERGED_TABLE = 400_000, 1_500_000
+_SMALL_TABLE = 400_000
 
 
 class _OfSum(NamedTuple):
@@ -42,6 +42,7 @@ class Distribution:
         self._names = family.cpd.state_names.get(family.variable)
         self._drawn = self.laws(family.drawn)
         self._sum: _OfSum | None = None
+        self._last: tuple[list[Axis], Projection] | None = None
 
     def laws(self, points: Sequence[np.ndarray]) -> list[Law | Choice]:
         """Return the checked distribution under each setting, at (point,) values of the parents."""
@@ -91,7 +92,11 @@ class Distribution:
         draws = np.zeros(2 * DRAWS, dtype=np.intp if isinstance(self._drawn[0], Choice) else float)
         for setting, law in enumerate(self._drawn):
             rows = settings == setting
-            if isinstance(law, Law):
+            if isinstance(law, Law) and not (self.family.drawn or law.counts):
+                # Some of scipy's quantiles take milliseconds each, and the draws need only be about right.
+                rungs = np.linspace(-1, 1, 257) * self.accuracy.reach
+                draws[rows] = np.interp(scores.ravel()[rows], rungs, law.quantiles(rungs))
+            elif isinstance(law, Law):
                 draws[rows] = law.quantiles(scores.ravel())[rows]
             else:
                 powers = np.repeat([1.0, self.accuracy.heat**-2], DRAWS)
@@ -182,19 +187,20 @@ class Distribution:
         self._dense = problem = self._problem(tolerance, width)
         parents = problem.parents
         additive = find_sum(self._drivers, parents) if len(parents) > 1 else None
-        if additive is not None:
-            (child, *axes), self._sum = self._demands_of_sum(additive, problem)
-            # Without the lattice's noise to make room for, a parent's cells would be about a step wide too.
-            size = child.size * prod(float(axis.size) for axis in axes)
-            if len(parents) > 2 or size > _SMALL_TABLE:
-                return [child, *axes]
-            self._sum = None
         start = [
             prior.splines(Spacing.of(prior.landmarks(), 1.0 if len(parents) < 4 else 0.5).knots())
             for prior in parents
         ]
-        self._last = refine(problem, [self.axis, *start])
+        axes: list[Axis] = [self.axis, *start]
+        if additive is not None:
+            axes, self._sum = self._demands_of_sum(additive, problem)
+            if self._size(axes) > _SMALL_TABLE:
+                return axes
+        self._last = refine(problem, axes)
         return self._last[0]
+
+    def _size(self, axes: Sequence[Axis]) -> float:
+        return prod(float(axis.size) for axis in axes) * len(self.family.settings)
 
     def _drivers(self, points: Sequence[np.ndarray]) -> np.ndarray | None:
         """Return the one parameter that the parents move, (point, setting); None if they move more."""
@@ -242,11 +248,12 @@ class Distribution:
     def tables(self, axes: Sequence[Axis]) -> Tables:
         """Return the terms on `axes`, or on finer ones if these prove too coarse."""
         family = self.family
-        if self._sum is None:
+        if self._last and (self._sum is None or self._size(axes) <= 4 * _SMALL_TABLE):
             axes, found = (
                 self._last if list(axes) == self._last[0] else refine(self._dense, axes, settled=True)
             )
             return self._finished([], dict(zip(family.continuous, axes[1:])), axes[0], found)
+        assert self._sum
         of_sum, child = self._sum, axes[0]
         parents: list = list(axes[1:])
         for _ in range(6):
@@ -261,23 +268,12 @@ class Distribution:
                 lattice.terms, {lattice.name: index_axis(len(lattice.sums))}, child, found
             )
             if self._variation_at_draws(tables.terms, lattice) <= self._dense.tolerance:
-                return self._merged(tables)
+                return tables
             of_sum = of_sum._replace(step=0.75 * of_sum.step)
             parents = [
                 max(pair, key=lambda axis: axis.size) for pair in zip(parents, self._summand_axes(of_sum))
             ]
         raise family.too_large(f"{MAX_TABLE:.2g} coefficients", REMEDY)
-
-    def _merged(self, tables: Tables) -> Tables:
-        """Return the terms of a lattice as one table if that is small, which makes queries quicker to plan."""
-        family = self.family
-        axes = {v: axis for term in tables.terms for v, axis in zip(term.variables, term.axes)}
-        variables = [family.variable, *family.continuous, *family.states]
-        if prod(float(axes[v].size) for v in variables) > _MERGED_TABLE:
-            return tables
-        merged = (Integrator().contract(terms, variables) for terms in (tables.terms, tables.shadow))
-        terms, shadow = ([term.with_coefs(np.ascontiguousarray(np.maximum(term.coefs, 1e-150 * tables.terms[-1].positive)))] for term in merged)
-        return Tables(terms, shadow, tables.smooth)
 
     def _variation_at_draws(self, terms: Terms, lattice: Lattice, count: int = 256) -> float:
         """Return the mean total variation over draws of the parents, under the worst setting."""
@@ -320,8 +316,12 @@ class Distribution:
             np.ascontiguousarray(coefs).reshape(*coefs.shape[:-1], *family.shape),
         )
         shadow = term.with_coefs(term.coefs * (1 + doubt.reshape(term.coefs.shape)))
-        central = (found.wanted > 0.2 * found.wanted.max(axis=0)) & (found.clipped.max(axis=0) < 1e-3)
-        smooth = (central & (relative > 0.5)).sum() <= 1e-3 * central.sum()
+        rough = (found.wanted > 0.2 * found.wanted.max(axis=0)) & (
+            sum(found.errors) - found.clipped > found.wanted / 2
+        )
+        smooth = (
+            (found.wanted * rough).sum(axis=0).max(axis=-1) * found.prior
+        ).sum() < self.accuracy.tolerance / 20
         return Tables([*links, term], [*links, shadow], bool(smooth))
 
     def _possible(self, child: Axis, found: Projection) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Projecting a distribution onto given splines, and measuring the error at points that were not fitted."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -118,6 +119,8 @@ class Projection(NamedTuple):
         The absolute error in each bin that is due to the knots of the child, then of each parent.
     clipped : ndarray
         About the error that is due to mass beyond the child's domain, which no knots can mend.
+    prior : ndarray, (function of each parent)
+        The product of the parents' priors.
     """
 
     weights: np.ndarray
@@ -125,6 +128,7 @@ class Projection(NamedTuple):
     fitted: np.ndarray
     errors: list[np.ndarray]
     clipped: np.ndarray
+    prior: np.ndarray
 
 
 def project(masses: Masses, child: Axis, grids: Sequence[Grid]) -> Projection:
@@ -185,4 +189,5 @@ def project(masses: Masses, child: Axis, grids: Sequence[Grid]) -> Projection:
                 gaps, at + 1, _MEAN_OF_PEAK * beside / np.maximum(beside.sum(axis=1, keepdims=True), 1)
             )
         )
-    return Projection(weights, wanted, sparse_along(at_fitted, 0, bins), errors, clipped)
+    prior = reduce(np.multiply.outer, [grid.masses[0] for grid in grids], np.ones(()))
+    return Projection(weights, wanted, sparse_along(at_fitted, 0, bins), errors, clipped, prior)
