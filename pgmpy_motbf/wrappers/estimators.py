@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Hashable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,15 +20,22 @@ from sklearn.utils.validation import (
 
 from .. import tables
 from ..estimators.hybrid import HybridEstimator
+from ..model import HybridBayesianNetwork
 from ..structure.search import score_for
 from ..tables.labels import listed
+from .draws import averaged_over_gaps, completed
 from .graphs import build_graph
+
+# Up to this many parents share one table; more act through sums.
+_MAX_TABLE_FEATURES = 3
+# The share of rows with a gap past which "auto" models the features too.
+_FEW_GAPS = 0.5
 
 
 class _NetworkEstimator(BaseEstimator):
     def __init__(
         self,
-        structure: Any = "discriminative",
+        structure: Any = "auto",
         *,
         method: str = "auto",
         discrete: Iterable[Hashable] = (),
@@ -84,9 +92,7 @@ class _NetworkEstimator(BaseEstimator):
         data = self._features(X, reset=True)
         check_consistent_length(data, values)
         given = {"discrete": self.discrete, "continuous": self.continuous}
-        declared = {
-            kind: [names] if isinstance(names, str) else list(names) for kind, names in given.items()
-        }
+        declared = {kind: [names] if isinstance(names, str) else list(names) for kind, names in given.items()}
         if unknown := {*declared["discrete"], *declared["continuous"]} - set(self._labels):
             raise ValueError(
                 f"{listed(unknown)} is declared but is no column of X: {listed(self._labels, 12)}."
@@ -104,11 +110,23 @@ class _NetworkEstimator(BaseEstimator):
             states = {target: list(range(classes))} if classes else None
             return HybridEstimator(method=self.method, state_names=states, n_jobs=self.n_jobs or 1, **types)
 
-        network = build_graph(
-            self.structure, list(features), target, lambda: score_for(estimator(data), data, sample_weight)
-        )
-        self.network_ = network.fit(data, estimator=estimator(network), sample_weight=sample_weight)
-        self.target_ = target
+        def fitted(structure: Any, data: pd.DataFrame) -> HybridBayesianNetwork:
+            score = partial(score_for, estimator(data), data, sample_weight)
+            network = build_graph(structure, list(features), target, score)
+            return network.fit(data, estimator=estimator(network), sample_weight=sample_weight)
+
+        structure, gappy = self.structure, data.isna().any(axis=1).mean()
+        if structure == "auto":
+            # Only a graph that joins the features lets those that are there speak for those that are not.
+            structure = "tan" if classes and gappy > _FEW_GAPS else "discriminative"
+        wide = structure == "discriminative" and len(features) > _MAX_TABLE_FEATURES
+        if wide and gappy:
+            joint = fitted("tan", data)
+            # Drawn values must not change the type of their column.
+            declared["continuous"] = list(joint.domains)
+            data = completed(data, joint)
+        self.network_, self.target_, self.structure_ = fitted(structure, data), target, structure
+        self._by_draws = wide and classes > 2
 
     def _evidence(self, X: Any) -> pd.DataFrame:
         """Return the features of `X` as the network can take them."""
@@ -132,15 +150,16 @@ class _NetworkEstimator(BaseEstimator):
                 f"Feature {name!r} holds {listed(cells[unseen].unique().tolist(), 3)}, which the fit never "
                 "saw; these cells count as empty. If the feature is a number, name it in `continuous=`.",
                 UserWarning,
-                stacklevel=5,
+                stacklevel=4,
             )
         return cells.mask(unseen)
 
-    def _answer(self, method: str, X: Any, **options: Any) -> pd.DataFrame:
-        evidence = self._evidence(X)
-        return getattr(self.network_, method)(
+    def _answer(self, method: str, evidence: pd.DataFrame, **options: Any) -> np.ndarray:
+        """Return the (row, column) numbers that a prediction method of the network gives for the target."""
+        answer = getattr(self.network_, method)(
             evidence, variables=[self.target_], n_jobs=self.n_jobs or 1, show_progress=False, **options
         )
+        return (answer.iloc[:, -1:] if method == "predict" else answer).to_numpy(dtype=float, copy=True)
 
 
 class MoTBFClassifier(ClassifierMixin, _NetworkEstimator):
@@ -148,9 +167,10 @@ class MoTBFClassifier(ClassifierMixin, _NetworkEstimator):
 
     Parameters
     ----------
-    structure : {"naive", "tan", "discriminative", "learned"}, list of edges, or DAG
-        The target is the parent of each feature; the same, with a forest among the features; the child of
-        all features; or a node like any other in `learn_network`'s search.
+    structure : {"auto", "naive", "tan", "discriminative", "learned"}, list of edges, or DAG
+        In "naive" the target is the parent of each feature, and "tan" adds a forest among the features. In
+        "discriminative" it is the child of all features; in "learned", a node like any other in
+        `learn_network`'s search. "auto" is "discriminative", or "tan" for classes if most rows have a gap.
     method : str
         How CPDs are learned, as in `HybridEstimator`.
     discrete, continuous : list
@@ -168,6 +188,8 @@ class MoTBFClassifier(ClassifierMixin, _NetworkEstimator):
     network_ : HybridBayesianNetwork
         Over the target, whose states are positions in `classes_`, and the features connected to it.
     target_ : Hashable
+    structure_ : str or edges
+        `structure`, with "auto" resolved.
 
     Examples
     --------
@@ -188,7 +210,8 @@ class MoTBFClassifier(ClassifierMixin, _NetworkEstimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return the (row, class) probabilities, with empty cells integrated out."""
-        return self._answer("predict_probability", X).to_numpy(copy=True)
+        evidence, answer = self._evidence(X), partial(self._answer, "predict_probability")
+        return averaged_over_gaps(answer, evidence, self.network_) if self._by_draws else answer(evidence)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Return the logs of `predict_proba`."""
@@ -204,7 +227,7 @@ class MoTBFClassifier(ClassifierMixin, _NetworkEstimator):
 class MoTBFRegressor(RegressorMixin, _NetworkEstimator):
     """A Bayesian network regressor, which gives the whole distribution of the target.
 
-    The parameters, `network_` and `target_` are as in `MoTBFClassifier`.
+    The parameters, `network_`, `target_` and `structure_` are as in `MoTBFClassifier`.
 
     Examples
     --------
@@ -221,11 +244,11 @@ class MoTBFRegressor(RegressorMixin, _NetworkEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the posterior mean of the target in each row, with empty cells integrated out."""
-        return self._answer("predict", X).iloc[:, -1].to_numpy(dtype=float, copy=True)
+        return self._answer("predict", self._evidence(X))[:, 0]
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
         """Return the (row, 2) ends of the central intervals that hold the target with chance `coverage`."""
-        return self._answer("predict_interval", X, coverage=coverage).to_numpy(copy=True)
+        return self._answer("predict_interval", self._evidence(X), coverage=coverage)
 
 
 def _checked_target(y: Any, dtype: Any) -> np.ndarray:

@@ -11,7 +11,7 @@ from ..structure.search import find_edges
 from ..structure.trees import augmenting_edges
 from ..tables.labels import listed
 
-STRUCTURES = ("naive", "tan", "discriminative", "learned")
+STRUCTURES = ("auto", "naive", "tan", "discriminative", "learned")
 
 
 def build_graph(
@@ -19,7 +19,7 @@ def build_graph(
 ) -> HybridBayesianNetwork:
     """Return the network, not yet fitted, of `target` and the features that are connected to it.
 
-    `structure` is one of `STRUCTURES`, edges or a graph. `score` is called only if there is a search.
+    `structure` is one of `STRUCTURES` but "auto", edges or a graph. `score` is called only if there is a search.
     """
     if not isinstance(structure, str):
         edges = _given_edges(structure, features, target)
@@ -27,7 +27,7 @@ def build_graph(
         edges = [(feature, target) for feature in features]
     elif structure == "learned":
         edges = find_edges(score())
-    elif structure in STRUCTURES:
+    elif structure in ("naive", "tan"):
         edges = [(target, feature) for feature in features]
         edges += augmenting_edges(score(), target) if structure == "tan" else []
     else:

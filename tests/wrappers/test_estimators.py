@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from scipy.special import expit
+from scipy.special import expit, softmax
 from sklearn.datasets import load_iris
 from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB
@@ -48,7 +48,8 @@ def test_each_structure_finds_the_true_posterior(structure):
 
 def test_gaps_are_integrated_out_in_fitting_and_in_predicting():
     (X, y, *_), (new, _, _, without_size) = shop(1500, 0), shop(50, 1)
-    model = MoTBFClassifier("naive").fit(masked(X, 0.2).assign(empty=np.nan), y)
+    model = MoTBFClassifier().fit(masked(X, 0.25).assign(empty=np.nan), y)
+    assert model.structure_ == "tan"
     assert np.abs(model.predict_proba(new.assign(size=np.nan, empty=1.0))[:, 1] - without_size).mean() < 0.03
 
 
@@ -127,3 +128,17 @@ def test_many_discrete_features_act_through_a_sum_and_not_a_table():
     chances = expit((X - 1.5) @ random.normal(0, 0.3, 20))
     model = MoTBFClassifier("discriminative").fit(X, random.random(3000) < chances)
     assert np.abs(model.predict_proba(X[:200])[:, 1] - chances[:200]).mean() < 0.06
+
+
+def test_gaps_among_many_parents_of_many_classes_are_averaged_over():
+    random = np.random.default_rng(0)
+    X, slopes = random.normal(size=(1000, 6)), random.normal(0, 0.7, (6, 3))
+    y = (X @ slopes + random.gumbel(size=(1000, 3))).argmax(axis=1)
+    model, new = MoTBFClassifier().fit(masked(pd.DataFrame(X), 0.05), y), masked(pd.DataFrame(X[:30]), 0.3)
+    filled = np.where(new.isna(), random.normal(size=(4000, 30, 6)), new)
+    chances = model.predict_proba(new)
+    assert np.abs(chances - softmax(filled @ slopes, axis=2).mean(axis=0)).mean() < 0.04
+    np.testing.assert_allclose(model.predict_proba(new[::-3]), chances[::-3])
+    one_gap = pd.DataFrame(X[:3]).mask(np.eye(3, 6, dtype=bool))
+    exact = model.network_.predict_probability(one_gap, variables=["target"])
+    np.testing.assert_allclose(model.predict_proba(one_gap), exact, atol=0.01)
