@@ -92,7 +92,9 @@ class _NetworkEstimator(BaseEstimator):
         data = self._features(X, reset=True)
         check_consistent_length(data, values)
         given = {"discrete": self.discrete, "continuous": self.continuous}
-        declared = {kind: [names] if isinstance(names, str) else list(names) for kind, names in given.items()}
+        declared: dict[str, list] = {
+            kind: [names] if isinstance(names, str) else list(names) for kind, names in given.items()
+        }
         if unknown := {*declared["discrete"], *declared["continuous"]} - set(self._labels):
             raise ValueError(
                 f"{listed(unknown)} is declared but is no column of X: {listed(self._labels, 12)}."
