@@ -99,7 +99,12 @@ class Cells(Basis):
     @cached_property
     def integrals(self) -> np.ndarray:
         if self.rates != (0.0,):
-            return self.moments(0)
+            # Measured from each cell's own start, so that a column far from zero keeps its digits.
+            nodes, weights = gauss_legendre(self.degree // 2 + 1)
+            widths, rates = np.diff(self.edges)[:, None, None], np.array(self.rates)[:, None]
+            growth = np.exp(rates * widths * (nodes + np.where(rates > 0, -1, 1)) / 2) * weights * widths / 2
+            smooth = growth @ legendre.legvander(nodes, self.order - 1) @ legendre_transform(self.order)
+            return np.append(smooth, np.ones(len(self.recording.atoms)))
         return np.append(gauss_nodes(self.edges, self.order)[1], np.ones(len(self.recording.atoms)))
 
     def _lagrange(self, offset: np.ndarray, cell: np.ndarray) -> np.ndarray:

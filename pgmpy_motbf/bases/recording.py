@@ -1,6 +1,7 @@
 """How the values of a continuous variable are written down."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -42,12 +43,13 @@ class Recording:
         """Return the value that is recorded for each `x`."""
         if not self.unit:
             return x
-        steps = self.origin + self.unit * np.round((x - self.origin) / self.unit)
+        count = np.round((x - self.origin) / self.unit)
+        steps = self.origin + self.unit * count
         # Dropping the binary dust makes 3 * 0.1 equal to a typed 0.3.
         steps = np.round(steps, max(0, 9 - int(np.log10(self.unit)))) if self.unit % 1 else steps
-        return np.where(np.isin(x, self.atoms), x, steps) + 0.0
+        return np.where(np.isin(x, self.atoms), x, np.where(count == 0, self.origin, steps)) + 0.0
 
-    def boundary(self, x: np.ndarray, inclusive: bool) -> np.ndarray:
+    def boundary(self, x: Any, inclusive: bool) -> Any:
         """Return the point below which values are recorded as under `x` (or equal, if `inclusive`)."""
         if not self.unit:
             return x

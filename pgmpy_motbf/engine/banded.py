@@ -31,7 +31,7 @@ class Banded:
         step = BAND_ROWS if min(matrix.shape) > 2 * BAND_ROWS else len(matrix)
         for start in range(0, len(matrix), step):
             rows = slice(start, start + step)
-            used = matrix[rows].any(axis=0)
+            used = np.abs(matrix[rows]).sum(axis=0) > 0
             columns = slice(int(used.argmax()), len(used) - int(used[::-1].argmax()))
             blocks.append((rows, columns, np.ascontiguousarray(matrix[rows, columns])))
         return blocks

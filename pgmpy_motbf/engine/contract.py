@@ -145,11 +145,14 @@ def contract(
         left, first, right, second = right, second, left, first
     if isinstance(left, Addition):
         left = _written_out(left, arithmetic)
+    assert isinstance(left, np.ndarray) and not isinstance(right, Banded)
     if isinstance(right, Addition):
         if not all(label in out for label in second):
             return _add(left, first, right, second, out, arithmetic)
         right = _written_out(right, arithmetic)
-    stacked, summed, rows = [], [], []
+    stacked: list[int] = []
+    summed: list[int] = []
+    rows: list[int] = []
     for label in first:
         (rows if label not in second else stacked if label in out else summed).append(label)
     columns = [label for label in second if label not in first]

@@ -214,7 +214,8 @@ class _Planner:
                 and self.shapes.additions.isdisjoint(waiting)
             ):
                 pair = min(
-                    combinations(waiting, 2), key=lambda two: self._merge_cost(*two, *self._outline(*two))
+                    combinations(waiting, 2),
+                    key=lambda two: self._merge_cost(two[0], two[1], *self._outline(*two)),
                 )
                 waiting = [slot for slot in waiting if slot not in pair] + list(pair)
             waiting.append(self.merge(waiting.pop(), waiting.pop()))

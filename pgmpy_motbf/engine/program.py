@@ -124,7 +124,7 @@ class Program:
         self._leaves: list[Labels] = []
         self._constants: dict[int, np.ndarray | Addition] = {}
         self.term_slots: dict[int, int] = {}
-        for position, term in enumerate(terms):
+        for term in terms:
             if isinstance(term, Total):
                 self._chain_additions(term)
         variable_sizes = list(self._sizes)
@@ -316,13 +316,14 @@ class Program:
         labels = self.plan.labels[-1]
         place = {self._owners[label]: at for at, label in enumerate(labels)}
         places = [place[self.numbers[variable]] for variable in self.kept]
-        values, axes = values.transpose(places), []
+        values = values.transpose(places)
+        axes: list[Axis] = []
         for at, (variable, label) in enumerate(zip(self.kept, (labels[place] for place in places))):
             if variable in self.rules and label not in self._bases:
                 values = self.rules[variable].recover(values, at)
                 axes.append(self.rules[variable].cells)
             else:
-                axes.append(self._bases.get(label, self.axes[variable]))
+                axes.append(self._bases.get(label) or self.axes[variable])
         return Term(self.kept, tuple(axes), values)
 
     def blocks(self, terms: Terms) -> list[slice]:

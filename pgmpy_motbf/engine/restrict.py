@@ -78,7 +78,8 @@ def _is_plain(term: Term, axis: Axis, x: float | np.ndarray) -> bool:
 
 
 def _at_point(term: Term, points: Points) -> Term:
-    coefs, variables, axes = term.coefs, [], []
+    coefs, variables = term.coefs, []
+    axes: list[Axis] = []
     for variable, axis in zip(term.variables, term.axes):
         at = len(axes)
         if variable not in points.values:

@@ -130,7 +130,7 @@ class ShortRule(Rule):
     level : int
         Level 0 has 0.7 nodes a cell, and each level has 1.4 times as many as the last.
     focus : (Cells, ndarray), optional
-        A rough marginal of the variable, on the `cells` of another level. Cells with little of its mass get fewer nodes.
+        A rough marginal of the variable, on the `cells` of another level. Cells with little mass get fewer nodes.
     """
 
     def __init__(

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from enum import Enum
 from functools import cached_property
 from math import prod
 
@@ -31,7 +32,14 @@ def index_axis(size: int) -> States:
     return States(range(size))
 
 
-ROWS = object()
+class _Label(Enum):
+    """Names that no user's variable can equal, and that stay themselves in another process."""
+
+    ROWS = "rows"
+    __hash__ = object.__hash__
+
+
+ROWS = _Label.ROWS
 """The name of a first axis along which a term holds one function for each row of a table."""
 
 ROW_AXIS = index_axis(256)

@@ -32,7 +32,7 @@ class Maximal(Logarithmic):
 MAXIMAL = Maximal()
 
 
-def _entries(operand: Operand, labels: Labels, index: Indices) -> np.ndarray:
+def _entries(operand: np.ndarray | Addition, labels: Labels, index: Indices) -> np.ndarray:
     at = tuple(index[label] for label in labels)
     return np.where(at[0] + at[1] == at[2], 0.0, -np.inf) if isinstance(operand, Addition) else operand[at]
 

@@ -103,7 +103,7 @@ class ClassFinder:
         left, log_scale = condition(
             terms, Points({c.name: c.values for c in self.parts[node].family.columns})
         )
-        return log_scale + (self.integrator.integrate(left).log_total if left else 0.0)
+        return np.add(log_scale, self.integrator.integrate(left).log_total if left else 0.0)
 
     def expect(self, logs: Mapping[Hashable, np.ndarray]) -> tuple[Shares, float]:
         """The E-step: return the posteriors and the log-likelihood, from log densities of expanded rows."""
@@ -179,7 +179,7 @@ class ClassFinder:
                 else name
             )
             pools.setdefault(key, []).append((name, near))
-        guesses = {}
+        guesses: dict[Hashable, np.ndarray] = {}
         for pool in pools.values():
             points = np.concatenate(
                 [_coordinates([self.table.columns[v] for v in near], count) for _, near in pool]

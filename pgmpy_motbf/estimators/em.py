@@ -310,7 +310,7 @@ equivalent_sample_size
             gain = reached - score
             if gain > 0:
                 best, score = cpds, reached
-            if gain < 10 * self.tol * table.weights.sum() and turn > censored:
+            if gain < (1 if simple else 10) * self.tol * table.weights.sum() and turn > censored:
                 break
         return best
 

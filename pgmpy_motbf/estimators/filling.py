@@ -14,7 +14,9 @@ from ..inference.network import Network
 from ..tables import Column, Table
 
 # Draws stay this far inside a posterior, so that none stretches a variable's range by chance.
-_TAIL = 1e-3
+_TAIL = 2e-4
+# Rows are split into no more copies than this in all.
+_MAX_DRAWS = 10_000
 
 
 def _draw(posterior: Term, rng: np.random.Generator) -> np.ndarray:
@@ -32,8 +34,24 @@ def _filled(column: Column, rows: np.ndarray, values: np.ndarray) -> Column:
     return replace(column, values=own, intervals=None)
 
 
+def _spread(table: Table, chosen: np.ndarray, copies: int) -> tuple[Table, np.ndarray]:
+    """Split the `chosen` rows into `copies` for each time that they occur, so that each gets a draw of its own.
+
+    The row of `table` that each new row comes from is returned too.
+    """
+    wanted = np.where(chosen, table.weights * copies, 0.0)
+    repeats = (
+        np.ceil(wanted * min(1.0, _MAX_DRAWS / max(wanted.sum(), 1.0)) - 1e-9).clip(min=1).astype(np.intp)
+    )
+    rows = np.repeat(np.arange(len(repeats)), repeats)
+    # Learners take the first rows for a fair sample.
+    rows = np.random.default_rng(0).permutation(rows) if repeats.max() > 1 else rows
+    return Table(table.take(rows).columns, (table.weights / repeats)[rows]), rows
+
+
 def roughly_filled(table: Table, families: Sequence[Sequence[Hashable]]) -> Table:
     """Put a value inside each interval, and fill a family's gaps if too few of its rows are whole to start from."""
+    table = _spread(table, np.any([column.censored for column in table.columns.values()], axis=0), 1)[0]
     columns, rng = dict(table.columns), np.random.default_rng(0)
     for name, column in table.columns.items():
         rows = np.flatnonzero(column.censored)
@@ -76,9 +94,8 @@ def drawn(network: Network, table: Table, copies: int, every_gap: bool = False) 
     gaps = {
         name: (telling[name] | every_gap) & np.isnan(column.values) for name, column in table.columns.items()
     }
-    repeats = np.where(np.any(list(gaps.values()), axis=0), copies, 1)
-    rows = np.repeat(np.arange(len(repeats)), repeats)
-    columns = dict(table.take(rows).columns)
+    table, rows = _spread(table, np.any(list(gaps.values()), axis=0), copies)
+    columns = dict(table.columns)
     for node in (node for node in network.order if node in columns):
         wanted = np.flatnonzero(gaps[node][rows])
         if len(wanted):
@@ -90,4 +107,4 @@ def drawn(network: Network, table: Table, copies: int, every_gap: bool = False) 
                 wanted,
                 answer_rows(network, part, len(wanted), [node], summary).summaries[node],
             )
-    return Table(columns, (table.weights / repeats)[rows])
+    return Table(columns, table.weights)

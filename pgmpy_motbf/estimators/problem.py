@@ -135,7 +135,7 @@ def nodes_of(model: Any, names: Iterable[Hashable] | None, what: str) -> list[Ha
 
 
 def _fixed_cpds(model: Any, names: Iterable[Hashable] | None) -> dict[Hashable, Any]:
-    fixed = {}
+    fixed: dict[Hashable, Any] = {}
     for node in nodes_of(model, names, "fixed"):
         fixed[node] = model.get_cpds(node) if hasattr(model, "get_cpds") else None
         if fixed[node] is None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import count
-from math import prod
+from math import log, prod
 from typing import Any
 
 from joblib import Parallel, delayed
@@ -13,6 +13,7 @@ from threadpoolctl import ThreadpoolController
 from ...bases import Axis, Splines
 from ...engine import Hidden
 from ...factors import MoTBFCPD
+from ...limits import MAX_REGRESSION_SIZE, TooLargeError
 from ...projection import unused_parent
 from ...tables import Family
 from ..frequencies import frequency_table
@@ -67,6 +68,16 @@ def _is_counted(family: Family) -> bool:
     return all(column.states is not None for column in family.columns) and _fits_one_table(family)
 
 
+def _check_size(family: Family) -> None:
+    inputs = sum(1 if parent.states is None else parent.states.size for parent in family.parents)
+    outputs = 1 if family.child.states is None else family.child.states.size - 1
+    if outputs * inputs**2 > MAX_REGRESSION_SIZE:
+        raise TooLargeError(
+            f"{family.child.name!r} has {inputs:,} inputs (continuous parents, and states of discrete ones); its "
+            f"limit is {int((MAX_REGRESSION_SIZE / outputs) ** 0.5):,}. Give it fewer parents, or merge states."
+        )
+
+
 def _sketch(family: Family, extents: Extents, pilot: LocalPilot | None, simple: bool) -> Sketch:
     family = _prepared(family, extents, simple)
     if _fits_one_table(family):
@@ -83,7 +94,9 @@ def _sketch(family: Family, extents: Extents, pilot: LocalPilot | None, simple: 
     if not _fits_one_table(few):
         return summed
     dense = DenseSketch(few.take(slice(PILOT_ROWS)), extents, simple)
-    return dense if dense.score > summed.score else summed
+    # Those parents were picked on the same rows, which flatters them.
+    picking = 1.5 * len(few.parents) * log(len(family.parents))
+    return dense if dense.score - picking > summed.score else summed
 
 
 def _cpd(
@@ -149,6 +162,8 @@ def fit_families(
         if simple and pilot.density and isinstance(gaussian := pilot.density.pilots[0], ConditionalGaussian):
             extents[name] = extents[name].widened(gaussian.sds.max())
     mixed = [family for family in families if not _is_counted(family)]
+    for family in mixed:
+        _check_size(family)
     own = [{c.name: extents[c.name] for c in family.columns if c.states is None} for family in mixed]
     with Parallel(n_jobs) as parallel:
         given = [(pilots or {}).get(family.child.name) for family in mixed]

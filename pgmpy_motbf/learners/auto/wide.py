@@ -8,7 +8,6 @@ import numpy as np
 
 from ...bases import Axis
 from ...engine import Hidden, Term, Total, index_axis
-from ...limits import TooLargeError
 from ...projection import Summand, gaussian_blur, index_terms, softmax_terms, stand_ins
 from ...tables import Column, Family
 from .classes import Softmax, best_softmax, linear_design
@@ -29,7 +28,6 @@ _MAX_CHILD_CELLS = 300
 _LOGIT_NOISE, _INDEX_NOISE = 0.25, 0.35
 # Combinations of discrete parents that also get a table each, beside their part in the sum.
 _MAX_COMBINATIONS = 12
-_MAX_SOFTMAX_COEFFICIENTS = 4000
 
 
 class _Sums:
@@ -158,17 +156,12 @@ class SoftmaxSketch:
         sample = Sample.of(family.take(slice(max(min(PILOT_ROWS, 10_000_000 // states.size**2), 1000))))
         designs = [linear_design(sample)]
         features = len(designs[0](sample.inputs.take(slice(1))))
-        if features * states.size > _MAX_SOFTMAX_COEFFICIENTS:
-            raise TooLargeError(
-                f"{family.child.name!r} has {states.size} states and {len(family.parents)} parents, which is past the "
-                f"limit of {_MAX_SOFTMAX_COEFFICIENTS} regression coefficients. Give it fewer parents, or merge states."
-            )
         if not simple:
             designs.append(Design(Standardised.symmetric(sample)))
             if features * (states.size - 1) <= 100:
                 designs.append(_additive_design(sample, designs[0].trend))
         rivals = [best_softmax(sample, states.size, design) for design in designs]
-        scores = [sample.weights @ rival.held_out - 3.0 * (at > 0) for at, rival in enumerate(rivals)]
+        scores = [sample.weights @ rival.held_out - (0.0, 1.0, 4.0)[at] for at, rival in enumerate(rivals)]
         self.score, pilot = max(scores), rivals[int(np.argmax(scores))].pilot
         assert isinstance(pilot, Softmax)
         coefs = np.diff(pilot.coefs, axis=0) if states.size == 2 else pilot.coefs

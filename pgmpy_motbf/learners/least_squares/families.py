@@ -50,10 +50,6 @@ def written(column: Column, size: int, spans: Spans, basis: str, density: bool) 
     axis, smooth = series(basis, size - count).on(span)
     if density:
         smooth = smooth / span.width
-        if axis.rates != (0.0,):
-            # Far from zero, rounding puts the axis's integrals a little off; its constant takes up the gap.
-            gaps = np.eye(size - count)[0] - axis.integrals[: size - count] @ smooth
-            smooth[axis.rates.index(0.0)] += gaps / span.width
     matrix = np.zeros((size, size))
     matrix[: size - count, count:] = smooth
     matrix[size - count :, :count] = np.eye(count)
