@@ -68,6 +68,9 @@ class Display(GraphWithCPDs):
         ]
         return plot_network(monitors, [(u, v) for u, v in self.edges if u in network.parents[v]], ax)
 
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} with {len(self)} nodes and {self.number_of_edges()} edges>"
+
     def _repr_html_(self) -> str:
         try:
             axes, note = self._own_axes(), ""

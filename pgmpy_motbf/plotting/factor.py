@@ -77,6 +77,9 @@ def plot_factor(
             {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False} if entries > 4 else {}
         )
         ax.legend(fontsize="small", ncols=1 + entries // 21, framealpha=0.7, **beside)
+        if not beside and len(scene.windows) < 2:
+            # Room above the peaks, so that the legend hides none.
+            ax.set_ymargin(0.05 + 0.08 * entries)
     return ax
 
 

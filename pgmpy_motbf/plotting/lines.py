@@ -16,6 +16,8 @@ from .words import assignment, percent, rounded, text
 Style = dict[str, Any]
 
 DATA_COLOUR = "0.6"
+# More stems than this would be a thicket, so the steps are drawn as stairs.
+_MAX_STEMS = 25
 _DASHES = ("-", "--", ":", "-.")
 
 
@@ -73,15 +75,17 @@ def _histogram(ax: Axes, window: Window, values: np.ndarray, count: int, scale: 
 
 def density(ax: Axes, window: Window, coefs: np.ndarray, scale: float, style: Style) -> Any:
     """Draw one density times `scale`, with its steps and atoms, and return its colour."""
-    if window.stepped:
-        x, y = window.points, window.densities() @ (scale * coefs)
+    stepped = window.stepped
+    x, y = (window.points, window.densities() @ (scale * coefs)) if stepped else window.outline(scale * coefs)
+    if stepped and len(x) <= _MAX_STEMS:
         dots: Style = {"marker": "o", "markersize": 4, "linestyle": "none", **style}
         (line,) = ax.plot(x, y, **dots)
         ax.vlines(x, 0, y, color=line.get_color(), linewidth=1.2, alpha=0.7)
     else:
-        x, y = window.outline(scale * coefs)
-        (line,) = ax.plot(x, y, **style)
-        ax.fill_between(x, y, color=line.get_color(), alpha=0.12, linewidth=0)
+        (line,) = ax.plot(x, y, **{"drawstyle": "steps-mid" if stepped else "default", **style})
+        ax.fill_between(
+            x, y, step="mid" if stepped else None, color=line.get_color(), alpha=0.12, linewidth=0
+        )
     line.sticky_edges.y.append(0.0)
     for at, atom in window.apart.items():
         if coefs[at] > 5e-4:

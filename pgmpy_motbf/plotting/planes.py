@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
+from matplotlib.patheffects import withStroke
 
 from ..engine import Term
 from .lines import Style, named, scatter, set_axis
@@ -105,7 +106,9 @@ def contour(ax: Axes, scene: Scene, label: str | None, style: Style) -> None:
                 shade = [to_rgba(colour, 0.09)]
                 ax.contourf(across.points, up.points, heights, [level, heights.max()], colors=shade)
             if not group.label:
-                ax.clabel(lines, fmt=names, fontsize=8)
+                # The halo keeps a label readable among the data.
+                for words in ax.clabel(lines, fmt=names, fontsize=8):
+                    words.set_path_effects([withStroke(linewidth=2.5, foreground="white")])
         elif heights.max() > 0:
             ax.fill_between(across.limits, *up.limits, color=colour, alpha=0.3)
         if group.rows:

@@ -43,7 +43,8 @@ def mass_span(basis: Basis, coefs: np.ndarray) -> Span:
     array([0.04, 1.96])
     """
     total, atoms = coefs @ basis.integrals, np.array(basis.recording.atoms)
-    values = basis.local(gauss_nodes(basis.edges, basis.degree + 1)[0].ravel(), atoms=False)
+    nodes = np.linspace(basis.edges[:-1], basis.edges[1:], basis.degree + 4, axis=1).ravel()
+    values = basis.local(nodes, atoms=False)
     heights = (coefs[values[0]] * values[1]).sum(axis=1)
     if not total > 0 or heights.min() < -1e-6 * np.abs(heights).max():
         return basis.domain
@@ -51,7 +52,12 @@ def mass_span(basis: Basis, coefs: np.ndarray) -> Span:
     spans = [(atom, atom) for atom in atoms[lumps > _FAINT]]
     if lumps.sum() < 1 - _FAINT or not spans:
         smooth = np.where(np.arange(basis.size) < basis.smooth_size, coefs, 0.0)
-        spans.append(_bulk(Curves.of(basis, smooth).ppf(_SHARES)))
+        quantiles = Curves.of(basis, smooth).ppf(_SHARES)
+        # A tail too low to tell from the axis is left out: the span ends at the first node in it.
+        seen = np.flatnonzero(heights >= _FAINT * heights.max())
+        first, last = np.r_[-np.inf, nodes, np.inf][[seen[0], seen[-1] + 2]]
+        quantiles[[0, 3]] = np.clip([first, last], quantiles[[0, 2]], quantiles[[1, 3]])
+        spans.append(_bulk(quantiles))
     lower, upper = joined(*spans)
     return basis.domain if upper - lower > 0.7 * np.ptp(basis.domain) else (lower, upper)
 

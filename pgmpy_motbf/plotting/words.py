@@ -59,6 +59,12 @@ def finding(value: Any, forced: bool = False) -> str:
     --------
     >>> finding(2.5), finding(pd.Interval(0, 1)), finding(3, forced=True)
     ('= 2.5', 'in (0, 1]', 'set to 3')
+    >>> finding(pd.Interval(48, np.inf)), finding(pd.Interval(-np.inf, 0.5))
+    ('> 48', '≤ 0.5')
     """
+    if isinstance(value, pd.Interval) and np.isinf(value.left) != np.isinf(value.right):
+        if np.isinf(value.right):
+            return f"{'≥' if value.closed_left else '>'} {value.left:.10g}"
+        return f"{'≤' if value.closed_right else '<'} {value.right:.10g}"
     spelled = f"{value:.10g}" if isinstance(value, float) else text(value, 24)
     return f"{'set to' if forced else 'in' if isinstance(value, pd.Interval) else '='} {spelled}"

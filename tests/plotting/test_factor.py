@@ -17,6 +17,7 @@ from sklearn.datasets import load_iris
 from pgmpy_motbf import HybridBayesianNetwork, MoTBFCPD, MoTBFFactor, VariableElimination
 from pgmpy_motbf.bases import Recording, Splines, States
 from pgmpy_motbf.engine import Term
+from pgmpy_motbf.plotting.windows import mass_span
 from tests.networks import random_network, sum_network
 
 x, z = sympy.symbols("x z")
@@ -45,6 +46,20 @@ def test_a_density_is_drawn_where_its_mass_is(mean, sd):
     assert heights * sd == pytest.approx(stats.norm.pdf((at - mean) / sd), abs=2e-4)
     assert (np.array(ax.get_xlim()) - mean) / sd == pytest.approx([-3.3, 3.3], abs=0.2)
     assert (ax.get_xlabel(), ax.get_ylabel(), ax.get_ylim()[0]) == ("x", "density", 0)
+
+
+def test_a_tail_too_low_to_see_is_left_out():
+    # 1% of the mass lies in [1, 21], at a two-thousandth of the height of the rest.
+    basis = Splines([0, 1, 21], degree=0)
+    assert mass_span(basis, np.array([0.99, 0.0005]))[1] < 1.05
+    # At a hundredth of the height it can be seen, and is 17% of the mass.
+    assert mass_span(basis, np.array([1, 0.01]))[1] > 20
+
+
+def test_a_legend_hides_no_peak():
+    ax = bell(4).plot(ax=bell(0).plot(ax=bell(8).plot(label="a"), label="b"), label="c")
+    ax.figure.draw_without_rendering()
+    assert ax.get_legend().get_window_extent().y0 > ax.transData.transform((0, stats.norm.pdf(0)))[1]
 
 
 def test_prior_and_posterior_both_fit_in_either_order():
