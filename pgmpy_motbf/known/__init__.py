@@ -2,5 +2,6 @@
 
 from .conversion import KNOWN_TYPES, convert
 from .cpds import DeterministicCPD, DistributionCPD
+from .outcomes import exact_values
 
-__all__ = ["KNOWN_TYPES", "DeterministicCPD", "DistributionCPD", "convert"]
+__all__ = ["KNOWN_TYPES", "DeterministicCPD", "DistributionCPD", "convert", "exact_values"]

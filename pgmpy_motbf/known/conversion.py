@@ -122,7 +122,11 @@ def _demands(
         if workers[node] not in demands:
             siblings = max([_MANY_CHILDREN, *(children[parent] for parent in family.continuous)])
             width = max((widths.get(variable, 0) for variable in members[node]), default=0)
-            share = 1 / min(1 + (chains[node] - 1) / 5, 4) if node in chains else _MANY_CHILDREN / siblings
+            share = (
+                1 / min(1 + (chains[node] - 1) / 5, 4)
+                if node in chains
+                else (_MANY_CHILDREN / siblings) ** 0.5
+            )
             demands[workers[node]] = workers[node].demands(tolerance * share, width)
     return demands
 

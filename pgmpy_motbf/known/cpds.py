@@ -175,13 +175,10 @@ def _parts(value: Any) -> Any:
         used = {name: value.__globals__.get(name) for name in value.__code__.co_names}
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
         return value.__code__, value.__defaults__, value.__kwdefaults__, cells, used
+    if isinstance(value, stats.rv_continuous | stats.rv_discrete):
+        return type(value), value._updated_ctor_param() | {"seed": 0, "badvalue": 0}
     if isinstance(value, stats.distributions.rv_frozen):
-        return (
-            type(value.dist),
-            value.dist._updated_ctor_param() | {"seed": 0, "badvalue": 0},
-            value.args,
-            value.kwds,
-        )
+        return value.dist, value.args, value.kwds
     return repr(value) if is_distribution(value) else None
 
 

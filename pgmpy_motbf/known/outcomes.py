@@ -1,6 +1,6 @@
-"""What a formula can come to: its states, or its range and the values that it takes with positive probability."""
+"""What a formula can come to: its states, or its range and its atoms."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
 from math import prod
 
@@ -9,13 +9,42 @@ import pandas as pd
 
 from ..bases import Axis, Recording, Splines, States
 from ..limits import MAX_STATES
+from .cpds import DeterministicCPD
+from .hats import by_scores, centres, share
 from .priors import DRAWS, Family, Prior, extrapolated, mesh, reached
+from .spacing import Spacing, finest
 
 
 def _tidy(values: np.ndarray) -> np.ndarray:
     """Drop the binary dust that keeps 0.1 + 0.2 from being 0.3."""
     distinct, where = np.unique(values, return_inverse=True)
     return np.array([float(f"{value:.13g}") for value in distinct])[where].reshape(values.shape)
+
+
+def _codes(variable: Hashable, states: States, given: np.ndarray) -> np.ndarray:
+    """Return the positions of states that are given by name, or else by position."""
+    where, distinct = pd.factorize(given, use_na_sentinel=False)
+    codes = [
+        int(value) if states.find(value) < 0 and value in range(states.size) else states.code(value, variable)
+        for value in distinct.tolist()
+    ]
+    return np.array(codes, dtype=np.intp)[where]
+
+
+def exact_values(
+    cpd: DeterministicCPD, axes: Mapping[Hashable, Axis], drawn: Mapping[Hashable, np.ndarray]
+) -> np.ndarray:
+    """Return a formula's own numbers, or positions of states, for drawn rows of its parents."""
+    own, rows = axes[cpd.variable], np.arange(len(drawn[cpd.variable]))
+    states = {parent: axis for parent in cpd.parents if isinstance(axis := axes[parent], States)}
+    groups = pd.Series(rows).groupby([drawn[parent] for parent in states] or rows * 0).indices.values()
+    values = drawn[cpd.variable].copy()
+    for group in groups:
+        given = {parent: drawn[parent][group] for parent in cpd.parents}
+        given.update({parent: axis.names[given[parent][0]] for parent, axis in states.items()})
+        found = np.ravel(cpd(given))
+        values[group] = _codes(cpd.variable, own, found) if isinstance(own, States) else found
+    return values
 
 
 class Outcomes:
@@ -38,15 +67,15 @@ class Outcomes:
             given = np.asarray(result, dtype=object if isinstance(result, str) else None)
             if given.shape not in ((), (count,)):
                 raise ValueError(
-                    f"The function of {family.variable!r} gave values of shape {given.shape} for {count} values "
-                    "of its parents. It must work on arrays, entry by entry (as np.sum(..., axis=0) does)."
+                    f"The function of {family.variable!r} gave values of shape {given.shape} for {count} "
+                    "values of its parents. It must work on arrays, entry by entry."
                 )
             if self.states is not None:
-                given = self._codes(self.states, given.ravel())
+                given = _codes(family.variable, self.states, given.ravel())
             elif given.dtype.kind not in "biuf":
                 raise ValueError(
-                    f"The function of {family.variable!r} gave {given.flat[0]!r}, which is not a number. For a "
-                    "discrete node give `state_names`; for a distribution use DistributionCPD."
+                    f"The function of {family.variable!r} gave {given.flat[0]!r}, which is not a number. "
+                    "For a discrete node give `state_names`; for a distribution use DistributionCPD."
                 )
             elif not np.isfinite(given).all():
                 place = family.place(points, int(np.argmin(np.isfinite(given))), setting)
@@ -56,16 +85,6 @@ class Outcomes:
                 )
             columns.append(np.broadcast_to(given, count))
         return np.stack(columns, axis=-1, dtype=float if self.states is None else np.intp)
-
-    def _codes(self, states: States, given: np.ndarray) -> np.ndarray:
-        where, distinct = pd.factorize(given, use_na_sentinel=False)
-        codes = [
-            int(value)
-            if states.find(value) < 0 and value in range(states.size)
-            else states.code(value, self.family.variable)
-            for value in distinct.tolist()
-        ]
-        return np.array(codes)[where]
 
     def draw(self, scores: np.ndarray, settings: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Return the (plain or heated, draw) values of the variable, given the settings that were drawn."""
@@ -77,17 +96,15 @@ class Outcomes:
         """The values that stay as they are when the parents move a little, and whether any others exist."""
         points = self.family.drawn
         listed = [
-            np.array([*prior.basis.recording.atoms, *prior.landmarks()[1:-1]]) for prior in self.parents
-        ]
-        listed = [
-            x if prior.smooth else np.array(prior.basis.recording.atoms)
-            for x, prior in zip(listed, self.parents)
+            np.append(prior.basis.recording.atoms, prior.landmarks()[1:-1] if prior.smooth else [])
+            for prior in self.parents
         ]
         if points and prod(map(len, listed)) <= 1e6:
             points = [np.append(x, more) for x, more in zip(points, mesh(listed))]
         moved = []
         for at, (x, prior) in enumerate(zip(points, self.parents)):
-            basis, low, high = prior.basis, *np.interp([-1, 1], *prior.ladders[0][::-1])
+            basis, (ladder, scores) = prior.basis, prior.ladders[0]
+            low, high = np.interp([-1, 1], scores, ladder)
             nudge = 1e-5 * np.sqrt(at + 2) * np.maximum(high - low, np.abs(x - low))
             other = np.clip(np.where(x + nudge < basis.upper, x + nudge, x - nudge), *basis.domain)
             moved.append(np.where(np.isin(x, basis.recording.atoms), x, other))
@@ -101,7 +118,7 @@ class Outcomes:
         return self.states is not None or self._flat[1]
 
     def _extreme(self, sign: int, inner: bool) -> float:
-        """Search, parent by parent, for the greatest of sign * value; `inner` keeps off tails that are cut."""
+        """Search, parent by parent, for the greatest of sign * value; `inner` keeps off cut tails."""
         best = np.argmax((sign * self._drawn[:DRAWS]).max(axis=1))
         point = [x[best] for x in self.family.drawn]
         lines = [_line(prior, inner) for prior in self.parents]
@@ -119,7 +136,7 @@ class Outcomes:
         if self.states is not None:
             return self.states
         atoms = self._flat[0] if self.smooth else np.unique(_tidy(self._flat[0]))
-        ends = []
+        ends: list = []
         for column in self._drawn.T:
             draws = column.reshape(2, DRAWS)
             ends += [reached(draws), extrapolated(draws, self.accuracy.reach)]
@@ -160,6 +177,38 @@ class Outcomes:
             return np.full(values.shape, -1)
         nearest = ((atoms[:-1] + atoms[1:]) / 2).searchsorted(values)
         return np.where(atoms[nearest] == values, nearest, -1) if self.smooth else nearest
+
+    @property
+    def basis(self) -> Splines:
+        """The `axis` of a number."""
+        assert isinstance(self.axis, Splines)
+        return self.axis
+
+    def own_axis(
+        self,
+        cells: float,
+        tails: float,
+        finer: Sequence[Spacing],
+        narrowest: Callable[[np.ndarray], np.ndarray] = np.zeros_like,
+    ) -> Splines:
+        """Return linear splines for the variable, spaced `by_scores` or `finer`, down to the `narrowest`."""
+        # Every setting gets its share of the knots, however rare it is.
+        pooled = self._drawn[np.arange(2 * DRAWS), np.arange(2 * DRAWS) % self._drawn.shape[1]]
+        prior = Prior(self.axis, pooled.reshape(2, DRAWS), self.accuracy)
+        points, widths = finest([by_scores(prior, cells, tails), *finer])
+        return prior.splines(Spacing(points, np.maximum(widths, narrowest(points))).knots(), degree=1)
+
+    def add(
+        self, table: np.ndarray, child: Axis, values: np.ndarray, weight: float, atoms: bool = True
+    ) -> None:
+        """Add to each column of a (function of the child, column) table its value."""
+        labels, first = self.labels(values) if atoms else np.full(len(values), -1), 0
+        if isinstance(child, Splines):
+            first = child.smooth_size
+            if self.smooth:
+                share(table, centres(child), values, weight * (labels < 0))
+        exact = np.flatnonzero(labels >= 0)
+        table[first + labels[exact], exact] += weight
 
     def thresholds(self, at: int) -> list[float]:
         """Return the values of one parent at which the state or atom changes, wherever the others are."""

@@ -18,7 +18,7 @@ MAX_TABLE = 8_000_000
 
 # By the number of continuous variables that meet: the mean relative error allowed under heat, in
 # tolerances, and the coefficients that are spent on it without question. Small tables get exact tails.
-_TAILS = {0: (1.0, 1e5), 1: (1.0, 1e5), 2: (12.0, 1e5), 3: (100.0, 3e5)}
+_TAILS = {0: (1.0, 1e6), 1: (1.0, 1e6), 2: (12.0, 1e5), 3: (100.0, 3e5)}
 _WIDE_TAILS = (300.0, 0.0)
 # Probabilities under this are often 1 - (1 - p) in a user's function, and no knots can follow that noise.
 _NOISE = 1e-13
@@ -74,11 +74,14 @@ def variation(found: Projection, grids: Sequence[Grid]) -> list[np.ndarray]:
 
 def _tail_errors(found: Projection, grids: Sequence[Grid], heat: float) -> list[np.ndarray]:
     """Like `variation`, for the relative error averaged over heated parents and a heated child."""
-    wanted = found.wanted
-    tail = np.minimum(wanted.cumsum(axis=0), wanted[::-1].cumsum(axis=0)[::-1]) + _NOISE
+    wanted, noise = found.wanted, _NOISE
+    if not grids and wanted.shape[-1] > 1:
+        # The tail under one state lies where another has its bulk, and decides the odds between them.
+        heat, noise = 2 * heat, 1e-80
+    tail = np.minimum(wanted.cumsum(axis=0), wanted[::-1].cumsum(axis=0)[::-1]) + noise
     heated = wanted * tail ** (heat**-2 - 1)
     heated /= heated.sum(axis=0)
-    relative = [np.clip((error - found.clipped) / (wanted + _NOISE), 0, 1) for error in found.errors]
+    relative = [np.clip((error - found.clipped) / (wanted + noise), 0, 1) for error in found.errors]
     return _scores([heated * error for error in relative], grids, 1)
 
 
@@ -108,7 +111,9 @@ def refine(problem: Problem, axes: Sequence[Axis], settled: bool = False) -> tup
     tail_tolerance = min(ratio * tolerance, 0.2)
 
     def size(axes: Sequence[Axis]) -> float:
-        return prod(float(axis.size) for axis in axes) * len(family.settings)
+        # Each axis also needs a square matrix.
+        sizes = [float(axis.size) for axis in axes]
+        return max(prod(sizes) * len(family.settings), max(sizes) ** 2)
 
     best, axes = None, list(axes)
     for turn in range(_ROUNDS):
@@ -125,7 +130,10 @@ def refine(problem: Problem, axes: Sequence[Axis], settled: bool = False) -> tup
         needed = _parts(scores, 0.7 * tolerance)
         wished = _parts(_tail_errors(found, grids, family.accuracy.heat), tail_tolerance)
         least = [_respaced(axis, parts) for axis, parts in zip(axes, needed)]
-        budget = min(max(spare * len(family.settings), 1.4 ** len(axes) * size(least)), MAX_TABLE)
+        budget = min(
+            max(spare * (len(family.settings) if problem.parents else 1), 1.4 ** len(axes) * size(least)),
+            MAX_TABLE,
+        )
         for share in (1.0, 0.8, 0.6, 0.45, 0.3, 0.0):
             parts = [np.maximum(must, share * may) for must, may in zip(needed, wished)]
             if turn > 5:

@@ -17,6 +17,7 @@ from ..inference.evidence import read_evidence
 from ..inference.intervention import forced_position, read_situation
 from ..inference.posterior import draw_posterior
 from ..inference.question import Question
+from ..known import DeterministicCPD, exact_values
 from .structure import GraphWithCPDs
 
 
@@ -65,6 +66,10 @@ class Simulation(GraphWithCPDs):
         check_count(n_samples)
         network, seen = read_situation(self.compiled(), evidence, virtual_evidence, do)
         drawn = draw_posterior(network, seen, n_samples, np.random.default_rng(seed))
+        for node in network.order:
+            # Polynomials blur a formula a little, and a sample need not.
+            if isinstance(cpd := self._cpds[node], DeterministicCPD) and node not in seen.variables:
+                drawn[node] = exact_values(cpd, network.axes, drawn)
         hidden, columns = () if include_latents else self.latents, {}
         for node in self:
             axis, values = network.axes[node], drawn.pop(node)
