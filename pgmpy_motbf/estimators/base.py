@@ -39,7 +39,8 @@ class Estimator(BaseParameterEstimator):
     equivalent_sample_size: float | Mapping[Hashable, float] | None
     n_jobs: int
 
-    def _with_priors(self, problem: Problem, families: Sequence[Family]) -> list[Family]:
+    def with_priors(self, problem: Problem, families: Sequence[Family]) -> list[Family]:
+        """Return `families` with rows added that stand for the `priors`."""
         priors, sizes = self.priors or {}, self.equivalent_sample_size
         if not priors and sizes is not None:
             raise ValueError("`equivalent_sample_size` is the weight of `priors`, and there are none.")
@@ -59,7 +60,7 @@ class Estimator(BaseParameterEstimator):
 
     def _learn(self, problem: Problem, families: Sequence[Family]) -> list[MoTBFCPD]:
         """Return the CPD of each group's family, by the chosen method."""
-        families = self._with_priors(problem, families)
+        families = self.with_priors(problem, families)
         return learn_cpds(families, self.method, self.basis, self.n_jobs, degree=self.degree)
 
     def _finish(self, problem: Problem, cpds: Mapping[Hashable, MoTBFCPD]) -> None:

@@ -7,7 +7,9 @@ from math import prod
 import numpy as np
 from sklearn.cluster import kmeans_plusplus
 
-from ..engine import ROW_AXIS, ROWS, Integrator, Points, Term, Terms, condition
+from ..engine import ROW_AXIS, ROWS, Integrator, Term
+from ..inference.batch import log_densities
+from ..inference.network import Network
 from ..learners.auto.clusters import Freedom, class_pilot
 from ..learners.auto.extent import find_extents
 from ..learners.auto.gaussian import ConditionalGaussian
@@ -98,12 +100,10 @@ class ClassFinder:
         """Return the weighted family of each node that has a hidden member."""
         return {node: self.parts[node].weighted(shares[node]) for node in self.learning.free}
 
-    def logs_under(self, node: Hashable, terms: Terms) -> np.ndarray:
-        """Return the log density of each of a node's expanded rows under the terms of a CPD."""
-        left, log_scale = condition(
-            terms, Points({c.name: c.values for c in self.parts[node].family.columns})
-        )
-        return np.add(log_scale, self.integrator.integrate(left).log_total if left else 0.0)
+    def logs_under(self, node: Hashable, network: Network) -> np.ndarray:
+        """Return the log density of each of a node's expanded rows under its CPD in `network`."""
+        family = self.parts[node].family
+        return log_densities(network, node, {column.name: column.values for column in family.columns})
 
     def expect(self, logs: Mapping[Hashable, np.ndarray]) -> tuple[Shares, float]:
         """The E-step: return the posteriors and the log-likelihood, from log densities of expanded rows."""

@@ -18,29 +18,18 @@ from ..bases import States
 from ..engine import Term
 from ..factors import MoTBFCPD
 from ..factors.algebra import from_discrete, with_states
-from ..inference.batch import answer_rows
-from ..inference.network import Network, check_parents
-from ..learners.auto import fit_families
-from ..learners.auto.clusters import Freedom
+from ..inference.network import check_parents
 from ..learners.frequencies import smoothing
 from ..learners.methods import check_options
-from ..tables import Family, Table
 from .base import Estimator
-from .classes import ClassFinder, Run
+from .classes import ClassFinder
 from .counting import Counter
-from .filling import drawn, roughly_filled
+from .filling import drawn
 from .problem import Problem, nodes_of, read_problem
-
-CPDs = dict[Hashable, MoTBFCPD]
+from .warm_start import CPDs, WarmStart
 
 # A pilot has already seen the rows. As a prior it counts for this many times a column's rows, plus a floor.
 _PILOT_STRENGTH, _PILOT_FLOOR = 10.0, 100.0
-# Steps after which only the best of the starts goes on, and the most steps for skewed classes.
-_TRIAL_STEPS, _ONE_PEAK_STEPS = 15, 30
-# Rounds of filling cells and fitting again. Censoring biases the first fit, where mere gaps do not.
-_GAP_ROUNDS, _CENSORED_ROUNDS = 3, 12
-# Draws of each gap for a Gaussian fit, which holds no rows out and so can average over them.
-_GAUSSIAN_COPIES = 8
 
 
 class HybridEM(Estimator):
@@ -48,6 +37,7 @@ class HybridEM(Estimator):
 
     A warm start finds the classes and fits smooth pilots to completed rows. Knots and priors are then frozen,
     and exact EM steps, which integrate out all that is unobserved, raise the log-posterior. No row is dropped.
+    Gaps among the many parents of a summed CPD, or too wide to integrate, are completed by sampling instead.
 
     Parameters
     ----------
@@ -167,13 +157,21 @@ equivalent_sample_size
         self.warm_start_log_likelihoods_: list[float] = []
         self.bic_: float | None = None
         self.converged_ = True
-        rng = np.random.default_rng(self.seed or 0)
+        rng, table = np.random.default_rng(self.seed or 0), problem.table
         disable = not (self.show_progress and config.SHOW_PROGRESS)
         with tqdm(desc="EM", unit="step", delay=2, disable=disable) as progress:
-            cpds = self._given_tables(problem, rng) or self._warm_start(problem, rng, progress)
-            cpds = self._exact_steps(problem, cpds, progress)
+            cpds = self._given_tables(problem, rng)
+            if cpds is None:
+                start = WarmStart(self, problem, rng, progress)
+                cpds, table = start.cpds, start.table
+                self.warm_start_log_likelihoods_, self.bic_, self.converged_ = (
+                    start.trace,
+                    start.bic,
+                    start.converged,
+                )
+            cpds = self._exact_steps(replace(problem, table=table), cpds, progress)
         if self.method not in ("auto", "gaussian"):
-            cpds = self._by_other_method(problem, cpds)
+            cpds = self._by_other_method(replace(problem, table=table), cpds)
         if not self.converged_:
             message = f"EM did not converge in {self.max_iter} steps. Raise `max_iter` or `tol` in HybridEM."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
@@ -205,114 +203,6 @@ equivalent_sample_size
                 term = Term(tuple(members), axes, np.ones(shape) if start == "uniform" else rng.random(shape))
             cpds.append(MoTBFCPD(node, [term.with_coefs(term.coefs / term.coefs.sum(axis=0))]))
         return problem.shared(cpds)
-
-    def _fit_tables(
-        self, problem: Problem, table: Table, finder: ClassFinder | None = None, run: Run | None = None
-    ) -> CPDs:
-        weighted = finder.families(run.shares) if finder and run else {}
-        pooled = problem.pooled(_families(problem, table, weighted))
-        pilots = (
-            {name: pilot for name, pilot in run.pilots.items() if name not in (self.priors or ())}
-            if run
-            else {}
-        )
-        return problem.shared(
-            fit_families(self._with_priors(problem, pooled), self.method == "gaussian", self.n_jobs, pilots)
-        )
-
-    def _find_classes(
-        self,
-        problem: Problem,
-        table: Table,
-        network: Network | None,
-        rng: np.random.Generator,
-        progress: tqdm,
-    ) -> CPDs:
-        """Run EM on the pilots, from the posteriors under `network` if there is one, and write the tables."""
-        simple, size = self.method == "gaussian", table.weights.sum()
-        finder = ClassFinder(
-            problem, table, simple, nodes_of(problem.model, self.shared_variance, "shared_variance")
-        )
-        given = self.init_cpds if isinstance(self.init_cpds, Mapping) and network is None else {}
-        source = network
-        if source is None and (given or any(node in finder.parts for node in problem.fixed)):
-            # Given CPDs become terms only within a whole network.
-            source = problem.network(
-                {**self._fit_tables(problem, table, finder, Run(finder.start(rng, True))), **given}
-            )
-        if source is not None:
-            finder.given = {
-                node: finder.logs_under(node, source.terms[node])
-                for node in problem.fixed
-                if node in finder.parts
-            }
-        if source is not None and (network or given):
-            nodes = [node for node in finder.parts if network or node in given or node in problem.fixed]
-            starts = [finder.expect({node: finder.logs_under(node, source.terms[node]) for node in nodes})[0]]
-        else:
-            starts = [finder.start(rng, settle=at % 2 == 0) for at in range(self.n_init)]
-            if finder.given:
-                starts.insert(0, finder.expect(finder.given)[0])
-        # Mixtures cross long plateaus, so the search for classes asks for a smaller gain than the later steps.
-        gain, trial, runs = self.tol * size / 10, min(_TRIAL_STEPS, self.max_iter), []
-        for shares in starts:
-            runs.append(finder.climb(Run(shares), Freedom.GAUSSIAN, trial, gain))
-            progress.update(len(runs[-1].trace))
-        # A later start must do clearly better, so that equal answers keep the first one's labels.
-        run = max(runs, key=lambda own: own.trace[-1] - 0.01 * (own is not runs[0]))
-        if not run.converged:
-            run = finder.climb(run, Freedom.GAUSSIAN, self.max_iter - trial, gain)
-        shaped = not simple and bool(finder.extents)
-        if shaped:
-            settled = run.converged
-            run = finder.climb(run, Freedom.ONE_PEAK, min(_ONE_PEAK_STEPS, self.max_iter), 10 * gain)
-            run.converged |= settled
-        if network is None:
-            self.warm_start_log_likelihoods_, self.converged_ = run.trace, run.converged
-            self.bic_ = run.trace[-1] - 0.5 * finder.parameter_count(shaped) * float(np.log(size))
-        if shaped:
-            run = replace(run, pilots=finder.maximise(run.shares, Freedom.FREE))
-        return self._fit_tables(problem, table, finder, run)
-
-    def _warm_start(self, problem: Problem, rng: np.random.Generator, progress: tqdm) -> CPDs:
-        """Fit the rows that are there; then fill the gaps from that fit and fit again, while the likelihood rises."""
-        table, simple = problem.table, self.method == "gaussian"
-        observed = [
-            [name for name in problem.members(node) if name in table.columns] for node in problem.free
-        ]
-        filled, censored = (
-            roughly_filled(table, observed),
-            any(c.intervals is not None for c in table.columns.values()),
-        )
-        continuous = any(column.states is None for column in table.columns.values())
-        rounds = (
-            1
-            if not (continuous and table.has_gaps)
-            else _CENSORED_ROUNDS
-            if censored or simple
-            else _GAP_ROUNDS
-        )
-        best, network, score = {}, None, -np.inf
-        for turn in range(rounds):
-            if network is not None:
-                filled = drawn(network, table, _GAUSSIAN_COPIES if simple else 1)
-            cpds = (
-                self._find_classes(problem, filled, network, rng, progress)
-                if problem.hidden
-                else self._fit_tables(problem, filled)
-            )
-            progress.update()
-            if rounds == 1:
-                return cpds
-            network = problem.network(cpds)
-            logs = answer_rows(network, table.columns, len(table.weights), n_jobs=self.n_jobs).log_likelihoods
-            reached = table.weights @ np.maximum(logs, -1e6)
-            gain = reached - score
-            if gain > 0:
-                best, score = cpds, reached
-            if gain < (1 if simple else 10) * self.tol * table.weights.sum() and turn > censored:
-                break
-        return best
 
     def _pseudo_counts(self, node: Hashable, counts: np.ndarray) -> np.ndarray:
         """Return the Dirichlet prior of an all-discrete table."""
@@ -381,12 +271,6 @@ equivalent_sample_size
         table, weighted = drawn(network, problem.table, 1, every_gap=True), {}
         if problem.hidden:
             finder = ClassFinder(problem, table, True, ())
-            logs = {node: finder.logs_under(node, network.terms[node]) for node in finder.parts}
+            logs = {node: finder.logs_under(node, network) for node in finder.parts}
             weighted = finder.families(finder.expect(logs)[0])
-        return problem.shared(self._learn(problem, problem.pooled(_families(problem, table, weighted))))
-
-
-def _families(problem: Problem, table: Table, weighted: Mapping[Hashable, Family]) -> dict[Hashable, Family]:
-    return {
-        node: weighted.get(node) or table.family(node, problem.members(node)[1:]) for node in problem.free
-    }
+        return problem.shared(self._learn(problem, problem.families(table, weighted)))

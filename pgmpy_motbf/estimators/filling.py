@@ -9,7 +9,8 @@ import numpy as np
 from ..bases import States
 from ..engine import Term
 from ..factors.curves import Curves
-from ..inference.batch import answer_rows
+from ..factors.sampling import draw_child
+from ..inference.batch import answer_rows, log_densities
 from ..inference.network import Network
 from ..tables import Column, Table
 
@@ -17,6 +18,8 @@ from ..tables import Column, Table
 _TAIL = 2e-4
 # Rows are split into no more copies than this in all.
 _MAX_DRAWS = 10_000
+# Forward draws among which a row's gaps are picked.
+_CANDIDATES = 32
 
 
 def _draw(posterior: Term, rng: np.random.Generator) -> np.ndarray:
@@ -77,11 +80,8 @@ def roughly_filled(table: Table, families: Sequence[Sequence[Hashable]]) -> Tabl
     return Table(columns, table.weights)
 
 
-def drawn(network: Network, table: Table, copies: int, every_gap: bool = False) -> Table:
-    """Return `table` with `copies` joint posterior draws of each row's censored cells, and of its telling gaps.
-
-    A gap with nothing observed below it tells nothing about any CPD, and stays empty unless `every_gap`.
-    """
+def _telling_gaps(network: Network, table: Table) -> dict[Hashable, np.ndarray]:
+    """Return the censored cells, and the empty ones with something observed below them: no other tells of any CPD."""
     telling: dict[Hashable, np.ndarray] = {}
     for node in reversed(network.order):
         column = table.columns.get(node)
@@ -91,9 +91,16 @@ def drawn(network: Network, table: Table, copies: int, every_gap: bool = False) 
             else np.isfinite(column.values) | column.censored
         )
         telling[node] = np.logical_or.reduce([own, *(telling[child] for child in network.children[node])])
-    gaps = {
-        name: (telling[name] | every_gap) & np.isnan(column.values) for name, column in table.columns.items()
-    }
+    return {name: telling[name] & np.isnan(column.values) for name, column in table.columns.items()}
+
+
+def drawn(network: Network, table: Table, copies: int, every_gap: bool = False) -> Table:
+    """Return `table` with `copies` joint posterior draws of each row's telling gaps, or of `every_gap`."""
+    gaps = (
+        {name: np.isnan(column.values) for name, column in table.columns.items()}
+        if every_gap
+        else _telling_gaps(network, table)
+    )
     table, rows = _spread(table, np.any(list(gaps.values()), axis=0), copies)
     columns = dict(table.columns)
     for node in (node for node in network.order if node in columns):
@@ -108,3 +115,38 @@ def drawn(network: Network, table: Table, copies: int, every_gap: bool = False) 
                 answer_rows(network, part, len(wanted), [node], summary).summaries[node],
             )
     return Table(columns, table.weights)
+
+
+def resampled(network: Network, table: Table, rng: np.random.Generator) -> Table:
+    """Return `table` with each row's telling gaps filled by one of several forward draws, picked by its likelihood.
+
+    It is only close to a posterior draw, but it needs no integration, however wide the network.
+    """
+    telling = _telling_gaps(network, table)
+    gaps = np.any(list(telling.values()), axis=0)
+    table, rows = _spread(table, gaps, 1)
+    filled, wanted = (
+        {name: column.values.copy() for name, column in table.columns.items()},
+        np.flatnonzero(gaps[rows]),
+    )
+    nodes = sorted(network.ancestral(filled), key=network.rank.__getitem__)
+    for part in np.array_split(wanted, 1 + len(wanted) * _CANDIDATES * len(nodes) // 2_000_000):
+        count = len(part) * _CANDIDATES
+        values, logs = {}, np.zeros(count)
+        for node in nodes:
+            own = values[node] = (
+                filled[node][part].repeat(_CANDIDATES) if node in filled else np.full(count, np.nan)
+            )
+            empty, parents = np.isnan(own), network.parents[node]
+            if empty.any():
+                given = {parent: values[parent][empty] for parent in parents}
+                own[empty] = draw_child(network.terms[node], given, int(empty.sum()), rng)
+            if parents:
+                logs[~empty] += log_densities(network, node, {v: values[v][~empty] for v in (node, *parents)})
+        picked = (logs + rng.gumbel(size=count)).reshape(len(part), -1).argmax(axis=1)
+        for name, column in filled.items():
+            own = values[name][np.arange(len(part)) * _CANDIDATES + picked]
+            column[part] = np.where(telling[name][rows[part]], own, column[part])
+    return Table(
+        {name: replace(column, values=filled[name]) for name, column in table.columns.items()}, table.weights
+    )

@@ -40,7 +40,7 @@ class HybridEstimator(Estimator):
     Attributes
     ----------
     parameters_ : list
-        The CPD of each node: a ``TabularCPD`` if it and its parents are discrete, else an `MoTBFCPD`.
+        The CPD of each node: a ``TabularCPD`` if it and its few parents are discrete, else an `MoTBFCPD`.
     state_names_ : dict
         The states of the nodes that were taken as discrete.
     em_ : HybridEM or None
@@ -98,6 +98,5 @@ class HybridEstimator(Estimator):
             self.parameters_, self.state_names_ = self.em_.parameters_, self.em_.state_names_
             self.memory_ = self.em_.memory_
             return self
-        families = {node: problem.table.family(node, problem.members(node)[1:]) for node in problem.free}
-        self._finish(problem, problem.shared(self._learn(problem, problem.pooled(families))))
+        self._finish(problem, problem.shared(self._learn(problem, problem.families(problem.table))))
         return self

@@ -57,6 +57,14 @@ class Problem:
         """Return one family for each group, with the rows of all its nodes and the names of the first."""
         return [concatenated([families[node] for node in group]) for group in self.groups]
 
+    def families(self, table: Table, weighted: Mapping[Hashable, Family] | None = None) -> list[Family]:
+        """Return each group's family on the whole rows of `table`, or as `weighted` has it."""
+        own = {
+            node: (weighted or {}).get(node) or table.family(node, self.members(node)[1:])
+            for node in self.free
+        }
+        return self.pooled(own)
+
     def shared(self, cpds: Sequence[MoTBFCPD]) -> dict[Hashable, MoTBFCPD]:
         """Return the CPD of each node, given that of each group."""
         return {

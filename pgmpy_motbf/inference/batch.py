@@ -159,6 +159,17 @@ def _answer_with_doubt(
     return rows, log_total, answers
 
 
+def log_densities(network: Network, node: Hashable, values: Mapping[Hashable, np.ndarray]) -> np.ndarray:
+    """Return the log density of `node` given its parents, at rows in which they all have `values`."""
+    columns = {name: Column(name, values[name]) for name in (node, *network.parents[node])}
+    groups = {(Component((), (node,)), ()): np.arange(len(values[node]))}
+    logs = [
+        _answer_block(network.integrator, block, [], None, False)[1]
+        for block in blocks(network, columns, groups)
+    ]
+    return np.concatenate([np.empty(0), *logs])
+
+
 class Answers(NamedTuple):
     """What a network says of a table.
 

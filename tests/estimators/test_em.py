@@ -9,6 +9,7 @@ from pgmpy.factors.discrete import TabularCPD
 from pgmpy.models import DiscreteBayesianNetwork
 from pgmpy.parameter_estimator import DiscreteEM, DiscreteMLE
 from scipy import stats
+from sklearn.datasets import load_wine
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
 
@@ -191,3 +192,11 @@ def test_bad_settings_are_named(faithful, settings, cause):
     with pytest.raises(ValueError, match=cause):
         model.fit(faithful, HybridEM(**settings))
     assert not model.cpds
+
+
+def test_gaps_among_the_many_parents_of_a_class_are_filled_by_sampling():
+    wine = load_wine(as_frame=True).frame
+    train, test = wine[::2], wine[1::2]
+    gappy = train.mask(np.random.default_rng(0).random(train.shape) < 0.2)
+    model = HybridBayesianNetwork([(column, "target") for column in wine.columns[:-1]]).fit(gappy)
+    assert (model.predict(test.drop(columns="target")).target == test.target).mean() > 0.9

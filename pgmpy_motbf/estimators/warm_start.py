@@ -1,0 +1,168 @@
+"""The start of EM: find the hidden classes, and fit smooth CPDs to rows that are completed again and again."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from ..engine import Total
+from ..factors import MoTBFCPD
+from ..inference.batch import answer_rows
+from ..inference.network import Network
+from ..learners.auto import fit_families
+from ..learners.auto.clusters import Freedom
+from ..limits import TooLargeError
+from ..tables import Table
+from .classes import ClassFinder, Run, Shares
+from .filling import drawn, resampled, roughly_filled
+from .problem import Problem, nodes_of
+
+CPDs = dict[Hashable, MoTBFCPD]
+
+# Steps after which only the best of the starts goes on, and the most steps for skewed classes.
+_TRIAL_STEPS, _ONE_PEAK_STEPS = 15, 30
+# Rounds of filling cells and fitting again: a few, or as many as a biased or a noise-free start can use.
+_FEW_ROUNDS, _MANY_ROUNDS = 3, 12
+# Draws of each gap for a Gaussian fit, which holds no rows out and so can average over them.
+_GAUSSIAN_COPIES = 8
+
+
+class WarmStart:
+    """Fits the first CPDs of a problem, with the `settings` of a `HybridEM`.
+
+    Attributes
+    ----------
+    cpds : dict
+    table : Table
+        The rows for the exact steps: the problem's own or, where their gaps are too costly to integrate, as
+        they were last completed.
+    trace : list of float
+        The log-likelihood after each step of the search for classes.
+    converged : bool
+        Whether that search did.
+    bic : float or None
+    """
+
+    def __init__(self, settings: Any, problem: Problem, rng: np.random.Generator, progress: tqdm) -> None:
+        self.settings, self.problem, self.rng, self.progress = settings, problem, rng, progress
+        self.simple, self.table = settings.method == "gaussian", problem.table
+        self.trace: list[float] = []
+        self.bic: float | None = None
+        self.converged = True
+        columns = self.table.columns
+        self.censored = any(column.censored.any() for column in columns.values())
+        observed = [[name for name in problem.members(node) if name in columns] for node in problem.free]
+        self.cpds = self._fit(roughly_filled(self.table, observed), None)
+        if not self.table.has_gaps or all(column.states is not None for column in columns.values()):
+            return
+        network = problem.network(self.cpds)
+        if not self.censored and self._gaps_in_sums(network):
+            self._refit_by_sampling()
+            return
+        try:
+            self._refit(network)
+        except TooLargeError:
+            if self.censored:
+                raise
+            self._refit_by_sampling()
+
+    def _gaps_in_sums(self, network: Network) -> bool:
+        """Whether a CPD that sums many parents has one missing: each such pattern is a slow query of its own."""
+        columns = self.table.columns
+        return any(
+            parent in columns and np.isnan(columns[parent].values).any()
+            for node in network.order
+            if any(isinstance(term, Total) for term in network.terms[node])
+            for parent in network.parents[node]
+        )
+
+    def _score(self, network: Network) -> float:
+        table = self.table
+        logs = answer_rows(network, table.columns, len(table.weights), n_jobs=self.settings.n_jobs)[0]
+        return float(table.weights @ np.maximum(logs, -1e6))
+
+    def _refit(self, network: Network) -> None:
+        """Fill the gaps from the last fit and fit again, while the likelihood rises."""
+        best = self._score(network)
+        least = (1 if self.simple else 10) * self.settings.tol * self.table.weights.sum()
+        for turn in range(1, _MANY_ROUNDS if self.censored or self.simple else _FEW_ROUNDS):
+            cpds = self._fit(drawn(network, self.table, _GAUSSIAN_COPIES if self.simple else 1), network)
+            network = self.problem.network(cpds)
+            gain = self._score(network) - best
+            if gain > 0:
+                self.cpds, best = cpds, best + gain
+            # Censoring biases the first fit, so there one unlucky round is not the end.
+            if gain < least and turn > self.censored:
+                return
+
+    def _refit_by_sampling(self) -> None:
+        for _ in range(_FEW_ROUNDS + 1):
+            network = self.problem.network(self.cpds)
+            self.table = resampled(network, self.problem.table, self.rng)
+            self.cpds = self._fit(self.table, network)
+
+    def _fit(self, table: Table, network: Network | None) -> CPDs:
+        """Fit every CPD to `table`, with its classes found anew or starting from those of `network`."""
+        self.progress.update()
+        if not self.problem.hidden:
+            return self._tables(table)
+        shared = nodes_of(self.problem.model, self.settings.shared_variance, "shared_variance")
+        finder = ClassFinder(self.problem, table, self.simple, shared)
+        run = self._climb(finder, self._starts(finder, network), table.weights.sum())
+        shaped = not self.simple and bool(finder.extents)
+        if network is None:
+            self.trace, self.converged = run.trace, run.converged
+            self.bic = run.trace[-1] - 0.5 * finder.parameter_count(shaped) * float(
+                np.log(table.weights.sum())
+            )
+        if shaped:
+            run = replace(run, pilots=finder.maximise(run.shares, Freedom.FREE))
+        return self._tables(table, finder.families(run.shares), run.pilots)
+
+    def _tables(self, table: Table, weighted: Mapping | None = None, pilots: Mapping | None = None) -> CPDs:
+        settings, problem = self.settings, self.problem
+        families = settings.with_priors(problem, problem.families(table, weighted))
+        usable = {
+            name: pilot for name, pilot in (pilots or {}).items() if name not in (settings.priors or ())
+        }
+        return problem.shared(fit_families(families, self.simple, settings.n_jobs, usable))
+
+    def _starts(self, finder: ClassFinder, network: Network | None) -> list[Shares]:
+        """Return posteriors to start from: those of `network` or of `init_cpds`, or else guesses."""
+        given = self.settings.init_cpds if isinstance(self.settings.init_cpds, Mapping) else {}
+        fixed = [node for node in finder.parts if node in self.problem.fixed]
+        known = (
+            list(finder.parts)
+            if network
+            else [node for node in finder.parts if node in given or node in fixed]
+        )
+        starts = []
+        if known:
+            # Given CPDs become terms only within a whole network.
+            source = network or self.problem.network(
+                {**self._tables(finder.table, finder.families(finder.start(self.rng, settle=True))), **given}
+            )
+            logs = {node: finder.logs_under(node, source) for node in known}
+            finder.given = {node: logs[node] for node in fixed}
+            starts.append(finder.expect(logs)[0])
+        if not (network or len(known) > len(fixed)):
+            starts += [finder.start(self.rng, settle=at % 2 == 0) for at in range(self.settings.n_init)]
+        return starts
+
+    def _climb(self, finder: ClassFinder, starts: list[Shares], size: float) -> Run:
+        most = self.settings.max_iter
+        # Mixtures cross long plateaus, so the search for classes asks for a smaller gain than the later steps.
+        gain, trial, runs = self.settings.tol * size / 10, min(_TRIAL_STEPS, most), []
+        for shares in starts:
+            runs.append(finder.climb(Run(shares), Freedom.GAUSSIAN, trial, gain))
+            self.progress.update(len(runs[-1].trace))
+        # A later start must do clearly better, so that equal answers keep the first one's labels.
+        run = max(runs, key=lambda own: own.trace[-1] - 0.01 * (own is not runs[0]))
+        if not run.converged:
+            run = finder.climb(run, Freedom.GAUSSIAN, most - trial, gain)
+        if self.simple or not finder.extents:
+            return run
+        skewed = finder.climb(run, Freedom.ONE_PEAK, min(_ONE_PEAK_STEPS, most), 10 * gain)
+        return replace(skewed, converged=skewed.converged or run.converged)
