@@ -265,7 +265,13 @@ class Integrator:
             else:
                 return _joined(outcomes, terms, program.job)
             # Logs need numbers that are never negative, as a signed term's are only at the nodes.
-            signed = frozenset(position for position, term in enumerate(terms) if term.signed)
+            # A function of one variable goes there first as well, which is far quicker in plain numbers.
+            signed = frozenset(
+                position
+                for position, term in enumerate(terms)
+                if term.signed
+                or (len(term.axes) == 1 and term.variables[0] in program.rules and not program.job.shared)
+            )
             if signed:
                 program = self.affordable(
                     self.program(terms, program.job, {**program.rules, **chosen}, signed)

@@ -254,6 +254,14 @@ class Program:
             size // ROW_AXIS.size if rows in labels else 0 for labels, size in zip(plan.labels, plan.sizes)
         ]
 
+        # Lifts of equal bases share one matrix.
+        matrices = {(lift.variable, self._bases[lift.label], lift.weighted, lift.other) for lift in plan.lifts}
+        if len(matrices) < len(plan.lifts):
+            for lift in plan.lifts:
+                key = lift.variable, self._bases[lift.label], lift.weighted, lift.other
+                fixed[lift.slot] *= key in matrices
+                matrices.discard(key)
+
         def held(sizes: list[int]) -> int:
             # A step may copy both of its inputs to line up their axes.
             step = max(
