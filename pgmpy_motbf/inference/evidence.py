@@ -75,6 +75,11 @@ def _likelihood(variable: Hashable, axis: Axis, value: Any) -> Term | None:
             return None
         codes = [axis.code(state, variable) for state in value]
         return Term((variable,), (axis,), np.isin(np.arange(axis.size), codes).astype(float))
+    if isinstance(value, list | tuple):
+        raise ValueError(
+            f"{variable!r} is continuous, so its value must be a number, or for a range a "
+            f"pandas.Interval(lower, upper); got {value!r}."
+        )
     if not isinstance(value, pd.Interval):
         return None
     if isinstance(value.left, pd.Timestamp | pd.Timedelta):

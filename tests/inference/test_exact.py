@@ -117,6 +117,12 @@ def test_evidence_out_of_the_domain_is_refused_by_every_method():
             method(["x", "A"], evidence={"z": 7.0})
 
 
+@pytest.mark.parametrize("ends", [(0.2, 0.4), [0.2, 0.4]])
+def test_a_pair_of_numbers_as_evidence_points_to_intervals(ends):
+    with pytest.raises(ValueError, match=r"'z' is continuous.*pandas\.Interval"):
+        VariableElimination(random_network(0, LOOP)).query(["x"], evidence={"z": ends})
+
+
 def test_induced_graph_is_pgmpys():
     stock, order = discrete_network(0)
     ours, theirs = VariableElimination(HybridBayesianNetwork.from_pgmpy(stock)), VariableElimination(stock)
