@@ -6,6 +6,9 @@ MAX_STATES = 1_000
 MAX_COEFFICIENTS = 50_000_000
 """Coefficients in one table of a factor or CPD (400 MB)."""
 
+MAX_REGRESSION_SIZE = 5_000_000
+"""A learned CPD's inputs (numbers and states of parents) squared, times its child's states less one."""
+
 MAX_MEMORY = 2_000_000_000
 """Default bytes that one query may hold at once."""
 

@@ -14,6 +14,7 @@ _NEARLY_ALL = 0.9
 _MOST_ATOMS = 3
 _ATOM_SHARE = 0.01
 _ATOM_EXCESS = 4.0
+_MOST_LISTED, _LISTED_ROWS = 16, 5
 
 
 def find_recording(values: np.ndarray, counts: np.ndarray) -> tuple[Recording, float]:
@@ -21,16 +22,16 @@ def find_recording(values: np.ndarray, counts: np.ndarray) -> tuple[Recording, f
 
     Examples
     --------
-    >>> find_recording(np.arange(0.0, 60.0, 10.0), np.array([9.0, 14, 20, 18, 11, 5]))
-    (Recording(unit=10.0, origin=0.0, atoms=(0.0,)), 10.0)
+    >>> recording, resolution = find_recording(np.arange(0.0, 60.0, 10.0), np.array([9.0, 14, 20, 18, 11, 5]))
+    >>> recording.unit, recording.atoms, resolution
+    (10.0, (0.0,), 10.0)
     """
     if len(values) == 0:
         return Recording(), 0.0
     unit = _decimal_unit(values, counts)
     if values[-1] - values[0] <= _dust(values):
-        # A constant is one step, so that its samples equal it.
-        unit = unit or _fourth_digit(values[0])
-        return Recording(unit, float(values[0])), unit
+        unit, value = unit or _fourth_digit(values[0]), float(values[counts.argmax()])
+        return Recording(unit, value, (value,)), unit
     converted = _converted_unit(values)
     unit = converted if converted > 1.5 * unit else unit
     steps = Recording(unit, _origin(values, unit))
@@ -46,11 +47,16 @@ def find_recording(values: np.ndarray, counts: np.ndarray) -> tuple[Recording, f
     if len(rest) == 1 and not resolution:
         resolution = _fourth_digit(np.abs(values).max())
 
+    # A few values on no common step, such as doses, have nothing between them; two or three have no shape.
+    most = _MOST_LISTED if resolution > 1.5 * unit else _MOST_ATOMS
+    listed = len(snapped) <= most and np.quantile(totals, 0.5, method="lower") >= _LISTED_ROWS
+    atoms |= listed
+
     deviation = np.sqrt(np.average((rest - np.average(rest, weights=weights)) ** 2, weights=weights))
     whole = unit >= 1 and unit % 1 == 0 and steps.origin % 1 == 0
     if whole or (unit > deviation / 10 and weights.max() >= 2):
         atoms[0] |= snapped[0] == 0
-        atoms[-1] &= not atoms.all()
+        atoms[-1] &= listed or not atoms.all()
         return Recording(unit, steps.origin, tuple(snapped[atoms].tolist())), resolution
     # Values stay as they are, so an atom is the most frequent spelling of its step.
     ends = np.append(starts[1:], len(values))

@@ -1,9 +1,18 @@
 """The weights of rows, and an order for them that depends only on what they hold."""
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable, Iterable
+from math import prod
 from typing import Any
 
 import numpy as np
+
+from .columns import Column
+
+# The weight from which a row is not rare.
+_HEAVY = 3.0
+# Places for each distinct row past which rounding does not explain why rows repeat.
+SPARSE_COLUMN, _SPARSE_TABLE = 1.5, 4.0
+_FEW_ROWS, _PROBE_ROWS = 30, 20_000
 
 
 def read_weights(sample_weight: Any, rows: int) -> np.ndarray:
@@ -25,16 +34,55 @@ def read_weights(sample_weight: Any, rows: int) -> np.ndarray:
 
 
 def as_counts(weights: np.ndarray) -> np.ndarray:
-    """Scale weights whose total is below Kish's effective number of rows up to that number.
+    """Scale weights so that their total is Kish's effective number of rows.
 
     Examples
     --------
-    >>> as_counts(np.array([0.25, 0.25])).tolist(), as_counts(np.array([2.0, 1.0])).tolist()
-    ([1.0, 1.0], [2.0, 1.0])
+    >>> as_counts(np.array([0.25, 0.25])).tolist(), as_counts(np.array([900.0, 300.0])).round(1).tolist()
+    ([1.0, 1.0], [1.2, 0.4])
     """
     relative = weights / weights.max()
-    largest = relative.sum() / (relative**2).sum()
-    return relative * largest if largest > weights.max() else weights
+    return relative * (relative.sum() / (relative**2).sum())
+
+
+def are_survey_weights(columns: Collection[Column], weights: np.ndarray) -> bool:
+    """Tell whether distinct rows weigh more than equal measurements can explain.
+
+    That many measurements would fill most places that the rounding allows, and leave the rare ones light.
+    """
+    numbers = [column for column in columns if column.states is None]
+    if not numbers or len(weights) < _FEW_ROWS or np.quantile(weights, 0.1) < _HEAVY:
+        return False
+    finest = max(numbers, key=lambda column: len(np.unique(column.values)))
+    distinct = len(np.unique(finest.values))
+    # Other columns that hardly add rows are close to functions of this one, and add no places.
+    if len(weights) < 3 * distinct:
+        return count_places([finest], weights) > SPARSE_COLUMN * distinct
+    return count_places(columns, weights) > _SPARSE_TABLE * len(weights)
+
+
+def count_places(columns: Iterable[Column], weights: np.ndarray) -> float:
+    """Return about how many distinct rows the states and the rounding of `columns` allow, within their bulk."""
+    return min(prod(_places(column, weights[:_PROBE_ROWS]) for column in columns), 1e18)
+
+
+def _places(column: Column, weights: np.ndarray) -> float:
+    if column.states is not None:
+        return float(column.states.size)
+    values, atoms = column.values[: len(weights)], column.recording.atoms
+    smooth = np.isfinite(values) & ~np.isin(values, atoms)
+    values, which = np.unique(values[smooth], return_inverse=True)
+    if len(values) < 2:
+        return len(atoms) + 1.0
+    if not column.resolution:
+        return np.inf
+    # Going by the typical gap leaves out long tails, and the void between two clusters.
+    totals = np.bincount(which, weights[smooth])
+    gap = np.quantile(
+        np.diff(values), 0.5, weights=np.minimum(totals[1:], totals[:-1]), method="inverted_cdf"
+    )
+    bulk = np.sort(totals)[::-1].cumsum().searchsorted(0.95 * totals.sum()) + 1
+    return float(len(atoms) + bulk * gap / column.resolution)
 
 
 def canonical_rows(

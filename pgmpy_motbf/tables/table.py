@@ -11,7 +11,7 @@ from .columns import Column, Family
 from .kinds import Declarations, type_levels
 from .labels import find_columns
 from .levels import Levels, spread, spread_column
-from .rows import as_counts, canonical_rows, read_weights
+from .rows import are_survey_weights, as_counts, canonical_rows, read_weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,8 +70,8 @@ def read_table(
     variables : iterable of Hashable
         The columns to read. Others are ignored.
     sample_weight : array-like, (row,), optional
-        How many times each row counts, by position. Weights whose total is below Kish's effective
-        number of rows, such as weights that sum to one, are scaled up to it.
+        How many times each row counts, by position. Survey weights, which are fractional or too heavy
+        to be counts of equal rows, are scaled to Kish's effective number of rows.
     discrete, continuous : iterable of Hashable
         Variables whose type is not to be inferred.
     domains : dict, optional
@@ -108,15 +108,37 @@ def read_table(
         filled |= found.codes >= 0
     if not filled.all():
         levels = {name: replace(found, codes=found.codes[filled]) for name, found in levels.items()}
-    weights = as_counts(weights[filled])
+    weights, dtypes = weights[filled], {name: cells.dtype for name, cells in series.items()}
 
-    typed, ranks = {}, np.empty((len(names), len(weights)), dtype=np.int32)
+    if (weights % 1).any():
+        return _merged(levels, dtypes, np.ones(len(weights)), as_counts(weights), declared)[0]
+    table, rows = _merged(levels, dtypes, weights, weights, declared)
+    if not are_survey_weights(table.columns.values(), table.weights):
+        return table
+    # Such weights say nothing of ties, so the numbers are looked at again with each distinct row once.
+    numbers = {name for name, column in table.columns.items() if column.states is None}
+    declared = replace(declared, continuous=numbers, discrete=set(names) - numbers)
+    levels = {name: replace(found, codes=found.codes[rows]) for name, found in levels.items()}
+    return _merged(levels, dtypes, np.ones(len(rows)), as_counts(table.weights), declared)[0]
+
+
+def _merged(
+    levels: Mapping[Hashable, Levels],
+    dtypes: Mapping[Hashable, Any],
+    repeats: np.ndarray,
+    weights: np.ndarray,
+    declared: Declarations,
+) -> tuple[Table, np.ndarray]:
+    """Type the columns of rows that were each seen `repeats` times; return the distinct rows and their places."""
+    typed, ranks = {}, np.empty((len(levels), len(weights)), dtype=np.int32)
     for position, (name, found) in enumerate(levels.items()):
-        counts = np.bincount(found.codes + 1, weights)[1:]
-        typed[name] = type_levels(name, series[name].dtype, found, counts, declared)
+        counts = np.bincount(found.codes + 1, repeats, len(found.values) + 1)[1:]
+        typed[name] = type_levels(name, dtypes[name], found, counts, declared)
         ranks[position] = spread(_ranks(typed[name]), found.codes, -1)
-    rows, weights = canonical_rows(ranks, weights, names)
-    return Table({name: spread_column(typed[name], levels[name].codes[rows]) for name in names}, weights)
+    rows, weights = canonical_rows(ranks, weights, list(levels))
+    return Table(
+        {name: spread_column(typed[name], levels[name].codes[rows]) for name in levels}, weights
+    ), rows
 
 
 def _ranks(by_level: Column) -> np.ndarray:

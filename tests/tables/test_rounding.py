@@ -27,7 +27,9 @@ def typed(cells):
         ((NORMAL / 2 + 40).round(1).astype(np.float32), 0.1, Recording(0.1)),
         ((NORMAL * 4).round() / 4, 0.25, Recording(0.25)),
         ((NORMAL * 2).round() * 10 + 5, 10, Recording(10, -5)),
-        ((NORMAL * 0.3).round(), 1, Recording(1)),
+        ((NORMAL * 0.3).round(), 1, Recording(1, atoms=(-1, 0, 1))),
+        ((NORMAL * 0.6).round(), 1, Recording(1)),
+        (np.repeat([1, 3, 7, 28, 56, 90], 20), 4, Recording(1, atoms=(1, 3, 7, 28, 56, 90))),
         ((NORMAL * 50).round(), 1, Recording(1)),
         ([20, 40, 70], 1, Recording(1)),
         ([3.61, 3.61, 4.25], 0.01, REAL),
@@ -65,9 +67,8 @@ def test_dust_is_removed_from_steps():
 def test_a_constant_is_one_step(value):
     column = typed([value] * 5)
     assert column.resolution > 0
-    assert not column.recording.atoms
-    assert column.recording.round(value + 0.4 * column.resolution) == column.values[0]
-    assert column.values[0] == pytest.approx(value, rel=1e-11, abs=0)
+    assert column.recording.atoms == (value,)
+    assert column.recording.round(value + 0.4 * column.resolution) == column.values[0] == value
 
 
 @settings(derandomize=True, max_examples=40, deadline=None)
@@ -92,7 +93,7 @@ def test_a_coarse_unit_follows_a_change_of_units(exponent, shift):
 def test_any_numbers_keep_their_values_and_a_density(pairs):
     cells = np.repeat(*map(np.array, zip(*pairs)))
     column = typed(cells)
-    assert set(column.recording.atoms) < set(column.values)
+    assert set(column.recording.atoms) <= set(column.values)
     assert 0 <= column.recording.unit <= column.resolution < np.inf
     assert np.abs(cells[:, None] - column.values).min(axis=1).max() <= 1e-4 * column.recording.unit
 

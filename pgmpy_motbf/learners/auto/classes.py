@@ -16,6 +16,7 @@ Features = Callable[[Inputs], np.ndarray]
 
 # Coefficients in one Newton step, and rows times their square: what keeps a fit near a second.
 _MAX_COEFFICIENTS, _MAX_WORK = 700, 2e9
+_MAX_TIED_STATES = 12
 
 
 @dataclass(frozen=True)
@@ -99,14 +100,42 @@ def _newton(
     return contrasts @ free, (logits * truth).sum(axis=0) - softmax(logits)[1]
 
 
+def _newton_by_state(
+    features: np.ndarray, truth: np.ndarray, weights: np.ndarray, precisions: np.ndarray, coefs: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Like `_newton`, at a cost linear in the states: among many, each is only loosely tied to any other."""
+    last, step = -np.inf, np.zeros_like(coefs)
+    for _ in range(30):
+        logits = coefs @ features
+        chances, log_norm = softmax(logits)
+        fit = weights @ ((logits * truth).sum(axis=0) - log_norm) - 0.5 * (precisions * coefs**2).sum()
+        if fit < last:
+            step /= 2
+            coefs = coefs - step
+            continue
+        errors, curvature = (truth - chances) * weights, chances * (1 - chances) * weights
+        inverses = np.linalg.inv([(own * features) @ features.T + np.diag(precisions) for own in curvature])
+        pull = errors @ features.T - precisions * coefs
+        last, step = fit, np.einsum("sij,sj->si", inverses, pull)
+        if (pull * step).sum() < 0.01 * len(coefs):
+            break
+        # Moving all logits alike changes only the penalty, which these steps would be slow to find.
+        step -= (coefs + step).mean(axis=0)
+        coefs = coefs + step
+    leverage = np.array([np.einsum("in,in->n", inverse @ features, features) for inverse in inverses])
+    logits = logits - leverage * errors / np.maximum(1 - leverage * curvature, 0.02)
+    return coefs, (logits * truth).sum(axis=0) - softmax(logits)[1]
+
+
 def softmax_path(
     sample: Sample, states: int, features: Features, fixed: np.ndarray, shrunk: np.ndarray
 ) -> Iterator[Candidate]:
     """Yield fits with prior precisions `fixed` plus ever less of `shrunk`, while held-out rows gain."""
     values, truth = features(sample.inputs), sample.x == np.arange(states)[:, None]
     coefs, best = np.zeros((states, len(values))), -np.inf
+    tied = states == 2 or (states <= _MAX_TIED_STATES and coefs.size <= 3 * _MAX_COEFFICIENTS)
     for strength in 30.0 / 3.0 ** np.arange(10):
-        coefs, held_out = _newton(
+        coefs, held_out = (_newton if tied else _newton_by_state)(
             values, truth.astype(float), sample.weights, fixed + strength * shrunk, coefs
         )
         yield Candidate(Softmax(features, coefs), held_out)

@@ -65,6 +65,11 @@ def best_scales(sample: Sample, curves: Standardised) -> tuple[Scale, Standardis
     return found[best][0], trends[best]
 
 
+def _plain_serves(sample: Sample, plain: Scale, other: Scale, design: Design) -> bool:
+    part = sample.take(slice(3000))
+    return best_scale([plain, other], part.x, part.weights, design(part.inputs))[0].linear
+
+
 def waves(sample: Sample) -> int:
     """Return how many smooth terms a parent is worth."""
     return int(np.clip(1.6 * sample.size**0.25, 3, 16))
@@ -94,7 +99,11 @@ def fit_density(
     if conditional and sample.size >= 20:
         design = Design(trend, curves, waves(sample), interactions=True)
         spread_design = Design(curves, curves, waves(sample) // 2 + 1, reach=0.0)
-        curved = Regression(sample, scale, design, spread_design)
+        # A scale that merely straightens a bend would distort the noise about a curve that follows it.
+        needless = (
+            not scale.linear and sample.size >= 200 and _plain_serves(sample, plain.scale, scale, design)
+        )
+        curved = Regression(sample, plain.scale if needless else scale, design, spread_design)
         runs += [(curved, alone, 3), (curved, gating, 18), (straight, gating, 18)]
     candidates = grow_experts(runs, sample, support)
     if not guess_edges:
@@ -107,6 +116,8 @@ def _mixed(candidates: list[Candidate], weights: np.ndarray, edges: tuple[float,
     size = weights.sum()
     shares, held_out = stack(candidates, weights)
     outliers = GAUSSIAN_OUTLIERS + 2 * (1 - shares[0]) ** 6 / (size + 10)
+    # A handful of rows leaves the spread itself in doubt, which gives a prediction long tails.
+    outliers += (3.5 / max(size, 3.5)) ** 4
     edged = np.array([isinstance(candidate.pilot, LogPolynomial) for candidate in candidates])
     if shares[edged].any():
         # A new row falls past the sample's edge about once in as many rows as the sample has.

@@ -9,7 +9,7 @@ from ...tables import Column, Family
 from .sample import moments
 
 # The domain reaches this many of the data's ranges past them, so that a wild new value still has a density.
-_DOMAIN_RANGES = 12
+DOMAIN_RANGES = 12
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,13 @@ class Extent:
     def of(cls, column: Column, weights: np.ndarray, natural_bounds: bool) -> "Extent":
         """Measure a column. Without `natural_bounds`, only a declared domain bounds the support."""
         recording, values, (lower, upper) = column.recording, column.values, column.domain
-        smooth = ~np.isin(values, recording.atoms)
+        smooth, size = ~np.isin(values, recording.atoms), weights.sum()
         values, weights = (values[smooth], weights[smooth]) if smooth.any() else (values, weights)
         lowest, highest, atoms, half = values.min(), values.max(), recording.atoms, recording.unit / 2
         margin = column.resolution / 2 or (1e-6 * (abs(highest) or 1.0) if lowest == highest else 0.0)
-        reach = _DOMAIN_RANGES * (np.ptp([lowest, highest, *atoms]) + 2 * margin)
+        # A constant has no range but its size, and the range of two or three rows may be small by chance.
+        span = (np.ptp([lowest, highest, *atoms]) or abs(highest)) + 2 * margin
+        reach = DOMAIN_RANGES * span * max(1.0, 5 / max(size, 1.0)) ** 4
         domain = (
             lower if np.isfinite(lower) else min([lowest, *atoms]) - reach,
             upper if np.isfinite(upper) else max([highest, *atoms]) + reach,

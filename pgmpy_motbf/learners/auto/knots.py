@@ -19,6 +19,8 @@ _GRADING, _FAR_GRADING = 0.4, 1.4
 _TREND_CELL = 0.45
 # How much wider than it asks a CPD's cell may be, to end on a knot that the variable already has.
 _SLACK = 1.25
+# Cells this many times wider than the typical one are in the void before a wild value, and widen fast.
+_VOID = 100.0
 
 
 class Need(NamedTuple):
@@ -93,7 +95,9 @@ def need_of(
     filler = np.unique(np.round((points - points[0]) / (0.05 * extent.sd)))[:, None] + np.arange(-5, 6)
     filler = points[0] + np.unique(filler) * 0.05 * extent.sd
     filled = np.union1d(points, filler[(filler > extent.bounds[0]) & (filler < extent.bounds[1])])
-    finest = max(0.7 * extent.column.resolution, 1e-5 * extent.sd, 64 * np.spacing(np.abs(points).max()))
+    # One wild value can make the standard deviation wider than all the other rows.
+    spread = min(extent.sd, 1e3 * np.quantile(_spans(points, 6), 0.1) or np.inf)
+    finest = max(0.7 * extent.column.resolution, 1e-5 * spread, 64 * np.spacing(np.median(np.abs(points))))
     widths, coarsest, spacing = (
         np.interp(filled, points, own) for own in (widths, coarsest, share * _spans(points, 6) / 6)
     )
@@ -119,6 +123,12 @@ def information(
     return (0.8 * np.abs(above - 2 * middle + below) + 0.05 * (above - below) ** 2) / step**2
 
 
+def _graded(widths: np.ndarray, rise: np.ndarray) -> np.ndarray:
+    """Return the greatest widths, within `widths`, that change no faster than `rise` does."""
+    from_below = np.minimum.accumulate(widths - rise) + rise
+    return np.minimum(from_below, np.minimum.accumulate((widths + rise)[::-1])[::-1] - rise)
+
+
 class Ruler:
     """A fine grid over one variable, along which the cells that a `Need` asks for are counted."""
 
@@ -132,9 +142,15 @@ class Ruler:
         anchors = anchors[(anchors >= self.ends[0]) & (anchors <= self.ends[1])]
         finest = min(need.wanted.min() for need in needs)
         wide = np.flatnonzero(np.diff(anchors) > finest / 2)
-        shares = np.geomspace(1e-3, 0.5, 12)
-        between = anchors[wide, None] + np.diff(anchors)[wide, None] * np.append(shares, 1 - shares[:-1])
-        self.grid = np.union1d(anchors, between)
+        gaps = np.diff(anchors)[wide]
+        steps = np.geomspace(1e-3, 0.5, 12)[:, None] * gaps
+        # Beside a gap of many orders of magnitude, cells must still be seen to widen from the finest.
+        ladder = finest * 2.0 ** np.arange(np.log2(max(1e-3 * gaps.max(initial=0) / finest, 1.0)))[:, None]
+        vast = np.flatnonzero(gaps > 1e4 * finest)
+        rungs = np.minimum(ladder, steps[0, vast])
+        starts, stops = anchors[wide], anchors[wide + 1]
+        parts = anchors, starts + steps, stops - steps[:-1], starts[vast] + rungs, stops[vast] - rungs
+        self.grid = np.unique(np.concatenate([part.ravel() for part in parts]))
 
     def density(self, need: Need) -> np.ndarray:
         """Return the cells a unit at each grid point: what `need` asks, graded away from its points."""
@@ -147,9 +163,14 @@ class Ruler:
             widths[beyond & (inside == grid)] = max(
                 edge, _TREND_CELL * self.extent.sd * max(need.factor, 0.8) ** 2
             )
-        rise = _GRADING * (inside - inside[0]) + _FAR_GRADING * (grid - inside)
-        from_below = np.minimum.accumulate(widths - rise) + rise
-        return 1 / np.minimum(from_below, np.minimum.accumulate((widths + rise)[::-1])[::-1] - rise)
+        middle = min(need.rows.cumsum().searchsorted(0.5), len(wanted) - 1)
+        origin, void = need.points[middle], _VOID * wanted[middle]
+        graded = _graded(widths, _GRADING * (inside - origin) + _FAR_GRADING * (grid - inside))
+        if graded.max() > void:
+            graded = np.minimum(
+                graded * np.maximum(graded / void, 1), _graded(widths, _FAR_GRADING * (grid - origin))
+            )
+        return 1 / np.maximum(graded, need.finest)
 
     def count(self, density: np.ndarray) -> np.ndarray:
         """Return the number of cells below each grid point."""

@@ -14,11 +14,13 @@ from .continuous import Mixture, fit_density
 from .extent import Extent
 from .gaussian import ConditionalGaussian
 from .sample import Inputs, Sample
+from .tails import far_discounts, long_tails, supported_tails
 
 # Rows on which a pilot is fitted. All rows then adjust its table.
 PILOT_ROWS = 10_000
 # The mass of each B-spline outside the support.
 _STRAY = 1e-11
+_TAIL_ROWS = 300
 
 
 def representative(sample: Sample, count: int) -> Sample:
@@ -46,11 +48,16 @@ class LocalPilot:
         Of a discrete child's states; or of a continuous one being on no atom, then on each atom.
     density : Mixture or None
         Of a continuous child, off its atoms.
+    probe : Sample or None
+        Some of the `size` rows that `density` stands for, if its tails are to be held to what they support.
+    size : float
     """
 
     parents: tuple[Column, ...]
     chances: MixedChances | None
     density: Mixture | None
+    probe: Sample | None = None
+    size: float = 0.0
 
     @classmethod
     def fit(cls, family: Family, extent: Extent | None, simple: bool) -> "LocalPilot":
@@ -64,12 +71,12 @@ class LocalPilot:
         if len(atoms):
             which = (sample.x[:, None] == atoms) @ np.arange(1, len(atoms) + 1)
             chances = _chances(Sample(which, sample.inputs, sample.weights), len(atoms) + 1, simple)
-            sample = sample.take(which == 0) if (which == 0).any() else sample
+            # With every row on an atom, a plain regression serves for the values between them.
+            sample, simple = (sample, True) if which.all() else (sample.take(which == 0), simple)
         if simple:
-            return cls(
-                parents, chances, Mixture([ConditionalGaussian(sample, child.resolution)], np.ones(1), 1e-8)
-            )
-        return cls(parents, chances, fit_density(representative(sample, PILOT_ROWS), extent.support))
+            return cls(parents, chances, Mixture([ConditionalGaussian(sample, child.resolution)], np.ones(1)))
+        density = fit_density(representative(sample, PILOT_ROWS), extent.support)
+        return cls(parents, chances, density, sample.take(slice(_TAIL_ROWS)), sample.size)
 
     @property
     def score(self) -> float:
@@ -116,12 +123,21 @@ class LocalPilot:
         first, stop = np.flatnonzero((edges[1:] > extent.support[0]) & (edges[:-1] < extent.support[1]))[
             [0, -1]
         ] + [0, 1]
-        masses = self.density.masses(edges[first : stop + 1], inputs).reshape(-1, *shape)
+        edges = edges[first : stop + 1]
+        masses = self.density.masses(edges, inputs).reshape(-1, *shape)
         smooth = deconvolve(masses, [bin_matrix(axis)[first:stop, first:stop], *blurs]).reshape(
             stop - first, -1
         )
         weights = np.full((axis.size, inputs.rows), _STRAY)
-        weights[first:stop] = smooth + self.density.outliers * _long_tails(smooth, edges[first : stop + 1])
+        smooth += self.density.outliers * long_tails(smooth, edges)
+        if self.probe is not None:
+            typical = self.density.masses(edges, self.probe.inputs)
+            typical += self.density.outliers * long_tails(typical, edges)
+            marginal = typical @ self.probe.weights / self.probe.size
+            smooth *= supported_tails(marginal, edges, extent, self.size)[:, None]
+            smooth /= smooth.sum(axis=0)
+        weights[first:stop] = smooth
+        weights[: axis.smooth_size] *= far_discounts(axis, extent)[:, None]
         if chances is not None:
             chances = (
                 deconvolve(chances.reshape(-1, *shape), [None, *blurs]).reshape(len(chances), -1) + _STRAY
@@ -137,20 +153,3 @@ def _chances(sample: Sample, states: int, simple: bool) -> MixedChances:
         max(min(PILOT_ROWS, 10_000_000 // states**2), 1000) if len(sample.inputs.numbers) else len(sample.x)
     )
     return fit_chances(representative(sample, rows), states, simple)
-
-
-def _long_tails(weights: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """Return, for (bin, column) `weights`, a t distribution about each column's own mean and spread.
-
-    Tails that ignored the parents would inflate a sharp conditional, and pull inference back to the prior.
-    """
-    scale = edges[-1] - edges[0]
-    widths = np.diff(edges) / scale
-    centres = np.cumsum(widths) - widths / 2
-    means = centres @ weights
-    tails = np.subtract.outer(centres, means)
-    tails *= tails
-    tails /= np.einsum("ij,ij->j", tails, weights) + (widths**2 / 3) @ weights
-    tails += 8.0
-    tails = widths[:, None] / (tails * np.sqrt(tails))
-    return tails / tails.sum(axis=0)

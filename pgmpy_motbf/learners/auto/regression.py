@@ -97,7 +97,10 @@ class Regression:
             leverage = np.minimum(self.mean_fit.variances(features) * working, 0.9)
             errors = (y - self.mean_fit.coefs @ features) / (1 - leverage)
             if spread_design is None:
-                self.log_sd = float(np.log(max(np.sqrt(weights @ errors**2 / weights.sum()), MIN_SPREAD)))
+                # A line through as many rows as it has coefficients fits them by necessity.
+                unproven = np.exp(-(max(weights.sum() - np.count_nonzero(groups < 2), 0.0) ** 2))
+                variance = weights @ errors**2 / weights.sum() + unproven * (sd > 0)
+                self.log_sd = float(np.log(max(np.sqrt(variance), MIN_SPREAD)))
                 log_sd = np.full(len(y), self.log_sd)
                 continue
             # One scoring step for the scale of a t distribution with 12 degrees of freedom.

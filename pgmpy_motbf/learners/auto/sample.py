@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...tables import Column, Family
+from ...tables.rows import SPARSE_COLUMN, count_places
 
 _GOLDEN = (5**0.5 - 1) / 2
 # Copies that merged rows may be spread over: enough to draw the shape of a few dozen distinct values.
@@ -113,17 +114,10 @@ def independent_rows(family: Family) -> Family:
     weights = family.weights
     if weights.max() <= 1:
         return family
-    places = 1.0
-    for column in family.columns:
-        if column.states is not None:
-            places *= column.states.size
-        elif column.resolution:
-            places *= 1 + 4 * moments(column.values, weights)[1] / column.resolution
-        else:
-            places *= len(weights) * 1e3
-        places = min(places, 1e18)
     on_atom = np.any([np.isin(column.values, column.recording.atoms) for column in family.columns], axis=0)
-    if places > 30 * len(weights):
+    # Columns that depend on one another fill few of their joint places.
+    slack = 30 if family.parents or len(weights) < 30 else SPARSE_COLUMN
+    if count_places(family.columns, weights) > slack * len(weights):
         # Rows repeat on an atom whatever the rounding, so the other rows tell how much a weight is worth.
         judged = weights if on_atom.all() else weights[~on_atom]
         weights = weights * min(1.0, judged.sum() / (judged @ judged))

@@ -23,6 +23,8 @@ Extents = Mapping[Hashable, Extent]
 _SMALL_TABLE, LARGE_TABLE = 20_000, 1_000_000
 # Squared cell widths, in the pilot's standard deviations and summed over the axes, that deconvolving undoes.
 _LOSSLESS_BLUR, _COARSENING = 1.5, 1.15
+# Shares of the coarsest cell: the spread below which a relation has no noise, and the cell that it then gets.
+_EXACT_SPREAD, _EXACT_CELL = 1e-3, 0.03
 PROBE_ROWS = 500
 
 
@@ -82,6 +84,13 @@ def pilot_needs(pilot: LocalPilot, family: Family, extents: Extents) -> dict[Has
         needs[column.name] = need_of(values, known, extent, cells, len(probe.weights) / len(family.weights))
     child = family.child
     if child.states is None:
+        own = needs[child.name]
+        if len(needs) > 1 and own.rows @ (own.widths < _EXACT_SPREAD * own.coarsest) > 0.5:
+            # No table holds an exact relation, and very long axes would burden every query that meets it.
+            needs = {
+                name: need._replace(widths=np.maximum(need.widths, _EXACT_CELL * need.coarsest))
+                for name, need in needs.items()
+            }
         off = ~np.isin(child.values, child.recording.atoms)
         knots = fine_knots(child.values[off], family.weights[off])
         if knots is not None:
@@ -104,13 +113,14 @@ def within_budget(
 
     factors = dict.fromkeys(needs, fine)
     now, coarser = ({name: cost(name, fine * step) for name in needs} for step in (1.0, _COARSENING))
-    while max(factors.values(), default=np.inf) < 1000:
+    while open_axes := [name for name in needs if factors[name] < 1000]:
         size, blur = states * prod(own for own, _ in now.values()), sum(own for _, own in now.values())
         if size < (_SMALL_TABLE if blur < _LOSSLESS_BLUR else LARGE_TABLE):
             break
         # Coarsen the axis that saves most for the least blur.
         name = min(
-            needs, key=lambda v: (coarser[v][1] - now[v][1] + 0.01) / max(1 - coarser[v][0] / now[v][0], 1e-3)
+            open_axes,
+            key=lambda v: (coarser[v][1] - now[v][1] + 0.01) / max(1 - coarser[v][0] / now[v][0], 1e-3),
         )
         factors[name] *= _COARSENING
         now[name], coarser[name] = coarser[name], cost(name, factors[name] * _COARSENING)
