@@ -5,6 +5,7 @@ means, and relative for variances. The tests hold the package to the same cases.
 """
 
 import time
+from itertools import pairwise
 
 import numpy as np
 from hmmlearn.hmm import GaussianHMM
@@ -126,7 +127,7 @@ def hidden_markov(steps):
     states = [f"s{t}" for t in range(steps)]
     model = build(
         TabularCPD(states[0], 3, peer.startprob_[:, None]),
-        *(TabularCPD(now, 3, peer.transmat_.T, [last], [3]) for last, now in zip(states, states[1:])),
+        *(TabularCPD(now, 3, peer.transmat_.T, [last], [3]) for last, now in pairwise(states)),
         *(DistributionCPD(f"y{t}", lambda p, s=s: emissions[p[s]], [s]) for t, s in enumerate(states)),
     )
     evidence, inference = {f"y{t}": y for t, (y,) in enumerate(series)}, BeliefPropagation(model)
@@ -155,7 +156,7 @@ def many_children(count):
 
 
 def overload(scale):
-    """Return the errors, against quadrature, about the failure of a Weibull strength under a lognormal load."""
+    """Return the errors, against quadrature, about a Weibull strength failing under a lognormal load."""
     load, strength = stats.lognorm(0.25, scale=100), stats.weibull_min(10, scale=scale)
     model = build(
         DistributionCPD("load", load),

@@ -94,7 +94,7 @@ def _far_moments(basis: Basis, power: int) -> np.ndarray | None:
 
 
 def check_moment(basis: Basis, coefs: np.ndarray, power: int) -> None:
-    """Refuse a moment of normalised (..., function) densities that keeps growing up to where a tail is cut."""
+    """Refuse a moment of normalised (..., function) densities that still grows where a tail is cut."""
     far = _far_moments(basis, power) if any(basis.recording.cut) else None
     if far is None:
         return
@@ -102,6 +102,6 @@ def check_moment(basis: Basis, coefs: np.ndarray, power: int) -> None:
     bulk = np.diff(basis.edges).min() ** power
     if ((outer > 0.6 * inner) & (mass < RARE) & (outer > 1e-12 * bulk)).any():
         raise ValueError(
-            f"The {('mean', 'variance')[power - 1]} is infinite or undefined, or else rests on tails beyond the "
-            f"domain {basis}: they are too heavy. Use quantiles (`ppf`) instead."
+            f"The {('mean', 'variance')[power - 1]} is infinite or undefined, or else rests on tails "
+            f"beyond the domain {basis}. Use quantiles (`ppf`) instead."
         )

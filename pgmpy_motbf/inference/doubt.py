@@ -22,8 +22,8 @@ class UnresolvedEvidenceError(ValueError):
 
     def __str__(self) -> str:
         return (
-            f"{self.args[0]} is impossible or lies beyond what the model resolves: its hand-written CPDs are not "
-            "accurate there. Check the values, or lower the model's `tolerance`, which reaches further out."
+            f"{self.args[0]} is impossible or lies beyond what the model resolves: its hand-written CPDs "
+            "are not accurate there. Check the values, or lower the model's `tolerance` to reach further."
         )
 
 

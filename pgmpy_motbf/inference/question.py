@@ -59,7 +59,7 @@ class Question:
         return [term for term in self.evidence.likelihoods if term.variables[0] in among]
 
     def terms(self, nodes: Sequence[Hashable]) -> tuple[list[Term | Total], float]:
-        """Return the terms of some nodes and their likelihoods at the evidence, and the log of their scale."""
+        """Return the terms and likelihoods of some nodes at the evidence, and the log of their scale."""
         return self._at_evidence(self.network.terms_of(nodes), nodes)
 
     def _at_evidence(self, terms: Terms, nodes: Sequence[Hashable]) -> tuple[list[Term | Total], float]:
@@ -89,9 +89,9 @@ class Question:
                 raise UnresolvedEvidenceError(self._cause([variable], parents=False))
         for term in self.evidence.likelihoods:
             axis = self.network.axes[term.variables[0]]
-            value: Any = self.evidence.given.get(term.variables[0])
-            empty = isinstance(value, pd.Interval) and not term.coefs.any()
-            if empty and np.any(past_cut(axis, np.array([value.left, value.right]))):
+            span: Any = self.evidence.given.get(term.variables[0])
+            empty = isinstance(span, pd.Interval) and not term.coefs.any()
+            if empty and np.any(past_cut(axis, np.array([span.left, span.right]))):
                 raise UnresolvedEvidenceError(self._cause(term.variables, parents=False))
 
     def _possible(self) -> tuple[list[Term | Total], float]:
@@ -103,7 +103,7 @@ class Question:
             ):
                 self._check_cuts()
                 raise ImpossibleEvidenceError(
-                    f"The evidence {variable!r} = {value:.9g} has zero density: the variable's domain is {axis}."
+                    f"The evidence {variable!r} = {value:.9g} has zero density: its domain is {axis}."
                 )
         for nodes in self.others:
             if self._likelihoods(nodes) or not all(network.terms[node][-1].positive for node in nodes):
@@ -136,8 +136,8 @@ class Question:
         if shadow := shadow_terms(self.network, nodes):
             self._compare(-np.inf, self._log_total(*self._at_evidence(shadow, nodes)), nodes)
         raise ImpossibleEvidenceError(
-            f"{self._cause(nodes)} is impossible: the model gives it zero probability or density, so there is no "
-            "posterior. Check the values against the model's `states` and `domains`."
+            f"{self._cause(nodes)} is impossible: the model gives it zero probability or density, so "
+            "there is no posterior. Check the values against the model's `states` and `domains`."
         )
 
     @cached_property
@@ -165,7 +165,7 @@ class Question:
         return list(marginals.values()), float(log_total)
 
     def _posteriors(self, joint: bool, order: Order) -> list[Term]:
-        """Return the joint posterior, or the marginals, having checked them against the shadows' if need be."""
+        """Return the joint posterior, or the marginals, checked against the shadows' if need be."""
         terms, log_scale = self._possible()
         found, log_total = self._integrate(terms, joint, order)
         self.require(log_total, self.nodes)

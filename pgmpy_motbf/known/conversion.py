@@ -51,7 +51,7 @@ def convert(cpds: Mapping[Hashable, Any], tolerance: float) -> dict[Hashable, Mo
 
 
 def _is_tangled(cpds: Mapping[Hashable, Any]) -> bool:
-    """Whether queries will hold four or more continuous variables at once, so that each must have few cells."""
+    """Whether queries will hold four or more variables at once, so that each must have few cells."""
     known = {node: cpd for node, cpd in cpds.items() if isinstance(cpd, LinearGaussianCPD | DistributionCPD)}
     graph = nx.Graph(
         (parent, node) for node, cpd in known.items() for parent in cpd.variables[1:] if parent in known
@@ -68,7 +68,7 @@ def _explore(
         if isinstance(cpd, KNOWN_TYPES) or node in needed:
             needed.update(cpd.variables)
     rng = np.random.default_rng(0)
-    families, workers, alike = {}, {}, {}
+    families, workers, alike = {}, {}, dict[Hashable, Any]()
     priors: dict[Hashable, Prior] = {}
     for node in (node for node in cpds if node in needed):
         cpd = cpds[node]

@@ -56,7 +56,7 @@ class FunctionCPD:
         return twin
 
     def __eq__(self, other: object) -> bool:
-        """Whether the variables and states are the same, and the function is the same code on the same values."""
+        """Whether the variables and states agree, and the function is the same code on the same values."""
         return (
             isinstance(other, FunctionCPD)
             and type(other) is type(self)

@@ -1,23 +1,22 @@
 """Turning a `DistributionCPD` into terms."""
 
 from collections.abc import Hashable, Sequence
-from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
-from ..bases import Axis, Recording, Splines, States
+from ..bases import Axis, Splines
 from ..engine import ROWS, Integrator, Points, Term, Terms, index_axis, restrict
-from ..limits import MAX_STATES
 from ..projection import bin_edges
 from .additive import Sum, find_sum
-from .lattice import Lattice, lattice_grid, noisy_lattice, summand_axis
-from .laws import Choice, Law, read_law
+from .lattice import lattice_grid, noisy_lattice, summand_axis
+from .laws import Choice, Law
 from .measure import Projection, Tables, bin_shares, project, quartered
-from .priors import DRAWS, Family, Prior, extrapolated, reached
+from .priors import DRAWS, Prior, reached
 from .refine import MAX_TABLE, REMEDY, Problem, refine
-from .spacing import Spacing, finest
+from .spacing import Spacing
+from .support import Support
 
 # Up to this size one table is quicker to use than a lattice.
 _SMALL_TABLE = 400_000
@@ -34,143 +33,11 @@ def _masses(laws: Sequence[Law | Choice], count: int, edges: np.ndarray | None) 
     return np.stack([np.broadcast_to(table, (len(table), count)) for table in tables], axis=-1)
 
 
-class Distribution:
-    """The steps from a user's distribution to terms: its `axis` and `draw`, its `demands`, and its `tables`."""
+class Distribution(Support):
+    """The steps from a user's distribution to terms: its `demands` for knots, and then its `tables`."""
 
-    def __init__(self, family: Family) -> None:
-        self.family, self.accuracy = family, family.accuracy
-        self._names = family.cpd.state_names.get(family.variable)
-        self._drawn = self.laws(family.drawn)
-        self._sum: _OfSum | None = None
-        self._last: tuple[list[Axis], Projection] | None = None
-
-    def laws(self, points: Sequence[np.ndarray]) -> list[Law | Choice]:
-        """Return the checked distribution under each setting, at (point,) values of the parents."""
-        family, laws = self.family, []
-        count = len(points[0]) if points else 1
-        for setting, result in enumerate(family.results(points)):
-            try:
-                law = read_law(result, self._names)
-            except (TypeError, ValueError) as error:
-                raise type(error)(f"The function of {family.variable!r} cannot be used: {error}.") from None
-            if isinstance(law, Choice):
-                self._names = law.names
-                table = law.probabilities
-                valid = (table >= 0).all(axis=0) & (np.abs(table.sum(axis=0) - 1) < 1e-6)
-                fault = "probabilities that are negative or do not sum to one"
-            else:
-                valid = ~np.isnan(np.add(*map(np.abs, law.support())))
-                for value in law.parameters.values():
-                    valid = valid & (
-                        np.isfinite(value) if value.shape in ((), valid.shape) or not valid.ndim else True
-                    )
-                fault = "invalid parameters"
-            if np.shape(valid) not in ((), (1,), (count,)):
-                raise ValueError(
-                    f"The function of {family.variable!r} gave distributions of shape {np.shape(valid)} for {count} "
-                    "values of its parents. Each parameter is a number, or an array like the parents'."
-                )
-            if not np.all(valid):
-                raise ValueError(
-                    f"The distribution of {family.variable!r} has {fault}{family.place(points, int(np.argmin(valid)), setting)}. "
-                    "It must be valid all over its parents' domains, far tails included: clip it there."
-                )
-            laws.append(law)
-        if len({isinstance(law, Choice) or 2 + law.counts for law in laws}) > 1:
-            raise ValueError(
-                f"{family.variable!r} is continuous for some states of its parents and discrete for others. For a "
-                "value that is sometimes exactly zero, put a DeterministicCPD after a continuous node."
-            )
-        return laws
-
-    def signature(self) -> Hashable:
-        """Return something that is equal for nodes whose tables will be."""
-        return tuple(self.family.continuous), self.family.shape, *(law.signature() for law in self._drawn)
-
-    def draw(self, scores: np.ndarray, settings: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Return (plain or heated, draw) values of the variable, given the settings that were drawn."""
-        draws = np.zeros(2 * DRAWS, dtype=np.intp if isinstance(self._drawn[0], Choice) else float)
-        for setting, law in enumerate(self._drawn):
-            rows = settings == setting
-            if isinstance(law, Law) and not (self.family.drawn or law.counts):
-                # Some of scipy's quantiles take milliseconds each, and the draws need only be about right.
-                rungs = np.linspace(-1, 1, 257) * self.accuracy.reach
-                draws[rows] = np.interp(scores.ravel()[rows], rungs, law.quantiles(rungs))
-            elif isinstance(law, Law):
-                draws[rows] = law.quantiles(scores.ravel())[rows]
-            else:
-                powers = np.repeat([1.0, self.accuracy.heat**-2], DRAWS)
-                cumulative = (law.probabilities**powers)[:, rows].cumsum(axis=0)
-                draws[rows] = (cumulative[:-1] <= rng.random(rows.sum()) * cumulative[-1]).sum(axis=0)
-        return draws.reshape(2, DRAWS)
-
-    @cached_property
-    def axis(self) -> Axis:
-        """The states; or the domain, with a first guess at the knots."""
-        first, family, reach = self._drawn[0], self.family, self.accuracy.reach
-        if isinstance(first, Choice):
-            return States(first.names)
-        laws: list = self._drawn
-        supports = [[np.asarray(end, dtype=float) for end in law.support()] for law in laws]
-        least, most = min(low.min() for low, _ in supports), max(high.max() for _, high in supports)
-        plain = self.laws([x[:DRAWS] for x in family.drawn]) if family.drawn else laws
-        ends = []
-        for law in plain:
-            # Typical parents leave all of the reach to the noise, and the most extreme draws take their share.
-            rest = np.sqrt(reach**2 - 3.3**2)
-            low, high, *others = law.quantiles(np.array([[-reach], [reach], [-rest], [rest]]))  # type: ignore[union-attr]
-            ends += [(np.median(low), np.median(high)), *others]
-        scores = self.accuracy.scores(np.random.default_rng(1)).ravel()
-        for law in laws if family.drawn else ():
-            draws = law.quantiles(scores).reshape(2, DRAWS)
-            ends += [reached(draws), extrapolated(draws, reach) if len(family.drawn) > 2 else ()]
-        found = np.clip(np.concatenate(ends), least, most)
-        if not np.isfinite(found).all():
-            raise ValueError(
-                f"SciPy cannot find how far the tails of {family.variable!r} go. Truncate its distribution."
-            )
-        lower, upper = found.min(), found.max()
-        if first.counts:
-            return self._count_axis(np.floor(lower), np.ceil(upper), least, most)
-        rungs = np.arange(-4.5, 4.6, 1.5)
-        if family.drawn:
-            marks = [np.quantile(law.quantiles(scores), np.linspace(0.002, 0.998, 7)) for law in laws]
-        else:
-            marks = [law.quantiles(rungs) for law in laws]
-        middle = np.median(marks)
-        # A bound that the tail all but reaches is the true end of the domain.
-        lower = least if lower - least < 1e-3 * (middle - lower) else lower
-        upper = most if most - upper < 1e-3 * (upper - middle) else upper
-        if not upper - lower > 1e4 * np.spacing(abs(middle)):
-            raise ValueError(
-                f"{family.variable!r} has too little spread for its size. Use DeterministicCPD, or shift it."
-            )
-        bounds = {end.flat[0] for pair in supports for end in pair if np.ptp(np.nan_to_num(end)) == 0}
-        jumps = sorted(bound for bound in bounds if lower < bound < upper)
-        spacings = [Spacing.of(np.unique(np.clip([lower, *own, upper], lower, upper))) for own in marks]
-        recording = Recording(cut=(bool(lower > least), bool(upper < most)))
-        return Splines(finest(spacings).knots(jumps), recording=recording)
-
-    def _count_axis(self, lower: float, upper: float, least: float, most: float) -> Splines:
-        if upper - lower >= MAX_STATES:
-            raise ValueError(
-                f"The count {self.family.variable!r} takes {upper - lower + 1:.0f} values; the limit is {MAX_STATES}. "
-                "Give it a continuous distribution, such as a gamma of the same mean and variance."
-            )
-        atoms = np.arange(lower, upper + 1)
-        for law in self._drawn:
-            assert isinstance(law, Law)
-            if (law.quantiles(np.array([[-1.0], [0.0], [1.0]])) % 1).any():
-                raise ValueError(
-                    f"The discrete distribution of {self.family.variable!r} must be on whole numbers."
-                )
-        recording = Recording(atoms=tuple(atoms.tolist()), cut=(bool(lower > least), bool(upper < most)))
-        return Splines([lower, max(upper, lower + 1)], 0, recording=recording)
-
-    @property
-    def smooth(self) -> bool:
-        """False for a count."""
-        return isinstance(self.axis, States) or self.axis.degree > 0
+    _sum: _OfSum | None = None
+    _last: tuple[list[Axis], Projection] | None = None
 
     def _problem(self, tolerance: float, width: int) -> Problem:
         def masses(points: Sequence[np.ndarray], edges: np.ndarray | None) -> np.ndarray:
@@ -183,7 +50,7 @@ class Distribution:
         return Problem(self.family, masses, list(self.family.continuous.values()), tolerance, width)
 
     def demands(self, tolerance: float, width: int) -> list[Axis]:
-        """Return the axes, of the variable and then its continuous parents, that this CPD alone would need."""
+        """Return the axes, of the variable and then its continuous parents, that this CPD needs."""
         self._dense = problem = self._problem(tolerance, width)
         parents = problem.parents
         additive = find_sum(self._drivers, parents) if len(parents) > 1 else None
@@ -206,7 +73,7 @@ class Distribution:
         """Return the one parameter that the parents move, (point, setting); None if they move more."""
         # Some draws go along, so that the same parameter is seen to vary at any points.
         count = len(points[0])
-        drivers = [
+        drivers: list = [
             law.driver()
             for law in self.laws([np.append(x, more[::64]) for x, more in zip(points, self.family.drawn)])
         ]
@@ -214,7 +81,7 @@ class Distribution:
             return None
         return np.stack(
             [np.broadcast_to(driver, count + 2 * DRAWS // 64)[:count] for driver in drivers], axis=-1
-        )  # type: ignore[arg-type]
+        )
 
     def _demands_of_sum(self, additive: Sum, dense: Problem) -> tuple[list[Axis], _OfSum]:
         totals = additive.total(self.family.drawn)
@@ -267,7 +134,7 @@ class Distribution:
             tables = self._finished(
                 lattice.terms, {lattice.name: index_axis(len(lattice.sums))}, child, found
             )
-            if self._variation_at_draws(tables.terms, lattice) <= self._dense.tolerance:
+            if self._variation_at_draws(tables.terms) <= self._dense.tolerance:
                 return tables
             of_sum = of_sum._replace(step=0.75 * of_sum.step)
             parents = [
@@ -275,7 +142,7 @@ class Distribution:
             ]
         raise family.too_large(f"{MAX_TABLE:.2g} coefficients", REMEDY)
 
-    def _variation_at_draws(self, terms: Terms, lattice: Lattice, count: int = 256) -> float:
+    def _variation_at_draws(self, terms: Terms, count: int = 256) -> float:
         """Return the mean total variation over draws of the parents, under the worst setting."""
         family, child = self.family, terms[-1].axes[0]
         points = [x[:count] for x in family.drawn]
@@ -325,13 +192,11 @@ class Distribution:
         return Tables([*links, term], [*links, shadow], bool(smooth))
 
     def _possible(self, child: Axis, found: Projection) -> np.ndarray:
-        """Return False for the functions of the child that a setting rules out, whatever the other parents."""
+        """Return False for the functions of the child that a setting rules out wholly."""
         shape = (len(found.wanted), *[1] * (found.wanted.ndim - 2), -1)
         if not isinstance(child, Splines):
-            return found.wanted.any(axis=tuple(range(1, found.wanted.ndim - 1))).reshape(shape)
-        centres = child.greville if child.degree else np.array(child.recording.atoms)
-        if child.degree:
-            centres = child.supports.mean(axis=1)
+            return np.reshape(found.wanted.any(axis=tuple(range(1, found.wanted.ndim - 1))), shape)
+        centres = child.supports.mean(axis=1) if child.degree else np.array(child.recording.atoms)
         supports = [law.support() for law in self._drawn]  # type: ignore[union-attr]
         lows, highs = (
             np.array([np.ravel(end)[0] if np.ptp(np.nan_to_num(end)) == 0 else free for end in ends])

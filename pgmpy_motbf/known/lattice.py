@@ -40,7 +40,7 @@ def joined(
     step: float,
     most: float = np.inf,
 ) -> Lattice:
-    """Return the lattice, of at `most` so many points, from each parent's (point, function, setting) table."""
+    """Return a lattice of at `most` so many points, from (point, function, setting) tables."""
     names = (Hidden(family.variable, number) for number in count())
     terms: list[Term | Total] = [
         Term(

@@ -116,8 +116,8 @@ def read_law(value: Any, names: Sequence[Hashable] | None) -> Law | Choice:
         return Choice(order, table.reshape(len(order), -1))
     if not (isinstance(value, Law) or is_distribution(value)):
         raise TypeError(
-            f"it returned a {type(value).__name__}, and not a frozen scipy distribution such as norm(0, 1) or a "
-            "dict of probabilities. For a plain value use DeterministicCPD"
+            f"it returned a {type(value).__name__}, and not a frozen scipy distribution "
+            "or a dict of probabilities. For a plain value use DeterministicCPD"
         )
     law = value if isinstance(value, Law) else _scipy_law(value)
     if names is None and getattr(law.family, "name", "") == "bernoulli" and not law.parameters["loc"].any():

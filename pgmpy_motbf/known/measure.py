@@ -13,7 +13,7 @@ from ..projection import bin_edges, collocation, deconvolve, stand_ins
 from .priors import Prior, mesh
 
 Masses = Callable[[Sequence[np.ndarray], np.ndarray | None], np.ndarray]
-"""From (point,) values of the parents and the child's edges to probabilities, (bin or state, point, setting)."""
+"""From (point,) values of the parents and the child's edges to (bin or state, point, setting) masses."""
 
 _STEPS = 24
 # The error half way between fitted points is its peak; for cubic splines the mean is 8/15 of that.

@@ -7,6 +7,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.interpolate import PchipInterpolator
 from scipy.special import ndtr, ndtri
 
 from ..bases import Axis, Basis, Splines, States
@@ -88,10 +89,17 @@ class Prior:
             (np.concatenate([[basis.lower], hot, [basis.upper]]), np.concatenate([[-3.5], rungs, [3.5]])),
         ]
 
+    @cached_property
+    def _score_curves(self) -> list[PchipInterpolator]:
+        """The `ladders` without kinks, which would pass for jumps in the density."""
+        distinct = [(*np.unique(values, return_index=True), scores) for values, scores in self.ladders]
+        return [PchipInterpolator(values, scores[first]) for values, first, scores in distinct]
+
     def masses(self, edges: np.ndarray) -> np.ndarray:
         """Return rough probabilities of the bins and then the atoms, with axes (plain or heated, bin)."""
         atoms = (self.draws[:, :, None] == np.array(self.basis.recording.atoms)).mean(axis=1)
-        bins = np.diff([ndtr(np.interp(edges, *ladder)) for ladder in self.ladders])
+        inside = np.clip(edges, self.basis.lower, self.basis.upper)
+        bins = np.maximum(np.diff([ndtr(curve(inside)) for curve in self._score_curves]), 0.0)
         rest = np.maximum(1 - atoms.sum(axis=1, keepdims=True), 1 / DRAWS) * self.smooth
         return np.concatenate([bins * rest, atoms], axis=1)
 
@@ -156,8 +164,8 @@ class Family:
         self.shape = tuple(axis.size for axis in self.states.values())
         if prod(self.shape) > MAX_SETTINGS:
             raise TooLargeError(
-                f"The discrete parents of {self.variable!r} have {prod(self.shape)} joint states; the limit is "
-                f"{MAX_SETTINGS}. Combine them in steps, through nodes in between."
+                f"The discrete parents of {self.variable!r} have {prod(self.shape)} joint states; the "
+                f"limit is {MAX_SETTINGS}. Combine them in steps, through nodes in between."
             )
         self.settings = list(product(*(axis.names for axis in self.states.values())))
         self.drawn = [prior.draws.ravel() for prior in self.continuous.values()]
@@ -166,33 +174,34 @@ class Family:
             self.drawn_settings = self.drawn_settings * axis.size + priors[parent].draws.ravel()
 
     def results(self, points: Sequence[np.ndarray]) -> Iterator[Any]:
-        """Yield what the function returns under each setting, at (point,) values of the continuous parents."""
+        """Yield what the function returns under each setting, at (point,) values of the parents."""
         for setting in self.settings:
             # Copies, since a function may change its arguments.
-            given = dict(zip(self.cpd.parents, self.cpd.parents))
+            given: dict[Hashable, Any] = dict.fromkeys(self.cpd.parents)
             given.update({v: x.copy() for v, x in zip(self.continuous, points)})
             given.update(zip(self.states, setting))
             try:
                 result = self.cpd(given)
             except Exception as error:
                 raise ValueError(
-                    f"The function of {self.variable!r} failed with {type(error).__name__}: {error}. It gets a "
-                    f"dict of {self.cpd.parents}: one state for each discrete parent, and an array for each "
-                    "continuous one (so use np.where and np.maximum, not `if` and `max`)."
+                    f"The function of {self.variable!r} failed with {type(error).__name__}: {error}. It "
+                    f"gets a dict of {self.cpd.parents}: one state for each discrete parent, and an array "
+                    "for each continuous one (so use np.where and np.maximum, not `if` and `max`)."
                 ) from error
             yield result
 
     def place(self, points: Sequence[np.ndarray], point: int, setting: int) -> str:
         """Describe one point and setting, for a message."""
-        where = {v: float(f"{x[point]:.6g}") for v, x in zip(self.continuous, points)}
+        where: dict[Hashable, Any] = {v: float(f"{x[point]:.6g}") for v, x in zip(self.continuous, points)}
         where.update(zip(self.states, self.settings[setting]))
         return f" at {where}" if where else ""
 
     def too_large(self, limit: str, remedy: str) -> TooLargeError:
         """Return the refusal of a table that would pass a limit."""
         return TooLargeError(
-            f"The CPD of {self.variable!r} cannot be brought within a tolerance of {self.accuracy.tolerance:g} "
-            f"under the limit of {limit}. Raise the model's `tolerance`, {remedy}."
+            f"The CPD of {self.variable!r} cannot be brought within a tolerance of "
+            f"{self.accuracy.tolerance:g} under the limit of {limit}. Raise the model's `tolerance`, "
+            f"{remedy}."
         )
 
 

@@ -18,15 +18,15 @@ MAX_TABLE = 8_000_000
 
 # By the number of continuous variables that meet: the mean relative error allowed under heat, in
 # tolerances, and the coefficients that are spent on it without question. Small tables get exact tails.
-_TAILS = {0: (1.0, 1e6), 1: (1.0, 1e6), 2: (12.0, 1e5), 3: (100.0, 3e5)}
+_TAILS = {0: (0.2, 1e6), 1: (0.2, 1e6), 2: (12.0, 1e5), 3: (100.0, 3e5)}
 _WIDE_TAILS = (300.0, 0.0)
 # Probabilities under this are often 1 - (1 - p) in a user's function, and no knots can follow that noise.
 _NOISE = 1e-13
 _ROUNDS = 24
 
 REMEDY = (
-    "or smooth the distribution: sharp edges that move with a parent, and noise far narrower than the parents' "
-    "spread, are costly (for no noise use DeterministicCPD), as are over three parents that do not act as a sum"
+    "or simplify the distribution. Edges that move with a parent are costly, as is noise far narrower than "
+    "the parents' spread (for none, use DeterministicCPD), and over three parents that do not act as one sum"
 )
 
 

@@ -1,6 +1,6 @@
 """How far apart knots should be along a variable."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import reduce
 from itertools import pairwise
 from typing import NamedTuple
@@ -40,9 +40,9 @@ class Spacing(NamedTuple):
         """Return the wanted width at `x`."""
         return np.interp(x, self.points, self.widths)
 
-    def knots(self, jumps: Sequence[float] = (), copies: int = 4) -> np.ndarray:
+    def knots(self, jumps: Iterable[float] = (), copies: int = 4) -> np.ndarray:
         """Return knots so spaced, with `copies` of each of the `jumps`."""
-        parts = []
+        parts: list = []
         for start, stop in pairwise([self.points[0], *jumps, self.points[-1]]):
             x = np.union1d(self.points[(self.points > start) & (self.points < stop)], [start, stop])
             widths = self.at(x)

@@ -101,7 +101,7 @@ def on_lattice(
             sums = sums + _drift(sums, marginal, variance * step**2 + cells**2 / 3)
     if child.size * len(sums) * settings > MAX_TABLE:
         return None
-    table = np.zeros((child.size, len(sums) * settings))
+    table: np.ndarray = np.zeros((child.size, len(sums) * settings))
     offsets = (np.arange(POINTS) + 0.5) / POINTS - 0.5 if formula.smooth else np.zeros(1)
     for offset in offsets:
         found = additive.link[1]((sums + offset * step)[:, None] + additive.intercept)

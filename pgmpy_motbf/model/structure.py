@@ -160,7 +160,7 @@ class GraphWithCPDs(DAG):
             proper_terms(node, cpd, parents)
 
     def _tables(self) -> dict[Hashable, Any]:
-        """Return the CPDs, with hand-written ones as polynomials; those whose ancestors lack CPDs are left out."""
+        """Return the CPDs, with hand-written ones as polynomials if all their ancestors have CPDs."""
         tables = {cpd.variable: cpd for cpd in self.cpds if not isinstance(cpd, KNOWN_TYPES)}
         if len(tables) == len(self.cpds):
             return tables
