@@ -76,10 +76,15 @@ class Formula(Outcomes):
             return None
         # A table of states has room for knots far into the tails, where rare events are decided.
         tails = 1.0 if not graded else 0.06 if smooth > 1 else 0.3
-        axes = [hats(prior, cells, tails, self.thresholds(at)) for at, prior in enumerate(parents)]
-        child = self.own_axis(cells, tails, finer) if graded else self.axis
-        shape = (child.size, *(axis.size for axis in axes), len(family.settings))
-        if prod(map(float, shape)) > MAX_TABLE:
+        jumps = [self.thresholds(at) for at in range(len(parents))]
+        for _ in range(4):
+            axes = [hats(prior, cells, tails, own) for prior, own in zip(parents, jumps)]
+            child = self.own_axis(cells, tails, finer) if graded else self.axis
+            shape = (child.size, *(axis.size for axis in axes), len(family.settings))
+            if (excess := prod(map(float, shape)) / MAX_TABLE) <= 1:
+                break
+            cells /= 1.05 * excess**power
+        else:
             return None
         number = {0: 1, 1: 4 * POINTS}.get(smooth, POINTS)
         points = [cell_points(*pair, at, number) for at, pair in enumerate(zip(axes, parents))]

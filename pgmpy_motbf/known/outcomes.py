@@ -21,6 +21,20 @@ def _tidy(values: np.ndarray) -> np.ndarray:
     return np.array([float(f"{value:.13g}") for value in distinct])[where].reshape(values.shape)
 
 
+def common_step(values: np.ndarray) -> float:
+    """Return the largest step, of up to three decimals, of which all values are multiples; else zero.
+
+    Examples
+    --------
+    >>> common_step(np.array([0.0, 1500.0, 2500.0]))
+    500.0
+    """
+    thousandths = 1000 * values
+    if np.abs(thousandths).max() > 1e15 or not np.allclose(thousandths, thousandths.round(), 1e-12, 1e-6):
+        return 0.0
+    return float(np.gcd.reduce(thousandths.round().astype(np.int64)) / 1000)
+
+
 def _codes(variable: Hashable, states: States, given: np.ndarray) -> np.ndarray:
     """Return the positions of states that are given by name, or else by position."""
     where, distinct = pd.factorize(given, use_na_sentinel=False)
@@ -145,10 +159,17 @@ class Outcomes:
             max(self._extreme(1, False), self._drawn.max()),
         )
         lower, upper = max(np.min(ends), least), min(np.max(ends), most)
-        if len(self.parents) < 2:
+        span = upper - lower
+        if len(self.parents) < 2 and most - least < 100 * span:
             lower, upper = least, most
-        if not self.smooth and not (atoms % 1).any() and len(self.parents) > 2:
-            atoms = np.union1d(atoms, np.arange(np.ceil(lower), np.floor(upper) + 1))
+        lower, upper = (
+            0.0 if abs(end) < 1e-28 * np.ptp(self._drawn[:DRAWS]) else end for end in (lower, upper)
+        )
+        if not self.smooth and len(self.parents) > 2 and (step := common_step(atoms - atoms[0])):
+            # The draws of many parents miss some of the values.
+            first, last = np.ceil((lower - atoms[0]) / step), np.floor((upper - atoms[0]) / step)
+            if last - first < 10 * MAX_STATES:
+                atoms = np.union1d(atoms, _tidy(atoms[0] + step * np.arange(first, last + 1)))
         if len(atoms) > MAX_STATES:
             raise ValueError(
                 f"{self.family.variable!r} takes {len(atoms)} values with positive probability; the limit is "
@@ -245,5 +266,8 @@ def _line(prior: Prior, inner: bool) -> np.ndarray:
     )
     if prior.smooth and basis.lower < 0 < basis.upper:
         line = np.union1d(line, 0.0)
+    if prior.smooth and len(line) > 2:
+        # At the very end of a domain there may be a division by zero.
+        line[[0, -1]] += 1e-30 * (line[[1, -2]] - line[[0, -1]]) * ~np.isin(line[[0, -1]], atoms)
     low, high = (int(inner and cut and len(line) > 2) for cut in basis.recording.cut)
     return line[low : len(line) - high]

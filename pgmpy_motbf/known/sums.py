@@ -1,7 +1,6 @@
 """A formula that is a sum over its parents, or a product, added up on an even lattice."""
 
 from collections.abc import Hashable, Sequence
-from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -10,19 +9,20 @@ from scipy.signal import convolve
 from scipy.special import ndtr
 
 from ..bases import Axis, Splines
-from ..engine import Hidden, Term, Total, index_axis
+from ..engine import Term, Total, index_axis
 from .additive import LOG, Sum
 from .hats import POINTS, blur, cell_points, hats, prior_masses, share
 from .lattice import joined
 from .measure import sparse_along
-from .outcomes import Outcomes
-from .priors import DRAWS, Accuracy, Family
+from .outcomes import Outcomes, common_step
+from .priors import DRAWS, Accuracy
 from .spacing import Spacing
 
 MAX_TABLE = 30_000_000
-"""Coefficients in one table of a formula, and entries in one step of adding up its lattice."""
+"""Coefficients in one table of a formula."""
 
-_EASY_LATTICE = 1_500_000
+# Entries in one step of adding up a lattice: what is spent without question, and the most.
+_EASY_LATTICE, _MAX_STEP = 1_500_000, 60_000_000
 
 
 class Attempt(NamedTuple):
@@ -66,24 +66,38 @@ def on_lattice(
         for at, (axis, prior) in enumerate(zip(axes, parents))
     ]
     totals = additive.total(family.drawn)[:DRAWS]
+    masses = [np.repeat(prior_masses(*pair), settings) / settings for pair in zip(axes, parents)]
+    lowest, active = [own.min() for own in values], float(len(parents))
+    # A sum of costs that are often zero has an atom, for which the first point of the lattice is kept.
+    zeros = formula.smooth and bool(formula.basis.recording.atoms)
+    if zeros:
+        if settings > 1 or any(len(prior.basis.recording.atoms) != 1 for prior in parents):
+            return None
+        lowest, active = [own[0, -1] for own in values], max(sum(1 - mass[-1] for mass in masses), 2.0)
+        totals = totals[~np.isclose(totals[:, 0], sum(lowest), rtol=1e-12, atol=0)]
+        totals = totals if len(totals) > 20 else np.concatenate([own[0] for own in values])[:, None]
+    under = sum((own < low).mean(axis=0) @ mass for own, low, mass in zip(values, lowest, masses))
     low, high = np.quantile(totals, [0.16, 0.84], axis=0)
     spreads = np.where(high > low, (high - low) / 2, totals.std(axis=0))
-    spread = spreads[spreads > 0].min(initial=np.inf)
-    step = 0.04 * spread / np.sqrt(len(parents)) / scale if formula.smooth else 1.0
-    flagged = formula.smooth and bool(formula.basis.recording.atoms)
+    spread, start = spreads[spreads > 0].min(initial=np.inf), sum(lowest)
+    step = 0.04 * spread / np.sqrt(active) / scale
+    if not formula.smooth:
+        step = common_step(np.concatenate([own[0] - low for own, low in zip(values, lowest)]))
     if (
-        not np.isfinite([step, *map(np.ptp, values)]).all()
-        or (not formula.smooth and any((own % 1).any() for own in values))
-        or (flagged and any(len(prior.basis.recording.atoms) != 1 for prior in parents))
+        not (step and np.isfinite([step, *map(np.ptp, values)]).all())
+        or under > family.accuracy.tolerance / 4
     ):
         return None
-    start = sum(own.min() for own in values)
-    positions = [(own - own.min()) / step for own in values]
-    masses = [np.repeat(prior_masses(*pair), settings) / settings for pair in zip(axes, parents)]
+    positions = [np.maximum(own - low, 0.0) / step for own, low in zip(values, lowest)]
+    positions = positions if formula.smooth else [own.round() for own in positions]
     size, lost = _extent(positions, masses, (totals.max() - start) / step, family.accuracy)
-    if size * min(size, max(own.max() for own in positions)) > MAX_TABLE:
-        return None
-    tables, marginal, variance = _summands(positions, masses, size, settings if flagged else 0)
+    excess = size * min(size, max(own.max() for own in positions)) / _MAX_STEP
+    if excess > 1:
+        coarser = scale / (1.05 * np.sqrt(excess))
+        return (
+            on_lattice(formula, additive, coarser, finer, long) if formula.smooth and coarser > 0.05 else None
+        )
+    tables, marginal, variance = _summands(positions, masses, size, zeros)
     shaped = [table.reshape(len(table), -1, settings) for table in tables]
     lattice = joined(family, axes, shaped, start, step, size)
     sums, child = lattice.sums, formula.basis
@@ -104,7 +118,9 @@ def on_lattice(
     table: np.ndarray = np.zeros((child.size, len(sums) * settings))
     offsets = (np.arange(POINTS) + 0.5) / POINTS - 0.5 if formula.smooth else np.zeros(1)
     for offset in offsets:
-        found = additive.link[1]((sums + offset * step)[:, None] + additive.intercept)
+        # The first point stands for half a step, as no sum is lower.
+        places = start + np.abs(sums + offset * step - start)
+        found = additive.link[1](places[:, None] + additive.intercept)
         formula.add(table, child, found.ravel(), 1 / len(offsets), atoms=not formula.smooth)
     table = table.reshape(child.size, len(sums), settings)
     shadow = sparse_along(table, 0, blur(child, 1 / 3).T)
@@ -119,16 +135,13 @@ def on_lattice(
         past[child.smooth_size :] &= not formula.smooth
         weight = np.clip(lost / (marginal[top].sum() + 1e-300), 1.0, 1e6)
         shadow[:, top] += (weight * past / past.sum(axis=0))[:, None]
-    links = lattice.terms
-    given: dict[Hashable, Axis] = {family.variable: child, lattice.name: index_axis(len(sums))}
-    if flagged:
-        links = [*links, *_flags(family, axes, len(links))]
-        given[links[-1].variables[0]] = index_axis(2)
+    if zeros:
         together = formula.values([np.array(prior.basis.recording.atoms) for prior in parents])[0]
-        exact = np.zeros_like(table)
-        exact[child.smooth_size + formula.labels(together), :, np.arange(settings)] = 1.0
-        table, shadow = (np.stack([exact, own], axis=2) for own in (table, shadow))
-    return Attempt(links, given, table, shadow, errors)
+        for own in table, shadow:
+            own[:, 1] = (own[:, 0] + 2 * own[:, 1]) / 3
+            own[:, 0] = np.arange(child.size)[:, None] == child.smooth_size + formula.labels(together)
+    given = {family.variable: child, lattice.name: index_axis(len(sums))}
+    return Attempt(lattice.terms, given, table, shadow, errors + under)  # type: ignore[arg-type]
 
 
 def _carried(
@@ -146,13 +159,14 @@ def _carried(
 
 
 def _summands(
-    positions: Sequence[np.ndarray], masses: Sequence[np.ndarray], size: int, atom_columns: int
+    positions: Sequence[np.ndarray], masses: Sequence[np.ndarray], size: int, zeros: bool
 ) -> tuple[list[np.ndarray], np.ndarray, float]:
     """Return each parent's (point, column) table, the prior of their sum, and the variance of its blur.
 
-    The prior leaves out the case that all parents are at their atoms, which are the last `atom_columns`.
+    With `zeros`, the first point is for each parent's atom alone, and the second also takes the values just
+    above it. The prior is then that of the other sums, as if they had the first point to themselves.
     """
-    tables, marginal, at_atoms, variance = [], np.ones(1), np.full(1, float(atom_columns > 0)), 0.0
+    tables, marginal, at_atoms, variance = [], np.ones(1), float(zeros), 0.0
     for own, mass in zip(positions, masses):
         points = np.arange(min(int(own.max()) + 2, size))
         table = np.zeros((len(points), own.shape[1]))
@@ -162,10 +176,13 @@ def _summands(
         inside = own.max(axis=0) < size - 1
         variance += (mass * inside) @ (3 * own.var(axis=0) + ((own % 1) * (1 - own % 1)).mean(axis=0))
         marginal = convolve(marginal, table @ mass)[:size]
-        if atom_columns:
-            at_atoms = convolve(at_atoms, table[:, -atom_columns:] @ mass[-atom_columns:])[:size]
+        if zeros:
+            at_atoms *= mass[-1]
+            table[1, :-1] += table[0, :-1]
+            table[0, :-1] = 0.0
         tables.append(table)
-    return tables, np.maximum(marginal - at_atoms, 0.0), variance
+    marginal[0] -= at_atoms
+    return tables, np.maximum(marginal, 0.0), variance
 
 
 def _extent(
@@ -182,10 +199,11 @@ def _extent(
         marginal = np.convolve(marginal, table @ mass)
         marginal = np.append(marginal[: len(points) - 1], marginal[len(points) - 1 :].sum())
     beyond = marginal[::-1].cumsum()[::-1]
-    for tail in np.geomspace(ndtr(-accuracy.reach), accuracy.tolerance / 50, 12):
+    slight = accuracy.tolerance / 50
+    for tail in [*np.geomspace(ndtr(-accuracy.reach), slight, 12), accuracy.tolerance / 4]:
         last = min(int((beyond > tail).sum()), len(beyond) - 1)
         size = int(max(last * coarse, min(drawn, end)) + 2)
-        if size * min(size, widest) <= _EASY_LATTICE:
+        if size * min(size, widest) <= (_EASY_LATTICE if tail < slight else _MAX_STEP):
             break
     return (size, max(float(beyond[last]), 1e-300)) if size < full else (full, 0.0)
 
@@ -198,17 +216,3 @@ def _drift(x: np.ndarray, masses: np.ndarray, variances: np.ndarray) -> np.ndarr
     added = np.array([0, masses @ variances / 2, masses @ (variances * powers[1])]) / spread
     moves = -np.linalg.lstsq(powers * masses @ powers.T, added)[0] @ powers
     return np.clip(moves, -np.sqrt(variances) / 4, np.sqrt(variances) / 4)
-
-
-def _flags(family: Family, axes: Sequence[Splines], first: int) -> list[Term]:
-    """Return a chain of hidden flags whose last is zero exactly when every parent is at its atom."""
-    names, flag = (Hidden(family.variable, number) for number in count(first)), index_axis(2)
-    terms: list[Term] = []
-    for parent, axis in zip(family.continuous, axes):
-        off = np.arange(axis.size) < axis.smooth_size
-        table = np.array([[~off, np.zeros_like(off)], [off, np.ones_like(off)]], dtype=float)
-        if terms:
-            terms.append(Term((next(names), terms[-1].variables[0], parent), (flag, flag, axis), table))
-        else:
-            terms.append(Term((next(names), parent), (flag, axis), table[:, 0]))
-    return terms

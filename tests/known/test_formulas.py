@@ -114,3 +114,13 @@ def test_bad_formulas_are_refused_by_name(fn, words):
 def test_a_tangle_of_many_parents_is_refused():
     with pytest.raises(TooLargeError, match=r"'y'.*build it in steps"):
         formula(lambda p: np.max(list(p.values()), axis=0), *[stats.norm()] * 8).check_model()
+
+
+def test_fixed_costs_add_up_on_their_common_step():
+    parts, prices = range(8), 250.5 * np.arange(1, 9)
+    model = build(
+        *(DistributionCPD(f"failed{i}", stats.bernoulli(0.1)) for i in parts),
+        *(DeterministicCPD(i, lambda p, i=i: prices[i] * p[f"failed{i}"], [f"failed{i}"]) for i in parts),
+        DeterministicCPD("total", lambda p: sum(p.values()), parts),
+    )
+    assert ask(model, "total").pdf([0, 751.5]) == pytest.approx([0.9**8, 0.1 * 0.9**7 + 0.01 * 0.9**6])
