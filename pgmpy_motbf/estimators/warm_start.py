@@ -12,7 +12,7 @@ from ..factors import MoTBFCPD
 from ..inference.batch import answer_rows
 from ..inference.network import Network
 from ..learners.auto import fit_families
-from ..learners.auto.clusters import Freedom
+from ..learners.auto.clusters import Freedom, tamed
 from ..limits import TooLargeError
 from ..tables import Table
 from .classes import ClassFinder, Run, Shares
@@ -109,7 +109,7 @@ class WarmStart:
         if not self.problem.hidden:
             return self._tables(table)
         shared = nodes_of(self.problem.model, self.settings.shared_variance, "shared_variance")
-        finder = ClassFinder(self.problem, table, self.simple, shared)
+        finder = ClassFinder(self.problem, table if self.simple else tamed(table), self.simple, shared)
         run = self._climb(finder, self._starts(finder, network), table.weights.sum())
         shaped = not self.simple and bool(finder.extents)
         if network is None:
@@ -118,6 +118,7 @@ class WarmStart:
                 np.log(table.weights.sum())
             )
         if shaped:
+            finder = ClassFinder(self.problem, table, self.simple, shared)
             run = replace(run, pilots=finder.maximise(run.shares, Freedom.FREE))
         return self._tables(table, finder.families(run.shares), run.pilots)
 

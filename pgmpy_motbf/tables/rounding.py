@@ -48,8 +48,10 @@ def find_recording(values: np.ndarray, counts: np.ndarray) -> tuple[Recording, f
         resolution = _fourth_digit(np.abs(values).max())
 
     # A few values on no common step, such as doses, have nothing between them; two or three have no shape.
-    most = _MOST_LISTED if resolution > 1.5 * unit else _MOST_ATOMS
+    most = _MOST_LISTED if max(resolution, np.median(np.diff(snapped))) > 1.5 * unit else _MOST_ATOMS
     listed = len(snapped) <= most and np.quantile(totals, 0.5, method="lower") >= _LISTED_ROWS
+    # New rows bring a new value about as often as these hold a value that is seen once.
+    listed &= (totals < 2).sum() <= _ATOM_SHARE * totals.sum()
     atoms |= listed
 
     deviation = np.sqrt(np.average((rest - np.average(rest, weights=weights)) ** 2, weights=weights))

@@ -11,7 +11,7 @@ from .columns import Column
 # The weight from which a row is not rare.
 _HEAVY = 3.0
 # Places for each distinct row past which rounding does not explain why rows repeat.
-SPARSE_COLUMN, _SPARSE_TABLE = 1.5, 4.0
+SPARSE_COLUMN, _SPARSE_TABLE = 1.3, 4.0
 _FEW_ROWS, _PROBE_ROWS = 30, 20_000
 
 
@@ -81,7 +81,7 @@ def _places(column: Column, weights: np.ndarray) -> float:
     gap = np.quantile(
         np.diff(values), 0.5, weights=np.minimum(totals[1:], totals[:-1]), method="inverted_cdf"
     )
-    bulk = np.sort(totals)[::-1].cumsum().searchsorted(0.95 * totals.sum()) + 1
+    bulk = np.sort(totals)[::-1].cumsum().searchsorted(0.99 * totals.sum()) + 1
     return float(len(atoms) + bulk * gap / column.resolution)
 
 

@@ -10,12 +10,12 @@ from math import prod
 
 import numpy as np
 
-from ...tables import Family
+from ...tables import Family, Table
 from .continuous import Mixture, fit_density
 from .extent import Extent
 from .local import PILOT_ROWS, LocalPilot
 from .pilot import Density
-from .sample import Inputs, Sample
+from .sample import Inputs, Sample, quantiles
 
 # A row that belongs to a class less than this has no say in its shape.
 _NEGLIGIBLE = 1e-3
@@ -66,6 +66,19 @@ def split_codes(inputs: Inputs, places: list[int]) -> tuple[np.ndarray, Inputs]:
         for own in (places, others)
     )
     return chosen.configurations[0], rest
+
+
+def tamed(table: Table) -> Table:
+    """Return `table` with wild values drawn in, since a Gaussian search would spend a whole class on one."""
+    columns = dict(table.columns)
+    for name, column in table.columns.items():
+        smooth = np.isfinite(column.values) & ~np.isin(column.values, column.recording.atoms)
+        if column.states is None and smooth.any():
+            low, high = quantiles(column.values[smooth], table.weights[smooth], [0.025, 0.975])
+            reach = 1.5 * (high - low) or np.inf
+            values = np.where(smooth, column.values.clip(low - reach, high + reach), column.values)
+            columns[name] = replace(column, values=values)
+    return Table(columns, table.weights)
 
 
 def class_pilot(family: Family, hidden: list[int], extent: Extent | None, freedom: Freedom) -> LocalPilot:

@@ -92,8 +92,10 @@ def need_of(
     widths = 1 / np.sqrt(np.maximum(information, 0.0) + 1e-4 / extent.sd**2)
     coarsest = np.minimum(1.5 * _spans(points, count / cells), extent.sd * max(8 / cells, 0.7))
     # New rows will also fall in the short gaps between these, and just past them.
-    filler = np.unique(np.round((points - points[0]) / (0.05 * extent.sd)))[:, None] + np.arange(-5, 6)
-    filler = points[0] + np.unique(filler) * 0.05 * extent.sd
+    step = 0.05 * min(extent.sd, 3 * (points[3 * count // 4] - points[count // 4]) or np.inf)
+    middle = points[count // 2]
+    filler = np.unique(np.round((points - middle) / step))[:, None] + np.arange(-5, 6)
+    filler = middle + np.unique(filler) * step
     filled = np.union1d(points, filler[(filler > extent.bounds[0]) & (filler < extent.bounds[1])])
     # One wild value can make the standard deviation wider than all the other rows.
     spread = min(extent.sd, 1e3 * np.quantile(_spans(points, 6), 0.1) or np.inf)

@@ -36,8 +36,10 @@ def candidate_scales(x: np.ndarray, weights: np.ndarray) -> list[Scale]:
     low, lower, median, upper, high = quantiles(x, weights, [0.01, 0.25, 0.5, 0.75, 0.99])
     if low > 0 and sd > 0.02 * mean:
         scales.append(Scale(0.0, 0.1 * low))
-    if upper > lower and len(x) >= 50:
+    # Few rows cannot choose among many scales, but a wild value is plain even there.
+    if upper > lower and (len(x) >= 50 or sd > 3 * (upper - lower)):
         scales.append(Scale(median, upper - lower))
+    if upper > lower and len(x) >= 50:
         for end in low, high:
             reach = end - median
             if abs(reach) > 0.01 * sd:
