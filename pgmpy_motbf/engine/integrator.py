@@ -18,9 +18,14 @@ T = TypeVar("T")
 # series converges, which keeps a hub linear in its children.
 _MAX_ORDER, _SERIES_ORDER = 48, 32
 _MAX_REMEMBERED = 512
+# From this tolerance on, speed matters more than the last digits.
 _LOOSE = 1e-3
 # Nanoseconds that it takes to plan a survey and the rules that follow from it.
 _SURVEY_COST = 2e7
+# With more variables than this, two passes beat a query for each however wide they are.
+_MAX_SEPARATE = 30
+# Nanoseconds of one step from which two passes count as wide.
+_WIDE = 2e7
 
 
 class Integral(NamedTuple):
@@ -68,9 +73,11 @@ class Integrator:
     def __reduce__(self) -> tuple:
         return type(self), (self.tolerance, self.max_memory)
 
-    def integrate(self, terms: Terms, keep: Sequence[Hashable] = (), order: Order = "greedy") -> Integral:
-        """Integrate a non-negative product over all variables but `keep` (and `ROWS`)."""
-        outcome = self._solve(terms, Job(keep=tuple(keep), order=order))
+    def integrate(
+        self, terms: Terms, keep: Sequence[Hashable] = (), order: Order = "greedy", means_only: bool = False
+    ) -> Integral:
+        """Integrate a non-negative product over all variables but `keep` (and `ROWS`); see `marginals`."""
+        outcome = self._solve(terms, Job(keep=tuple(keep), order=order, means_only=means_only))
         return Integral(outcome.terms[0], outcome.log_total)
 
     def marginals(
@@ -80,8 +87,18 @@ class Integrator:
 
         With `means_only`, a continuous one is right in its mass and mean and may be rough otherwise.
         """
-        outcome = self._solve(terms, Job(probed=tuple(variables), order=order, means_only=means_only))
+        job = Job(probed=tuple(variables), order=order, means_only=means_only, as_functions=True)
+        outcome = self._solve(terms, job)
         return Marginals(dict(zip(variables, outcome.terms)), outcome.log_total)
+
+    def better_apart(
+        self, terms: Terms, variables: Sequence[Hashable], order: Order = "greedy", means_only: bool = False
+    ) -> bool:
+        """Whether `marginals` is so wide that each variable is better asked for alone, without the others' CPDs."""
+        if not 1 < len(variables) <= _MAX_SEPARATE:
+            return False
+        job = Job(probed=tuple(variables), order=order, means_only=means_only, as_functions=True)
+        return max(self.program(terms, job).plan.costs, default=0) > _WIDE
 
     def shares(
         self, terms: Terms, positions: Sequence[int], weights: np.ndarray
@@ -129,11 +146,12 @@ class Integrator:
 
         def make() -> Program:
             rules = {}
+            probed = () if job.as_functions else set(job.probed)
             lifted = {variable for position in at_nodes for variable in terms[position].variables}
             for variable, bases in _continuous_axes(terms).items():
                 if variable in chosen:
                     rules[variable] = chosen[variable]
-                elif len(bases) > 1 or variable in job.probed or variable in lifted:
+                elif len(bases) > 1 or variable in probed or variable in lifted:
                     needed = _exact_order(bases, variable, job)
                     rules[variable] = self._gauss(bases, needed if needed <= max_order else _SERIES_ORDER)
             return Program(terms, job, rules, at_nodes, order)
@@ -177,6 +195,7 @@ class Integrator:
             return self._run(terms, exact, {}, weights)
         bases, slow = _continuous_axes(terms), exact.costly_variables(cheap / 8)
         costly, focus = [variable for variable in bases if variable in slow], None
+        exact_fits = self._bytes(exact) <= self.max_memory
         level, previous, order = self._first_level, None, None
 
         def rules(level: int) -> dict[Hashable, Rule]:
@@ -188,7 +207,7 @@ class Integrator:
             short = rules(level)
             program = self.program(terms, job, short, order=order)
             order, cost = program.order, sum(program.plan.costs)
-            if 3 * cost > sum(exact.plan.costs):
+            if cost * (3 if exact_fits else 1) > sum(exact.plan.costs):
                 break
             if previous is None:
                 # Refuse now, and not after the coarse levels, if the first that is likely to do cannot fit.
@@ -210,7 +229,7 @@ class Integrator:
                 if excess <= 1:
                     return outcome
                 # The gap shrinks about as fast as the cost grows, so a wide one foretells a long climb.
-                if cost * excess**0.5 > sum(exact.plan.costs) and self._bytes(exact) <= self.max_memory:
+                if cost * excess**0.5 > sum(exact.plan.costs) and exact_fits:
                     break
             level, previous = level + 1, outcome
         return self._run(terms, exact, {}, weights)
@@ -299,7 +318,7 @@ def _continuous_axes(terms: Terms) -> dict[Hashable, list[Basis]]:
 def _exact_order(bases: list[Basis], variable: Hashable, job: Job) -> int:
     """Return the nodes a cell that integrate a product of `bases`, or that recover it if it is asked for."""
     degree = sum([basis.degree for basis in bases])
-    if variable in job.probed and job.means_only:
+    if job.means_only and (variable in job.probed or variable in job.keep):
         return (degree + 1) // 2 + 1
     return degree + 1 if variable in job.keep or variable in job.probed else degree // 2 + 1
 

@@ -41,7 +41,9 @@ class Job(NamedTuple):
     order : str or tuple
         A heuristic, "greedy" for the best of them, or variables in order.
     means_only : bool
-        Whether the marginals need only have the right masses and means, which takes half the nodes.
+        Whether the results need only have the right masses and means, which takes half the nodes.
+    as_functions : bool
+        Whether a probed variable that is in one term only may stay on its coefficients, and so have no nodes.
     """
 
     keep: tuple[Hashable, ...] = ()
@@ -49,6 +51,7 @@ class Job(NamedTuple):
     shared: tuple[int, ...] = ()
     order: Order = "greedy"
     means_only: bool = False
+    as_functions: bool = False
 
 
 class Outcome(NamedTuple):
@@ -255,7 +258,9 @@ class Program:
         ]
 
         # Lifts of equal bases share one matrix.
-        matrices = {(lift.variable, self._bases[lift.label], lift.weighted, lift.other) for lift in plan.lifts}
+        matrices = {
+            (lift.variable, self._bases[lift.label], lift.weighted, lift.other) for lift in plan.lifts
+        }
         if len(matrices) < len(plan.lifts):
             for lift in plan.lifts:
                 key = lift.variable, self._bases[lift.label], lift.weighted, lift.other

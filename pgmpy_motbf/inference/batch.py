@@ -15,7 +15,7 @@ from pgmpy import config
 from tqdm.auto import tqdm
 
 from ..bases import States
-from ..engine import ROW_AXIS, ROWS, Integrator, Points, Term, Terms, condition
+from ..engine import ROW_AXIS, ROWS, Integrator, Points, Term, Terms, Total, condition
 from ..tables import Column
 from .doubt import allowed_doubt, moved, past_cut, shadow_terms
 from .evidence import indicators
@@ -125,6 +125,16 @@ def blocks(
             yield Block(rows, component, terms + likelihoods, points, shadow and shadow + likelihoods)
 
 
+def _without_barren(block: Block, target: Hashable) -> Block:
+    """Return the block without the CPDs that are neither observed nor above `target` or anything observed."""
+    needed, terms = {target, ROWS, *block.points}, []
+    for term in reversed(block.terms):
+        if term.variables[-1 if isinstance(term, Total) else 0] in needed:
+            needed.update(term.variables)
+            terms.append(term)
+    return block._replace(terms=terms[::-1])
+
+
 def _answer_block(
     integrator: Integrator, block: Block, wanted: list[Hashable], summary: Summary | None, means_only: bool
 ) -> tuple[np.ndarray, np.ndarray, dict[Hashable, np.ndarray]]:
@@ -132,7 +142,16 @@ def _answer_block(
     log_total = np.zeros(len(block.rows)) + log_scale
     if not wanted or summary is None:
         return block.rows, log_total + (integrator.integrate(terms).log_total if terms else 0.0), {}
-    marginals, log_rest = integrator.marginals(terms, wanted, means_only=means_only)
+    if integrator.better_apart(terms, wanted, means_only=means_only):
+        apart = [
+            _answer_block(integrator, _without_barren(block, v), [v], summary, means_only) for v in wanted
+        ]
+        return block.rows, apart[0][1], {v: own[v] for v, (_, _, own) in zip(wanted, apart)}
+    if len(wanted) == 1:
+        term, log_rest = integrator.integrate(terms, wanted, means_only=means_only)
+        marginals = {wanted[0]: term}
+    else:
+        marginals, log_rest = integrator.marginals(terms, wanted, means_only=means_only)
     log_total += log_rest
     answers = {}
     for variable, term in marginals.items():

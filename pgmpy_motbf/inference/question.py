@@ -94,6 +94,7 @@ class Question:
             if empty and np.any(past_cut(axis, np.array([span.left, span.right]))):
                 raise UnresolvedEvidenceError(self._cause(term.variables, parents=False))
 
+    @cached_property
     def _possible(self) -> tuple[list[Term | Total], float]:
         network = self.network
         for variable, value in self.evidence.points.items():
@@ -114,7 +115,7 @@ class Question:
 
     def possible_terms(self) -> list[Term | Total]:
         """Return the terms that bear on the targets, having checked that the evidence can be trusted."""
-        terms, log_scale = self._possible()
+        terms, log_scale = self._possible
         if self.network.shadows and self.nodes:
             log_total = self._log_total(terms, log_scale)
             self.require(log_total, self.nodes)
@@ -166,7 +167,7 @@ class Question:
 
     def _posteriors(self, joint: bool, order: Order) -> list[Term]:
         """Return the joint posterior, or the marginals, checked against the shadows' if need be."""
-        terms, log_scale = self._possible()
+        terms, log_scale = self._possible
         found, log_total = self._integrate(terms, joint, order)
         self.require(log_total, self.nodes)
         if not self.network.shadows:
@@ -196,6 +197,13 @@ class Question:
 
     def marginals(self, order: Order = "greedy") -> dict[Hashable, Term]:
         """Return the posterior of each target."""
+        if len(self.targets) > 1 and self.network.integrator.better_apart(
+            self._possible[0], self.targets, order
+        ):
+            return {
+                target: Question(self.network, [target], self.evidence).joint(order)
+                for target in self.targets
+            }
         return dict(zip(self.targets, self._posteriors(len(self.targets) == 1, order)))
 
 

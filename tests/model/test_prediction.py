@@ -6,6 +6,7 @@ from joblib import parallel_config
 from pgmpy.inference import VariableElimination
 from pgmpy.models import DiscreteBayesianNetwork
 
+from benchmarks.suite import SPECS, load
 from pgmpy_motbf import HybridBayesianNetwork
 
 EDGES = [
@@ -97,3 +98,12 @@ def test_workers_give_the_same_fit_and_answers(model, penguins, gappy):
     same()
     with Client(n_workers=1, threads_per_worker=2, dashboard_address=None), parallel_config("dask"):
         same()
+
+
+def test_many_unknown_columns_of_a_wide_network_fit_in_little_memory():
+    train, test, edges = load(SPECS["bdims"])
+    model = HybridBayesianNetwork(edges, max_memory=3e8).fit(train)
+    row, inference = test[["hgt"]][:1], VariableElimination(model)
+    filled, evidence = model.predict(row), row.iloc[0].to_dict()
+    for node, posterior in inference.query(list(set(model.domains) - {"hgt"}), evidence, joint=False).items():
+        assert filled[node].item() == pytest.approx(posterior.mean(), abs=1e-3 * posterior.std())
