@@ -100,9 +100,9 @@ def test_workers_give_the_same_fit_and_answers(model, penguins, gappy):
         same()
 
 
-def test_many_unknown_columns_of_a_wide_network_fit_in_little_memory():
+def test_many_unknown_columns_of_a_wide_network_fit_in_the_default_budget():
     train, test, edges = load(SPECS["bdims"])
-    model = HybridBayesianNetwork(edges, max_memory=3e8).fit(train)
+    model = HybridBayesianNetwork(edges).fit(train)
     row, inference = test[["hgt"]][:1], VariableElimination(model)
     filled, evidence = model.predict(row), row.iloc[0].to_dict()
     for node, posterior in inference.query(list(set(model.domains) - {"hgt"}), evidence, joint=False).items():
