@@ -53,14 +53,19 @@ def cumulative_gap(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def on_lattice(
-    formula: Outcomes, additive: Sum, scale: float, finer: Sequence[Spacing], long: bool
+    formula: Outcomes,
+    additive: Sum,
+    scale: float,
+    finer: Sequence[Spacing],
+    long: bool,
+    cells: float = np.inf,
 ) -> Attempt | None:
     """Return a sum at `scale` times the usual resolution, or None if a lattice cannot hold it.
 
-    A `long` sum, of many terms or in a chain, has its blur compensated.
+    A `long` sum, of many terms or in a chain, has its blur compensated. Parents get at most `cells`.
     """
     family, parents, settings = formula.family, formula.parents, len(formula.family.settings)
-    axes = [hats(prior, 400 * scale, 0.3) for prior in parents]
+    axes = [hats(prior, min(400 * scale, cells), 0.3) for prior in parents]
     values = [
         additive.summand(at, cell_points(axis, prior).ravel()).reshape(POINTS, -1)
         for at, (axis, prior) in enumerate(zip(axes, parents))
@@ -97,12 +102,16 @@ def on_lattice(
         return (
             on_lattice(formula, additive, coarser, finer, long) if formula.smooth and coarser > 0.05 else None
         )
-    tables, marginal, variance = _summands(positions, masses, size, zeros)
+    entries = sum(min(size, own.max()) * own.shape[1] for own in positions)
+    if entries > 3 * MAX_TABLE:
+        fewer = min(400 * scale, cells) * 2.5 * MAX_TABLE / entries
+        return on_lattice(formula, additive, scale, finer, long, fewer) if fewer > 50 else None
+    tables, marginal, variances = _summands(positions, masses, size, zeros)
     shaped = [table.reshape(len(table), -1, settings) for table in tables]
     lattice = joined(family, axes, shaped, start, step, size)
     sums, child = lattice.sums, formula.basis
     if formula.smooth:
-        variance += 1 / 12
+        variances += 1 / 12
         # Far out, the variable's cells must still be short against the decay of its density.
         widths = 0.05 * (spread + np.abs(sums - np.median(totals)) / 8) / scale
         wanted = [_carried(additive, intercept, sums, widths, child) for intercept in additive.intercept]
@@ -111,8 +120,8 @@ def on_lattice(
         )
         if long:
             knots = additive.link[0](child.knots) - additive.intercept[0]
-            cells = np.interp(sums, knots[1:], np.nan_to_num(np.diff(knots), posinf=0.0))
-            sums = sums + _drift(sums, marginal, variance * step**2 + cells**2 / 3)
+            spans = np.interp(sums, knots[1:], np.nan_to_num(np.diff(knots), posinf=0.0))
+            sums = sums + _drift(sums, marginal, variances[-1] * step**2 + spans**2 / 3)
     if child.size * len(sums) * settings > MAX_TABLE:
         return None
     table: np.ndarray = np.zeros((child.size, len(sums) * settings))
@@ -124,11 +133,17 @@ def on_lattice(
         formula.add(table, child, found.ravel(), 1 / len(offsets), atoms=not formula.smooth)
     table = table.reshape(child.size, len(sums), settings)
     shadow = sparse_along(table, 0, blur(child, 1 / 3).T)
+    flow = variances[1 : len(marginal)] / 2 * np.diff(np.append(2 * marginal[0], marginal[1:]))
+    blurred = marginal + np.diff(flow, prepend=0.0, append=0.0)
+    errors = (
+        cumulative_gap(np.tensordot(table, marginal, (1, 0)), np.tensordot(shadow, blurred, (1, 0))) + lost
+    )
     if formula.smooth:
         # A narrow Gaussian on a lattice has less than its variance, so a wider one is mixed in.
-        wide = max(variance, 1.0)
-        shadow += variance / wide * (gaussian_filter1d(shadow, np.sqrt(wide), axis=1, mode="mirror") - shadow)
-    errors = cumulative_gap(*(np.tensordot(own, marginal, (1, 0)) for own in (table, shadow))) + lost
+        wide = max(variances[-1], 1.0)
+        shadow += (
+            variances[-1] / wide * (gaussian_filter1d(shadow, np.sqrt(wide), axis=1, mode="mirror") - shadow)
+        )
     if lost:
         # What is lost could lie anywhere past the top of the lattice.
         top, past = slice(-max(len(sums) // 50, 1), None), table[:, -1].cumsum(axis=0) > 0
@@ -160,21 +175,23 @@ def _carried(
 
 def _summands(
     positions: Sequence[np.ndarray], masses: Sequence[np.ndarray], size: int, zeros: bool
-) -> tuple[list[np.ndarray], np.ndarray, float]:
-    """Return each parent's (point, column) table, the prior of their sum, and the variance of its blur.
+) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
+    """Return each parent's (point, column) table, and the prior and variance of blur at each sum.
 
     With `zeros`, the first point is for each parent's atom alone, and the second also takes the values just
     above it. The prior is then that of the other sums, as if they had the first point to themselves.
     """
-    tables, marginal, at_atoms, variance = [], np.ones(1), float(zeros), 0.0
+    tables, marginal, at_atoms, variances = [], np.ones(1), float(zeros), np.zeros(size)
     for own, mass in zip(positions, masses):
         points = np.arange(min(int(own.max()) + 2, size))
         table = np.zeros((len(points), own.shape[1]))
         for values in own:
             share(table, points, values, 1 / POINTS)
         # A knot's hat has twice the variance of the points about it.
+        blurs = mass * (3 * own.var(axis=0) + ((own % 1) * (1 - own % 1)).mean(axis=0))
+        # No summand is larger than the sum, so the wide cells of its tail blur only large sums.
         inside = own.max(axis=0) < size - 1
-        variance += (mass * inside) @ (3 * own.var(axis=0) + ((own % 1) * (1 - own % 1)).mean(axis=0))
+        variances += np.bincount(own.min(axis=0)[inside].astype(np.intp), blurs[inside], size).cumsum()
         marginal = convolve(marginal, table @ mass)[:size]
         if zeros:
             at_atoms *= mass[-1]
@@ -182,7 +199,7 @@ def _summands(
             table[0, :-1] = 0.0
         tables.append(table)
     marginal[0] -= at_atoms
-    return tables, np.maximum(marginal, 0.0), variance
+    return tables, np.maximum(marginal, 0.0), variances
 
 
 def _extent(
