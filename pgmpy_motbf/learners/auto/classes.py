@@ -167,7 +167,8 @@ class _Bumps:
     def __init__(self, sample: Sample, curves: Standardised, count: int, width: float) -> None:
         self.linear, self.curves, self.width = Design(curves, reach=0.0), curves, width
         points = self._points(sample.inputs.take(slice(1000)))
-        chosen, distance = [], np.sqrt((points**2).sum(axis=0))
+        chosen: list[np.intp] = []
+        distance = np.sqrt((points**2).sum(axis=0))
         # Each new centre is the row farthest from the others, sparing the wildest rows.
         nearest = np.where(distance <= np.quantile(distance, 0.98), 1e9 - distance, 0.0)
         while len(chosen) < count and nearest.max() > 0.1:

@@ -165,7 +165,7 @@ class Ruler:
             widths[beyond & (inside == grid)] = max(
                 edge, _TREND_CELL * self.extent.sd * max(need.factor, 0.8) ** 2
             )
-        middle = min(need.rows.cumsum().searchsorted(0.5), len(wanted) - 1)
+        middle = min(int(need.rows.cumsum().searchsorted(0.5)), len(wanted) - 1)
         origin, void = need.points[middle], _VOID * wanted[middle]
         graded = _graded(widths, _GRADING * (inside - origin) + _FAR_GRADING * (grid - inside))
         if graded.max() > void:

@@ -107,7 +107,7 @@ def fine_knots(values: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
     flat, best, found = PchipInterpolator(quantiles(16), np.arange(17.0)), -np.inf, None
     places, inner = flat(values), slice(len(values) // 8, -len(values) // 8)
     for cells in 24 * 2 ** np.arange(int(np.log2(len(values) / 24 / 40)) + 1):
-        knots = quantiles(cells)
+        knots = quantiles(int(cells))
         if (np.diff(flat(knots)) <= 0).any():
             break
         basis = Splines(flat(knots))

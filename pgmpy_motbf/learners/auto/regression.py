@@ -30,7 +30,7 @@ class Ridge(NamedTuple):
 def reweigh(fit: Ridge, groups: np.ndarray, sure: int) -> np.ndarray:
     """Return MacKay's update of each group's precision; the first `sure` groups are not doubted."""
     used = np.bincount(groups, np.maximum(1 - fit.precisions * fit.covariance.diagonal(), 0.0))
-    used[sure:] += _DOUBT
+    used = used + _DOUBT * (np.arange(len(used)) >= sure)
     precisions = np.clip((used + 1e-9) / (np.bincount(groups, fit.coefs**2) + 1e-30), 1e-3, _OFF)
     precisions[0] = fit.precisions[0]
     return precisions[groups]
@@ -85,7 +85,7 @@ class Regression:
             spread_features, spread_groups = stacked(spread_design.groups(sample.inputs))
             spread_precisions = np.where(spread_groups == 0, 1e-6, 10.0)
             spread_gram = 1.6 * (spread_features * weights) @ spread_features.T
-            spread_fit, fitted_log_sd = None, log_sd
+            fitted_log_sd = log_sd
         trust = np.ones(len(y))
         for turn in range(2 if spread_design is None else 4):
             working = weights * trust * np.exp(-2 * log_sd)

@@ -208,7 +208,7 @@ def telling_parents(family: Family, most: int) -> list[int]:
         )
 
     indices = range(len(parents))
-    best = max([(at,) for at in indices] + list(combinations(indices, 2)), key=score)
+    best: tuple[int, ...] = max([(at,) for at in indices] + list(combinations(indices, 2)), key=score)
     while len(best) < most:
         grown = max([best, *((*best, at) for at in indices if at not in best)], key=score)
         if grown == best:
