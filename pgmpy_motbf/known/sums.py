@@ -95,7 +95,9 @@ def on_lattice(
         return None
     positions = [np.maximum(own - low, 0.0) / step for own, low in zip(values, lowest)]
     positions = positions if formula.smooth else [own.round() for own in positions]
-    size, lost = _extent(positions, masses, (totals.max() - start) / step, family.accuracy)
+    # Parents that go together reach further than independent ones would, and only the draws show it.
+    drawn = totals.max() + 0.3 * (totals.max() - np.median(totals))
+    size, lost = _extent(positions, masses, (drawn - start) / step, family.accuracy)
     excess = size * min(size, max(own.max() for own in positions)) / _MAX_STEP
     if excess > 1:
         coarser = scale / (1.05 * np.sqrt(excess))
