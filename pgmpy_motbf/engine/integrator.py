@@ -22,6 +22,8 @@ _MAX_REMEMBERED = 512
 _LOOSE = 1e-3
 # Nanoseconds that it takes to plan a survey and the rules that follow from it.
 _SURVEY_COST = 2e7
+# A survey of many rows costs more, and finds their mass more widely spread.
+_BATCH_SURVEY = 10
 # With more variables than this, two passes beat a query for each however wide they are.
 _MAX_SEPARATE = 30
 # Nanoseconds of one step from which two passes count as wide.
@@ -215,17 +217,20 @@ class Integrator:
                 converted = all(any(bases[variable][0].recording.cut) for variable in costly)
                 likely = level + 1 if converted else self._likely_level
                 self.affordable(self.program(terms, job, rules(likely), order=order))
-            elif focus is None and cost > max(cheap, _SURVEY_COST) and not exact.batched:
+            elif focus is None and cost > max(cheap, _SURVEY_COST) * (_BATCH_SURVEY if exact.batched else 1):
                 # Finer levels are dear, so a coarse one is first asked where the mass is.
                 coarse = rules(min(level - 1, 0))
                 survey = self._run(
                     terms, self.program(terms, Job(probed=tuple(costly)), coarse), coarse, None
                 )
-                focus = {v: (term.basis(v), term.coefs) for v, term in zip(costly, survey.terms)}
+                focus = {
+                    v: (term.basis(v), np.atleast_2d(term.coefs).max(axis=0))
+                    for v, term in zip(costly, survey.terms)
+                }
                 continue
             outcome = self._run(terms, program, short, weights)
             if previous is not None:
-                excess = _distance(previous, outcome) / self.tolerance
+                excess = _distance(previous, outcome, job.means_only) / self.tolerance
                 if excess <= 1:
                     return outcome
                 # The gap shrinks about as fast as the cost grows, so a wide one foretells a long climb.
@@ -344,13 +349,25 @@ def _joined(outcomes: list[Outcome], terms: Terms, job: Job) -> Outcome:
     )
 
 
-def _distance(coarse: Outcome, fine: Outcome) -> float:
-    """Return the most that two outcomes differ in any row: in log total, or in total variation."""
+def _mean_and_sd(term: Term) -> tuple[np.ndarray, np.ndarray]:
+    basis = term.basis(term.variables[-1])
+    centre = basis.edges[len(basis.edges) // 2]
+    mean = term.coefs @ basis.moments(1, centre)
+    return centre + mean, np.sqrt(np.maximum(term.coefs @ basis.moments(2, centre) - mean**2, 1e-300))
+
+
+def _distance(coarse: Outcome, fine: Outcome, means_only: bool) -> float:
+    """Return the most that two outcomes differ in any row: in log total, total variation or means (in sd)."""
     with np.errstate(invalid="ignore"):
         gaps = [
             np.where(coarse.log_total == fine.log_total, 0.0, np.abs(coarse.log_total - fine.log_total)).max()
         ]
     for first, second in zip(coarse.terms, fine.terms):
+        if means_only and not isinstance(first.axes[-1], States):
+            (before, _), (after, sd) = _mean_and_sd(first), _mean_and_sd(second)
+            # Moving a bell by d standard deviations moves 0.4 d of its mass.
+            gaps.append(0.4 * np.max(np.abs(after - before) / sd))
+            continue
         for variable, a, b in zip(first.variables, first.axes, second.axes):
             if a != b and not (isinstance(a, States) or isinstance(b, States)):
                 cells = common_cells(a, b)

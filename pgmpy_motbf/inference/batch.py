@@ -16,6 +16,7 @@ from tqdm.auto import tqdm
 
 from ..bases import States
 from ..engine import ROW_AXIS, ROWS, Integrator, Points, Term, Terms, Total, condition
+from ..limits import TooLargeError
 from ..tables import Column
 from .doubt import allowed_doubt, moved, past_cut, shadow_terms
 from .evidence import indicators
@@ -135,6 +136,19 @@ def _without_barren(block: Block, target: Hashable) -> Block:
     return block._replace(terms=terms[::-1])
 
 
+def _single_rows(block: Block) -> Iterator[Block]:
+    """Yield each row of a block as a block with no `ROWS` axis."""
+    for at in range(len(block.rows)):
+        terms = [
+            Term(term.variables[1:], term.axes[1:], term.coefs[at])
+            if isinstance(term, Term) and ROWS in term.variables
+            else term
+            for term in block.terms
+        ]
+        points = {variable: values[at] for variable, values in block.points.items()}
+        yield block._replace(rows=block.rows[at : at + 1], terms=terms, points=points)
+
+
 def _answer_block(
     integrator: Integrator, block: Block, wanted: list[Hashable], summary: Summary | None, means_only: bool
 ) -> tuple[np.ndarray, np.ndarray, dict[Hashable, np.ndarray]]:
@@ -148,7 +162,17 @@ def _answer_block(
         ]
         return block.rows, apart[0][1], {v: own[v] for v, (_, _, own) in zip(wanted, apart)}
     if len(wanted) == 1:
-        term, log_rest = integrator.integrate(terms, wanted, means_only=means_only)
+        try:
+            term, log_rest = integrator.integrate(terms, wanted, means_only=means_only)
+        except TooLargeError:
+            if not any(ROWS in own.variables for own in terms):
+                raise
+            # One row's posterior is narrower than all of theirs together, and its plan may fit.
+            alone = [
+                _answer_block(integrator, row, wanted, summary, means_only) for row in _single_rows(block)
+            ]
+            logs, found = np.concatenate([own[1] for own in alone]), [own[2][wanted[0]] for own in alone]
+            return block.rows, logs, {wanted[0]: np.concatenate(found)}
         marginals = {wanted[0]: term}
     else:
         marginals, log_rest = integrator.marginals(terms, wanted, means_only=means_only)
