@@ -109,7 +109,7 @@ def _term(variables: tuple, axes: tuple, coefs: np.ndarray) -> Term:
 
 def _total(variables: tuple, axes: tuple) -> Total:
     *inputs, output = _sizes(variables, axes)
-    _require(output == sum(inputs) - len(inputs) + 1, "a total does not fit its inputs")
+    _require(output <= sum(inputs) - len(inputs) + 1, "a total does not fit its inputs")
     return Total(variables, axes)
 
 
