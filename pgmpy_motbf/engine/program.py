@@ -23,6 +23,7 @@ _SAFE_TOTAL = 1e-100, 1e100
 _SEARCH_COST, _MAX_TRIALS, _HOPELESS = 1e6, 24, 1e18
 # Entries of an array from which it pays to skip the zeros of a matrix that is applied to it.
 _WORTH_BANDING = 20_000
+_WORTH_BUNDLING = 12
 # Entries held for one block of rows: enough to spread the cost of a step, few enough to stay in cache.
 _BLOCK_ENTRIES = 2_000_000
 
@@ -90,6 +91,19 @@ def _at_nodes(term: Term, coefs: np.ndarray, lifts: tuple[tuple[int, Rule], ...]
     return found
 
 
+def _bundles(terms: Terms, job: Job, rules: Mapping[Hashable, Rule]) -> dict[int, list[int]]:
+    """Find many terms of one variable on one basis, as observed children leave, which need only one leaf.
+
+    Their positions are returned under that of the first.
+    """
+    alike: dict[tuple, list[int]] = {}
+    if len(terms) >= _WORTH_BUNDLING and not job.shared:
+        for position, term in enumerate(terms):
+            if len(term.variables) == 1 and term.variables[0] in rules:
+                alike.setdefault((term.variables, term.axes), []).append(position)
+    return {positions[0]: positions for positions in alike.values() if len(positions) >= _WORTH_BUNDLING}
+
+
 class Program:
     """The contraction that does one job on any terms with these variables and axes.
 
@@ -113,7 +127,9 @@ class Program:
         at_nodes: frozenset[int] = frozenset(),
         order: Sequence[int] | None = None,
     ) -> None:
-        self.job, self.rules, self.at_nodes = job, rules, at_nodes
+        self._bundles = _bundles(terms, job, rules)
+        self.job, self.rules, self.at_nodes = job, rules, at_nodes.union(self._bundles)
+        bundled = {position for _, *others in self._bundles.values() for position in others}
         self.axes: dict[Hashable, Axis] = {}
         holders: dict[Hashable, int] = {}
         for term in terms:
@@ -137,7 +153,7 @@ class Program:
         # An axis starts at the nodes if it must, or if they are fewer than its coefficients.
         self._lifted: dict[int, tuple[tuple[int, Rule], ...]] = {}
         for position, term in enumerate(terms):
-            if isinstance(term, Term):
+            if isinstance(term, Term) and position not in bundled:
                 weighed.update(self._add_term(position, term))
         weighed.update(variable for variable, number in holders.items() if number == 1)
         weighed.difference_update(self.kept)
@@ -284,6 +300,9 @@ class Program:
             term = terms[position]
             assert isinstance(term, Term)
             coefs = term.coefs
+            if position in self._bundles:
+                slots[slot] = self._product(terms, position, arithmetic)
+                continue
             if self.batched and ROWS in term.variables:
                 coefs = coefs[rows]
                 row_count = len(coefs)
@@ -304,6 +323,18 @@ class Program:
         for slot, banded in self._banded.items() if arithmetic is LINEAR else ():
             slots[slot] = banded
         return slots
+
+    def _product(self, terms: Terms, first: int, arithmetic: Linear) -> np.ndarray:
+        """Return the product of a bundle of terms at their variable's nodes."""
+        alike = [term for at in self._bundles[first] if isinstance(term := terms[at], Term)]
+        (variable,) = alike[0].variables
+        matrix = self.rules[variable].matrix(alike[0].basis(variable))
+        blocks = np.array_split(
+            [term.coefs for term in alike], 1 + len(alike) * len(matrix) // _BLOCK_ENTRIES
+        )
+        return arithmetic.multiply.reduce(
+            [arithmetic.multiply.reduce(arithmetic.encode(block @ matrix.T)) for block in blocks]
+        )
 
     @cached_property
     def _matrices(self) -> list[tuple[int, np.ndarray]]:

@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from .contract import Addition, Logarithmic, Operand
+from .contract import Addition, Logarithmic
 from .plan import Labels
 from .program import Program
 
@@ -48,7 +48,7 @@ def _pick(logs: np.ndarray, cases: np.ndarray, rng: np.random.Generator | None) 
 
 
 def _undo(
-    operands: list[tuple[Operand, Labels]],
+    operands: list[tuple[np.ndarray | Addition, Labels]],
     out: Labels,
     sizes: list[int],
     known: Indices,
