@@ -15,7 +15,9 @@ MIN_ROWS = 1500
 _TRIAL_ROWS, _BLOCK_ENTRIES = 40_000, 4_000_000
 _STRENGTHS = (3000.0, 1000.0, 300.0, 100.0, 30.0, 10.0)
 # Rows' worth of doubt that a function of the child is over- or under-used under every parent alike.
-_TILT_PRIOR, _TILT_STEPS, _EM_STEPS = 15.0, 3, 2
+_TILT_PRIOR, _TILT_STEPS = 15.0, 3
+# Rows for the steps before the last, which takes them all.
+_EARLY_ROWS = 100_000
 
 
 class _Rows:
@@ -84,12 +86,16 @@ def polished(table: Term, family: Family) -> Term:
             break
         if score > best:
             best, strength = score, candidate
+    if count > _TRIAL_ROWS:
+        # The trial cannot show what the further rows hold, such as the rows of a rare state.
+        strength = strength or _STRENGTHS[0]
     if not tilt and strength is None:
         return table
-    rows = _Rows(table, family)
+    rows = _Rows(table, family.take(slice(_EARLY_ROWS)))
     weights = prior = _tilted(rows, prior) if tilt else prior
-    for _ in range(_EM_STEPS if strength else 0):
-        weights = _maximised(rows.expected(weights), prior, 1.3 * strength)  # type: ignore[operator]
+    if strength:
+        for own in rows, rows if count <= _EARLY_ROWS else _Rows(table, family):
+            weights = _maximised(own.expected(weights), prior, 1.3 * strength)
     return table.with_coefs(weights.reshape(table.coefs.shape))
 
 
