@@ -26,8 +26,8 @@ _SURVEY_COST = 2e7
 _BATCH_SURVEY = 10
 # With more variables than this, two passes beat a query for each however wide they are.
 _MAX_SEPARATE = 30
-# Nanoseconds of one step from which two passes count as wide.
-_WIDE = 2e7
+# Nanoseconds that a query of its own takes, however small. Two passes are wide if one step outlasts them all.
+_QUERY_COST = 5e5
 
 
 class Integral(NamedTuple):
@@ -100,7 +100,7 @@ class Integrator:
         if not 1 < len(variables) <= _MAX_SEPARATE:
             return False
         job = Job(probed=tuple(variables), order=order, means_only=means_only, as_functions=True)
-        return max(self.program(terms, job).plan.costs, default=0) > _WIDE
+        return max(self.program(terms, job).plan.costs, default=0) > _QUERY_COST * len(variables)
 
     def shares(
         self, terms: Terms, positions: Sequence[int], weights: np.ndarray
