@@ -234,7 +234,7 @@ class _Declared:
             if name in self.continuous or name in self.domains:
                 raise ValueError(
                     f"The latent {name!r} is continuous, and only discrete variables can be hidden. Give it states "
-                    "through `latent_card`, or give it a column with some values."
+                    "through `latent_card`, or take it out of `latents` and give it a column with some values."
                 )
         sizes = {cards[name] for name in names if name in cards}
         named = [self.state_names[name] for name in names if name in self.state_names]
@@ -244,6 +244,15 @@ class _Declared:
                 f"The latent {names[0]!r} needs one whole number of states, from 1 up; got {sorted(sizes)}."
             )
         return States(list(named[0] if named else range(sizes.pop() if sizes else 2)))
+
+
+def _continuous_latents(model: Any, data: pd.DataFrame, latents: set[Hashable]) -> set[Hashable]:
+    """Return the latents that the user evidently means to be numbers: by their CPD, or by fractions in a column."""
+    if not latents:
+        return set()
+    columns = find_columns(data, latents, required=False)
+    fractions = {name for name, cells in columns.items() if cells.dtype.kind == "f" and (cells % 1 > 0).any()}
+    return fractions | latents.intersection(getattr(model, "domains", ()))
 
 
 def read_problem(
@@ -265,6 +274,7 @@ def read_problem(
             raise ValueError(
                 f"`latent_card` names {name!r}, which is not among the model's latents, {latents or '{}'}."
             )
+    declared.continuous.update(_continuous_latents(model, data, latents))
     needed = {v for group in groups for node in group for v in (node, *model.predecessors(node))}
     columns = find_columns(data, [node for node in model if node in needed - latents], required=True)
     if fixed and (needed & latents or any(cells.isna().any() for cells in columns.values())):

@@ -1,5 +1,7 @@
 import copy
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -152,3 +154,16 @@ def test_pgmpys_own_estimator_fits_a_discrete_table():
     data = pd.DataFrame({"a": list("xxxy"), "b": list("uuvv")})
     model = HybridBayesianNetwork([("a", "b")]).fit(data, DiscreteMLE())
     assert model.get_cpds("b") == DiscreteBayesianNetwork([("a", "b")]).fit(data).get_cpds("b")
+
+
+def test_importing_fitting_and_asking_load_no_heavy_library_and_warn_of_nothing():
+    script = """
+import sys
+from pgmpy_motbf import HybridBayesianNetwork, VariableElimination
+from sklearn.datasets import load_iris
+model = HybridBayesianNetwork([("target", "petal width (cm)")]).fit(load_iris(as_frame=True).frame)
+VariableElimination(model).query(["petal width (cm)"]).ppf(0.5)
+print([name for name in ("sympy", "cvxpy", "matplotlib.pyplot") if name in sys.modules])
+"""
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert (run.stdout.strip(), run.stderr) == ("[]", "")
