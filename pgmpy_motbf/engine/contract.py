@@ -150,6 +150,12 @@ def contract(
         if not all(label in out for label in second):
             return _add(left, first, right, second, out, arithmetic)
         right = _written_out(right, arithmetic)
+    if arithmetic is LINEAR and len(first) == 1 and len(second) <= 2 and first[0] in second:
+        # A message passed along a chain, for which lining up axes would take longer than the sums.
+        if len(second) == 2 and len(out) == 1:
+            return left @ right if second[0] == first[0] else right @ left
+        if first == second == out:
+            return left * right
     stacked: list[int] = []
     summed: list[int] = []
     rows: list[int] = []

@@ -351,8 +351,8 @@ def _joined(outcomes: list[Outcome], terms: Terms, job: Job) -> Outcome:
 
 def _mean_and_sd(term: Term) -> tuple[np.ndarray, np.ndarray]:
     basis = term.basis(term.variables[-1])
-    centre = basis.edges[len(basis.edges) // 2]
-    mean = term.coefs @ basis.moments(1, centre)
+    centre, moments = basis.first_moments
+    mean = term.coefs @ moments
     return centre + mean, np.sqrt(np.maximum(term.coefs @ basis.moments(2, centre) - mean**2, 1e-300))
 
 

@@ -22,6 +22,8 @@ Labels = tuple[int, ...]
 _FLOPS = 10
 # Entries up to which weighing one merge against another takes longer than doing either.
 _SMALL = 3000
+# The product of the two largest arrays' entries from which the order of merging them is worth a search.
+_WORTH_PAIRING = 3e7
 
 
 class Lift(NamedTuple):
@@ -158,9 +160,10 @@ class _Planner:
         # A variable on its way out needs no nodes: one array can come to the other's axis.
         larger = of_left if self.plan.sizes[left] >= self.plan.sizes[right] else of_right
         meeting.update({variable: larger[variable] for variable in closing})
-        if max(self.plan.sizes[left], self.plan.sizes[right]) > _SMALL:
+        if closing and max(self.plan.sizes[left], self.plan.sizes[right]) > _SMALL:
             shorter = {**meeting, **{v: min(of_left[v], of_right[v], key=sizes.__getitem__) for v in closing}}
-            meeting = min(meeting, shorter, key=lambda choice: self._merge_cost(left, right, choice, closing))
+            if shorter != meeting:
+                meeting = min(meeting, shorter, key=lambda way: self._merge_cost(left, right, way, closing))
         return meeting, closing
 
     def _merge_cost(self, left: int, right: int, meeting: dict[int, int], closing: list[int]) -> float:
@@ -179,12 +182,10 @@ class _Planner:
     def _moves(self, slot: int, meeting: dict[int, int]) -> dict[int, tuple[int, int]]:
         """Return the (old, new) label of each axis that must move, those that shrink the array first."""
         sizes, own = self.shapes.sizes, self.live[slot]
-        moves = [
-            (variable, (own[variable], new)) for variable, new in meeting.items() if own[variable] != new
-        ]
-        return dict(
-            sorted(moves, key=lambda move: sizes[move[1][1]] / sizes[move[1][0]]) if len(moves) > 1 else moves
-        )
+        moves = {variable: (own[variable], new) for variable, new in meeting.items() if own[variable] != new}
+        if len(moves) < 2:
+            return moves
+        return dict(sorted(moves.items(), key=lambda move: sizes[move[1][1]] / sizes[move[1][0]]))
 
     def merge(self, left: int, right: int) -> int:
         """Multiply two arrays, and eliminate the variables that no other array has."""
@@ -210,7 +211,7 @@ class _Planner:
         while len(waiting) > 1:
             if (
                 2 < len(waiting) <= 5
-                and sizes[waiting[0]] > _SMALL
+                and sizes[waiting[0]] * sizes[waiting[1]] > _WORTH_PAIRING
                 and self.shapes.additions.isdisjoint(waiting)
             ):
                 pair = min(

@@ -27,6 +27,8 @@ _TRIAL_STEPS, _ONE_PEAK_STEPS = 15, 30
 _FEW_ROUNDS, _MANY_ROUNDS = 3, 12
 # Draws of each gap for a Gaussian fit, which holds no rows out and so can average over them.
 _GAUSSIAN_COPIES = 8
+# The noise of a draw is far above this error in its posterior.
+_DRAW_TOLERANCE = 5e-3
 
 
 class WarmStart:
@@ -57,7 +59,7 @@ class WarmStart:
         self.cpds = self._fit(roughly_filled(self.table, observed), None)
         if not self.table.has_gaps or all(column.states is not None for column in columns.values()):
             return
-        network = problem.network(self.cpds)
+        network = problem.network(self.cpds).within(tolerance=_DRAW_TOLERANCE)
         if not self.censored and self._gaps_in_sums(network):
             self._refit_by_sampling()
             return
@@ -89,7 +91,7 @@ class WarmStart:
         least = (1 if self.simple else 10) * self.settings.tol * self.table.weights.sum()
         for turn in range(1, _MANY_ROUNDS if self.censored or self.simple else _FEW_ROUNDS):
             cpds = self._fit(drawn(network, self.table, _GAUSSIAN_COPIES if self.simple else 1), network)
-            network = self.problem.network(cpds)
+            network = self.problem.network(cpds).within(tolerance=_DRAW_TOLERANCE)
             gain = self._score(network) - best
             if gain > 0:
                 self.cpds, best = cpds, best + gain

@@ -112,10 +112,12 @@ class Network:
             bits[node] = reduce(or_, [bits[parent] for parent in self.parents[node]], 0) or 1 << rank
         return bits
 
-    def within(self, max_memory: float) -> "Network":
-        """Return the same network with a smaller budget, for work that is worth doing only if cheap."""
+    def within(self, max_memory: float = float("inf"), tolerance: float = 0.0) -> "Network":
+        """Return the same network with a smaller budget or a looser tolerance, for work that should be cheap."""
         small = copy(self)
-        small.integrator = Integrator(self.integrator.tolerance, min(max_memory, self.integrator.max_memory))
+        small.integrator = Integrator(
+            max(tolerance, self.integrator.tolerance), min(max_memory, self.integrator.max_memory)
+        )
         return small
 
     def axis(self, variable: Hashable) -> Axis:
