@@ -3,6 +3,7 @@
 Sizes go up tenfold. Memory is the peak that Python and NumPy allocate, from a second, traced run.
 """
 
+import compileall
 import logging
 import subprocess
 import sys
@@ -31,6 +32,7 @@ from scipy import stats
 from sklearn.mixture import GaussianMixture
 from suite import SPECS, load
 
+import pgmpy_motbf
 from pgmpy_motbf import (
     DistributionCPD,
     HybridBayesianNetwork,
@@ -64,6 +66,8 @@ def race(operation, size, ours, peer=None, theirs=None, accuracy=None):
 
 
 def importing():
+    # pip compiles what it installs, but not a clone that it only points to.
+    compileall.compile_dir(Path(pgmpy_motbf.__file__).parent, quiet=1)
     code = "import time, pgmpy.inference; t = time.process_time(); import pgmpy_motbf; print(time.process_time() - t)"
     seconds = float(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout)
     ROWS.append(
@@ -325,7 +329,9 @@ def main():
         hidden_markov(size)
         star(size)
     first = {row["operation"]: at for at, row in reversed(list(enumerate(ROWS)))}
-    show("Operations", sorted(ROWS, key=lambda row: first[row["operation"]]))
+    columns = "operation", "size", "ms", "MB", "peer", "peer ms", "speed-up", "accuracy"
+    rows = sorted(ROWS, key=lambda row: first[row["operation"]])
+    show("Operations", [{column: row.get(column) for column in columns} for row in rows])
 
 
 if __name__ == "__main__":
