@@ -8,6 +8,7 @@ from matplotlib import pyplot
 from matplotlib.axes import Axes
 from matplotlib.cbook import normalize_kwargs
 from matplotlib.lines import Line2D
+from matplotlib.ticker import ScalarFormatter
 
 from . import lines, planes
 from .scene import Scene, compose
@@ -70,6 +71,9 @@ def plot_factor(
         label = "posterior" if label is None else label
     style = normalize_kwargs(style, Line2D) if kind in ("curves", "bands") else style
     kinds[kind](ax, scene, None if label is None else text(label), style)
+    if isinstance(numbers := ax.xaxis.get_major_formatter(), ScalarFormatter):
+        # Side by side, labels of six digits run into one another.
+        numbers.set_powerlimits((-4, 5))
     if scene.held:
         ax.set_title(f"at {assignment(scene.held)}", fontsize="medium", wrap=True)
     if entries := len(ax.get_legend_handles_labels()[1]):
