@@ -24,7 +24,7 @@ _LOOSE = 1e-3
 _SURVEY_COST = 2e7
 # A survey of many rows costs more, and finds their mass more widely spread.
 _BATCH_SURVEY = 10
-# With more variables than this, two passes beat a query for each however wide they are.
+# With more variables than this, or twice as many terms, two passes beat a query for each however wide they are.
 _MAX_SEPARATE = 30
 # Nanoseconds that a query of its own takes, however small. Two passes are wide if one step outlasts them all.
 _QUERY_COST = 5e5
@@ -97,7 +97,7 @@ class Integrator:
         self, terms: Terms, variables: Sequence[Hashable], order: Order = "greedy", means_only: bool = False
     ) -> bool:
         """Whether `marginals` is so wide that each variable is better asked for alone, without the others' CPDs."""
-        if not 1 < len(variables) <= _MAX_SEPARATE:
+        if not 1 < len(variables) <= _MAX_SEPARATE or len(terms) > 2 * _MAX_SEPARATE:
             return False
         job = Job(probed=tuple(variables), order=order, means_only=means_only, as_functions=True)
         return max(self.program(terms, job).plan.costs, default=0) > _QUERY_COST * len(variables)

@@ -68,6 +68,10 @@ class Prediction(GraphWithCPDs):
         columns = tables.encode(data, self.compiled().axes, errors=errors)
         if not len(data):
             raise ValueError("The table has no rows.")
+        if len(data.columns) and not columns:
+            raise ValueError(
+                f"None of the table's columns, such as {list(data.columns)[:5]}, is a node of the model."
+            )
         unread = np.zeros(len(data), dtype=bool)
         for name, column in columns.items() if errors == "coerce" else ():
             unread |= np.isinf(column.values)
@@ -160,13 +164,17 @@ class Prediction(GraphWithCPDs):
         axes = {node: network.axis(node) for node in wanted}
         options: dict[str, Any] = {"means_only": True, "n_jobs": n_jobs, "show_progress": show_progress}
         guesses, blank = self._summaries(data, columns, unread, wanted, _best_guess, errors, **options)
-        result = {label: data.iloc[:, at].array for at, label in enumerate(data.columns)}
+        result, added = data.copy(), {}
         for node in (node for node in wanted if node in guesses):
             values, axis = np.where(blank, np.nan, guesses[node]), axes[node]
             if node in columns:
                 values = np.where(np.isnan(columns[node].values), values, columns[node].values)
-            result[node] = tables.decode(values, axis) if isinstance(axis, States) else values
-        return tables.frame(result, data.index)
+            cells = tables.decode(values, axis) if isinstance(axis, States) else values
+            if node in columns:
+                result.isetitem(list(data.columns).index(node), cells)
+            else:
+                added[node] = cells
+        return pd.concat([result, tables.frame(added, data.index)], axis=1) if added else result
 
     def predict_probability(
         self,

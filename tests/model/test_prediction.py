@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +9,8 @@ from pgmpy.inference import VariableElimination
 from pgmpy.models import DiscreteBayesianNetwork
 
 from benchmarks.suite import SPECS, load
-from pgmpy_motbf import HybridBayesianNetwork
+from pgmpy_motbf import HybridBayesianNetwork, HybridEstimator
+from pgmpy_motbf.engine import Integrator
 
 EDGES = [
     ("species", "mass"),
@@ -89,8 +92,6 @@ def test_an_impossible_or_unreadable_row_is_refused_or_left_empty(model):
 def test_workers_give_the_same_fit_and_answers(model, penguins, gappy):
     from distributed import Client
 
-    from pgmpy_motbf import HybridEstimator
-
     def same():
         assert HybridBayesianNetwork(EDGES).fit(penguins, HybridEstimator(n_jobs=2)) == model
         pd.testing.assert_frame_equal(model.predict(gappy, n_jobs=2), model.predict(gappy))
@@ -107,3 +108,22 @@ def test_many_unknown_columns_of_a_wide_network_fit_in_the_default_budget():
     filled, evidence = model.predict(row), row.iloc[0].to_dict()
     for node, posterior in inference.query(list(set(model.domains) - {"hgt"}), evidence, joint=False).items():
         assert filled[node].item() == pytest.approx(posterior.mean(), abs=1e-3 * posterior.std())
+
+
+def test_other_columns_come_back_whole_and_a_table_of_only_those_is_refused(model):
+    rows = pd.DataFrame([[1, np.nan, 2], [3, 4000.0, 4]], index=[5, 5], columns=["note", "mass", "note"])
+    filled = model.predict(rows, ["mass", "sex"])
+    assert list(filled) == ["note", "mass", "note", "sex"] and filled.notna().all(axis=None)
+    assert filled["note"].to_numpy().tolist() == [[1, 2], [3, 4]] and np.isnan(rows.mass.iloc[0])
+    with pytest.raises(ValueError, match="None of the table's columns"):
+        model.predict(rows["note"])
+
+
+def test_the_unknown_arms_of_a_large_star_share_one_pass_over_its_hub():
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 70)))
+    data = data.add(data[0], axis=0)
+    model = HybridBayesianNetwork([(0, arm) for arm in range(1, 70)]).fit(data, HybridEstimator("gaussian"))
+    rows, inference = data.iloc[:2, 5:], VariableElimination(model)
+    with mock.patch.object(Integrator, "integrate", side_effect=AssertionError("a query for each column")):
+        filled = model.predict(rows)
+    assert filled[3][1] == pytest.approx(inference.query([3], rows.iloc[1]).mean(), abs=1e-6)
