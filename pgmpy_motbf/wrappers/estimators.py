@@ -158,8 +158,10 @@ class _NetworkEstimator(BaseEstimator):
 
     def _answer(self, method: str, evidence: pd.DataFrame, **options: Any) -> np.ndarray:
         """Return the (row, column) numbers that a prediction method of the network gives for the target."""
+        # A learned graph may use none of the features.
+        used = [name for name in evidence.columns if name in self.network_]
         answer = getattr(self.network_, method)(
-            evidence, variables=[self.target_], n_jobs=self.n_jobs or 1, show_progress=False, **options
+            evidence[used], variables=[self.target_], n_jobs=self.n_jobs or 1, show_progress=False, **options
         )
         return (answer.iloc[:, -1:] if method == "predict" else answer).to_numpy(dtype=float, copy=True)
 
