@@ -12,6 +12,9 @@ MAX_REGRESSION_SIZE = 5_000_000
 MAX_MEMORY = 2_000_000_000
 """Default bytes that one query may hold at once."""
 
+MAX_SLICED = 20
+"""Times its memory budget that one query may work through, a slice at a time: some ten seconds by default."""
+
 MAX_PIECES = 20_000
 """Hypercubes that ``to_sympy`` writes out."""
 

@@ -1,6 +1,6 @@
 """The functions of one variable that a coefficient axis stands for."""
 
-from .basis import Basis
+from .basis import Basis, sparse_rows
 from .cells import Cells, common_cells, common_recording, product_cells
 from .gauss import gauss_legendre, gauss_nodes, legendre_transform
 from .recording import REAL, Recording
@@ -23,4 +23,5 @@ __all__ = [
     "gauss_nodes",
     "legendre_transform",
     "product_cells",
+    "sparse_rows",
 ]

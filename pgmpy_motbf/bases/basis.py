@@ -4,9 +4,16 @@ from abc import ABC, abstractmethod
 from functools import cached_property
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from .gauss import gauss_nodes
 from .recording import Recording
+
+
+def sparse_rows(index: np.ndarray, values: np.ndarray, size: int) -> csr_array:
+    """Return the (point, function) matrix of `size` functions from their `Basis.local` indices and values."""
+    starts = np.arange(len(index) + 1) * index.shape[1]
+    return csr_array((values.ravel(), index.ravel(), starts), shape=(len(index), size))
 
 
 class Basis(ABC):

@@ -1,82 +1,20 @@
-"""Running a plan, on plain numbers or on their logs."""
+"""One step of a plan: the product of two labelled arrays, summed over some labels."""
 
-from collections.abc import Collection
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from .arithmetic import Linear
 from .banded import Banded
-from .plan import Labels, Plan
-
-# Below this a shifted sum of products may have lost terms that matter, and is redone term by term.
-_UNDERFLOWED = 1e-280
+from .plan import Labels
 
 
 class Addition(NamedTuple):
     """Stands for the array that is one where its third index is the sum of the first two."""
 
     shape: tuple[int, int, int]
-
-
-Operand = np.ndarray | Addition | Banded
-
-
-class Linear:
-    """Arithmetic on plain numbers."""
-
-    zero, one = 0.0, 1.0
-    multiply: np.ufunc = np.multiply
-
-    def encode(self, values: np.ndarray) -> np.ndarray:
-        """Turn plain numbers into this arithmetic's."""
-        return values
-
-    def total(self, values: np.ndarray, axis: tuple[int, ...]) -> np.ndarray:
-        """Sum over some axes."""
-        return values.sum(axis=axis)
-
-    def matmul(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        """Multiply stacks of matrices."""
-        if left.shape[1] == right.shape[2] == 1:
-            return np.einsum("ij,ij->i", left[:, 0], right[:, :, 0])
-        return left @ right
-
-
-def _peak(logs: np.ndarray, axis: int | tuple[int, ...]) -> np.ndarray:
-    peak = logs.max(axis=axis, keepdims=True)
-    return np.where(peak > -np.inf, peak, 0.0)
-
-
-class Logarithmic(Linear):
-    """Arithmetic on logs, entry by entry, so that no product is too long."""
-
-    zero, one = -np.inf, 0.0
-    multiply = np.add
-
-    def encode(self, values: np.ndarray) -> np.ndarray:
-        return np.log(np.maximum(values, 0.0))
-
-    def total(self, values: np.ndarray, axis: tuple[int, ...]) -> np.ndarray:
-        peak = _peak(values, axis)
-        return np.log(np.exp(values - peak).sum(axis=axis)) + peak.squeeze(axis)
-
-    def matmul(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        left_peak, right_peak = _peak(left, 2), _peak(right, 1)
-        shifted = np.exp(left - left_peak) @ np.exp(right - right_peak)
-        result = np.log(shifted) + left_peak + right_peak
-        lost = shifted < _UNDERFLOWED
-        if lost.any():
-            lost &= np.isfinite(left).astype(np.float32) @ np.isfinite(right).astype(np.float32) > 0
-            entries = np.argwhere(lost)
-            for part in np.array_split(entries, 1 + len(entries) * left.shape[2] // 1_000_000):
-                stack, row, column = part.T
-                result[stack, row, column] = self.total(left[stack, row] + right[stack, :, column], (1,))
-        return result
-
-
-LINEAR, LOGARITHMIC = Linear(), Logarithmic()
 
 
 def _written_out(addition: Addition, arithmetic: Linear) -> np.ndarray:
@@ -125,37 +63,47 @@ def _add(
     )
 
 
+def _by_band(values: np.ndarray, labels: Labels, matrix: Banded, pair: Labels, out: Labels) -> np.ndarray:
+    (new, old), matrix = (pair, matrix) if pair[1] in labels else (pair[::-1], matrix.transposed)
+    moved = [new if label == old else label for label in labels]
+    return matrix.along(values, labels.index(old)).transpose([moved.index(label) for label in out])
+
+
 def contract(
-    left: Operand, first: Labels, right: Operand, second: Labels, out: Labels, arithmetic: Linear
+    left: Any, first: Labels, right: Any, second: Labels, out: Labels, arithmetic: Linear
 ) -> np.ndarray:
-    """Multiply two labelled arrays and sum over the labels, which both must have, that are not in `out`.
+    """Multiply two labelled operands and sum over the labels, which both must have, that are not in `out`.
+
+    An operand is an array or an `Addition`; the second may be `Banded`.
 
     Examples
     --------
+    >>> from pgmpy_motbf.engine.arithmetic import LINEAR
     >>> contract(np.array([1.0, 2.0]), (0,), Addition((2, 2, 3)), (0, 1, 2), (1, 2), LINEAR)
     array([[1., 2., 0.],
            [0., 1., 2.]])
     """
-    if isinstance(right, Banded):
-        assert isinstance(left, np.ndarray)
-        (new, old), matrix = (second, right) if second[1] in first else (second[::-1], right.transposed)
-        moved = [new if label == old else label for label in first]
-        return matrix.along(left, first.index(old)).transpose([moved.index(label) for label in out])
-    if isinstance(left, Addition):
+    if type(right) is Banded:
+        return _by_band(left, first, right, second, out)
+    if type(left) is Addition:
         left, first, right, second = right, second, left, first
-    if isinstance(left, Addition):
-        left = _written_out(left, arithmetic)
-    assert isinstance(left, np.ndarray) and not isinstance(right, Banded)
-    if isinstance(right, Addition):
+    if type(right) is Addition:
+        left = _written_out(left, arithmetic) if type(left) is Addition else left
         if not all(label in out for label in second):
             return _add(left, first, right, second, out, arithmetic)
         right = _written_out(right, arithmetic)
-    if arithmetic is LINEAR and len(first) == 1 and len(second) <= 2 and first[0] in second:
-        # A message passed along a chain, for which lining up axes would take longer than the sums.
-        if len(second) == 2 and len(out) == 1:
-            return left @ right if second[0] == first[0] else right @ left
-        if first == second == out:
-            return left * right
+    # For a message that is passed along a chain, lining up axes would take longer than the sums.
+    if first == second == out:
+        return np.asarray(arithmetic.multiply(left, right))
+    if len(first) == 1 == len(out) and len(second) == 2 and first[0] in second and first != out:
+        return arithmetic.apply(right.T if second[0] == first[0] else right, left)
+    return _arrays(left, first, right, second, out, arithmetic)
+
+
+def _arrays(
+    left: np.ndarray, first: Labels, right: np.ndarray, second: Labels, out: Labels, arithmetic: Linear
+) -> np.ndarray:
+    """Contract two arrays as a stack of matrix products."""
     stacked: list[int] = []
     summed: list[int] = []
     rows: list[int] = []
@@ -174,34 +122,3 @@ def contract(
         result = np.asarray(arithmetic.multiply(left.reshape(lead + (1,) * len(tail)), spread))
     labels = stacked + rows + columns
     return result.transpose([labels.index(label) for label in out])
-
-
-def forward(plan: Plan, slots: list, arithmetic: Linear, keep_all: bool = False) -> np.ndarray:
-    """Fill the empty `slots` step by step, and return the last. Used ones are freed unless `keep_all`."""
-    labels = plan.labels
-    for left, right, out in plan.steps:
-        slots[out] = contract(slots[left], labels[left], slots[right], labels[right], labels[out], arithmetic)
-        if not keep_all:
-            slots[left] = slots[right] = None
-    return slots[-1]
-
-
-def backward(
-    plan: Plan, slots: list, seed: np.ndarray, leaves: Collection[int], arithmetic: Linear
-) -> dict[int, np.ndarray]:
-    """Return, for each of `leaves`, the contraction of `seed` with every other leaf: its incoming message."""
-    labels = plan.labels
-    needed = set(leaves)
-    for left, right, out in plan.steps:
-        if left in needed or right in needed:
-            needed.add(out)
-    messages = {len(slots) - 1: seed}
-    for left, right, out in reversed(plan.steps):
-        if out in needed:
-            message = messages.pop(out)
-            for slot, other in (left, right), (right, left):
-                if slot in needed:
-                    messages[slot] = contract(
-                        message, labels[out], slots[other], labels[other], labels[slot], arithmetic
-                    )
-    return messages

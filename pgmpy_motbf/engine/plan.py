@@ -8,9 +8,9 @@ coefficient axis has a label of its own, past the variables'. A continuous varia
 coefficient axis until two arrays share it.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import combinations
+from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
@@ -18,22 +18,18 @@ from .banded import BAND_ROWS
 
 Labels = tuple[int, ...]
 
-# Multiplications a nanosecond in a matrix product; copying an entry takes about one nanosecond.
-_FLOPS = 10
-# Entries up to which weighing one merge against another takes longer than doing either.
-_SMALL = 3000
-# The product of the two largest arrays' entries from which the order of merging them is worth a search.
-_WORTH_PAIRING = 3e7
+FLOPS = 16
+"""Multiplications in a matrix product that take as long as copying an entry, which is about a nanosecond."""
 
 
 class Lift(NamedTuple):
-    """A matrix that the plan needs: a coefficient axis at the nodes, or integrated against `other`."""
+    """A matrix that the plan needs: from the coefficients of `label` to `other`, the nodes or another basis."""
 
     slot: int
     variable: int
     label: int
     weighted: bool
-    other: int | None
+    other: int
 
 
 class Step(NamedTuple):
@@ -42,6 +38,20 @@ class Step(NamedTuple):
     left: int
     right: int
     out: int
+
+    @property
+    def inputs(self) -> tuple[int, ...]:
+        """The slots that are read."""
+        return self[:2]
+
+
+class Merge(NamedTuple):
+    """A node of the join tree: the steps that line up two arrays and multiply them, and what they cost."""
+
+    left: int
+    right: int
+    out: int
+    cost: float
 
 
 @dataclass
@@ -63,6 +73,17 @@ class Plan:
     lifts: list[Lift] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     costs: list[float] = field(default_factory=list)
+    merges: list[Merge] = field(default_factory=list)
+
+    @cached_property
+    def cost(self) -> float:
+        """The nanoseconds of all the steps."""
+        return sum(self.costs)
+
+    @property
+    def tree(self) -> dict[int, tuple[int, int]]:
+        """The two parts of each array in the join tree."""
+        return {merge.out: (merge.left, merge.right) for merge in self.merges}
 
 
 class Shapes(NamedTuple):
@@ -92,154 +113,147 @@ class Shapes(NamedTuple):
 
 
 class _Planner:
+    """Writes a plan merge by merge. For each array still to be merged, `live` has the label of each variable."""
+
     def __init__(self, shapes: Shapes) -> None:
-        self.shapes, self.plan = shapes, Plan()
+        self.shapes, self.plan, self.lengths = shapes, Plan(), shapes.sizes
         self.unweighted = set(shapes.unweighted)
         self.holders: dict[int, set[int]] = {}
         self.live: dict[int, dict[int, int]] = {}
-        for labels in shapes.leaves:
-            self._enter(self._slot(labels))
-        for slot in shapes.additions:
-            self.plan.sizes[slot] //= shapes.sizes[shapes.leaves[slot][2]]
+        for slot, labels in enumerate(shapes.leaves):
+            self.live[slot] = {shapes.owners[label]: label for label in labels}
+            for variable in self.live[slot]:
+                self.holders.setdefault(variable, set()).add(slot)
+            self._slot(labels, self._entries(labels[:2] if slot in shapes.additions else labels))
 
-    def _slot(self, labels: Labels) -> int:
-        sizes = self.shapes.sizes
+    def _entries(self, labels: Iterable[int]) -> int:
+        return prod(map(self.lengths.__getitem__, labels))
+
+    def _slot(self, labels: Labels, entries: int) -> int:
         self.plan.labels.append(labels)
-        self.plan.sizes.append(prod([sizes[label] for label in labels]))
-        return len(self.plan.labels) - 1
+        self.plan.sizes.append(entries)
+        return len(self.plan.sizes) - 1
 
-    def _enter(self, slot: int) -> int:
-        owners = self.shapes.owners
-        self.live[slot] = {owners[label]: label for label in self.plan.labels[slot]}
-        for variable in self.live[slot]:
-            self.holders.setdefault(variable, set()).add(slot)
-        return slot
-
-    def _leave(self, slot: int) -> dict[int, int]:
-        for variable in self.live[slot]:
-            self.holders[variable].remove(slot)
-        return self.live.pop(slot)
-
-    def _step(self, left: int, right: int, labels: Labels) -> int:
-        plan, sizes = self.plan, self.shapes.sizes
-        out = self._slot(labels)
-        work = plan.sizes[out] * prod([sizes[label] for label in plan.labels[left] if label not in labels])
-        if left in self.shapes.additions or right in self.shapes.additions:
-            added, other = (left, right) if left in self.shapes.additions else (right, left)
-            spanned = [label for label in plan.labels[added] if label in labels]
-            if len(spanned) < 3 and other not in self.shapes.additions:
-                spanned += sorted(set(plan.labels[added]) - set(spanned), key=sizes.__getitem__)[
-                    : 2 - len(spanned)
-                ]
-            rest = [label for label in plan.labels[other] if label not in plan.labels[added]]
-            plan.sizes[out] = prod([sizes[label] for label in {*spanned, *rest}])
-            work = 20 * plan.sizes[out]
+    def _step(self, left: int, right: int, labels: Labels, entries: int, work: float) -> int:
+        plan, out = self.plan, self._slot(labels, entries)
         plan.steps.append(Step(left, right, out))
-        plan.costs.append(work / _FLOPS + plan.sizes[left] + plan.sizes[right] + 2 * plan.sizes[out])
+        plan.costs.append(work / FLOPS + plan.sizes[left] + plan.sizes[right] + 2 * entries)
         return out
 
     def _move(self, slot: int, variable: int, old: int, new: int) -> int:
         """Carry one axis from coefficients to nodes, from nodes to coefficients, or between two bases."""
-        weighted = variable in self.unweighted
+        plan, before, after = self.plan, self.lengths[old], self.lengths[new]
+        label, other = (new, old) if old == variable else (old, new)
+        matrix = self._slot((other, label), before * after)
+        plan.lifts.append(Lift(matrix, variable, label, variable in self.unweighted, other))
         self.unweighted.discard(variable)
-        label, other = (new, None) if old == variable else (old, None if new == variable else new)
-        matrix = self._slot((variable if other is None else other, label))
-        self.plan.lifts.append(Lift(matrix, variable, label, weighted, other))
-        out = self._step(slot, matrix, tuple([new if own == old else own for own in self.plan.labels[slot]]))
-        before, after = self.shapes.sizes[old], self.shapes.sizes[new]
-        self.plan.costs[-1] -= (
-            self.plan.sizes[slot] / before * (before * after - _lift_work(before, after)) / _FLOPS
-        )
-        return out
+        labels, entries = plan.labels[slot], plan.sizes[slot] // before * after
+        at = labels.index(old)
+        # The matrix is banded, and is applied in blocks of rows.
+        work = entries * min(before, BAND_ROWS * before // after + 8)
+        return self._step(slot, matrix, (*labels[:at], new, *labels[at + 1 :]), entries, work)
 
-    def _outline(self, left: int, right: int) -> tuple[dict[int, int], list[int]]:
-        """Return where two arrays meet on each shared variable, and which variables that eliminates."""
-        of_left, of_right, sizes = self.live[left], self.live[right], self.shapes.sizes
-        meeting = {variable: variable for variable in of_left if variable in of_right}
-        closing = [v for v in meeting if len(self.holders[v]) == 2 and v not in self.shapes.kept]
-        # A variable on its way out needs no nodes: one array can come to the other's axis.
-        larger = of_left if self.plan.sizes[left] >= self.plan.sizes[right] else of_right
-        meeting.update({variable: larger[variable] for variable in closing})
-        if closing and max(self.plan.sizes[left], self.plan.sizes[right]) > _SMALL:
-            shorter = {**meeting, **{v: min(of_left[v], of_right[v], key=sizes.__getitem__) for v in closing}}
-            if shorter != meeting:
-                meeting = min(meeting, shorter, key=lambda way: self._merge_cost(left, right, way, closing))
-        return meeting, closing
+    def _lined_up(self, slot: int, own: dict[int, int], meeting: dict[int, int]) -> int:
+        """Move the axes of an array to where it meets another, those that shrink it first."""
+        moves = [(variable, own[variable], new) for variable, new in meeting.items() if own[variable] != new]
+        if len(moves) > 1:
+            moves.sort(key=lambda move: self.lengths[move[2]] / self.lengths[move[1]])
+        for move in moves:
+            slot = self._move(slot, *move)
+        return slot
 
-    def _merge_cost(self, left: int, right: int, meeting: dict[int, int], closing: list[int]) -> float:
-        sizes, cost = self.shapes.sizes, 0.0
+    def _summed_on(self, left: int, right: int, closing: list[int], meeting: dict[int, int]) -> None:
+        """Choose where to sum each variable that is on its way out. It needs no nodes: either axis will do."""
+        lengths, lifted = self.lengths, []
         for slot in left, right:
-            size = self.plan.sizes[slot]
-            for old, new in self._moves(slot, meeting).values():
-                cost += size * _lift_work(sizes[old], sizes[new]) / sizes[old] / _FLOPS + size
-                size = size // sizes[old] * sizes[new]
-                cost += 2 * size
-            cost += size
-        labels = {**self.live[left], **self.live[right], **meeting}
-        work = prod([sizes[label] for label in labels.values()])
-        return cost + work / _FLOPS + 3 * work / prod([sizes[labels[variable]] for variable in closing])
+            own, entries = self.live[slot], self.plan.sizes[slot]
+            for variable, label in meeting.items():
+                entries = entries // lengths[own[variable]] * lengths[label]
+            lifted.append((entries > self.plan.sizes[slot], entries, own))
+        (_, few, small), (moves, many, large) = sorted(lifted, key=lambda side: side[1])
+        for variable in closing:
+            ratio = lengths[large[variable]] / lengths[small[variable]]
+            # The larger array is left as it is, unless it has to move anyway or the other would outgrow it.
+            shrink = ratio > 1 and (moves or few * ratio > many / 4)
+            meeting[variable] = (small if shrink else large)[variable]
 
-    def _moves(self, slot: int, meeting: dict[int, int]) -> dict[int, tuple[int, int]]:
-        """Return the (old, new) label of each axis that must move, those that shrink the array first."""
-        sizes, own = self.shapes.sizes, self.live[slot]
-        moves = {variable: (own[variable], new) for variable, new in meeting.items() if own[variable] != new}
-        if len(moves) < 2:
-            return moves
-        return dict(sorted(moves.items(), key=lambda move: sizes[move[1][1]] / sizes[move[1][0]]))
+    def _with_addition(self, left: int, right: int, labels: Labels) -> int:
+        """Return the entries that are spanned in contracting with an addition, which fixes one of its indices."""
+        additions, plan = self.shapes.additions, self.plan
+        added, other = (left, right) if left in additions else (right, left)
+        trio = plan.labels[added]
+        spanned = [label for label in trio if label in labels]
+        if len(spanned) < 3 and other not in additions:
+            spanned += sorted(set(trio) - set(spanned), key=self.lengths.__getitem__)[: 2 - len(spanned)]
+        return self._entries({*spanned, *(label for label in plan.labels[other] if label not in trio)})
 
     def merge(self, left: int, right: int) -> int:
         """Multiply two arrays, and eliminate the variables that no other array has."""
-        meeting, closing = self._outline(left, right)
-        moved = []
-        for slot in left, right:
-            moves = self._moves(slot, meeting)
-            self._leave(slot)
-            for variable, (old, new) in moves.items():
-                slot = self._move(slot, variable, old, new)
-            moved.append(slot)
-        first, second = self.plan.labels[moved[0]], self.plan.labels[moved[1]]
-        closed = [meeting[variable] for variable in closing]
-        labels = [label for label in first if label in second and label not in closed]
-        labels += [label for label in first if label not in second]
-        labels += [label for label in second if label not in first]
-        return self._enter(self._step(moved[0], moved[1], tuple(labels)))
+        plan, holders, shapes = self.plan, self.holders, self.shapes
+        of_left, of_right, start = self.live[left], self.live[right], len(plan.costs)
+        meeting, closing = {}, []
+        for variable in of_left:
+            if variable not in of_right:
+                continue
+            if len(holders[variable]) == 2 and variable not in shapes.kept:
+                closing.append(variable)
+            else:
+                meeting[variable] = variable
+        after = {**meeting, **of_left, **of_right, **meeting}
+        if any(of_left[variable] != of_right[variable] for variable in closing):
+            self._summed_on(left, right, closing, meeting)
+        first, second = self._lined_up(left, of_left, meeting), self._lined_up(right, of_right, meeting)
+        summed = self._entries([meeting.get(variable, variable) for variable in closing])
+        for variable in closing:
+            del after[variable], holders[variable]
+        labels = tuple(after.values())
+        if left in shapes.additions or right in shapes.additions:
+            entries, summed = self._with_addition(first, second, labels), 2 * FLOPS
+        else:
+            entries = self._entries(labels)
+        out = self._step(first, second, labels, entries, entries * summed)
+        for variable in after:
+            own = holders[variable]
+            own.discard(left)
+            own.discard(right)
+            own.add(out)
+        del self.live[left], self.live[right]
+        self.live[out] = after
+        plan.merges.append(Merge(left, right, out, sum(plan.costs[start:])))
+        return out
 
     def merge_all(self, slots: Iterable[int]) -> None:
-        """Merge arrays into one: from the smallest up, or by the cheapest pair where few large ones are left."""
-        sizes = self.plan.sizes
-        waiting = sorted(slots, key=lambda slot: (-sizes[slot], -slot))
-        while len(waiting) > 1:
-            if (
-                2 < len(waiting) <= 5
-                and sizes[waiting[0]] * sizes[waiting[1]] > _WORTH_PAIRING
-                and self.shapes.additions.isdisjoint(waiting)
-            ):
-                pair = min(
-                    combinations(waiting, 2),
-                    key=lambda two: self._merge_cost(two[0], two[1], *self._outline(*two)),
-                )
-                waiting = [slot for slot in waiting if slot not in pair] + list(pair)
-            waiting.append(self.merge(waiting.pop(), waiting.pop()))
+        """Merge arrays into one, from the smallest up."""
+        waiting = sorted(sorted(slots), key=self.plan.sizes.__getitem__)
+        merged = waiting[0]
+        for slot in waiting[1:]:
+            merged = self.merge(merged, slot)
 
 
-def _lift_work(old: int, new: int) -> int:
-    """Return the multiplications for one fibre by a banded matrix, applied in blocks of rows."""
-    return new * min(old, BAND_ROWS * old // new + 8)
-
-
-def make_plan(shapes: Shapes, order: Sequence[int]) -> Plan:
+def plan_elimination(shapes: Shapes, order: Sequence[int]) -> Plan:
     """Plan the elimination of the variables in `order`, and the product of what is left.
 
     Examples
     --------
     >>> none = frozenset()
-    >>> plan = make_plan(Shapes([(0,), (0, 1)], [2, 3], [0, 1], frozenset([1]), none, none), order=[0])
+    >>> plan = plan_elimination(Shapes([(0,), (0, 1)], [2, 3], [0, 1], frozenset([1]), none, none), order=[0])
     >>> plan.steps, plan.labels[-1]
     ([Step(left=0, right=1, out=2)], (1,))
     """
     planner = _Planner(shapes)
     for variable in order:
-        if planner.holders[variable]:
+        if variable in planner.holders:
             planner.merge_all(planner.holders[variable])
     planner.merge_all(planner.live)
+    return planner.plan
+
+
+def plan_merges(shapes: Shapes, tree: Mapping[int, tuple[int, int]], root: int) -> Plan:
+    """Plan the merges of a tree that gives the two parts of each array but the leaves."""
+    downward = [root]
+    for array in downward:
+        downward += [part for part in tree[array] if part in tree]
+    planner, slots = _Planner(shapes), dict[int, int]()
+    for array in reversed(downward):
+        slots[array] = planner.merge(*(slots.get(part, part) for part in tree[array]))
     return planner.plan

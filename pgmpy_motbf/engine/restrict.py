@@ -6,11 +6,13 @@ from math import log, prod
 import numpy as np
 from scipy.sparse import csr_array
 
-from ..bases import Axis, Splines, States
+from ..bases import Axis, Splines, States, sparse_rows
 from .terms import ROW_AXIS, ROWS, Term, Terms, Total, along
 
 # A sum this far below the size of its summands is rounding: the polynomial has a root there.
 _CANCELLED = 2e-15
+# Products from which it pays to build a sparse matrix.
+_WORTH_SPARSE = 15_000
 
 
 class Points:
@@ -35,11 +37,8 @@ class Points:
         return found
 
 
-def row_design(term: Term, points: Points) -> tuple[csr_array, list[int]]:
-    """Return the products of the given variables' functions at each row, and the term's other axes.
-
-    The sparse matrix has axes (row, flat index over the given variables, in the term's order).
-    """
+def _products(term: Term, points: Points) -> tuple[np.ndarray, np.ndarray, int, list[int]]:
+    """Return `row_design` as (row, few) indices and values, with the number of its columns and the other axes."""
     index, values, size, free = None, None, 1, []
     for at, (variable, axis) in enumerate(zip(term.variables, term.axes)):
         if variable not in points.values:
@@ -53,18 +52,38 @@ def row_design(term: Term, points: Points) -> tuple[csr_array, list[int]]:
             values = (values[:, :, None] * own_values[:, None, :]).reshape(index.shape)
         size *= axis.size
     assert index is not None and values is not None
-    starts = np.arange(len(index) + 1) * index.shape[1]
-    return csr_array((values.ravel(), index.ravel(), starts), shape=(len(index), size)), free
+    return index, values, size, free
+
+
+def row_design(term: Term, points: Points) -> tuple[csr_array, list[int]]:
+    """Return the products of the given variables' functions at each row, and the term's other axes.
+
+    The sparse matrix has axes (row, flat index over the given variables, in the term's order).
+    """
+    index, values, size, free = _products(term, points)
+    return sparse_rows(index, values, size), free
+
+
+def _combined(index: np.ndarray, values: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """Return each row's weighted sum of some rows of `table`."""
+    if index.size * table.shape[1] > _WORTH_SPARSE:
+        return sparse_rows(index, values, len(table)) @ table
+    return (values[:, None] @ table.take(index, axis=0))[:, 0]
 
 
 def _at_rows(term: Term, points: Points) -> Term:
-    design, free = row_design(term, points)
+    index, values, size, free = _products(term, points)
     given = [at for at in range(len(term.axes)) if at not in free]
     shape = [term.coefs.shape[at] for at in free]
-    table = term.coefs.transpose(given + free).reshape(-1, prod(shape))
-    coefs = design @ table
+    table = term.coefs.transpose(given + free)
+    if 4 * index.size < size:
+        # Few rows read little of a table, so only that is put in their order.
+        table = table[np.unravel_index(index.ravel(), table.shape[: len(given)])]
+        index = np.arange(index.size).reshape(index.shape)
+    table = table.reshape(-1, prod(shape))
+    coefs = _combined(index, values, table)
     if term.signed:
-        coefs[np.abs(coefs) < _CANCELLED * (abs(design) @ np.abs(table))] = 0.0
+        coefs[np.abs(coefs) < _CANCELLED * _combined(index, np.abs(values), np.abs(table))] = 0.0
     return Term(
         (ROWS, *(term.variables[at] for at in free)),
         (ROW_AXIS, *(term.axes[at] for at in free)),

@@ -9,7 +9,16 @@ from scipy.interpolate import BSpline, PchipInterpolator
 from scipy.ndimage import maximum_filter1d
 from scipy.sparse import csr_array
 
-from ..bases import Basis, Cells, Splines, common_recording, gauss_legendre, gauss_nodes, legendre_transform
+from ..bases import (
+    Basis,
+    Cells,
+    Splines,
+    common_recording,
+    gauss_legendre,
+    gauss_nodes,
+    legendre_transform,
+    sparse_rows,
+)
 from .banded import Banded
 from .terms import along
 
@@ -46,31 +55,31 @@ class Rule:
         self.nodes = np.append(nodes, self.atoms)
         self.weights = np.append(weights, np.ones(len(self.atoms)))
         self.size = len(self.nodes)
-        self._matrices: dict[tuple, np.ndarray] = {}
+        self._matrices: dict[tuple, Banded] = {}
 
-    def matrix(self, basis: Basis, weighted: bool = False, other: Basis | None = None) -> np.ndarray:
+    def lift(self, basis: Basis, weighted: bool = False, other: Basis | None = None) -> Banded:
         """Return `basis` at the nodes, (node, function), or its integrals against `other`'s functions."""
-        key = (basis, weighted, other)
-        found = self._matrices.get(key)
-        if found is None:
-            if other is not None and self.size > _MANY_NODES:
-                found = ((self._sparse(other).T * self.weights) @ self._sparse(basis)).toarray()
-            elif other is not None:
-                found = self.matrix(other).T @ self.matrix(basis, weighted=True)
-            elif weighted:
-                found = self.matrix(basis) * self.weights[:, None]
-            else:
-                found = basis.design(self.nodes, atoms=False)
-                if len(self.atoms):
-                    found[-len(self.atoms) :] = basis.design(self.atoms)
-            self._matrices[key] = found
-        return found
+        key = basis, weighted, other
+        if key not in self._matrices:
+            self._matrices[key] = self._lift(*key)
+        return self._matrices[key]
+
+    def _lift(self, basis: Basis, weighted: bool, other: Basis | None) -> Banded:
+        if other is not None and self.size > _MANY_NODES:
+            return Banded.of(((self._sparse(other).T * self.weights) @ self._sparse(basis)).toarray())
+        if other is not None:
+            return Banded.of(self.lift(other).dense.T @ self.lift(basis, weighted=True).dense)
+        index, values = self._local(basis)
+        return Banded.from_local(index, values * self.weights[:, None] if weighted else values, basis.size)
+
+    def _local(self, basis: Basis) -> tuple[np.ndarray, np.ndarray]:
+        index, values = basis.local(self.nodes, atoms=False)
+        if len(self.atoms):
+            index[-len(self.atoms) :], values[-len(self.atoms) :] = basis.local(self.atoms)
+        return index, values
 
     def _sparse(self, basis: Basis) -> csr_array:
-        smooth = self.nodes[: self.size - len(self.atoms)]
-        index, values = map(np.concatenate, zip(basis.local(smooth, atoms=False), basis.local(self.atoms)))
-        starts = np.arange(self.size + 1) * index.shape[1]
-        return csr_array((values.ravel(), index.ravel(), starts), shape=(self.size, basis.size))
+        return sparse_rows(*self._local(basis), basis.size)
 
     def recover(self, values: np.ndarray, at: int) -> np.ndarray:
         """Turn values at the nodes, along axis `at`, into coefficients on `cells`."""
@@ -116,6 +125,12 @@ def _smooth_map(u: np.ndarray, x: np.ndarray, steps: int) -> BSpline:
     # Mirroring the points through each end makes the map pass through it.
     below, above = 2 * points[0] - points[[2, 1]], 2 * points[-1] - points[[-2, -3]]
     return BSpline.construct_fast(knots, np.concatenate([below, points, above]), 5)
+
+
+def _lagrange_weights(x: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Return the weights that interpolate at each `x` from its own (point, few) `places`."""
+    gaps, others = places[:, :, None] - places[:, None], ~np.eye(places.shape[1], dtype=bool)
+    return np.divide((x[:, None] - places)[:, None], gaps, out=np.ones(gaps.shape), where=others).prod(axis=2)
 
 
 class ShortRule(Rule):
@@ -184,30 +199,24 @@ class ShortRule(Rule):
     @cached_property
     def _interpolation(self) -> tuple[Banded, np.ndarray]:
         """The (node of `cells`, node) matrix of local interpolation, and each one's two nearest nodes."""
-        matrix = np.zeros((self.cells.size, self.size))
+        index, shares = np.empty((self.cells.size, 4), dtype=np.intp), np.zeros((self.cells.size, 4))
         near = np.empty((2, self.cells.size), dtype=np.intp)
         row = column = 0
         for x, u, nodes in self._segments:
             targets = gauss_nodes(x, self.cells.order)[0].ravel()
-            rows, count = np.arange(row, row + len(targets)), len(nodes) if (np.diff(nodes) > 0).all() else 1
+            rows, count = slice(row, row + len(targets)), len(nodes) if (np.diff(nodes) > 0).all() else 1
             above = np.clip(nodes.searchsorted(targets), min(1, count - 1), count - 1)
             near[:, rows] = column + np.maximum(above - 1, 0), column + above
             width = min(count, 4)
-            stencil = np.clip(above - 2, 0, count - width)[:, None] + np.arange(width)
+            stencil = np.clip(above - 2, 0, count - width)[:, None] + np.arange(4)
             position = PchipInterpolator(x, u) if len(x) > 2 else np.asarray
-            places = position(nodes)[stencil]
-            others = ~np.eye(width, dtype=bool)
-            ratios = np.divide(
-                (position(targets)[:, None] - places)[:, None],
-                places[:, :, None] - places[:, None],
-                out=np.ones((len(rows), width, width)),
-                where=others,
-            )
-            matrix[rows[:, None], column + stencil] = ratios.prod(axis=2)
-            row, column = row + len(targets), column + len(nodes)
-        matrix[row:, column:] = np.eye(len(self.atoms))
+            index[rows] = column + stencil
+            shares[rows, :width] = _lagrange_weights(position(targets), position(nodes)[stencil[:, :width]])
+            row, column = rows.stop, column + len(nodes)
         near[:, row:] = np.arange(column, self.size)
-        return Banded(matrix), near
+        index[row:], shares[row:, 0] = near[0, row:, None] + np.arange(4), 1.0
+        # A short stencil is padded with zeros, which may lie past the last node.
+        return Banded.from_local(index, shares, self.size + 3).cut(1, slice(self.size)), near
 
     def recover(self, values: np.ndarray, at: int) -> np.ndarray:
         # Logs keep tails positive and small: a ripple across a wide tail cell would swamp the variance.

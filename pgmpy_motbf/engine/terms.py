@@ -42,8 +42,8 @@ class _Label(Enum):
 ROWS = _Label.ROWS
 """The name of a first axis along which a term holds one function for each row of a table."""
 
-ROW_AXIS = index_axis(256)
-"""The axis of `ROWS`. Its size is only what plans assume, so one plan serves any number of rows."""
+ROW_AXIS = index_axis(1)
+"""The axis of `ROWS`, whatever their number, so that one plan serves many tables."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,6 +158,11 @@ class Total:
 
 
 Terms = Sequence[Term | Total]
+
+
+def row_count(terms: Terms) -> int:
+    """Return the number of rows in `terms`, or 0 if none has `ROWS`."""
+    return next((len(term.coefs) for term in terms if ROWS in term.variables[:1]), 0)  # type: ignore[union-attr]
 
 
 def along(coefs: np.ndarray, at: int, matrix: np.ndarray) -> np.ndarray:

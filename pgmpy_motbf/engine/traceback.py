@@ -5,31 +5,13 @@ from math import prod
 
 import numpy as np
 
-from .contract import Addition, Logarithmic
+from .contract import Addition
 from .plan import Labels
 from .program import Program
 
 _BLOCK_ENTRIES = 1_000_000
 
 Indices = dict[int, np.ndarray]
-
-
-class Maximal(Logarithmic):
-    """Arithmetic on logs that takes the largest term in place of the sum."""
-
-    def total(self, values: np.ndarray, axis: tuple[int, ...]) -> np.ndarray:
-        return values.max(axis=axis)
-
-    def matmul(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        step = max(1, _BLOCK_ENTRIES // (len(left) * left.shape[1] * right.shape[2]))
-        best = np.full((*left.shape[:2], right.shape[2]), -np.inf)
-        for start in range(0, left.shape[2], step):
-            part = slice(start, start + step)
-            np.maximum(best, (left[:, :, part, None] + right[:, None, part]).max(axis=2), out=best)
-        return best
-
-
-MAXIMAL = Maximal()
 
 
 def _entries(operand: np.ndarray | Addition, labels: Labels, index: Indices) -> np.ndarray:

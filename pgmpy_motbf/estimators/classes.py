@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.cluster import kmeans_plusplus
 
 from ..engine import ROW_AXIS, ROWS, Integrator, Term
-from ..inference.batch import log_densities
+from ..inference.blocks import log_densities
 from ..inference.network import Network
 from ..learners.auto.clusters import Freedom, class_pilot
 from ..learners.auto.extent import find_extents

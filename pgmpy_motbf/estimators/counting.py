@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping, Sequence
 import numpy as np
 
 from ..engine import ROWS, Points, Term, condition, restrict, row_design
-from ..inference.batch import Block, blocks, group_rows
+from ..inference.blocks import Block, blocks, group_rows
 from ..inference.network import Network
 from ..inference.question import ImpossibleEvidenceError
 from ..tables import Table
@@ -22,8 +22,10 @@ class Counter:
         self.group_of = {node: at for at, group in enumerate(groups) for node in group}
         self.terms: dict[Hashable, Term] = {node: network.terms[node][0] for node in self.group_of}  # type: ignore[misc]
         self.firsts = [self.terms[group[0]] for group in groups]
-        found = blocks(network, table.columns, group_rows(network, table.columns, len(table.weights)))
-        self.blocks = [(block, Points(block.points)) for block in found]
+        found = group_rows(network, table.columns, len(table.weights))
+        self.blocks = [
+            (own, Points(own.points)) for group in found for own in blocks(network, table.columns, group)
+        ]
 
     @staticmethod
     def _integrals(term: Term) -> np.ndarray:

@@ -10,7 +10,8 @@ from ..bases import States
 from ..engine import Term
 from ..factors.curves import Curves
 from ..factors.sampling import draw_child
-from ..inference.batch import answer_rows, log_densities
+from ..inference.batch import Summary, answer_rows
+from ..inference.blocks import log_densities
 from ..inference.network import Network
 from ..tables import Column, Table
 
@@ -108,12 +109,9 @@ def drawn(network: Network, table: Table, copies: int, every_gap: bool = False) 
         if len(wanted):
             part = {name: column.take(wanted) for name, column in columns.items()}
             # The same random numbers in every round make the rounds converge, and not wander.
-            summary = partial(_draw, rng=np.random.default_rng(network.rank[node]))
-            columns[node] = _filled(
-                columns[node],
-                wanted,
-                answer_rows(network, part, len(wanted), [node], summary).summaries[node],
-            )
+            summary = Summary(partial(_draw, rng=np.random.default_rng(network.rank[node])), random=True)
+            draws = answer_rows(network, part, len(wanted), [node], summary).summaries[node]
+            columns[node] = _filled(columns[node], wanted, draws)
     return Table(columns, table.weights)
 
 

@@ -5,7 +5,6 @@ from math import prod
 
 import numpy as np
 from pgmpy.factors.discrete import DiscreteFactor
-from pgmpy.utils import compat_fns
 
 from ..bases import Axis, Cells, States, common_cells, product_cells
 from ..engine import Term
@@ -20,7 +19,10 @@ def from_discrete(factor: DiscreteFactor) -> Term:
         States(factor.state_names.get(v, list(range(size))))
         for v, size in zip(factor.variables, factor.cardinality)
     ]
-    values = np.array(compat_fns.to_numpy(factor.values), dtype=float)
+    # pgmpy's own `to_numpy` first looks for torch among all installed packages, which takes 0.1 s.
+    values = np.array(
+        factor.values.numpy(force=True) if hasattr(factor.values, "numpy") else factor.values, float
+    )
     for variable, axis, size in zip(factor.variables, axes, values.shape):
         if axis.size != size:
             raise ValueError(

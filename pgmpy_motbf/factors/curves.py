@@ -4,9 +4,8 @@ from functools import cached_property
 
 import numpy as np
 from numpy.polynomial import legendre
-from scipy.sparse import csr_array
 
-from ..bases import Basis, Cells, Recording, gauss_nodes, legendre_transform
+from ..bases import Basis, Cells, Recording, gauss_nodes, legendre_transform, sparse_rows
 
 
 class Curves:
@@ -54,8 +53,7 @@ class Curves:
             values = coefs[:, : basis.smooth_size]
         else:
             index, local = basis.local(gauss_nodes(edges, order)[0].ravel(), atoms=False)
-            starts = np.arange(len(index) + 1) * index.shape[1]
-            values = (csr_array((local.ravel(), index.ravel(), starts), (len(index), basis.size)) @ coefs.T).T
+            values = (sparse_rows(index, local, basis.size) @ coefs.T).T
         lumps = np.zeros((len(coefs), len(edges)))
         lumps[:, edges.searchsorted(atoms)] = coefs[:, basis.smooth_size :]
         return cls(

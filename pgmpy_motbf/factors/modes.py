@@ -8,18 +8,19 @@ from scipy.optimize import minimize
 
 from ..bases import Basis, Cells, States, common_recording, gauss_nodes
 from ..engine import Hidden, Integrator, Points, Term, Terms, axes_by_variable, restrict
-from ..engine.contract import backward, forward
-from ..engine.program import Job, Program
+from ..engine.arithmetic import MAXIMAL
+from ..engine.jobs import Job
+from ..engine.program import Program
 from ..engine.rules import Rule, shared_edges
-from ..engine.traceback import MAXIMAL, trace_back
+from ..engine.traceback import trace_back
 
 Point = dict[Hashable, float]
 
 # A peak that the grid straddles may be higher than the grid's best, so rivals within this many nats are
 # climbed too.
 _RIVALS, _RIVAL_GAP = 3, 1.5
-# Grid points in a cell, tried in turn until no step of the plan costs more than `_STEP_COST`.
-_DENSITIES, _STEP_COST = (12, 6, 3, 2, 1, 0.5), 2e6
+# Grid points in a cell, and the most that a plan on them may cost. Each is tried in turn.
+_GRIDS = ((12, 2e4), (6, 5e4), (3, 2e5), (2, 3e6), (1, 3e6), (0.5, np.inf))
 # The step of a finite difference, in cells.
 _STEP = 1e-4
 
@@ -46,21 +47,35 @@ def _atom_heights(terms: Terms, bases: Mapping, integrator: Integrator) -> dict[
     return heights
 
 
+def _grid_program(terms: Terms, job: Job, bases: Mapping, heights: Mapping) -> Program:
+    """Return the program on the finest grid that is cheap, for the number of its terms."""
+    plan, scale = None, max(1, len(terms) / 4)
+    for density, most in _GRIDS:
+        grids = {variable: _grid(own, density, heights.get(variable, 1.0)) for variable, own in bases.items()}
+        program = Program(
+            terms, job, grids, frozenset(range(len(terms))), plan, stake=1e7 if grids else np.inf
+        )
+        plan = program.plan
+        if not grids or plan.cost < most * scale:
+            break
+    return program
+
+
 def _starts(program: Program, terms: Terms) -> Iterator[dict[Hashable, int]]:
     """Yield the grid's best point, then the best ones through other states or other local peaks."""
-    slots = program.load(terms, slice(None), MAXIMAL)
-    best = forward(program.plan, slots, MAXIMAL, keep_all=True)
+    slots = program.load(terms, MAXIMAL)
+    best = program.fill(slots, MAXIMAL)
     if best == -np.inf:
         return
     found = [{v: int(at[0]) for v, at in trace_back(program, slots).items()}]
     yield found[0]
     if not program.rules:
         return
-    messages = backward(program.plan, slots, np.zeros(()), program.weight_slots.values(), MAXIMAL)
+    messages = program.messages(slots, MAXIMAL)
     rivals = []
     for variable in program.job.probed:
         slot = program.weight_slots[variable]
-        heights = messages[slot] + slots[slot]
+        heights = messages[variable] + slots[slot]
         peaks = heights > best - _RIVAL_GAP
         if variable in program.rules:
             smooth = heights[: program.rules[variable].cells.smooth_size]
@@ -72,7 +87,7 @@ def _starts(program: Program, terms: Terms) -> Iterator[dict[Hashable, int]]:
             slot = program.weight_slots[variable]
             held = list(slots)
             held[slot] = np.where(np.arange(len(slots[slot])) == at, 0.0, -np.inf)
-            forward(program.plan, held, MAXIMAL, keep_all=True)
+            program.fill(held, MAXIMAL)
             found.append({v: int(at[0]) for v, at in trace_back(program, held).items()})
             yield found[-1]
 
@@ -116,14 +131,15 @@ def _climb(
     edges = [grid.cells.edges for grid in grids.values()]
     scale = np.array([np.diff(own)[own[1:-1].searchsorted(x, "right")] for own, x in zip(edges, origin)])
 
+    # Row 0 is the point itself, and each further pair moves one variable down and up.
+    places = [np.array([place[variable] for variable in scope], dtype=np.intp) for scope in scopes]
+    moves = [np.pad(np.kron(np.eye(len(at), dtype=int), [1, 2]), [(0, 0), (1, 0)]) for at in places]
+
     def descent(steps: np.ndarray) -> tuple[float, np.ndarray]:
         trios = np.clip(origin + scale * (steps + _STEP * np.array([[0], [-1], [1]])), lower, upper).T
         height, rise = 0.0, np.zeros(len(grids))
-        for terms, scope in zip(parts, scopes):
-            # Row 0 is the point itself, and each further pair moves one variable down and up.
-            at = np.array([place[variable] for variable in scope], dtype=np.intp)
-            moves = np.hstack([np.zeros((len(at), 1), int), np.kron(np.eye(len(at), dtype=int), [1, 2])])
-            rows = restrict(terms, Points(dict(zip(scope, trios[at[:, None], moves]))))
+        for terms, scope, at, own in zip(parts, scopes, places, moves):
+            rows = restrict(terms, Points(dict(zip(scope, trios[at[:, None], own]))))
             values = np.ravel((rows[0] if len(rows) == 1 else integrator.contract(rows)).coefs)  # type: ignore[union-attr]
             # A floor keeps the search finite where it overshoots into a zero.
             height += np.log(max(values[0], 1e-300))
@@ -156,13 +172,10 @@ def highest_point(factors: Sequence[Terms], integrator: Integrator) -> Point:
     axes = {v: own for v, own in axes_by_variable(terms).items() if not isinstance(v, Hidden)}
     bases: dict = {variable: own for variable, own in axes.items() if not isinstance(own[0], States)}
     heights = _atom_heights(terms, bases, integrator)
-    for density in _DENSITIES:
-        grids = {variable: _grid(own, density, heights.get(variable, 1.0)) for variable, own in bases.items()}
-        program = Program(terms, Job(probed=tuple(axes)), grids, frozenset(range(len(terms))))
-        if not grids or max(program.plan.costs) < _STEP_COST:
-            break
+    program = _grid_program(terms, Job(probed=tuple(axes)), bases, heights)
+    grids = program.rules
     with np.errstate(divide="ignore"):
-        starts = list(_starts(integrator.affordable(program), terms))
+        starts = list(_starts(integrator.compiler.affordable(program, whole=True), terms))
     best: Point = {}
     top = -np.inf
     for start in starts:

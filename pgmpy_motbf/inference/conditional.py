@@ -7,7 +7,7 @@ import numpy as np
 
 from ..bases import REAL, Axis, Basis, Cells, States, common_recording, legendre_transform
 from ..engine import ROWS, Hidden, Integrator, Points, Term, Terms, restrict
-from ..engine.contract import LOGARITHMIC
+from ..engine.arithmetic import LOGARITHMIC
 from ..engine.rules import GaussRule, shared_edges
 from ..factors.curves import Curves
 from ..factors.sampling import choose
@@ -76,7 +76,9 @@ class Conditional:
         """Return the log at the nodes, for each row if any, of terms that have no other variable."""
         term = terms[0] if len(terms) == 1 else self._integrator.contract(terms, [self.variable])
         assert isinstance(term, Term) and set(term.variables[:-1]) <= {ROWS}
-        values = term.coefs @ self.rule.matrix(term.basis(self.variable)).T if self.rule else term.coefs
+        values = term.coefs
+        if self.rule:
+            values = self.rule.lift(term.basis(self.variable)).along(values, values.ndim - 1)
         with np.errstate(divide="ignore"):
             return LOGARITHMIC.encode(values)
 

@@ -7,8 +7,8 @@ import networkx as nx
 import pandas as pd
 from pgmpy import inference as stock
 
+from ..engine.jobs import Order
 from ..engine.order import HEURISTICS
-from ..engine.program import Order
 from ..factors.factor import name_list
 from . import cliques
 from .information import pair_information, ranking

@@ -5,8 +5,8 @@ from collections.abc import Hashable
 import numpy as np
 
 from ..engine import Term, Terms
-from ..engine.contract import LINEAR, backward, forward
-from ..engine.program import Job
+from ..engine.arithmetic import LINEAR
+from ..engine.jobs import Job
 from .conditional import Conditional, conditionals, visible
 from .posterior import factors_of
 from .question import Question
@@ -26,20 +26,22 @@ class _Factor:
         self.sent = {v: np.zeros(homes[v].axis.size) for v in visible(terms)}
         rules = {v: rule for v in self.sent if (rule := homes[v].rule)}
         integrator = question.network.integrator
-        self.program = integrator.affordable(integrator.program(terms, Job(probed=tuple(self.sent)), rules))
-        self.slots = self.program.load(terms, slice(None), LINEAR)
+        self.program = integrator.compiler.affordable(
+            integrator.compiler.program(terms, Job(probed=tuple(self.sent)), rules), whole=True
+        )
+        self.slots = self.program.load(terms, LINEAR)
 
     def update(self, beliefs: dict[Hashable, np.ndarray], kept: float) -> bool:
         """Send new messages into the log `beliefs`. Return False if what came in rules the factor out."""
-        plan, places, slots = self.program.plan, self.program.weight_slots, list(self.slots)
+        places, slots = self.program.weight_slots, list(self.slots)
         for variable, sent in self.sent.items():
             incoming = beliefs[variable] - sent
             slots[places[variable]] = slots[places[variable]] * np.exp(incoming - incoming.max())
-        if not forward(plan, slots, LINEAR, keep_all=True) > 1e10 * _FLOOR:
+        if not self.program.fill(slots, LINEAR) > 1e10 * _FLOOR:
             return False
-        messages = backward(plan, slots, np.ones(()), [places[v] for v in self.sent], LINEAR)
+        messages = self.program.messages(slots, LINEAR)
         for variable, sent in self.sent.items():
-            message = messages[places[variable]]
+            message = messages[variable]
             logs = kept * sent + (1 - kept) * np.log(np.maximum(message / message.max(), _FLOOR))
             beliefs[variable] += logs - sent
             self.sent[variable] = logs

@@ -9,9 +9,8 @@ import numpy as np
 
 from ..bases import States
 from ..engine import Hidden, Term, Terms, Total, axes_by_variable
-from ..engine.contract import forward
-from ..engine.program import Job, Order
-from ..engine.traceback import MAXIMAL
+from ..engine.arithmetic import MAXIMAL
+from ..engine.jobs import Job, Order
 from ..factors.curves import Curves
 from ..factors.modes import Point, highest_point
 from .question import Question
@@ -81,9 +80,9 @@ def max_marginal(question: Question, order: Order = "greedy") -> float:
         factors = _over_targets(Question(network, unknown, evidence), "greedy")
         terms = [term for own in factors for term in own]
         job = Job(keep=tuple(question.targets), order=order)
-        program = network.integrator.affordable(network.integrator.program(terms, job))
+        program = network.integrator.compiler.affordable(network.integrator.compiler.program(terms, job))
         with np.errstate(divide="ignore"):
-            logs = forward(program.plan, program.load(terms, slice(None), MAXIMAL), MAXIMAL)
+            logs = program.value(terms, MAXIMAL)
         question.require(logs.max(), question.nodes)
         return float(1 / np.exp(logs - logs.max()).sum())
     at_peak = evidence._replace(points={**evidence.points, **_peak(question, order)})

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..bases import States
 from ..engine import Points, Terms, condition
-from ..engine.contract import LOGARITHMIC, forward
+from ..engine.arithmetic import LOGARITHMIC
 from ..engine.traceback import trace_back
 from .ancestral import Draws, draw_forward
 from .conditional import conditionals, sweep
@@ -51,8 +51,8 @@ def draw_posterior(network: Network, evidence: Evidence, count: int, rng: np.ran
         program, log_total = network.integrator.settled(terms)
         question.require(log_total, question.nodes)
         with np.errstate(divide="ignore"):
-            slots = program.load(terms, slice(None), LOGARITHMIC)
-            forward(program.plan, slots, LOGARITHMIC, keep_all=True)
+            slots = program.load(terms, LOGARITHMIC)
+            program.fill(slots, LOGARITHMIC)
         positions = trace_back(program, slots, count, rng)
         for variable in question.targets:
             rule = program.rules.get(variable)

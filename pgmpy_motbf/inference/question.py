@@ -10,7 +10,7 @@ from pgmpy.factors.discrete import DiscreteFactor
 
 from ..bases import States
 from ..engine import Points, Term, Terms, Total, condition
-from ..engine.program import Order
+from ..engine.jobs import Order
 from ..factors import MoTBFFactor
 from ..factors.algebra import to_discrete
 from ..factors.tails import RARE, Posterior, warn_unresolved
@@ -204,7 +204,7 @@ class Question:
                 target: Question(self.network, [target], self.evidence).joint(order)
                 for target in self.targets
             }
-        return dict(zip(self.targets, self._posteriors(len(self.targets) == 1, order)))
+        return dict(zip(self.targets, self._posteriors(False, order)))
 
 
 class _Shadows:

@@ -10,8 +10,8 @@ from scipy.special import logsumexp, softmax
 from tqdm.auto import trange
 
 from ..bases import States
-from ..engine import Points, Terms, condition
 from .ancestral import Draws, draw_forward
+from .blocks import log_totals
 from .conditional import Conditional, conditionals, sweep
 from .posterior import factors_of, informed, observed
 from .question import ImpossibleEvidenceError, Question
@@ -20,7 +20,6 @@ MIXED_BELOW = 1.1
 """The split R-hat under which chains count as having mixed."""
 
 _CHAINS, _LEAST_SWEEPS, _DOUBLINGS = 200, 20, 3
-_BLOCK_ROWS = 20_000
 
 
 class Diagnostics(NamedTuple):
@@ -60,17 +59,6 @@ class Sample(NamedTuple):
         return self.diagnostics.effective_sample_size or 0.0
 
 
-def _log_masses(question: Question, terms: Terms, given: Draws, count: int) -> np.ndarray:
-    """Return the log of the integral of some terms at each row of `given`."""
-    logs = np.empty(count)
-    for start in range(0, count, _BLOCK_ROWS):
-        rows = slice(start, start + _BLOCK_ROWS)
-        left, logs[rows] = condition(terms, Points({v: values[rows] for v, values in given.items()}))
-        if left:
-            logs[rows] += question.network.integrator.integrate(left).log_total
-    return logs
-
-
 def _weighted(
     question: Question, nodes: Sequence[Hashable], count: int, rng: np.random.Generator
 ) -> tuple[Draws, np.ndarray]:
@@ -84,7 +72,7 @@ def _weighted(
         own, family = likelihoods.get(node, []), (node, *network.parents[node])
         if own or node in evidence.points:
             given = {v: drawn[v] for v in family if v in drawn}
-            logs += _log_masses(question, [*network.terms[node], *own], given, len(logs))
+            logs += log_totals(network.integrator, [*network.terms[node], *own], given, len(logs))
             fits = logs > -np.inf
             if not fits.all():
                 drawn, logs = {v: values[fits] for v, values in drawn.items()}, logs[fits]
@@ -95,9 +83,8 @@ def _weighted(
             step = Conditional(node, [network.terms[node], *([term] for term in own)], network.integrator)
             drawn[node] = step.draw(drawn, len(logs), rng)
         elif node not in drawn:
-            drawn[node] = draw_forward(network, [node], {v: drawn[v] for v in family[1:]}, len(logs), rng)[
-                node
-            ]
+            parents = {parent: drawn[parent] for parent in family[1:]}
+            drawn[node] = draw_forward(network, [node], parents, len(logs), rng)[node]
     return drawn, logs
 
 

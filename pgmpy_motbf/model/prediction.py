@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -128,11 +127,12 @@ class Prediction(GraphWithCPDs):
         wanted: list[Hashable],
         summary: Summary,
         errors: str,
-        **options: Any,
+        n_jobs: int | None,
+        show_progress: bool,
     ) -> tuple[dict[Hashable, np.ndarray], np.ndarray]:
         """Return the summary of each wanted empty cell, and which rows have no answer."""
         logs, summaries, culprits = answer_rows(
-            self.compiled(), columns, len(data), wanted, summary, **options
+            self.compiled(), columns, len(data), wanted, summary, n_jobs, show_progress
         )
         impossible = np.isneginf(logs)
         if errors == "raise" and impossible.any():
@@ -162,8 +162,10 @@ class Prediction(GraphWithCPDs):
         (columns, unread), network = self._encoded(data, errors), self.compiled()
         wanted = list(self) if variables is None else name_list(variables)
         axes = {node: network.axis(node) for node in wanted}
-        options: dict[str, Any] = {"means_only": True, "n_jobs": n_jobs, "show_progress": show_progress}
-        guesses, blank = self._summaries(data, columns, unread, wanted, _best_guess, errors, **options)
+        summary = Summary(_best_guess, means_only=True)
+        guesses, blank = self._summaries(
+            data, columns, unread, wanted, summary, errors, n_jobs, show_progress
+        )
         result, added = data.copy(), {}
         for node in (node for node in wanted if node in guesses):
             values, axis = np.where(blank, np.nan, guesses[node]), axes[node]
@@ -190,9 +192,8 @@ class Prediction(GraphWithCPDs):
         """
         columns, unread = self._encoded(data, errors)
         wanted, states = self._targets(columns, variables, discrete=True), self.states
-        found, blank = self._summaries(
-            data, columns, unread, wanted, _probabilities, errors, n_jobs=n_jobs, show_progress=show_progress
-        )
+        summary = Summary(_probabilities)
+        found, blank = self._summaries(data, columns, unread, wanted, summary, errors, n_jobs, show_progress)
         known = {v: columns[v].values[:, None] == np.arange(len(states[v])) for v in wanted if v in columns}
         return _answer_frame(data, {v: states[v] for v in wanted}, found, known, blank)
 
@@ -212,13 +213,9 @@ class Prediction(GraphWithCPDs):
         if not 0 < coverage < 1:
             raise ValueError(f"`coverage` is a probability between 0 and 1, such as 0.9; got {coverage!r}.")
         columns, unread = self._encoded(data, errors)
-        wanted, summary = (
-            self._targets(columns, variables, discrete=False),
-            partial(_central_interval, tail=(1 - coverage) / 2),
-        )
-        found, blank = self._summaries(
-            data, columns, unread, wanted, summary, errors, n_jobs=n_jobs, show_progress=show_progress
-        )
+        wanted = self._targets(columns, variables, discrete=False)
+        summary = Summary(partial(_central_interval, tail=(1 - coverage) / 2))
+        found, blank = self._summaries(data, columns, unread, wanted, summary, errors, n_jobs, show_progress)
         known = {v: np.repeat(columns[v].values[:, None], 2, axis=1) for v in wanted if v in columns}
         return _answer_frame(data, {v: ["lower", "upper"] for v in wanted}, found, known, blank)
 

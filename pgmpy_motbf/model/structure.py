@@ -9,6 +9,7 @@ from pgmpy import logger
 from pgmpy.base import DAG
 from pgmpy.factors.continuous import LinearGaussianCPD
 from pgmpy.factors.discrete import TabularCPD
+from pgmpy.utils import compat_fns
 
 from ..bases import States
 from ..engine import Integrator
@@ -27,7 +28,12 @@ def _fingerprint(cpd: Any) -> Any:
     if isinstance(cpd, KNOWN_TYPES):
         return type(cpd), cpd.fn, cpd.variables, [list(names) for names in cpd.state_names.values()]
     if isinstance(cpd, TabularCPD):
-        return cpd.values.tolist(), list(cpd.variables), [list(names) for names in cpd.state_names.values()]
+        return (
+            compat_fns.tobytes(cpd.values),
+            cpd.values.shape,
+            list(cpd.variables),
+            [list(names) for names in cpd.state_names.values()],
+        )
     return cpd.terms
 
 

@@ -77,7 +77,7 @@ def deconvolve(masses: np.ndarray, blurs: Sequence[np.ndarray | None], steps: in
     >>> deconvolve(blur @ [0.9, 0.1], [blur], steps=60).round(6)
     array([0.9, 0.1])
     """
-    operators = [(Banded(blur), at) for at, blur in enumerate(blurs) if blur is not None]
+    operators = [(Banded.of(blur), at) for at, blur in enumerate(blurs) if blur is not None]
     # The floor keeps every ratio finite, and clear of the slow arithmetic of subnormal numbers.
     masses = np.maximum(masses, 1e-100)
     weights = masses.copy()

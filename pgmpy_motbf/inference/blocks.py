@@ -1,0 +1,153 @@
+"""Cutting a table with any pattern of empty cells into blocks of rows that are each one contraction.
+
+The empty cells of a row fall into components that are independent given its other cells. Far fewer components
+than patterns turn up in a table, so rows are grouped by component.
+"""
+
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ..bases import States
+from ..engine import ROW_AXIS, ROWS, Integrator, Points, Term, Terms, condition
+from ..tables import Column
+from .doubt import shadow_terms
+from .evidence import indicators
+from .network import Component, Network
+
+Columns = Mapping[Hashable, Column]
+
+_BLOCK_ENTRIES = 4_000_000
+# Each distinct end of an interval adds a cell, so a block's cost grows with the square of these rows.
+_INTERVAL_ROWS = 100
+
+
+class Group(NamedTuple):
+    """Rows that share a component, in which the same variables are censored. An observed CPD is one too."""
+
+    component: Component
+    censored: tuple[Hashable, ...]
+    rows: np.ndarray
+
+    def given(self, network: Network) -> list[Hashable]:
+        """Return the observed variables in the component's CPDs."""
+        members = dict.fromkeys(v for node in self.component.nodes for v in (node, *network.parents[node]))
+        hidden = set(self.component.hidden)
+        return [variable for variable in members if variable not in hidden]
+
+
+class Block(NamedTuple):
+    """Rows that share a component, with all that is needed to work on them elsewhere.
+
+    Attributes
+    ----------
+    rows : ndarray of int
+    component : Component
+    terms : list
+        Those of the component's CPDs, then the indicators of its censored cells.
+    points : dict
+        The observed values of the other variables in those CPDs.
+    shadow : list or None
+        Like `terms`, from the shadows of the CPDs, if they have any.
+    """
+
+    rows: np.ndarray
+    component: Component
+    terms: Terms
+    points: dict[Hashable, np.ndarray]
+    shadow: Terms | None = None
+
+
+def group_rows(
+    network: Network, columns: Columns, count: int, wanted: Collection[Hashable] = ()
+) -> list[Group]:
+    """Return the groups of `count` rows.
+
+    Empty cells that are not `wanted` and have no observed descendant are left out: they integrate to one.
+    """
+    nowhere = np.zeros(count, dtype=bool)
+    seen = {node: ~np.isnan(columns[node].values) if node in columns else nowhere for node in network.order}
+    groups: dict[tuple[Component, tuple], list[np.ndarray]] = {}
+    for node in columns:
+        whole = np.logical_and.reduce([seen[other] for other in (node, *network.parents[node])])
+        if whole.any():
+            groups[Component((), (node,)), ()] = [np.flatnonzero(whole)]
+    always = [node for node in columns if seen[node].all()]
+    kinds = {node: seen[node] + 2 * columns[node].censored for node in columns if not seen[node].all()}
+    patterns = _equal_rows(kinds.values(), count)
+    for rows in np.split(np.argsort(patterns, kind="stable"), np.bincount(patterns).cumsum()[:-1]):
+        observed = {*always, *(node for node, kind in kinds.items() if kind[rows[0]] == 1)}
+        censored = [node for node, kind in kinds.items() if kind[rows[0]] == 2]
+        for component in network.components(network.ancestral([*observed, *censored, *wanted]), observed):
+            key = component, tuple(node for node in censored if node in component.hidden)
+            groups.setdefault(key, []).append(rows)
+    return [Group(*key, np.concatenate(parts)) for key, parts in groups.items()]
+
+
+def _equal_rows(columns: Iterable[np.ndarray], count: int) -> np.ndarray:
+    """Number the distinct rows of some columns from zero, in order of first appearance."""
+    codes, size = np.zeros(count, dtype=np.intp), 1
+    for column in columns:
+        own, values = pd.factorize(column)
+        if size * len(values) > 2**62:
+            codes, size = pd.factorize(codes)[0], count
+        codes, size = codes * len(values) + own, size * len(values)
+    return pd.factorize(codes)[0] if size > 1 else codes
+
+
+def distinct(network: Network, columns: Columns, group: Group) -> tuple[Group, np.ndarray | slice]:
+    """Return a group without repeats of a row, if they are worth finding, and the place in it of each row."""
+    if group.censored or all(isinstance(network.axes[v], States) for v in group.component.hidden):
+        return group, slice(None)
+    places = _equal_rows((columns[v].values[group.rows] for v in group.given(network)), len(group.rows))
+    firsts = np.diff(np.maximum.accumulate(places), prepend=-1) > 0
+    return group._replace(rows=group.rows[firsts]), places
+
+
+def _block_rows(terms: Terms, observed: Collection[Hashable]) -> int:
+    """Return the rows whose restricted terms and marginals make a block of bounded memory."""
+    entries = 0
+    for term in terms:
+        free = [axis.size for variable, axis in zip(term.variables, term.axes) if variable not in observed]
+        given = [axis for variable, axis in zip(term.variables, term.axes) if variable in observed]
+        entries += 8 * sum(free)
+        if given:
+            entries += prod(free) + 3 * prod(
+                1 if isinstance(axis, States) else axis.degree + 1 for axis in given
+            )
+    return max(1, _BLOCK_ENTRIES // entries)
+
+
+def blocks(network: Network, columns: Columns, group: Group) -> Iterator[Block]:
+    """Cut a group of rows into blocks."""
+    nodes, given = group.component.nodes, group.given(network)
+    terms, shadow = network.terms_of(nodes), shadow_terms(network, nodes)
+    step = min(_block_rows(terms, set(given)), _INTERVAL_ROWS if group.censored else len(group.rows))
+    for start in range(0, len(group.rows), step):
+        rows, likelihoods = group.rows[start : start + step], []
+        for node in group.censored:
+            cells, coefs = indicators(network.axes[node], columns[node].intervals[rows])  # type: ignore[arg-type,index]
+            likelihoods.append(Term((ROWS, node), (ROW_AXIS, cells), coefs))
+        points = {node: columns[node].values[rows] for node in given}
+        yield Block(rows, group.component, terms + likelihoods, points, shadow and shadow + likelihoods)
+
+
+def log_totals(
+    integrator: Integrator, terms: Terms, points: Mapping[Hashable, np.ndarray], count: int
+) -> np.ndarray:
+    """Return the log of the integral of some terms at each of `count` rows of `points`."""
+    logs, step = np.empty(count), _block_rows(terms, points)
+    for start in range(0, count, step):
+        rows = slice(start, start + step)
+        left, logs[rows] = condition(terms, Points({v: values[rows] for v, values in points.items()}))
+        if left:
+            logs[rows] += integrator.integrate(left).log_total
+    return logs
+
+
+def log_densities(network: Network, node: Hashable, values: Mapping[Hashable, np.ndarray]) -> np.ndarray:
+    """Return the log density of `node` given its parents, at rows in which they all have `values`."""
+    return log_totals(network.integrator, network.terms[node], values, len(values[node]))
