@@ -270,7 +270,7 @@ equivalent_sample_size
         network = problem.network(cpds)
         table, weighted = drawn(network, problem.table, 1, every_gap=True), {}
         if problem.hidden:
-            finder = ClassFinder(problem, table, True, ())
+            finder = ClassFinder(problem, table)
             logs = {node: finder.logs_under(node, network) for node in finder.parts}
             weighted = finder.families(finder.expect(logs)[0])
         return problem.shared(self._learn(problem, problem.families(table, weighted)))

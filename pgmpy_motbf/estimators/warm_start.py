@@ -15,8 +15,9 @@ from ..learners.auto import fit_families
 from ..learners.auto.clusters import Freedom, tamed
 from ..limits import TooLargeError
 from ..tables import Table
-from .classes import ClassFinder, Run, Shares
+from .classes import ClassFinder, Run
 from .filling import drawn, resampled, roughly_filled
+from .hidden import ByNode
 from .problem import Problem, nodes_of
 
 CPDs = dict[Hashable, MoTBFCPD]
@@ -111,16 +112,16 @@ class WarmStart:
         if not self.problem.hidden:
             return self._tables(table)
         shared = nodes_of(self.problem.model, self.settings.shared_variance, "shared_variance")
-        finder = ClassFinder(self.problem, table if self.simple else tamed(table), self.simple, shared)
+        finder = ClassFinder(self.problem, table if self.simple else tamed(table), shared)
         run = self._climb(finder, self._starts(finder, network), table.weights.sum())
-        shaped = not self.simple and bool(finder.extents)
+        shaped = not self.simple and finder.continuous
         if network is None:
             self.trace, self.converged = run.trace, run.converged
             self.bic = run.trace[-1] - 0.5 * finder.parameter_count(shaped) * float(
                 np.log(table.weights.sum())
             )
         if shaped:
-            finder = ClassFinder(self.problem, table, self.simple, shared)
+            finder = ClassFinder(self.problem, table, shared)
             run = replace(run, pilots=finder.maximise(run.shares, Freedom.FREE))
         return self._tables(table, finder.families(run.shares), run.pilots)
 
@@ -132,7 +133,7 @@ class WarmStart:
         }
         return problem.shared(fit_families(families, self.simple, settings.n_jobs, usable))
 
-    def _starts(self, finder: ClassFinder, network: Network | None) -> list[Shares]:
+    def _starts(self, finder: ClassFinder, network: Network | None) -> list[ByNode]:
         """Return posteriors to start from: those of `network` or of `init_cpds`, or else guesses."""
         given = self.settings.init_cpds if isinstance(self.settings.init_cpds, Mapping) else {}
         fixed = [node for node in finder.parts if node in self.problem.fixed]
@@ -154,7 +155,7 @@ class WarmStart:
             starts += [finder.start(self.rng, settle=at % 2 == 0) for at in range(self.settings.n_init)]
         return starts
 
-    def _climb(self, finder: ClassFinder, starts: list[Shares], size: float) -> Run:
+    def _climb(self, finder: ClassFinder, starts: list[ByNode], size: float) -> Run:
         most = self.settings.max_iter
         # Mixtures cross long plateaus, so the search for classes asks for a smaller gain than the later steps.
         gain, trial, runs = self.settings.tol * size / 10, min(_TRIAL_STEPS, most), []
@@ -165,7 +166,7 @@ class WarmStart:
         run = max(runs, key=lambda own: own.trace[-1] - 0.01 * (own is not runs[0]))
         if not run.converged:
             run = finder.climb(run, Freedom.GAUSSIAN, most - trial, gain)
-        if self.simple or not finder.extents:
+        if self.simple or not finder.continuous:
             return run
         skewed = finder.climb(run, Freedom.ONE_PEAK, min(_ONE_PEAK_STEPS, most), 10 * gain)
         return replace(skewed, converged=skewed.converged or run.converged)

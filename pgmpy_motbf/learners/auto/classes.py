@@ -10,7 +10,6 @@ from .features import Design, Standardised
 from .pilot import Candidate, Chances, softmax, stack
 from .regression import stacked
 from .sample import Inputs, Sample
-from .scales import candidate_scales
 
 Features = Callable[[Inputs], np.ndarray]
 
@@ -44,13 +43,22 @@ class MixedChances:
         )
 
 
+@dataclass(frozen=True)
 class Frequencies:
-    """The smoothed frequencies of the states, for each combination of discrete parents."""
+    """The smoothed (state, combination of discrete parents) frequencies."""
 
-    def __init__(self, sample: Sample, states: int) -> None:
+    table: np.ndarray
+
+    @classmethod
+    def of(cls, sample: Sample, states: int) -> "Frequencies":
+        """Count them in a sample."""
         combination, count = sample.inputs.configurations
         counts = np.bincount(sample.x.astype(np.intp) * count + combination, sample.weights, states * count)
-        self.table = frequencies(counts.reshape(states, count))
+        return cls(frequencies(counts.reshape(states, count)))
+
+    def natural_parameters(self) -> np.ndarray:
+        """Return the log of each entry, in a row."""
+        return np.log(self.table).ravel()
 
     def probabilities(self, inputs: Inputs) -> np.ndarray:
         return self.table[:, inputs.configurations[0]]
@@ -152,15 +160,6 @@ def best_softmax(sample: Sample, states: int, design: Design) -> Candidate:
     return max(path, key=lambda candidate: sample.weights @ candidate.held_out)
 
 
-def linear_design(sample: Sample) -> Design:
-    """Return the features of logistic regression: the parents in their own units, standardised."""
-    return Design(
-        Standardised(
-            sample, [candidate_scales(z[:50], sample.weights[:50])[0] for z in sample.inputs.numbers]
-        )
-    )
-
-
 class _Bumps:
     """Linear features, and Gaussian bumps spread over the rows, scaled to act as a Gaussian process."""
 
@@ -196,10 +195,10 @@ class _Bumps:
 def fit_chances(sample: Sample, states: int, simple: bool = False) -> MixedChances:
     """Fit candidates for a discrete child with a few parents, and mix them; if `simple`, only the linear one."""
     if not len(sample.inputs.numbers) or states == 1:
-        pilot = Frequencies(sample, states)
+        pilot = Frequencies.of(sample, states)
         own = pilot.probabilities(sample.inputs)[sample.x.astype(np.intp), np.arange(len(sample.x))]
         return MixedChances([pilot], np.ones(1), float(sample.weights @ np.log(own)) - pilot.table.size)
-    candidates = [best_softmax(sample, states, linear_design(sample))]
+    candidates = [best_softmax(sample, states, Design(Standardised.linear(sample)))]
     room = min(_MAX_COEFFICIENTS, (_MAX_WORK / len(sample.x)) ** 0.5) // (states - 1)
     count = int(
         min(

@@ -7,9 +7,8 @@ import numpy as np
 from .edges import LogPolynomial, edge_candidates
 from .experts import Gating, grow_experts
 from .features import Design, Standardised
-from .gaussian import plain_regression
 from .pilot import Candidate, Density, softmax, stack
-from .regression import Regression
+from .regression import Regression, plain_regression
 from .sample import Inputs, Sample
 from .scales import Scale, best_scale, candidate_scales, log_scale
 

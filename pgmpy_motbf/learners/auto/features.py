@@ -6,10 +6,10 @@ from itertools import combinations
 import numpy as np
 
 from .sample import Inputs, Sample, moments
-from .scales import Scale, best_scale, candidate_scales
+from .scales import Scale, best_scale, candidate_scales, linear_scale
 
 # Standard deviations past the data for which a linear trend is followed.
-_TREND_REACH = 4.0
+TREND_REACH = 4.0
 _MAX_INTERACTIONS = 64
 
 
@@ -30,6 +30,11 @@ class Standardised:
         self.mean, sd, lowest, highest = summary.T[:, :, None]
         self.sd = np.where(highest > lowest, sd, np.inf)
         self.lowest, self.highest = (lowest - self.mean) / self.sd, (highest - self.mean) / self.sd
+
+    @classmethod
+    def linear(cls, sample: Sample) -> "Standardised":
+        """Leave each parent in its own units."""
+        return cls(sample, [linear_scale(z[:50], sample.weights[:50]) for z in sample.inputs.numbers])
 
     @classmethod
     def symmetric(cls, sample: Sample) -> "Standardised":
@@ -79,7 +84,7 @@ class Design:
         curves: Standardised | None = None,
         waves: int = 0,
         interactions: bool = False,
-        reach: float = _TREND_REACH,
+        reach: float = TREND_REACH,
     ) -> None:
         self.trend, self.curves, self.waves, self.interactions, self.reach = (
             trend,

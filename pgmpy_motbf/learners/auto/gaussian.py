@@ -1,24 +1,21 @@
 """The conditional Gaussian: a linear regression for each combination of the discrete parents."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from .features import Design, Standardised
+from ...bases import sparse_rows
+from .features import TREND_REACH, Standardised, one_hot
 from .pilot import LOG_ROOT_TWO_PI, normal_masses
-from .regression import MIN_SPREAD, Regression
+from .regression import MIN_SPREAD, ridge
 from .sample import Inputs, Sample
-from .scales import candidate_scales
+from .scales import linear_scale
+
+_LEAST_LEAN = 1e-9
 
 
-def plain_regression(sample: Sample) -> Regression:
-    """Return the linear regression on all parents, in their own units and with one variance."""
-    linear = [candidate_scales(z[:50], sample.weights[:50])[0] for z in sample.inputs.numbers]
-    return Regression(
-        sample, candidate_scales(sample.x, sample.weights)[0], Design(Standardised(sample, linear))
-    )
-
-
-class ConditionalGaussian:
-    """Maximum likelihood, except that a combination with few rows leans on the regression of all rows.
+class LinearForm:
+    """The standard units of a family, in which sums of products of its columns are all that a fit needs.
 
     Parameters
     ----------
@@ -28,37 +25,105 @@ class ConditionalGaussian:
     """
 
     def __init__(self, sample: Sample, resolution: float) -> None:
-        self.pooled = plain_regression(sample)
-        self.unit = self.pooled.scale.width * self.pooled.unit * np.exp(self.pooled.log_sd)
-        combination, count = sample.inputs.configurations
-        features, y = self._features(sample.inputs), (sample.x - self._pooled_mean(sample.inputs)) / self.unit
-        columns = np.vstack([features, y])
-        sums = np.array(
-            [[np.bincount(combination, sample.weights * a * b, count) for a in columns] for b in columns]
-        ).T
+        self.trend, self.scale = Standardised.linear(sample), linear_scale(sample.x, sample.weights)
+        self.sizes, self.least_sd = (
+            sample.inputs.sizes,
+            max(resolution / 12**0.5, MIN_SPREAD * self.scale.width),
+        )
+
+    def features(self, inputs: Inputs) -> np.ndarray:
+        """Return a row of ones and then the continuous parents."""
+        return np.concatenate([np.ones((1, inputs.rows)), self.trend(inputs, TREND_REACH)])
+
+    def columns(self, sample: Sample) -> np.ndarray:
+        """Return the `features` and then the child."""
+        return np.concatenate([self.features(sample.inputs), self.scale(sample.x)[None]])
+
+    def fit(self, sums: np.ndarray) -> "ConditionalGaussian":
+        """Fit to weighted (combination, column, column) `sums` of products.
+
+        It is maximum likelihood, except that a combination with few rows leans on the regression of all rows.
+        """
         gram, moment, rows = sums[:, :-1, :-1], sums[:, :-1, -1], sums[:, 0, 0]
         # Rows' worth of the pooled fit: one for an empty combination, and soon next to none.
-        lean = np.maximum(np.exp(-((rows / (len(features) + 2)) ** 2)), 1e-9)
-        self.coefs = np.linalg.solve(gram + lean[:, None, None] * np.eye(len(features)), moment[..., None])[
-            ..., 0
-        ]
-        errors = y - np.einsum("ij,ji->i", self.coefs[combination], features)
-        variances = (np.bincount(combination, sample.weights * errors**2, count) + lean) / (rows + lean)
-        self.rows = rows + lean
-        floor = max(resolution / 12**0.5, MIN_SPREAD * self.pooled.scale.width)
-        self.sds = np.maximum(self.unit * np.sqrt(variances), floor)
+        lean = np.maximum(np.exp(-((rows / (moment.shape[1] + 2)) ** 2)), _LEAST_LEAN)
+        coefs, variance = _pooled(sums, self.sizes) if lean.max() > _LEAST_LEAN else (0.0 * moment, 0.0)
+        penalised = gram + lean[:, None, None] * np.eye(moment.shape[1])
+        coefs = np.linalg.solve(penalised, (moment + lean[:, None] * coefs)[..., None])[..., 0]
+        sds = self.scale.width * np.sqrt((_squared_errors(sums, coefs) + lean * variance) / (rows + lean))
+        return ConditionalGaussian(self, coefs, np.maximum(sds, self.least_sd), rows + lean)
 
-    def _pooled_mean(self, inputs: Inputs) -> np.ndarray:
-        return self.pooled.scale.centre + self.pooled.scale.width * self.pooled.locate(inputs)[0]
 
-    def _features(self, inputs: Inputs) -> np.ndarray:
-        return np.concatenate(self.pooled.design.groups(inputs)[:2])
+def _errors(coefs: np.ndarray) -> np.ndarray:
+    """Return the (combination, column) coefficients of the residual."""
+    return np.concatenate([-coefs, np.ones((len(coefs), 1))], axis=1)
+
+
+def _squared_errors(sums: np.ndarray, coefs: np.ndarray) -> np.ndarray:
+    errors = _errors(coefs)
+    return np.maximum(np.einsum("ci,cij,cj->c", errors, sums, errors), 0.0)
+
+
+def _pooled(sums: np.ndarray, sizes: tuple[int, ...]) -> tuple[np.ndarray, float]:
+    """Return each combination's coefficients when states only shift the mean, and the variance about that."""
+    codes = np.unravel_index(np.arange(len(sums)), sizes) if sizes else ()
+    shifts = np.concatenate([np.empty((0, len(sums))), *map(one_hot, codes, sizes)])
+    total, crossed, rows = sums.sum(axis=0), shifts @ sums[:, 0], sums[:, 0, 0]
+    gram = np.block([[total[:-1, :-1], crossed[:, :-1].T], [crossed[:, :-1], (shifts * rows) @ shifts.T]])
+    moment, size, variance = np.append(total[:-1, -1], crossed[:, -1]), len(total) - 1, 1.0
+    # A line through as many rows as it has coefficients fits them by necessity.
+    unproven = np.exp(-(max(rows.sum() - size, 0.0) ** 2)) * (total[-1, -1] > 0)
+    for _ in range(3):
+        # Each effect is thought about as large as the child's own spread.
+        fit = ridge(gram, moment, np.where(np.arange(len(moment)), max(variance, MIN_SPREAD**2), 1e-6))
+        coefs = np.tile(fit.coefs[:size], (len(sums), 1))
+        coefs[:, 0] += fit.coefs[size:] @ shifts
+        leverage = min(np.vdot(fit.covariance, gram) / rows.sum(), 0.9)
+        variance = _squared_errors(sums, coefs).sum() / rows.sum() / (1 - leverage) ** 2 + unproven
+    return coefs, variance
+
+
+@dataclass(frozen=True)
+class ConditionalGaussian:
+    """A line and a spread for each combination of the discrete parents.
+
+    Attributes
+    ----------
+    form : LinearForm
+    coefs : ndarray, (combination, feature)
+        In standard units.
+    sds, rows : ndarray, (combination,)
+        The standard deviation in the child's own units, and the weight that it rests on.
+    """
+
+    form: LinearForm
+    coefs: np.ndarray
+    sds: np.ndarray
+    rows: np.ndarray
+
+    @classmethod
+    def of(cls, sample: Sample, resolution: float) -> "ConditionalGaussian":
+        """Fit one to a sample."""
+        form, (combination, count) = LinearForm(sample, resolution), sample.inputs.configurations
+        columns, members = (
+            form.columns(sample),
+            sparse_rows(combination[:, None], sample.weights[:, None], count),
+        )
+        rows = np.ascontiguousarray(columns.T)
+        return form.fit(np.stack([members.T @ (rows * column[:, None]) for column in columns], axis=1))
+
+    def natural_parameters(self) -> np.ndarray:
+        """Return the (combination, column, column) coefficients of the log density in the products of columns."""
+        errors = _errors(self.coefs) * (self.form.scale.width / self.sds)[:, None]
+        parameters = -0.5 * errors[:, :, None] * errors[:, None]
+        parameters[:, 0, 0] -= np.log(self.sds) + LOG_ROOT_TWO_PI
+        return parameters
 
     def locate(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and standard deviation at each row."""
-        combination = inputs.configurations[0]
-        own = np.einsum("ij,ji->i", self.coefs[combination], self._features(inputs))
-        return self._pooled_mean(inputs) + self.unit * own, self.sds[combination]
+        combination, scale = inputs.configurations[0], self.form.scale
+        mean = np.einsum("ij,ji->i", self.coefs[combination], self.form.features(inputs))
+        return scale.centre + scale.width * mean, self.sds[combination]
 
     def logpdf(self, x: np.ndarray, inputs: Inputs) -> np.ndarray:
         mean, sd = self.locate(inputs)

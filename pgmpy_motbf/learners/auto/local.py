@@ -74,7 +74,9 @@ class LocalPilot:
             # With every row on an atom, a plain regression serves for the values between them.
             sample, simple = (sample, True) if which.all() else (sample.take(which == 0), simple)
         if simple:
-            return cls(parents, chances, Mixture([ConditionalGaussian(sample, child.resolution)], np.ones(1)))
+            return cls(
+                parents, chances, Mixture([ConditionalGaussian.of(sample, child.resolution)], np.ones(1))
+            )
         density = fit_density(representative(sample, PILOT_ROWS), extent.support)
         return cls(parents, chances, density, sample.take(slice(_TAIL_ROWS)), sample.size)
 

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .features import Design
+from .features import Design, Standardised
 from .sample import Inputs, Sample, moments
-from .scales import Scale
+from .scales import Scale, linear_scale
 
 # Degrees of freedom that a group must earn before it is kept, so that noise is not fitted.
 _DOUBT = 0.3
@@ -142,3 +142,8 @@ class Regression:
         return mean, self.unit * np.exp(
             np.clip(self.spread_coefs @ self.spread_design(inputs), *self.log_sd_range)
         )
+
+
+def plain_regression(sample: Sample) -> Regression:
+    """Return the linear regression on all parents, in their own units and with one variance."""
+    return Regression(sample, linear_scale(sample.x, sample.weights), Design(Standardised.linear(sample)))

@@ -29,10 +29,16 @@ class Scale(NamedTuple):
         return -np.log(np.full(len(x), self.width) if self.linear else np.hypot(x - self.centre, self.width))
 
 
+def linear_scale(x: np.ndarray, weights: np.ndarray) -> Scale:
+    """Return the scale on which a column has mean zero and, unless it is constant, variance one."""
+    mean, sd = moments(x, weights)
+    return Scale(mean, sd or abs(mean) or 1.0, linear=True)
+
+
 def candidate_scales(x: np.ndarray, weights: np.ndarray) -> list[Scale]:
     """Return the linear scale, then the log if the column is positive, then scales for skew and long tails."""
     mean, sd = moments(x, weights)
-    scales = [Scale(mean, sd or abs(mean) or 1.0, linear=True)]
+    scales = [linear_scale(x, weights)]
     low, lower, median, upper, high = quantiles(x, weights, [0.01, 0.25, 0.5, 0.75, 0.99])
     if low > 0 and sd > 0.02 * mean:
         scales.append(Scale(0.0, 0.1 * low))

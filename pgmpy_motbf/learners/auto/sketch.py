@@ -91,11 +91,15 @@ def pilot_needs(pilot: LocalPilot, family: Family, extents: Extents) -> dict[Has
                 name: need._replace(widths=np.maximum(need.widths, _EXACT_CELL * need.coarsest))
                 for name, need in needs.items()
             }
-        off = ~np.isin(child.values, child.recording.atoms)
-        knots = fine_knots(child.values[off], family.weights[off])
-        if knots is not None:
-            needs[child.name] = needs[child.name].joined(knots)
     return needs
+
+
+def with_heaps(needs: dict[Hashable, Need], family: Family) -> dict[Hashable, Need]:
+    """Return `needs` with the child's cells fine enough for the detail that polishing can pick up."""
+    child = family.child
+    off = ~np.isin(child.values, child.recording.atoms)
+    knots = None if child.states else fine_knots(child.values[off], family.weights[off])
+    return needs if knots is None else {**needs, child.name: needs[child.name].joined(knots)}
 
 
 def within_budget(
@@ -144,6 +148,7 @@ class DenseSketch:
         self.jumps = () if self.pilot.density is None else self.pilot.density.edges
         states = prod(column.states.size for column in family.columns if column.states is not None)
         needs = pilot_needs(self.pilot, family, extents)
+        needs = with_heaps(needs, family) if self.polish else needs
         self.needs = within_budget(needs, family.child, extents, states, fine=0.5 if simple else 0.66)
 
     def terms(

@@ -10,14 +10,13 @@ from ...bases import Axis
 from ...engine import Hidden, Term, Total, index_axis
 from ...projection import Summand, gaussian_blur, index_terms, softmax_terms, stand_ins
 from ...tables import Column, Family
-from .classes import Softmax, best_softmax, linear_design
+from .classes import Softmax, best_softmax
 from .continuous import best_scales, waves
 from .extent import Extent
 from .features import Design, Standardised
-from .gaussian import plain_regression
 from .knots import Need, need_of
 from .local import PILOT_ROWS, LocalPilot
-from .regression import Regression
+from .regression import Regression, plain_regression
 from .sample import Inputs, Sample
 from .sketch import PROBE_ROWS, Extents, density_table, pilot_needs
 
@@ -154,7 +153,7 @@ class SoftmaxSketch:
         assert family.child.states is not None
         self.states = states = family.child.states
         sample = Sample.of(family.take(slice(max(min(PILOT_ROWS, 10_000_000 // states.size**2), 1000))))
-        designs = [linear_design(sample)]
+        designs = [Design(Standardised.linear(sample))]
         features = len(designs[0](sample.inputs.take(slice(1))))
         if not simple:
             designs.append(Design(Standardised.symmetric(sample)))
