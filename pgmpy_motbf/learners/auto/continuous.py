@@ -12,8 +12,9 @@ from .regression import Regression, plain_regression
 from .sample import Inputs, Sample
 from .scales import Scale, best_scale, candidate_scales, log_scale
 
-# The share of a conditional's mass that is kept for wild values when the data are plainly Gaussian.
-GAUSSIAN_OUTLIERS = 1e-8
+# The share of a conditional's mass that is kept for wild values when the data are plainly Gaussian. More
+# would outweigh the Gaussian's own tail two standard deviations past the data, and turn posterior means back.
+GAUSSIAN_OUTLIERS = 1e-10
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,7 @@ def _mixed(candidates: list[Candidate], weights: np.ndarray, edges: tuple[float,
     shares, held_out = stack(candidates, weights)
     outliers = GAUSSIAN_OUTLIERS + 2 * (1 - shares[0]) ** 6 / (size + 10)
     # A handful of rows leaves the spread itself in doubt, which gives a prediction long tails.
-    outliers += (3.5 / max(size, 3.5)) ** 4
+    outliers += (3.5 / max(size, 3.5)) ** 4 / (1 + (size / 100) ** 4)
     edged = np.array([isinstance(candidate.pilot, LogPolynomial) for candidate in candidates])
     if shares[edged].any():
         # A new row falls past the sample's edge about once in as many rows as the sample has.
