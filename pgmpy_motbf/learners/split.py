@@ -137,7 +137,7 @@ def fit_family(
     family: Family, spans: Spans, basis: str = "polynomial", degree: int | None = None
 ) -> MoTBFCPD:
     """Fit a CPD that is constant in its parents on each hypercube, with Equation 2 for the child."""
-    child, parents, sizes = family.child, family.parents, Sizes(basis, degree)
+    child, parents, sizes = family.child, family.parents, Sizes(basis, degree, final=False)
     if len(parents) > _MAX_PARENTS:
         raise TooLargeError(
             f"{child.name!r} has {len(parents)} parents; method='split' takes {_MAX_PARENTS}. Drop some."

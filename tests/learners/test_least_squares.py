@@ -9,6 +9,7 @@ from scipy import integrate, optimize, stats
 
 from pgmpy_motbf import HybridBayesianNetwork, learn_conditional, learn_joint, learn_marginal
 from pgmpy_motbf.factors.checks import negative_point
+from pgmpy_motbf.learners.least_squares import solver as steps
 from pgmpy_motbf.learners.least_squares.series import Series
 
 METHOD = {"method": "least_squares"}
@@ -125,6 +126,20 @@ def test_a_solver_failure_is_a_retry_or_an_error(monkeypatch, failures):
             learn_marginal(values, degree=3, **METHOD)
     else:
         assert learn_marginal(values, degree=3, **METHOD).pdf(values) == pytest.approx(expected, abs=0.01)
+
+
+@pytest.mark.parametrize("failure", ["error", "wrong answer"])
+def test_cvxpy_alone_finds_the_same_fit_when_nnls_fails(monkeypatch, failure):
+    values = stats.lognorm(1).rvs(300, random_state=0)
+    expected = learn_marginal(values, degree=6, **METHOD).pdf(values)
+
+    def failing(matrix, target, maxiter):
+        if failure == "error":
+            raise RuntimeError("Maximum number of iterations reached.")
+        return np.zeros(matrix.shape[1]), 1.0
+
+    monkeypatch.setattr(steps, "nnls", failing)
+    assert learn_marginal(values, degree=6, **METHOD).pdf(values) == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.mark.parametrize("basis", ["polynomial", "exponential"])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, reduce
 from math import prod
 
 import numpy as np
@@ -11,8 +11,8 @@ from scipy.linalg import block_diag, null_space
 from ..spans import Span
 from ..strata import BLOCK_ROWS, SMOOTH, Fit, bic, quantiles
 from .series import series
-from .sizes import Sizes
-from .solver import positive_fit, row_products
+from .sizes import Shape, Sizes
+from .solver import Program, row_products
 
 # With more rows than this, an objective is taken on about as many points.
 _MAX_POINTS = 2500
@@ -49,8 +49,16 @@ class Rows:
 
     @property
     def floor(self) -> float:
-        """The share of a fit that is spread evenly, a tenth of a row, so that no value is impossible."""
-        return max(0.1 / (self.total + 1), 1e-5)
+        """The share of a fit that is spread evenly, half a row, so that no value is impossible."""
+        return max(0.5 / (self.total + 1), 1e-5)
+
+
+def _weight_below(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return, for each of the (variable, row) points, the weight of those that exceed it in no variable."""
+    if len(points) > 1:
+        return np.einsum("ij,j", reduce(np.logical_and, (own[:, None] >= own for own in points)), weights)
+    _, ranks = np.unique(points[0], return_inverse=True)
+    return np.bincount(ranks, weights).cumsum()[ranks]
 
 
 def empirical_cdf(rows: Rows) -> Rows:
@@ -63,7 +71,7 @@ def empirical_cdf(rows: Rows) -> Rows:
     halves = np.array([span.step / 2 for span in rows.spans])[:, None]
     if len(rows.weights) <= _MAX_POINTS:
         points, weights = rows.points, rows.weights
-        below = np.logical_and.reduce([own[:, None] >= own for own in points]) @ weights
+        below = _weight_below(points, weights)
     else:
         size = int(np.ceil(_MAX_POINTS ** (1 / count)))
         lines = [quantiles(own, rows.weights, (np.arange(size) + 0.5) / size) for own in rows.points]
@@ -88,23 +96,30 @@ def evaluate(coefs: np.ndarray, basis: str, points: np.ndarray) -> np.ndarray:
     return values.reshape(-1, *kept)
 
 
-def _bounds(basis: str, shape: Sequence[int]) -> list[np.ndarray]:
+@cache
+def _bounds(basis: str, shape: Shape) -> list[np.ndarray]:
     each = _MAX_BOUNDS ** (1 / len(shape))
     return [series(basis, size).bounds(int(np.clip(each - size, 2, 10 * size))) for size in shape]
 
 
-def _best(fit: Callable[[tuple[int, ...]], Fit], shapes: Sequence[tuple[int, ...]], rows: Rows) -> Fit:
-    """Return the fit of highest BIC, trying ever larger shapes until they stop paying."""
-    fits: list[Fit] = []
-    scores = []
-    for shape in shapes:
-        if fits and prod(shape) > rows.total:
-            break
-        fits.append(fit(shape))
-        scores.append(bic(fits[-1].log_likelihood, fits[-1].parameters, rows.total))
+def _best(
+    pose: Callable[[Shape], Program],
+    rate: Callable[[np.ndarray], Fit],
+    shapes: list[Shape],
+    rows: Rows,
+    final: bool,
+) -> Fit:
+    """Return the solution of highest BIC, posing programs of ever larger shapes until they stop paying."""
+    tried, scores = [], []
+    for shape in shapes[:1] + [own for own in shapes[1:] if prod(own) <= rows.total]:
+        program = pose(shape)
+        fit = rate(program.solve(final=False))
+        tried.append((program, fit))
+        scores.append(bic(fit.log_likelihood, fit.parameters, rows.total))
         if len(scores) - np.argmax(scores) > (_SMALL_PATIENCE if prod(shape) < _SMALL else _PATIENCE):
             break
-    return fits[int(np.argmax(scores))]
+    program, fit = tried[np.argmax(scores)]
+    return rate(program.solve(final=True)) if final else fit
 
 
 def fit_density(rows: Rows, sizes: Sizes) -> Fit:
@@ -117,15 +132,17 @@ def fit_density(rows: Rows, sizes: Sizes) -> Fit:
         return Fit(np.ones([1] * len(rows.points)), 0.0, 0)
     cdf, basis = empirical_cdf(rows), sizes.basis
 
-    def fit(shape: tuple[int, ...]) -> Fit:
+    def pose(shape: Shape) -> Program:
         design = row_products([series(basis, size).integrated(own) for size, own in zip(shape, cdf.points)])
         identity = np.eye(prod(shape))
         uniform, directions = identity[0].reshape(shape), identity[:, 1:]
         bounds = _bounds(basis, shape)
-        coefs = positive_fit(design, cdf.points[-1], cdf.weights, uniform, directions, bounds, rows.floor)
+        return Program(design, cdf.points[-1], cdf.weights, uniform, directions, bounds, rows.floor)
+
+    def rate(coefs: np.ndarray) -> Fit:
         return Fit(coefs, rows.weights @ np.log(evaluate(coefs, basis, rows.points)), coefs.size - 1)
 
-    return _best(fit, sizes.shapes(rows.spans), rows)
+    return _best(pose, rate, sizes.shapes(rows.spans), rows, sizes.final)
 
 
 @dataclass(frozen=True, eq=False)
@@ -221,25 +238,30 @@ def fit_conditional(outcomes: Outcomes, sizes: Sizes, proper: bool = True) -> Fi
     targets = np.concatenate([ratios[smooth, 0], ratios[:, 1:].T.ravel()])
     weights = np.concatenate([at.rows.weights[smooth], np.tile(at.rows.weights, count)])
 
-    def fit(shape: tuple[int, ...]) -> Fit:
+    def integrals(functions: int) -> np.ndarray:
+        """Return the integral of each function of the child: its levels and its constant have one."""
+        return (np.arange(functions) <= count).astype(float)
+
+    def pose(shape: Shape) -> Program:
         size, *others = shape if outcomes.continuous else (0, *shape)
         parents = row_products([series(basis, n).design(own) for n, own in zip(others, at.parents)])
-        of_density = row_products([at.design(basis, size)[smooth], parents[smooth]]) if smooth.any() else None
-        of_levels = np.kron(np.eye(count, count + size), parents)
-        design = of_levels if of_density is None else np.vstack([of_density, of_levels])
-        integrals = (np.arange(count + size) <= count).astype(float)
-        uniform = np.outer(integrals / integrals.sum(), np.eye(prod(others))[0]).reshape(-1, *others)
-        free = null_space(integrals[None]) if proper else np.eye(count + size)
+        design = np.kron(np.eye(count, count + size), parents)
+        if smooth.any():
+            design = np.vstack([row_products([at.design(basis, size)[smooth], parents[smooth]]), design])
+        masses, identity = integrals(count + size), np.eye(prod(others))
+        uniform = np.outer(masses / masses.sum(), identity[0]).reshape(-1, *others)
+        directions = np.kron(null_space(masses[None]) if proper else np.eye(count + size), identity)
         bounds = _bounds(basis, shape)
         bounds = [block_diag(np.eye(count), bounds[0]), *bounds[1:]] if size else [np.eye(count), *bounds]
-        directions = np.kron(free, np.eye(prod(others)))
-        coefs = positive_fit(design, targets, weights, uniform, directions, bounds, rows.floor)
-        given = evaluate(coefs, basis, outcomes.parents)
-        scale = 1.0 if proper else rows.total / (rows.weights @ given @ integrals)
-        values = scale * (given * outcomes.design(basis, size)).sum(axis=1)
-        return Fit(scale * coefs, rows.weights @ np.log(values), directions.shape[1])
+        return Program(design, targets, weights, uniform, directions, bounds, rows.floor)
 
-    best = _best(fit, shapes, rows)
+    def rate(coefs: np.ndarray) -> Fit:
+        given = evaluate(coefs, basis, outcomes.parents)
+        scale = 1.0 if proper else rows.total / (rows.weights @ given @ integrals(len(coefs)))
+        values = scale * (given * outcomes.design(basis, len(coefs) - count)).sum(axis=1)
+        return Fit(scale * coefs, rows.weights @ np.log(values), coefs.size - proper * coefs[0].size)
+
+    best = _best(pose, rate, shapes, rows, sizes.final)
     if sizes.degree is not None or not outcomes.continuous:
         return best
     # One degree for all variables may cost more than few rows can pay, which would leave the child flat.

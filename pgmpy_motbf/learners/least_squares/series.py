@@ -46,6 +46,11 @@ class Series:
         triangle = np.linalg.qr(self._exponentials(nodes) * np.sqrt(weights)[:, None], mode="r")
         return np.linalg.inv(triangle * np.sign(np.diag(triangle))[:, None])
 
+    @cached_property
+    def _primitives(self) -> np.ndarray:
+        """The integrals of the polynomials from zero, in terms of Legendre polynomials."""
+        return legendre.legint(self._mixing, lbnd=-1, scl=0.5)
+
     def design(self, t: np.ndarray) -> np.ndarray:
         """Return each function at each point, with axes (point, function)."""
         if self.basis == "polynomial":
@@ -55,11 +60,9 @@ class Series:
     def integrated(self, t: np.ndarray) -> np.ndarray:
         """Return the integral of each function from zero to each point, with axes (point, function)."""
         if self.basis == "polynomial":
-            primitives = legendre.legint(self._mixing, lbnd=-1, scl=0.5)
-            return legendre.legvander(2 * t - 1, len(primitives) - 1) @ primitives
-        return (
-            self._exponentials(np.zeros(1)) * t[:, None] * exprel(self._rates * t[:, None])
-        ) @ self._mixing
+            return legendre.legvander(2 * t - 1, self.size) @ self._primitives
+        at_zero = self._exponentials(np.zeros(1))
+        return at_zero * t[:, None] * exprel(self._rates * t[:, None]) @ self._mixing
 
     def bounds(self, cells: int) -> np.ndarray:
         """Return a (bound, function) matrix: a sum of the functions is nowhere below its least bound.
@@ -74,9 +77,9 @@ class Series:
         polynomial = self.basis == "polynomial"
         splines = Splines(knots if polynomial else np.exp(_RATE * knots), self.size - 1)
         u = splines.greville
-        values = (
-            self.design(u) if polynomial else self.design(np.log(u) / _RATE) * u[:, None] ** (self.size // 2)
-        )
+        values = self.design(u if polynomial else np.log(u) / _RATE)
+        if not polynomial:
+            values *= u[:, None] ** (self.size // 2)
         coefs = np.linalg.solve(splines.design(u), values)
         return coefs / coefs[:, :1]
 

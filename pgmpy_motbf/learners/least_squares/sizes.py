@@ -16,30 +16,41 @@ _MAX_DEGREES = {"polynomial": (20, 24), "exponential": (14, 16)}
 # Proving that exponentials are positive takes some 50 numbers along each variable.
 _MAX_EXPONENTIAL_VARIABLES = 4
 
+Shape = tuple[int, ...]
+"""The number of functions of each variable."""
+
 
 @dataclass(frozen=True)
 class Sizes:
-    """The kind of function to fit, and its degree in each variable, or None to choose that by BIC."""
+    """What to fit.
+
+    Attributes
+    ----------
+    basis : {"polynomial", "exponential"}
+    degree : int or None
+        The degree in each variable, or None to choose that by BIC.
+    final : bool
+        Whether cvxpy solves the program of the chosen degree, as in `Program.solve`.
+    """
 
     basis: str = "polynomial"
     degree: int | None = None
+    final: bool = True
 
-    def shapes(
-        self, spans: Sequence[Span], levels: int = 0, continuous: bool = True
-    ) -> list[tuple[int, ...]]:
+    def shapes(self, spans: Sequence[Span], levels: int = 0, continuous: bool = True) -> list[Shape]:
         """Return the numbers of functions of each variable to try, in increasing order.
 
         The child has `levels` states or atoms, and the first of the `spans` if it is `continuous`.
         """
         highest, summed = _MAX_DEGREES[self.basis]
 
-        def shape(degree: int) -> tuple[int, ...]:
+        def shape(degree: int) -> Shape:
             return tuple(span.affordable(degree + 1) for span in spans)
 
-        def unknowns(sizes: tuple[int, ...]) -> int:
+        def unknowns(sizes: Shape) -> int:
             return (levels + sizes[0]) * prod(sizes[1:]) if continuous else levels * prod(sizes)
 
-        def stable(sizes: tuple[int, ...]) -> bool:
+        def stable(sizes: Shape) -> bool:
             return max(sizes) <= highest + 1 and sum(sizes) - len(sizes) <= summed
 
         if self.basis == "exponential" and len(spans) > _MAX_EXPONENTIAL_VARIABLES:
