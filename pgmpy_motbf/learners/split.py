@@ -10,20 +10,29 @@ from scipy.special import xlogy
 from ..bases import Axis, Splines
 from ..engine import Term, along
 from ..factors import MoTBFCPD
-from ..limits import TooLargeError
 from ..tables import Column, Family
 from .least_squares.equations import Outcomes, fit_marginal
-from .least_squares.families import blend, check_size, outcomes_of, written
+from .least_squares.families import blend, outcomes_of, written
 from .least_squares.sizes import Sizes
 from .spans import Spans
-from .strata import SMOOTH, Fit, bic, finished, level_count, levels, quantiles, strata
+from .strata import (
+    SMOOTH,
+    Fit,
+    bic,
+    check_family,
+    check_size,
+    finished,
+    least_shape,
+    levels,
+    quantiles,
+    strata,
+)
 
 _CANDIDATES = 32
 _CHILD_BINS = 8
 _LEAST_ROWS = 5
 # A cut runs through the whole table, so none is added that would take it past this many hypercubes.
 _MAX_HYPERCUBES = 20_000
-_MAX_PARENTS = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +99,7 @@ def _grow(family: Family, outcomes: Outcomes, sizes: Sizes) -> tuple[list[_Box],
         """Pick a cut by histograms, which cost little, and keep it if the fitted densities bear it out."""
         rows, best = whole.rows, (-np.inf, 0, 0.0)
         bins = _histogram_bins(outcomes.take(rows))
-        shape = [level_count(p) + (p.states is None) + len(cuts) for p, cuts in zip(parents, used)]
+        shape = [least + len(cuts) for least, cuts in zip(least_shape(parents), used)]
         for at in whole.sides:
             full = prod(shape) // shape[at] * (shape[at] + 1) > _MAX_HYPERCUBES
             cuts = np.array(sorted(used[at])) if full else candidates[at]
@@ -138,11 +147,7 @@ def fit_family(
 ) -> MoTBFCPD:
     """Fit a CPD that is constant in its parents on each hypercube, with Equation 2 for the child."""
     child, parents, sizes = family.child, family.parents, Sizes(basis, degree, final=False)
-    if len(parents) > _MAX_PARENTS:
-        raise TooLargeError(
-            f"{child.name!r} has {len(parents)} parents; method='split' takes {_MAX_PARENTS}. Drop some."
-        )
-    check_size(family.columns, [level_count(c) + (c.states is None) for c in family.columns])
+    check_family(family, "split")
     outcomes = outcomes_of(family, [], spans)
     boxes, used = _grow(family, outcomes, sizes)
     pooled = (fit_marginal(outcomes, sizes) if parents else boxes[0].fit).coefs

@@ -2,23 +2,47 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from ..engine import Points, Term, restrict
 from ..factors import MoTBFCPD
+from ..limits import TooLargeError, check_coefficients
 from ..tables import Column, Family
 
 SMOOTH = -1
 """The level of a value that has a density, and is neither a state nor an atom."""
 
 BLOCK_ROWS = 10_000
+_MAX_PARENTS = 30
 
 
 def level_count(column: Column) -> int:
     """Return the number of states or atoms."""
     return len(column.recording.atoms) if column.states is None else column.states.size
+
+
+def least_shape(columns: Sequence[Column]) -> list[int]:
+    """Return the shape of a table that has one function for each level, and one constant for the rest."""
+    return [level_count(column) + (column.states is None) for column in columns]
+
+
+def check_size(columns: Sequence[Column], shape: Sequence[int]) -> None:
+    """Refuse a table that is too large."""
+    names = [column.name for column in columns]
+    check_coefficients(prod(shape), f"The table over {names}", "Use fewer variables or states.")
+
+
+def check_family(family: Family, method: str) -> None:
+    """Refuse a family with too many parents, or whose smallest table is too large."""
+    if len(family.parents) > _MAX_PARENTS:
+        raise TooLargeError(
+            f"{family.child.name!r} has {len(family.parents)} parents; method={method!r} takes "
+            f"{_MAX_PARENTS}. Drop some."
+        )
+    check_size(family.columns, least_shape(family.columns))
 
 
 def levels(column: Column) -> np.ndarray:
@@ -56,6 +80,10 @@ class Fit:
     coefs: np.ndarray
     log_likelihood: float
     parameters: int
+
+    def bic(self, rows: float) -> float:
+        """Return the BIC on that many rows."""
+        return bic(self.log_likelihood, self.parameters, rows)
 
 
 def report(family: Family, term: Term, parameters: int, **details: Any) -> dict[str, Any]:

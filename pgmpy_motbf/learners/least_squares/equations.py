@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import block_diag, null_space
 
 from ..spans import Span
-from ..strata import BLOCK_ROWS, SMOOTH, Fit, bic, quantiles
+from ..strata import BLOCK_ROWS, SMOOTH, Fit, quantiles
 from .series import series
 from .sizes import Shape, Sizes
 from .solver import Program, row_products
@@ -115,7 +115,7 @@ def _best(
         program = pose(shape)
         fit = rate(program.solve(final=False))
         tried.append((program, fit))
-        scores.append(bic(fit.log_likelihood, fit.parameters, rows.total))
+        scores.append(fit.bic(rows.total))
         if len(scores) - np.argmax(scores) > (_SMALL_PATIENCE if prod(shape) < _SMALL else _PATIENCE):
             break
     program, fit = tried[np.argmax(scores)]
@@ -186,9 +186,8 @@ class Outcomes:
         flags = self.levels[:, None] == np.arange(self.count)
         if not size:
             return flags.astype(float)
-        return np.hstack(
-            [flags, series(basis, size).design(self.rows.points[0]) * (self.levels == SMOOTH)[:, None]]
-        )
+        smooth = series(basis, size).design(self.rows.points[0]) * (self.levels == SMOOTH)[:, None]
+        return np.hstack([flags, smooth])
 
 
 def fit_marginal(outcomes: Outcomes, sizes: Sizes) -> Fit:
@@ -229,10 +228,10 @@ def fit_conditional(outcomes: Outcomes, sizes: Sizes, proper: bool = True) -> Fi
         return fit_marginal(outcomes, sizes)
     basis, count, rows = sizes.basis, outcomes.count, outcomes.rows
     joint = fit_density(rows.take(outcomes.levels == SMOOTH), sizes) if outcomes.continuous else None
+    shapes = sizes.shapes(rows.spans, count, outcomes.continuous)
     # A plain density has the joint's degree. Levels each have a joint of their own, so BIC chooses anew.
-    shapes = (
-        [joint.coefs.shape] if joint and not count else sizes.shapes(rows.spans, count, outcomes.continuous)
-    )
+    if joint and not count:
+        shapes = [joint.coefs.shape]
     at = outcomes.take(slice(None, None, 1 + len(rows.weights) // (2 * _MAX_POINTS)))
     ratios, smooth = _ratios(outcomes, at, joint, sizes), at.levels == SMOOTH
     targets = np.concatenate([ratios[smooth, 0], ratios[:, 1:].T.ravel()])

@@ -9,10 +9,10 @@ import numpy as np
 from ...bases import Axis, States
 from ...engine import Term, along
 from ...factors import MoTBFCPD, MoTBFFactor
-from ...limits import TooLargeError, check_coefficients
+from ...limits import TooLargeError
 from ...tables import Column, Family
 from ..spans import Spans
-from ..strata import SMOOTH, finished, level_count, levels, report, strata
+from ..strata import SMOOTH, check_size, finished, least_shape, level_count, levels, report, strata
 from .equations import Outcomes, Rows, fit_conditional, fit_density, fit_marginal
 from .series import series
 from .sizes import Sizes
@@ -56,12 +56,6 @@ def written(column: Column, size: int, spans: Spans, basis: str, density: bool) 
     return axis, matrix
 
 
-def check_size(columns: Sequence[Column], shape: Sequence[int]) -> None:
-    """Refuse a table that is too large."""
-    names = [column.name for column in columns]
-    check_coefficients(prod(shape), f"The table over {names}", "Use fewer variables or states.")
-
-
 def _term(columns: Sequence[Column], coefs: np.ndarray, spans: Spans, basis: str, densities: int) -> Term:
     """Return the term that is a density of the first `densities` columns."""
     axes = []
@@ -81,11 +75,6 @@ def _place(columns: Sequence[Column], key: Sequence[int], shape: Sequence[int]) 
     )
 
 
-def _least_shape(columns: Sequence[Column]) -> list[int]:
-    """Return the shape of a table that has one function for each level, and one constant for the rest."""
-    return [level_count(column) + (column.states is None) for column in columns]
-
-
 def _table(
     columns: Sequence[Column], default: np.ndarray, blocks: list[tuple[Place, np.ndarray]]
 ) -> np.ndarray:
@@ -102,7 +91,7 @@ def _table(
 
 def _check(columns: Sequence[Column], sizes: Sizes, spans: Spans, child_levels: int) -> None:
     """Refuse an oversized problem before any of it is solved, and name its variables."""
-    check_size(columns, _least_shape(columns))
+    check_size(columns, least_shape(columns))
     own = [spans[column.name] for column in columns if column.states is None]
     try:
         if own:
@@ -112,16 +101,16 @@ def _check(columns: Sequence[Column], sizes: Sizes, spans: Spans, child_levels: 
 
 
 def _degree(columns: Sequence[Column], coefs: np.ndarray) -> int:
-    return int(np.subtract(coefs.shape, _least_shape(columns)).max())
+    return int(np.subtract(coefs.shape, least_shape(columns)).max())
 
 
 def fit_family(
     family: Family, spans: Spans, basis: str = "polynomial", degree: int | None = None, normalize: Any = True
 ) -> MoTBFCPD:
     """Fit a CPD in one piece: by Equation 2 if no parent is continuous, and else by Equations 3 to 5."""
-    sizes, parents = Sizes(basis, degree), family.parents
+    sizes, parents, proper = Sizes(basis, degree), family.parents, normalize not in (False, "partial")
     _check(family.columns, sizes, spans, level_count(family.child))
-    outcomes, shape = outcomes_of(family, [], spans), _least_shape(parents)
+    outcomes, shape = outcomes_of(family, [], spans), least_shape(parents)
     # Each combination of states leans a little on the child's own distribution, and an unseen one has it.
     several = prod(shape) > 1
     pooled = fit_marginal(outcomes, sizes if several else Sizes(basis, 0)).coefs
@@ -129,9 +118,7 @@ def fit_family(
     for key, rows in strata(parents, len(family.weights)):
         own = family.take(rows)
         smooth = [parent for parent, level in zip(own.parents, key) if level == SMOOTH]
-        fit = fit_conditional(
-            outcomes_of(own, smooth, spans), sizes, proper=normalize not in (False, "partial")
-        )
+        fit = fit_conditional(outcomes_of(own, smooth, spans), sizes, proper)
         coefs = fit.coefs
         if several:
             coefs = blend(coefs, pooled.reshape(-1, *[1] * len(smooth)), own.weights.sum())
@@ -149,7 +136,7 @@ def fit_joint(
     """Fit the joint distribution of all a family's columns in one piece, by Equation 3."""
     sizes, columns, total = Sizes(basis, degree), family.columns, family.weights.sum()
     _check(columns, sizes, spans, 0)
-    shape = _least_shape(columns)
+    shape = least_shape(columns)
     # One row's worth is shared among all combinations of states, seen or not.
     default = np.full(shape, 1 / prod(shape) / (total + 1))
     blocks, parameters = [], prod(shape) - 1

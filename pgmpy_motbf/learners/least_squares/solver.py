@@ -177,4 +177,4 @@ def _step_by_cvxpy(rows: np.ndarray, gaps: np.ndarray, settings: dict[str, str])
         problem.solve(**settings)
     if problem.status not in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE):
         raise _Unsolved
-    return unit * step.value
+    return unit * np.asarray(step.value)
