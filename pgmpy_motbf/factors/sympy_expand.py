@@ -28,7 +28,8 @@ class Unsupported(ValueError):
     """Holds the part of an expression that is no polynomial or exponential."""
 
 
-def _fraction(number: sympy.Expr) -> Fraction:
+def as_fraction(number: sympy.Expr) -> Fraction:
+    """Return the exact value of a ``Rational`` or a ``Float``."""
     rational = sympy.Rational(number)
     return Fraction(rational.p, rational.q)
 
@@ -39,9 +40,9 @@ def _constant(number: sympy.Expr, count: int) -> Expansion:
         raise Unsupported(number)
     zeros = (0,) * 2 * count
     if value.is_Float and value and abs(value.num.exp) * math.log(2) > _MAX_LOG:
-        offset = _fraction(sympy.log(abs(sympy.Float(value, _DIGITS))))
+        offset = as_fraction(sympy.log(abs(sympy.Float(value, _DIGITS))))
         return {(*zeros, offset): Fraction(1 if value > 0 else -1)}
-    return {(*zeros, 0): _fraction(value)} if value else {}
+    return {(*zeros, 0): as_fraction(value)} if value else {}
 
 
 def _product(first: Expansion, second: Expansion) -> Expansion:
@@ -113,7 +114,7 @@ def expand(expression: sympy.Expr, names: Sequence[str]) -> Expansion:
             rates, offset = linear_form(exponent, names)
         except Unsupported:
             raise Unsupported(expression) from None
-        log = _fraction(sympy.log(base).evalf(_DIGITS))
+        log = as_fraction(sympy.log(base).evalf(_DIGITS))
         return {(*(0,) * count, *(rate * log for rate in rates), offset * log): Fraction(1)}
     if expression.is_Pow and exponent.is_Number and exponent.is_positive and (exponent % 1).is_zero:
         if exponent > MAX_DEGREE:

@@ -66,9 +66,10 @@ def parse(
         raise ValueError(f"{both[0]!r} is in both domains and state_names; keep it in one.")
 
     cases = _cases(expression, discrete, nodes)
-    comparisons = list(set().union(*(case.atoms(Relational) for case in cases.values())))
+    parts = set().union(*(case.atoms(Relational, sympy.Symbol) for case in cases.values()))
+    comparisons = [part for part in parts if isinstance(part, Relational)]
     states = {test[1] for comparison in comparisons if (test := state_test(comparison, discrete))}
-    free = {symbol.name for case in cases.values() for symbol in case.atoms(sympy.Symbol) - states}
+    free = {part.name for part in parts - states if part.is_Symbol}
     nodes |= {name: name for name in sorted(free - nodes.keys())}
     grid = Grid(nodes, discrete, comparisons)
 
@@ -80,9 +81,8 @@ def parse(
         for name, code in zip(discrete, codes):
             where &= grid.at_state(name, code)
         for function, mask in grid.branches(case, where):
-            labels[mask] = (
-                0 if function.is_Number and not function else functions.setdefault(function, len(functions))
-            )
+            is_zero = function.is_Number and not function
+            labels[mask] = 0 if is_zero else functions.setdefault(function, len(functions))
 
     partitions = {}
     # Declared domains go first: what lies outside them must not widen the others.

@@ -5,6 +5,7 @@ import math
 from collections.abc import Hashable, Iterator, Sequence
 from decimal import Decimal
 from fractions import Fraction
+from functools import cache
 from itertools import islice, product
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from ..bases.cells import polynomial_order
 from ..engine.terms import Term, along
 from .sympy_names import latex_text, state_atoms, symbols
 from .sympy_powers import ROUNDING, chopped, in_powers, tidied
-from .sympy_sides import Origin, Side, scaled, shared_digits
+from .sympy_sides import Origin, Side, scaled, shared_digits, summed
 
 __all__ = ["Piece", "pieces", "symbols", "to_latex", "to_sympy"]
 
@@ -28,6 +29,8 @@ _SHIFT_ABOVE = 1_000
 # and before it needs a smaller cell.
 _SPLIT_ABOVE = 100_000
 _SHOWN = 12
+# A field builds a whole mpmath context, which costs more than a piece.
+_reals = cache(lambda digits: sympy.RealField(dps=digits))
 
 
 class Piece(NamedTuple):
@@ -56,7 +59,7 @@ class _Part(NamedTuple):
     def origins(self, sides: Sequence[Side]) -> tuple[list[Origin], Decimal]:
         """Return the plainest origins about which the powers do not cancel much, and how much they do."""
         for choice in range(3):
-            origins = [side.origins[choice] for side in sides]
+            origins = [side.origin(choice) for side in sides]
             bound: Any = abs(in_powers(self.series, [origin.table for origin in origins]))
             for origin in origins:
                 bound = polyval(np.array(origin.reach), bound)
@@ -77,10 +80,9 @@ class _Part(NamedTuple):
             scaled(value, [origin.power(degree) for origin, degree in zip(origins, index) if degree])
             for index, value in self.coefficients(origins, digits).items()
         ]
-        coefficient, factors = sympy.Add(*monomials).as_coeff_Mul()
-        return scaled(
-            coefficient, [part for part in (*sympy.Mul.make_args(factors), *self.growth) if part != 1]
-        )
+        coefficient, rest = summed(monomials).as_coeff_Mul()
+        factors = [part for part in (*sympy.Mul.make_args(rest), *self.growth) if part != 1]
+        return scaled(coefficient, factors)
 
 
 class Pieces(Sequence[Piece]):
@@ -131,7 +133,7 @@ class Pieces(Sequence[Piece]):
             return sympy.Add(*(part.expression(part.origins(sides)[0], self._digits) for part in parts))
         coefficients = parts[0].coefficients([side.raw for side in sides], self._digits) if parts else {}
         exact = all(value.is_Rational for value in coefficients.values())
-        domain = None if exact else sympy.RealField(dps=self._digits)
+        domain = None if exact else _reals(self._digits)
         return sympy.Poly.from_dict(coefficients, *(side.symbol for side in sides), domain=domain)
 
     def _sides(self, cube: Sequence[int]) -> list[Side]:

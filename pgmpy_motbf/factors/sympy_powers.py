@@ -18,13 +18,15 @@ _MAX_DENOMINATOR = 1_000_000
 
 def legendre_powers(lower: Decimal, upper: Decimal, order: int) -> np.ndarray:
     """Return the (degree, power) coefficients of the Legendre polynomials of a cell."""
-    table = np.full((order, order), Decimal(0), dtype=object)
-    table[0, 0] = Decimal(1)
+    zeros = [Decimal(0)] * order
+    rows = [zeros, [Decimal(1), *zeros[1:]]]
     for n in range(1, order):
-        last = table[n - 1, : n + 1]
-        times_t = (2 * np.roll(last, 1) - (lower + upper) * last) / (upper - lower)
-        table[n, : n + 1] = ((2 * n - 1) * times_t - (n - 1) * table[n - 2, : n + 1]) / n
-    return table
+        before, last = rows[-2:]
+        times_t = [
+            (2 * a - (lower + upper) * b) / (upper - lower) for a, b in zip(zeros[:1] + last, last[: n + 1])
+        ]
+        rows.append([((2 * n - 1) * a - (n - 1) * b) / n for a, b in zip(times_t, before)] + zeros[n + 1 :])
+    return np.array(rows[1:], dtype=object)
 
 
 def chopped(series: np.ndarray, noise: float) -> np.ndarray:

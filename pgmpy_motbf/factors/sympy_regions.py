@@ -90,10 +90,10 @@ class Grid:
             name: list(state_atoms(sympy.Symbol(name), axis.names).values())
             for name, axis in discrete.items()
         }
-        tests = {test: self._solved(test) for test in comparisons if not state_test(test, discrete)}
+        self._tests = {test: self._solved(test) for test in comparisons if not state_test(test, discrete)}
         cuts: dict[str, dict[float, float]] = {name: {} for name in nodes if name not in discrete}
         atoms: dict[str, set[float]] = {name: set() for name in cuts}
-        for name, sign, threshold in tests.values():
+        for name, sign, threshold in self._tests.values():
             if name in discrete or math.isinf(threshold):
                 continue
             if sign in ("==", "!="):
@@ -109,7 +109,10 @@ class Grid:
             for name in nodes
         )
         check_coefficients(math.prod(self.shape), "This expression", "Write it as several smaller factors.")
-        self._truths = {test: self._compared(*solved) for test, solved in tests.items()}
+        # A cell is like its lower edge.
+        self._points = {
+            name: np.r_[-np.finfo(float).max, list(own), self.atoms[name]] for name, own in self.cuts.items()
+        }
 
     def _solved(self, comparison: Relational) -> tuple[str, str, float]:
         """Rearrange a comparison as (name of a symbol, sign, number)."""
@@ -140,12 +143,12 @@ class Grid:
 
     def _compared(self, name: str, sign: str, threshold: float) -> np.ndarray:
         if name in self.discrete:
-            points = [float(state) for state in self._numbers(name)]
-        else:
-            # A cell is like its lower edge, except that it never equals a number.
-            edges = [-np.finfo(float).max, *self.cuts[name]]
-            points = [*([math.nan] * len(edges) if sign in ("==", "!=") else edges), *self.atoms[name]]
-        return self._along(name, _COMPARE[sign](np.array(points), threshold))
+            return self._along(name, _COMPARE[sign](np.array(self._numbers(name), float), threshold))
+        truths = _COMPARE[sign](self._points[name], threshold)
+        if sign in ("==", "!="):
+            # A cell never equals a number.
+            truths[: 1 + len(self.cuts[name])] = sign == "!="
+        return self._along(name, truths)
 
     def at_state(self, name: str, code: int) -> np.ndarray:
         """Return a mask of the hypercubes in which a discrete variable has its `code`-th state."""
@@ -159,8 +162,8 @@ class Grid:
 
     def truth(self, condition: sympy.Basic) -> np.ndarray:
         """Return a mask, which broadcasts to the grid, of where `condition` holds."""
-        if condition in self._truths:
-            return self._truths[condition]
+        if condition in self._tests:
+            return self._compared(*self._tests[condition])
         if isinstance(condition, BooleanAtom):
             return np.array(bool(condition))
         if isinstance(condition, sympy.And | sympy.Or):
@@ -168,13 +171,12 @@ class Grid:
             return reduce(join, map(self.truth, condition.args))
         if isinstance(condition, sympy.Not):
             return ~self.truth(condition.args[0])
-        if isinstance(condition, Relational) and condition.negated in self._truths:
-            return ~self._truths[condition.negated]
+        if isinstance(condition, Relational) and condition.negated in self._tests:
+            return ~self.truth(condition.negated)
         if isinstance(condition, BooleanFunction):
             return self.truth(condition.to_nnf(simplify=False))
         if isinstance(condition, Relational) and (test := state_test(condition, self.discrete)):
-            self._truths[condition] = self._is_state(*test) ^ (condition.rel_op == "!=")
-            return self._truths[condition]
+            return self._is_state(*test) ^ (condition.rel_op == "!=")
         if condition.is_Symbol and condition.name in self.discrete:
             return self._is_state(condition.name, sympy.true)
         raise ValueError(f"The condition {condition} must compare one variable with a number. {WAY_OUT}")

@@ -3,7 +3,7 @@
 import math
 from decimal import Decimal
 from fractions import Fraction
-from functools import cached_property, cmp_to_key
+from functools import cached_property, cmp_to_key, lru_cache
 
 import numpy as np
 import sympy
@@ -11,14 +11,19 @@ from numpy.polynomial import legendre
 
 from ..bases import Basis, Cells, gauss_nodes, legendre_transform
 from ..bases.cells import polynomial_order
+from .sympy_expand import as_fraction
 from .sympy_powers import legendre_powers
 
 # The largest rate * x for which exp(rate * x) is written without a shift.
 _MAX_EXPONENT = 100
 # The largest power of ten that a power of x may reach before x is written in other units.
 _MAX_DECADES = 100
+# The order in which sympy keeps the parts of a sum or product, which has numbers first.
+_CANONICAL = cmp_to_key(sympy.Basic.compare)
 
 
+# Each edge is asked for by the cells on both sides of it.
+@lru_cache(16)
 def _plain(value: float) -> sympy.Rational | None:
     """Return the short decimal or small fraction that rounds to `value`, if there is one."""
     if 0 < abs(value) < 1e-300:
@@ -30,8 +35,8 @@ def _plain(value: float) -> sympy.Rational | None:
 
 
 def _decimal(number: sympy.Number) -> Decimal:
-    rational = sympy.Rational(number)
-    return Decimal(rational.p) / rational.q
+    fraction = as_fraction(number)
+    return Decimal(fraction.numerator) / fraction.denominator
 
 
 def _is_sliver(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
@@ -48,8 +53,15 @@ def shared_digits(basis: Basis) -> float:
 
 def scaled(coefficient: sympy.Number, factors: list[sympy.Expr]) -> sympy.Expr:
     """Return a product in which sympy leaves ``c * (x - origin)`` as it is."""
-    factors = sorted(factors, key=cmp_to_key(sympy.Basic.compare))  # The order in which sympy keeps them.
-    return sympy.Mul(*([] if coefficient == 1 else [coefficient]), *factors, evaluate=False)
+    numbers = [] if coefficient == 1 else [coefficient]
+    return sympy.Mul(*numbers, *sorted(factors, key=_CANONICAL), evaluate=False)
+
+
+def summed(terms: list[sympy.Expr]) -> sympy.Expr:
+    """Return the sum of unlike terms as sympy would write it, without its slow search for like ones."""
+    if any(term.is_Add for term in terms):
+        return sympy.Add(*terms)
+    return sympy.Add(*sorted(terms, key=_CANONICAL), evaluate=False)
 
 
 class Origin:
@@ -66,15 +78,15 @@ class Origin:
     def __init__(self, side: "Side", point: sympy.Number, rescale: bool = True) -> None:
         order = 1 if side.is_point else polynomial_order(side.basis)
         decades = side.distance(point).adjusted()
-        self.base, unit = side.symbol - point, sympy.S.One
+        self.base, unit = summed([-point, side.symbol]) if point else side.symbol, sympy.S.One
         if rescale and abs(decades) * (order - 1) > _MAX_DECADES:
             # A power of two scales floats exactly. sympy would pull it out of (x / unit) ** k, but not
             # out of a power of a sum, so the origin must not be zero.
             unit = sympy.Integer(2) ** round(decades * math.log2(10))
             point = point or unit / 64
             self.base = (side.symbol - point) / unit
-        ends = ((Decimal(end) - _decimal(point)) / _decimal(unit) for end in (side.lower, side.upper))
-        self.table = legendre_powers(next(ends), next(ends), order)
+        lower, upper = ((Decimal(end) - _decimal(point)) / _decimal(unit) for end in (side.lower, side.upper))
+        self.table = legendre_powers(lower, upper, order)
         self.reach = side.distance(point) / _decimal(unit)
 
     def power(self, degree: int) -> sympy.Expr:
@@ -113,6 +125,7 @@ class Side:
         self.span = span or (self.lower, self.upper)
         self.is_point = bool(_is_sliver(*ends))
         self.rates = (0.0,) if self.is_point else basis.rates
+        self._origins: dict[int, Origin] = {}
 
     def _exact(self, value: float) -> sympy.Number:
         plain = _plain(value)
@@ -137,9 +150,8 @@ class Side:
             return sympy.FiniteSet(self._exact(self.lower))
         (lower, left_open), (upper, right_closed) = map(self._edge, self.span)
         # Interval() would turn a cell of one point into a FiniteSet, which here means an atom.
-        return sympy.Basic.__new__(
-            sympy.Interval, lower, upper, *sympy.sympify((left_open, not right_closed))
-        )
+        openness = sympy.sympify((left_open, not right_closed))
+        return sympy.Basic.__new__(sympy.Interval, lower, upper, *openness)
 
     @cached_property
     def comparisons(self) -> list[sympy.Basic]:
@@ -187,11 +199,14 @@ class Side:
         """Powers of the symbol itself."""
         return Origin(self, sympy.S.Zero, rescale=False)
 
-    @cached_property
-    def origins(self) -> list[Origin]:
-        """Zero, the lower edge and the middle: from the plainest to the best conditioned."""
-        points = sympy.S.Zero, self._edge(self.span[0])[0], self._exact(self.middle)
-        return [Origin(self, point) for point in points]
+    def origin(self, choice: int) -> Origin:
+        """Return zero, the lower edge or the middle: from the plainest to the best conditioned."""
+        if choice not in self._origins:
+            point = (
+                self._edge(self.span[0])[0] if choice == 1 else self._exact(self.middle if choice else 0.0)
+            )
+            self._origins[choice] = Origin(self, point)
+        return self._origins[choice]
 
     def exponent(self, rate: float) -> tuple[sympy.Expr, Decimal]:
         """Return the exponent to write for a rate, and how far the basis's own exponent is above it."""
