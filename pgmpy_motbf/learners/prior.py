@@ -104,9 +104,8 @@ def with_joint_prior(
     axes: dict[Hashable, Axis] = {c.name: c.states or Splines([0, 1]) for c in family.columns}
     typed = encode(drawn, axes)
     values = np.array([typed[column.name].values for column in family.columns])
-    inside = np.all(
-        [(c.domain[0] <= own) & (own <= c.domain[1]) for c, own in zip(family.columns, values)], axis=0
-    )
+    lower, upper = np.array([column.domain for column in family.columns]).T
+    inside = ((lower <= values.T) & (upper >= values.T)).all(axis=1)
     if not inside.any():
         raise ValueError(f"The prior of {list(order)} has no mass within the declared domains.")
     return _extended(family, values, inside.astype(float), equivalent_sample_size)
@@ -133,9 +132,8 @@ def _extended(family: Family, values: np.ndarray, weights: np.ndarray, total: fl
     """Add (column, row) `values`, spread among the real rows so that the first rows stay a fair sample."""
     values, weights = values[:, weights > 0], weights[weights > 0] * (total / weights.sum())
     real = len(family.weights)
-    order = np.argsort(
-        np.append((np.arange(real) + 0.5) / real, np.random.default_rng(0).random(len(weights)))
-    )
+    places = np.append((np.arange(real) + 0.5) / real, np.random.default_rng(0).random(len(weights)))
+    order = np.argsort(places)
     child, *parents = (
         replace(column, values=np.append(column.values, _recorded(column, own))[order])
         for column, own in zip(family.columns, values)
@@ -171,9 +169,8 @@ def _checked_prior(prior: Any, family: Family) -> Any:
     if isinstance(prior, MoTBFFactor):
         return prior
     intercept, *slopes = prior.beta
-    return lambda given: norm(
-        intercept + sum(b * given[v] for b, v in zip(slopes, prior.evidence)), prior.std
-    )
+    terms = list(zip(slopes, prior.evidence))
+    return lambda given: norm(intercept + sum(slope * given[parent] for slope, parent in terms), prior.std)
 
 
 def _outcomes(prior: Any, child: Column, given: dict[Hashable, Any], shares: np.ndarray) -> np.ndarray:
@@ -240,12 +237,12 @@ def _from_factor(
         else np.clip(given[name], *axis.domain)
         for name, axis in axes.items()
     }
-    term = (
-        Integrator().contract(restrict(prior.terms, Points(points)), [child.name])
-        if points
-        else prior.dense()
-    )
-    coefs = term.ordered([ROWS, child.name]).coefs if points else term.coefs[None]
+    if points:
+        term = Integrator().contract(restrict(prior.terms, Points(points)), [child.name])
+        coefs = term.ordered([ROWS, child.name]).coefs
+    else:
+        term = prior.dense()
+        coefs = term.coefs[None]
     if not child.states:
         return _quantiles(Curves.of(term.basis(child.name), coefs), child, shares)
     assert isinstance(own, States)

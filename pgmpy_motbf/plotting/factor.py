@@ -28,7 +28,7 @@ def _kinds(scene: Scene) -> dict[str, Callable[[Any, Scene, str | None, lines.St
     alone = {} if scene.discrete else {"heatmap": planes.heatmap, "surface": planes.surface}
     if scene.conditional:
         return {**alone, "bands": lines.bands, "curves": lines.slices, "contour": planes.contour}
-    if any(window.stepped for window in scene.windows.values()):
+    if scene.stepped:
         return {**alone, "contour": planes.contour}
     return {"contour": planes.contour, **alone}
 
@@ -49,9 +49,8 @@ def plot_factor(
     kinds = _kinds(scene)
     kind = next(iter(kinds)) if kind is None else kind
     if kind not in kinds:
-        remedy = (
-            f" Hold {scene.discrete} with `at` for more." if scene.discrete and len(scene.windows) > 1 else ""
-        )
+        crowded = scene.discrete and len(scene.windows) > 1
+        remedy = f" Hold {scene.discrete} with `at` for more." if crowded else ""
         raise ValueError(f"`kind` is one of {list(kinds)} for this factor; got {kind!r}.{remedy}")
     count = prod(scene.term.axis(variable).size for variable in scene.discrete[kind == "bars" :])
     if count > MAX_CURVES:
@@ -66,7 +65,7 @@ def plot_factor(
         raise ValueError('A surface, and only a surface, needs an Axes made with projection="3d".')
 
     if before:
-        dashed = {"linestyle": "--"} if kind == "curves" and not _stepped(before) else {}
+        dashed = {"linestyle": "--"} if kind == "curves" and not before.stepped else {}
         kinds[kind](ax, before, "prior", {**dashed, **({} if count > 1 else {"color": "0.5"})})
         label = "posterior" if label is None else label
     style = normalize_kwargs(style, Line2D) if kind in ("curves", "bands") else style
@@ -76,19 +75,20 @@ def plot_factor(
         numbers.set_powerlimits((-4, 5))
     if scene.held:
         ax.set_title(f"at {assignment(scene.held)}", fontsize="medium", wrap=True)
-    if entries := len(ax.get_legend_handles_labels()[1]):
-        beside: dict = (
-            {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False} if entries > 4 else {}
-        )
-        ax.legend(fontsize="small", ncols=1 + entries // 21, framealpha=0.7, **beside)
-        if not beside and len(scene.windows) < 2:
-            # Room above the peaks, so that the legend hides none.
-            ax.set_ymargin(0.05 + 0.08 * entries)
+    _legend(ax, headroom=len(scene.windows) < 2)
     return ax
 
 
-def _stepped(scene: Scene) -> bool:
-    return any(window.stepped for window in scene.windows.values())
+def _legend(ax: Axes, headroom: bool) -> None:
+    """Put a long legend beside the plot, and a short one in it, with `headroom` so that it hides no peak."""
+    entries = len(ax.get_legend_handles_labels()[1])
+    look: lines.Style = {"fontsize": "small", "ncols": 1 + entries // 21, "framealpha": 0.7}
+    if entries > 4:
+        ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, **look)
+    elif entries:
+        ax.legend(**look)
+        if headroom:
+            ax.set_ymargin(0.05 + 0.08 * entries)
 
 
 def _prior_scene(prior: Any, scene: Scene, kind: str, domains: Mapping) -> Scene:

@@ -6,8 +6,9 @@ edges from its parent.
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import combinations, pairwise
+from itertools import combinations, pairwise, starmap
 from math import ceil, sqrt
+from statistics import fmean
 from typing import NamedTuple
 
 import networkx as nx
@@ -90,7 +91,7 @@ def _untangled(links: nx.DiGraph, layers: list[list[Slot]]) -> list[list[Slot]]:
         for depth in range(len(layers))[:: -1 if upward else 1]:
             at = _places(layers[max(depth - 1, 0) : depth + 2])
             near = links.succ if upward else links.pred
-            pulls = {slot: np.mean([at[other] for other in near[slot] or [slot]]) for slot in layers[depth]}
+            pulls = {slot: fmean(at[other] for other in near[slot] or [slot]) for slot in layers[depth]}
             layers[depth] = sorted(layers[depth][:: -1 if sweep % 4 == 2 else 1], key=pulls.__getitem__)
         orders.append(layers)
     return min(orders, key=lambda order: _crossings(links, order))
@@ -98,30 +99,23 @@ def _untangled(links: nx.DiGraph, layers: list[list[Slot]]) -> list[list[Slot]]:
 
 def _across(links: nx.DiGraph, layers: list[list[Slot]], widths: np.ndarray) -> dict[Slot, float]:
     """Move each slot as near to its neighbours as the others in its layer, and the widest layer, allow."""
-    packed, slack = [], []
-    for layer in layers:
-        sizes = np.array([_LANE if isinstance(slot, Lane) else widths[slot] + _BESIDE for slot in layer])
-        packed.append(sizes.cumsum() - sizes / 2)
-        slack.append(sizes.sum())
-    slack = [1.1 * max(slack) - used for used in slack]
-    x = {
-        slot: at + spare / 2
-        for layer, own, spare in zip(layers, packed, slack)
-        for slot, at in zip(layer, own)
-    }
+    slots = [slot for layer in layers for slot in layer]
+    # Lanes hold on to one another, which keeps long edges straight. A slot with no neighbour stays put.
+    springs = nx.Graph((a, b, {"weight": 8 if type(a) is type(b) is Lane else 1}) for a, b in links.edges)
+    springs.add_edges_from((slot, slot) for slot in nx.isolates(links))
+    pulls = nx.to_scipy_sparse_array(springs, slots)
+    sizes = np.array([_LANE if isinstance(slot, Lane) else widths[slot] + _BESIDE for slot in slots])
+    rows = list(starmap(slice, pairwise(np.cumsum([0, *map(len, layers)]))))
+    packed = np.concatenate([sizes[row].cumsum() for row in rows]) - sizes / 2
+    used = np.repeat([sizes[row].sum() for row in rows], list(map(len, layers)))
+    spare = 1.1 * used.max() - used
+    x = packed + spare / 2
+    steps = [(row, pulls[row], pulls[row].sum(axis=1)) for row in rows]
     for sweep in range(3 * _SWEEPS):
-        for layer, own, spare in list(zip(layers, packed, slack))[:: -1 if sweep % 2 else 1]:
-            near = [list(nx.all_neighbors(links, slot)) or [slot] for slot in layer]
-            # Lanes hold on to one another, which keeps long edges straight.
-            pulls = [
-                [8 if type(slot) is type(o) is Lane else 1 for o in others]
-                for slot, others in zip(layer, near)
-            ]
-            wanted = [np.average([x[o] for o in others], weights=pull) for others, pull in zip(near, pulls)]
-            shifts = isotonic_regression(wanted - own, weights=list(map(sum, pulls))).x
-            x.update(zip(layer, own + np.clip(shifts, 0, spare)))
-    left = min(x[layer[0]] - own[0] for layer, own in zip(layers, packed))
-    return {slot: at - left for slot, at in x.items()}
+        for row, pull, totals in steps[:: -1 if sweep % 2 else 1]:
+            shifts = isotonic_regression(pull @ x / totals - packed[row], weights=totals).x
+            x[row] = packed[row] + np.clip(shifts, 0, spare[row])
+    return dict(zip(slots, x - (x - packed).min()))
 
 
 class _Rows:
@@ -147,9 +141,8 @@ class _Rows:
     def centre(self, depth: int, x: float) -> np.ndarray:
         """Return the middle of a layer at `x`. A rising column is mirrored, so that turns do not cross."""
         column = depth // self.count
-        return np.array(
-            [column * self.width + (self.width - x if column % 2 else x), self.middles[self.row(depth)]]
-        )
+        across = self.width - x if column % 2 else x
+        return np.array([column * self.width + across, self.middles[self.row(depth)]])
 
     def through(self, depth: int, x: float) -> tuple[np.ndarray, np.ndarray]:
         """Return where an edge at `x` enters and leaves a layer."""
@@ -165,14 +158,11 @@ def _route(rows: _Rows, first: int, xs: Sequence[float], heights: np.ndarray) ->
         start, stop = rows.through(depth, x)[1], rows.through(depth + 1, next_x)[0]
         turning = rows.row(depth) == rows.row(depth + 1)
         reach = _BETWEEN * (0.7 + abs(stop[0] - start[0]) / 5 if turning else 0.5)
-        points += [points[-1], start, start]
-        # The last bend ends short of the layer, to leave a straight stretch for the arrowhead.
-        short = rows.forward(depth + 1) * _BETWEEN * 0.2 * (depth + 1 == last)
-        points += [
-            start + reach * rows.forward(depth),
-            stop - reach * rows.forward(depth + 1) - short,
-            stop - short,
-        ]
+        leaving, entering = rows.forward(depth), rows.forward(depth + 1)
+        if depth + 1 == last:
+            # The last bend ends short of the layer, to leave a straight stretch for the arrowhead.
+            stop = stop - entering * _BETWEEN * 0.2
+        points += [points[-1], start, start, start + reach * leaving, stop - reach * entering, stop]
     end = rows.centre(last, xs[-1]) - rows.forward(last) * heights[1] / 2
     return np.array([*points, points[-1], end, end])
 
@@ -199,15 +189,13 @@ def arrange(graph: nx.DiGraph, sizes: np.ndarray) -> Layout:
     x = _across(links, _untangled(links, layers), sizes[:, 0])
 
     heights = [max(sizes[slot, 1] for slot in layer if not isinstance(slot, Lane)) for layer in layers]
-    rows = _Rows(
-        heights, max(at + (_LANE if isinstance(s, Lane) else sizes[s, 0]) / 2 for s, at in x.items())
-    )
+    width = max(at + (_LANE if isinstance(slot, Lane) else sizes[slot, 0]) / 2 for slot, at in x.items())
+    rows = _Rows(heights, width)
     routes = {}
     for (u, v), path in paths.items():
         # Arrows into one box end side by side, in the order in which they come.
         arriving = sorted(links.predecessors(v), key=x.__getitem__)
         port = ((arriving.index(path[-2]) + 0.5) / len(arriving) - 0.5) * 0.7 * sizes[v, 0]
-        routes[u, v] = _route(
-            rows, depths[u], [*(x[slot] for slot in path[:-1]), x[v] + port], sizes[[u, v], 1]
-        )
+        xs = [*(x[slot] for slot in path[:-1]), x[v] + port]
+        routes[u, v] = _route(rows, depths[u], xs, sizes[[u, v], 1])
     return Layout(np.array([rows.centre(depths[node], x[node]) for node in range(len(graph))]), routes)

@@ -15,7 +15,7 @@ from .words import assignment, percent, rounded, text
 
 Style = dict[str, Any]
 
-DATA_COLOUR = "0.6"
+_POOLED_DATA: Style = {"color": "0.6", "alpha": 0.45, "label": "data"}
 # More stems than this would be a thicket, so the steps are drawn as stairs.
 _MAX_STEMS = 25
 _DASHES = ("-", "--", ":", "-.")
@@ -48,9 +48,8 @@ def _stem(ax: Axes, atom: float, share: float, colour: Any) -> None:
     along, top = ax.get_xaxis_transform(), min(share, 1.0)
     ax.plot([atom] * 2, [0, top], "-o", markevery=[1], color=colour, transform=along, clip_on=False)
     backing = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1}
-    ax.annotate(
-        percent(share), (atom, top), (6, 0), along, "offset points", color=colour, va="center", bbox=backing
-    )
+    look: Style = {"color": colour, "va": "center", "bbox": backing}
+    ax.annotate(percent(share), (atom, top), (6, 0), along, "offset points", **look)
 
 
 def _histogram(ax: Axes, window: Window, values: np.ndarray, count: int, scale: float, **style: Any) -> None:
@@ -83,9 +82,8 @@ def density(ax: Axes, window: Window, coefs: np.ndarray, scale: float, style: St
         ax.vlines(x, 0, y, color=line.get_color(), linewidth=1.2, alpha=0.7)
     else:
         (line,) = ax.plot(x, y, **{"drawstyle": "steps-mid" if stepped else "default", **style})
-        ax.fill_between(
-            x, y, step="mid" if stepped else None, color=line.get_color(), alpha=0.12, linewidth=0
-        )
+        shade: Style = {"color": line.get_color(), "alpha": 0.12, "linewidth": 0}
+        ax.fill_between(x, y, step="mid" if stepped else None, **shade)
     line.sticky_edges.y.append(0.0)
     for at, atom in window.apart.items():
         if coefs[at] > 5e-4:
@@ -104,10 +102,8 @@ def densities(ax: Axes, scene: Scene, label: str | None, style: Style) -> None:
         colour = density(ax, window, group.term.coefs, scale, {"label": named(label, group.label), **style})
         if len(values := group.rows.get(variable, np.empty(0))):
             count = len(values if scene.conditional else scene.rows[variable])
-            look = {"color": colour} if group.label else {"color": DATA_COLOUR, "label": "data"}
-            _histogram(
-                ax, window, values, count, scale, alpha=0.25 if group.label else 0.45, zorder=0, **look
-            )
+            look = {"color": colour, "alpha": 0.25} if group.label else _POOLED_DATA
+            _histogram(ax, window, values, count, scale, zorder=0, **look)
     set_axis(ax, "x", variable, window)
     ax.set_ylabel("probability" if by_step else "density")
 
@@ -127,9 +123,8 @@ def slices(ax: Axes, scene: Scene, label: str | None, style: Style) -> None:
 def bands(ax: Axes, scene: Scene, label: str | None, style: Style) -> None:
     """Draw the median and the middle 50% and 90% of a conditional against its continuous parent."""
     (child, own), (parent, window) = scene.windows.items()
-    inside = window.points[
-        (window.points >= window.basis.domain[0]) & (window.points <= window.basis.domain[1])
-    ]
+    lower, upper = window.basis.domain
+    inside = window.points[(window.points >= lower) & (window.points <= upper)]
     x = np.concatenate([inside, list(window.apart.values())])
     smooth, apart = slice(len(inside)), slice(len(inside), None)
     for group in scene.groups(scene.discrete):

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.patches import Rectangle
+from matplotlib.lines import Line2D
+from matplotlib.patches import Rectangle, StepPatch
 from matplotlib.ticker import MaxNLocator
 
 from ..bases import Basis, States
@@ -25,7 +26,8 @@ _BELIEF_HEADER, _EVIDENCE_HEADER = "#dce9f5", "#f9d9d9"
 class Pen(NamedTuple):
     """Draws from the top left `corner` of a box, with x to the right and y downward.
 
-    `zoom` is the size on the page of an inch of the layout, which text and lines follow.
+    `zoom` is the size on the page of an inch of the layout, which text and lines follow. The limits are
+    fixed, so everything goes in by ``add_artist``, which does not measure it.
     """
 
     ax: Axes
@@ -35,12 +37,19 @@ class Pen(NamedTuple):
     def box(self, x: float, y: float, width: float, height: float, **style: Any) -> None:
         """Draw a rectangle."""
         left, top = self.corner
-        self.ax.add_patch(Rectangle((left + x, top - y), width, -height, **{"linewidth": 0, **style}))
+        self.ax.add_artist(Rectangle((left + x, top - y), width, -height, **{"linewidth": 0, **style}))
 
     def line(self, x: Any, y: Any, width: float = 1.0, **style: Any) -> None:
         """Draw a line, or markers."""
         left, top = self.corner
-        self.ax.plot(left + np.array(x), top - np.array(y), lw=width * self.zoom, ms=3 * self.zoom, **style)
+        x, y = left + np.array(x), top - np.array(y)
+        self.ax.add_artist(Line2D(x, y, linewidth=width * self.zoom, markersize=3 * self.zoom, **style))
+
+    def stairs(self, edges: np.ndarray, heights: np.ndarray, floor: float, **style: Any) -> None:
+        """Fill steps that rise from `floor`."""
+        left, top = self.corner
+        base = top - floor
+        self.ax.add_artist(StepPatch(base + heights, left + edges, baseline=base, linewidth=0, **style))
 
     def write(self, x: float, y: float, words: str, size: float = 8.0, **style: Any) -> None:
         """Write text whose middle is at height `y`."""
@@ -111,9 +120,8 @@ class Monitor:
             pen.box(start, y - 0.055, length, 0.11, facecolor="0.94")
             pen.box(start, y - 0.055, length * share, 0.11, facecolor=colour)
             if self.prior:
-                pen.line(
-                    [start + length * self.prior.coefs[codes].sum()] * 2, [y - 0.06, y + 0.06], color=PRIOR
-                )
+                mark = start + length * self.prior.coefs[codes].sum()
+                pen.line([mark, mark], [y - 0.06, y + 0.06], color=PRIOR)
             pen.write(_WIDTH - _PAD, y, percent(share), ha="right", color="black")
 
     def _chart(self, pen: Pen, basis: Basis, colour: str) -> None:
@@ -135,13 +143,11 @@ class Monitor:
         heights = [own.densities() @ term.coefs for own, (term, _) in zip(windows, layers)]
         peak = max((own.max() for own in heights), default=0.0) or 1.0
         # An atom's stem is its probability, so a density with little mass must not tower over it.
-        peak /= max(
-            [0.1, *(1 - term.coefs[list(own.apart)].sum() for own, (term, _) in zip(windows, layers))]
-        )
+        masses = [1 - term.coefs[list(own.apart)].sum() for own, (term, _) in zip(windows, layers)]
+        peak /= max([0.1, *masses])
         for own, height, (term, shade) in zip(windows, heights, layers):
-            tops, (x, y) = _CHART * 0.95 * height / peak, pen.corner
-            look: dict[str, Any] = {"alpha": 0.3 if shade == PRIOR else 0.6, "color": shade, "linewidth": 0}
-            pen.ax.stairs(y - floor + tops, x + across(own.edges), baseline=y - floor, fill=True, **look)
+            alpha = 0.3 if shade == PRIOR else 0.6
+            pen.stairs(across(own.edges), _CHART * 0.95 * height / peak, floor, color=shade, alpha=alpha)
             for at, atom in own.apart.items():
                 stem = [floor, floor - _CHART * 0.95 * term.coefs[at]]
                 pen.line(across([atom] * 2), stem, 1.5, color=shade, marker="o", markevery=[1])

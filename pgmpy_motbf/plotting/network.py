@@ -49,7 +49,7 @@ def plot_network(monitors: Sequence[Monitor], edges: Iterable[tuple], ax: Axes |
     for route in routes.values():
         back = np.sign(route[-3, 1] - route[-1, 1]) * _HEAD[1]
         head = route[-1] + np.array([(0, 0), (-_HEAD[0], back), (_HEAD[0], back)])
-        ax.add_patch(Polygon(head, facecolor="0.35", linewidth=0))
+        ax.add_artist(Polygon(head, facecolor="0.35", linewidth=0))
     for monitor, centre, size in zip(monitors, centres, sizes):
         monitor.draw(Pen(ax, centre + size * (-0.5, 0.5), zoom))
     return ax

@@ -57,12 +57,10 @@ def heatmap(ax: Axes, scene: Scene, label: str | None, style: Style) -> None:
     """Draw the function as shades of one colour, under its data."""
     x, y = _sides(scene)
     heights = _heights(scene, scene.term)
-    # A conditional may be far sharper at a few values of its parent, which would leave the rest blank.
-    top = (
-        min(heights.max(), 1.5 * np.quantile(heights.max(axis=0), 0.8))
-        if scene.conditional
-        else heights.max()
-    )
+    top = heights.max()
+    if scene.conditional:
+        # It may be far sharper at a few values of its parent, which would leave the rest blank.
+        top = min(top, 1.5 * np.quantile(heights.max(axis=0), 0.8))
     look = {"cmap": "Blues", "rasterized": True} | ({} if "norm" in style else {"vmax": top or None})
     mesh = ax.pcolormesh(scene.windows[x].edges, scene.windows[y].edges, heights, **{**look, **style})
     extend = "max" if 0 < top < heights.max() else "neither"

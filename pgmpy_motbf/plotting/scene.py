@@ -57,13 +57,17 @@ class Scene:
         return [variable for variable in self.term.variables if variable not in self.windows]
 
     @property
+    def stepped(self) -> bool:
+        """Whether some continuous variable is drawn step by step."""
+        return any(window.stepped for window in self.windows.values())
+
+    @property
     def quantity(self) -> str:
         """The name of the function."""
         first, *others = map(text, self.term.variables)
-        letter = (
-            "f" if self.term.variables[0] in self.windows or (self.windows and not self.conditional) else "P"
-        )
-        return f"{letter}({first}{' | ' if self.conditional else ', ' * bool(others)}{', '.join(others)})"
+        is_density = self.term.variables[0] in self.windows if self.conditional else bool(self.windows)
+        inside = f"{first} | {', '.join(others)}" if self.conditional else ", ".join([first, *others])
+        return f"{'f' if is_density else 'P'}({inside})"
 
     def groups(self, variables: list[Hashable]) -> Iterator[Group]:
         """Yield each combination of the states of `variables`."""
@@ -71,13 +75,10 @@ class Scene:
         for codes in np.ndindex(*(axis.size for axis in axes)):
             term, rows = self.term, self.rows
             for variable, axis, code in zip(variables, axes, codes):
-                term, rows = (
-                    term.weighted(variable, np.arange(axis.size) == code),
-                    _where(rows, variable, code),
-                )
-            yield Group(
-                assignment({v: a.names[code] for v, a, code in zip(variables, axes, codes)}), term, rows
-            )
+                term = term.weighted(variable, np.arange(axis.size) == code)
+                rows = _where(rows, variable, code)
+            states = {variable: axis.names[code] for variable, axis, code in zip(variables, axes, codes)}
+            yield Group(assignment(states), term, rows)
 
 
 def _where(rows: Rows, variable: Hashable, code: int) -> Rows:
@@ -110,9 +111,8 @@ def _read_rows(data: Any, axes: Mapping[Hashable, Axis], held: Mapping[Hashable,
         if variable in rows and isinstance(axis := axes[variable], States):
             rows = _where(rows, variable, axis.code(value, variable))
     if not len(rows[shown[0]]):
-        raise ValueError(
-            f"No row of `data` has a value for each of {shown}" + f" at {held}" * bool(held) + "."
-        )
+        place = f" at {held}" if held else ""
+        raise ValueError(f"No row of `data` has a value for each of {shown}{place}.")
     return rows
 
 
@@ -125,11 +125,8 @@ def _check_names(names: Mapping, axes: Mapping[Hashable, Axis], what: str) -> No
 def _check_domains(domains: Mapping[Hashable, Span], axes: Mapping[Hashable, Axis]) -> None:
     _check_names(domains, axes, "domains")
     for name, span in domains.items():
-        if (
-            isinstance(axes[name], States)
-            or np.shape(span) != (2,)
-            or not -np.inf < span[0] < span[1] < np.inf
-        ):
+        is_span = np.shape(span) == (2,) and -np.inf < span[0] < span[1] < np.inf
+        if isinstance(axes[name], States) or not is_span:
             raise ValueError(
                 f"`domains` takes finite (lower, upper) of continuous variables; got {span!r} for {name!r}."
             )

@@ -23,6 +23,12 @@ def _bulk(quantiles: np.ndarray) -> Span:
     return float(max(lowest, low - reach)), float(min(highest, high + reach))
 
 
+def _heights(basis: Basis, coefs: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """Return a function at `x`, with no regard to atoms."""
+    index, values = basis.local(x, atoms=False)
+    return (coefs[index] * values).sum(axis=1)
+
+
 def joined(*spans: Span) -> Span:
     """Return the least span that covers all."""
     return min(lower for lower, _ in spans), max(upper for _, upper in spans)
@@ -44,8 +50,7 @@ def mass_span(basis: Basis, coefs: np.ndarray) -> Span:
     """
     total, atoms = coefs @ basis.integrals, np.array(basis.recording.atoms)
     nodes = np.linspace(basis.edges[:-1], basis.edges[1:], basis.degree + 4, axis=1).ravel()
-    values = basis.local(nodes, atoms=False)
-    heights = (coefs[values[0]] * values[1]).sum(axis=1)
+    heights = _heights(basis, coefs, nodes)
     if not total > 0 or heights.min() < -1e-6 * np.abs(heights).max():
         return basis.domain
     lumps = coefs[basis.smooth_size :] / total
@@ -64,12 +69,11 @@ def mass_span(basis: Basis, coefs: np.ndarray) -> Span:
 
 def knot_span(basis: Basis) -> Span:
     """Guess where a parent has its mass from its basis alone: knots thin out in the tails."""
-    if isinstance(basis, Splines) and (
-        any(basis.recording.cut) or (basis.knots[0], basis.knots[-1]) != (basis.lower, basis.upper)
-    ):
-        ends = np.quantile(basis.knots, [0.2, 0.8])
-        return joined(*((end, end) for end in (*ends, *basis.recording.atoms)))
-    return basis.domain
+    if not isinstance(basis, Splines):
+        return basis.domain
+    has_tails = any(basis.recording.cut) or (basis.knots[0], basis.knots[-1]) != (basis.lower, basis.upper)
+    ends = [*np.quantile(basis.knots, [0.2, 0.8]), *basis.recording.atoms]
+    return (min(ends), max(ends)) if has_tails else basis.domain
 
 
 @dataclass(frozen=True)
@@ -98,10 +102,9 @@ class Window:
         recording = self.basis.recording
         if not self.stepped:
             return np.linspace(self.lower, self.upper, 201)
-        first, last = recording.round(
-            np.array([self.lower, self.upper]) + np.array([1e-3, -1e-3]) * recording.unit
-        )
-        return first + recording.unit * (np.arange(max(round((last - first) / recording.unit), 0) + 2) - 0.5)
+        unit = recording.unit
+        first, last = recording.round(np.array([self.lower + 1e-3 * unit, self.upper - 1e-3 * unit]))
+        return first + unit * (np.arange(max(round((last - first) / unit), 0) + 2) - 0.5)
 
     @cached_property
     def points(self) -> np.ndarray:
@@ -146,5 +149,4 @@ class Window:
         within = np.linspace(basis.edges[:-1], basis.edges[1:], 12).ravel()
         sides = np.nextafter(basis.breaks[:, None], [-np.inf, np.inf]).ravel()
         x = np.unique(np.concatenate([np.linspace(self.lower, self.upper, 400), within, sides]))
-        index, values = basis.local(x, atoms=False)
-        return x, (coefs[index] * values).sum(axis=1)
+        return x, _heights(basis, coefs, x)

@@ -64,10 +64,9 @@ def write(path: str | os.PathLike, content: Mapping[str, Any]) -> None:
         # A bare ZipInfo has a fixed date, so one model always gives the same bytes.
         archive.writestr(zipfile.ZipInfo(_DOCUMENT), json.dumps(document, allow_nan=False))
         for number, array in enumerate(encoder.arrays):
+            numbers = np.asarray(array, _NUMBERS, "C")
             with archive.open(zipfile.ZipInfo(_member(number)), "w") as member:
-                np.lib.format.write_array(
-                    member, np.asarray(array, _NUMBERS, "C"), (1, 0), allow_pickle=False
-                )
+                np.lib.format.write_array(member, numbers, (1, 0), allow_pickle=False)
 
 
 def _array(archive: zipfile.ZipFile, number: int) -> np.ndarray:

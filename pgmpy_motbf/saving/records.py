@@ -67,9 +67,8 @@ def _range(start: int, stop: int, step: int) -> range:
 
 
 def _states(names: tuple | range) -> States:
-    _require(
-        isinstance(names, range) or (type(names) is tuple and len(set(names)) == len(names)), "bad states"
-    )
+    is_distinct = type(names) is tuple and len(set(names)) == len(names)
+    _require(is_distinct or isinstance(names, range), "bad states")
     return States(names)
 
 

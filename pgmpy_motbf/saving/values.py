@@ -9,15 +9,9 @@ import numpy as np
 from .records import BY_NAME, record_of
 
 _COLLECTIONS: dict[str, type] = {kind.__name__: kind for kind in (tuple, set, frozenset)}
+_INTEGERS = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
 _SCALARS = {
-    f"{kind}{bits}": getattr(np, f"{kind}{bits}") for kind in ("int", "uint") for bits in (8, 16, 32, 64)
-}
-_SCALARS |= {
-    "float16": np.float16,
-    "float32": np.float32,
-    "float64": np.float64,
-    "bool": np.bool_,
-    "str": np.str_,
+    name: np.dtype(name).type for name in (*_INTEGERS, "float16", "float32", "float64", "bool", "str")
 }
 
 
