@@ -11,8 +11,9 @@ from ..bases import Axis, Splines
 from ..engine import Term, along
 from ..factors import MoTBFCPD
 from ..tables import Column, Family
-from .least_squares.equations import Outcomes, fit_marginal
-from .least_squares.families import blend, outcomes_of, written
+from .least_squares.equations import fit_marginal
+from .least_squares.families import blend, written
+from .least_squares.rows import Outcomes, outcomes_of
 from .least_squares.sizes import Sizes
 from .spans import Spans
 from .strata import (

@@ -12,26 +12,13 @@ from ...factors import MoTBFCPD, MoTBFFactor
 from ...limits import TooLargeError
 from ...tables import Column, Family
 from ..spans import Spans
-from ..strata import SMOOTH, check_size, finished, least_shape, level_count, levels, report, strata
-from .equations import Outcomes, Rows, fit_conditional, fit_density, fit_marginal
+from ..strata import SMOOTH, check_size, finished, least_shape, level_count, report, strata
+from .equations import fit_conditional, fit_density, fit_marginal
+from .rows import outcomes_of, scaled_rows
 from .series import series
 from .sizes import Sizes
 
 Place = tuple[int | slice, ...]
-
-
-def scaled_rows(columns: Sequence[Column], weights: np.ndarray, spans: Spans) -> Rows:
-    """Return continuous columns scaled to the unit cube."""
-    points = np.reshape([spans[c.name].scaled(c.values) for c in columns], (len(columns), len(weights)))
-    return Rows(points, weights, [spans[column.name] for column in columns])
-
-
-def outcomes_of(family: Family, parents: Sequence[Column], spans: Spans) -> Outcomes:
-    """Return the family's child with some of its continuous `parents`."""
-    child = family.child
-    continuous = child.states is None
-    rows = scaled_rows([child] * continuous + list(parents), family.weights, spans)
-    return Outcomes(rows, levels(child), level_count(child), continuous)
 
 
 def blend(own: np.ndarray, pooled: np.ndarray, rows: float) -> np.ndarray:
