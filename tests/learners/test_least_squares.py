@@ -1,5 +1,7 @@
 """The paper's three programs, against direct solutions in powers of x."""
 
+from itertools import product
+
 import cvxpy
 import numpy as np
 import pandas as pd
@@ -156,6 +158,15 @@ def test_exponentials_far_from_zero_integrate_to_one():
     values = 1e9 + stats.norm.rvs(size=200, random_state=0)
     density = learn_marginal(values, basis="exponential", degree=10, **METHOD)
     assert float(density.marginalize(["x"], inplace=False)) == pytest.approx(1, abs=1e-9)
+
+
+def test_the_most_variables_allowed_give_a_density():
+    data = pd.DataFrame(np.random.default_rng(8).normal(size=(1000, 9)))
+    joint = learn_joint(data, degree=1, **METHOD)
+    # A multilinear function is least at a corner, and its mean is that of its corners.
+    corners = pd.DataFrame(product(*joint.domains.values()), columns=list(joint.domains))
+    values, volume = joint.pdf(corners), np.ptp(corners.to_numpy(), axis=0).prod()
+    assert values.min() > 0 and values.mean() * volume == pytest.approx(1, abs=1e-9)
 
 
 def test_a_child_keeps_its_shape_when_its_parents_are_too_many_for_the_rows():

@@ -20,6 +20,8 @@ from ...engine import along
 _CLARABEL = {"solver": "CLARABEL", "direct_solve_method": "qdldl"}
 _ATTEMPTS = ((_CLARABEL, 1e-10), (_CLARABEL, 1e-6), ({"solver": "SCS"}, 1e-5))
 _ROUNDS = 120
+# So few are imposed all at once. At degree one they are corners, of which a round would find only one.
+_FEW_BOUNDS = 1000
 # A dip is closed by mixing in the uniform density, not by another round, if that costs a few rows' mass.
 _SLACK_FLOORS = 30
 _LEAST_SLACK, _MOST_SLACK = 1e-3, 1e-2
@@ -126,9 +128,8 @@ class Program:
             heights, room = 1 + self._heights(moves @ point), 1 + imposed @ point - self.floor
             if heights.min() >= self.floor - self.slack:
                 return free, moves, imposed[room < self.slack / 100], point
-            if heights.ndim == 1:
-                # One variable has so few bounds that a single round takes them all.
-                imposed = self.bounds[0] @ moves
+            if heights.size <= _FEW_BOUNDS:
+                imposed = reduce(np.kron, self.bounds) @ moves
             else:
                 imposed = np.vstack([imposed[room < self.slack], self._dips(heights, 2 * len(free)) @ moves])
             gaps = self.floor - 1 - imposed @ free
