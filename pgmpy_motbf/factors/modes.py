@@ -4,25 +4,21 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from math import ceil
 
 import numpy as np
-from scipy.optimize import minimize
 
 from ..bases import Basis, Cells, States, common_recording, gauss_nodes
-from ..engine import Hidden, Integrator, Points, Term, Terms, axes_by_variable, restrict
+from ..engine import Hidden, Integrator, Term, Terms, axes_by_variable
 from ..engine.arithmetic import MAXIMAL
 from ..engine.jobs import Job
 from ..engine.program import Program
 from ..engine.rules import Rule, shared_edges
 from ..engine.traceback import trace_back
-
-Point = dict[Hashable, float]
+from .climbing import Point, climb
 
 # A peak that the grid straddles may be higher than the grid's best, so rivals within this many nats are
 # climbed too.
 _RIVALS, _RIVAL_GAP = 3, 1.5
 # Grid points in a cell, and the most that a plan on them may cost. Each is tried in turn.
 _GRIDS = ((12, 2e4), (6, 5e4), (3, 2e5), (2, 3e6), (1, 3e6), (0.5, np.inf))
-# The step of a finite difference, in cells.
-_STEP = 1e-4
 
 
 def _grid(bases: Sequence[Basis], density: float, atom_height: float) -> Rule:
@@ -92,67 +88,45 @@ def _starts(program: Program, terms: Terms) -> Iterator[dict[Hashable, int]]:
             yield found[-1]
 
 
-def _jumps(term: Term, variable: Hashable) -> np.ndarray:
-    """Return the edges at which a term jumps along one variable, and the ends of its domain."""
-    basis = term.basis(variable)
-    coefs = np.moveaxis(term.coefs, term.variables.index(variable), 0).reshape(basis.size, -1)
-    inner = basis.breaks[1:-1]
-    below, above = (basis.design(x, atoms=False) @ coefs for x in (np.nextafter(inner, -np.inf), inner))
-    sizes = np.maximum(np.abs(below), np.abs(above)).max(axis=1)
-    return np.append(inner[np.abs(above - below).max(axis=1) > 0.01 * sizes], [basis.lower, basis.upper])
+class _Summits:
+    """Compares the peaks that lie above points of a grid."""
 
+    def __init__(
+        self, factors: Sequence[Terms], grids: Mapping[Hashable, Rule], integrator: Integrator
+    ) -> None:
+        self.factors, self.grids, self.integrator = factors, grids, integrator
+        self.scopes = [{v for v in axes_by_variable(terms) if not isinstance(v, Hidden)} for terms in factors]
 
-def _box(terms: Terms, origin: Point) -> tuple[np.ndarray, np.ndarray]:
-    """Return the least and greatest values around `origin` between which no term jumps."""
-    lower, upper = dict.fromkeys(origin, -np.inf), dict.fromkeys(origin, np.inf)
-    for term in terms:
-        for variable in origin.keys() & term.variables:
-            assert isinstance(term, Term)
-            jumps, x = _jumps(term, variable), origin[variable]
-            recording = term.basis(variable).recording
-            # An end must not be taken for an atom, nor be rounded to the step beyond it.
-            margin = 1e-6 * recording.unit + 1e-12 * (jumps[-1] - jumps[-2]) * np.isin(jumps, recording.atoms)
-            lower[variable] = np.minimum(jumps + margin, x)[jumps <= x].max(initial=lower[variable])
-            ends = np.append(np.nextafter(jumps[:-1], -np.inf), jumps[-1]) - margin
-            upper[variable] = np.maximum(ends, x)[jumps > x].min(initial=upper[variable])
-    return np.array(list(lower.values())), np.array(list(upper.values()))
+    def _near(self, variables: set[Hashable]) -> set[Hashable]:
+        return variables.union(*(scope for scope in self.scopes if not scope.isdisjoint(variables)))
 
+    def _climb(self, point: Point, moving: set[Hashable], among: set[Hashable]) -> tuple[Point, float]:
+        """Move some variables; return the log height of the factors that have one of `among`."""
+        grids = {v: grid for v, grid in self.grids.items() if v in among}
+        on_atom = {v for v, grid in grids.items() if point[v] in grid.cells.recording.atoms}
+        free = {v: grid for v, grid in grids.items() if v in moving and v not in on_atom}
+        factors = [terms for terms, scope in zip(self.factors, self.scopes) if not scope.isdisjoint(among)]
+        point, height = climb(factors, point, free, self.integrator)
+        return point, height + sum(np.log(grids[v].weights[-1]) for v in on_atom)
 
-def _climb(
-    factors: Sequence[Terms], start: Point, grids: Mapping[Hashable, Rule], integrator: Integrator
-) -> tuple[Point, float]:
-    """Move the variables of `grids` to a local peak, short of any jump; return it and its log height."""
-    fixed = Points({v: x for v, x in start.items() if v not in grids})
-    parts = [restrict(terms, fixed) for terms in factors]
-    place = {variable: at for at, variable in enumerate(grids)}
-    scopes = [[variable for variable in axes_by_variable(terms) if variable in grids] for terms in parts]
-    origin = np.array([start[variable] for variable in grids])
-    lower, upper = _box([term for terms in parts for term in terms], dict(zip(grids, origin)))
-    edges = [grid.cells.edges for grid in grids.values()]
-    scale = np.array([np.diff(own)[own[1:-1].searchsorted(x, "right")] for own, x in zip(edges, origin)])
-
-    # Row 0 is the point itself, and each further pair moves one variable down and up.
-    places = [np.array([place[variable] for variable in scope], dtype=np.intp) for scope in scopes]
-    moves = [np.pad(np.kron(np.eye(len(at), dtype=int), [1, 2]), [(0, 0), (1, 0)]) for at in places]
-
-    def descent(steps: np.ndarray) -> tuple[float, np.ndarray]:
-        trios = np.clip(origin + scale * (steps + _STEP * np.array([[0], [-1], [1]])), lower, upper).T
-        height, rise = 0.0, np.zeros(len(grids))
-        for terms, scope, at, own in zip(parts, scopes, places, moves):
-            rows = restrict(terms, Points(dict(zip(scope, trios[at[:, None], own]))))
-            values = np.ravel((rows[0] if len(rows) == 1 else integrator.contract(rows)).coefs)  # type: ignore[union-attr]
-            # A floor keeps the search finite where it overshoots into a zero.
-            height += np.log(max(values[0], 1e-300))
-            if values[0] > 1e-300:
-                rise[at] += (values[2::2] - values[1::2]) / values[0]
-        return -height, -rise * scale / np.maximum(trios[:, 2] - trios[:, 1], 1e-300)
-
-    steps = np.zeros(len(grids))
-    if grids:
-        bounds = np.column_stack([lower - origin, upper - origin]) / scale[:, None]
-        options = {"ftol": 1e-13, "gtol": 1e-6}
-        steps = minimize(descent, steps, method="L-BFGS-B", jac=True, bounds=bounds, options=options).x
-    return {**start, **dict(zip(grids, np.clip(origin + scale * steps, lower, upper)))}, -descent(steps)[0]
+    def highest(self, starts: Sequence[Mapping[Hashable, int]]) -> Point:
+        """Return the highest peak. A later start is climbed only around where it differs from the first."""
+        first, *rivals = (
+            {v: float(self.grids[v].nodes[at]) if v in self.grids else at for v, at in start.items()}
+            for start in starts
+        )
+        if not self.grids:
+            return first
+        everything = set(first)
+        best = winner = self._climb(first, everything, everything)[0]
+        lead = 0.0
+        for rival in rivals:
+            changed = {variable: x for variable, x in rival.items() if x != first[variable]}
+            near = self._near(self._near(set(changed)))
+            point, height = self._climb({**best, **changed}, near, near)
+            if (gain := height - self._climb(best, set(), near)[1]) > lead:
+                winner, lead = point, gain
+        return self._climb(winner, everything, everything)[0] if lead else best
 
 
 def highest_point(factors: Sequence[Terms], integrator: Integrator) -> Point:
@@ -176,15 +150,7 @@ def highest_point(factors: Sequence[Terms], integrator: Integrator) -> Point:
     grids = program.rules
     with np.errstate(divide="ignore"):
         starts = list(_starts(integrator.compiler.affordable(program, whole=True), terms))
-    best: Point = {}
-    top = -np.inf
-    for start in starts:
-        point = {v: float(grids[v].nodes[at]) if v in grids else at for v, at in start.items()}
-        free = {v: grid for v, grid in grids.items() if start[v] < grid.cells.smooth_size}
-        point, height = _climb(factors, point, free, integrator) if grids else (point, 0.0)
-        height += sum(np.log(grid.weights[start[v]]) for v, grid in grids.items())
-        if height > top:
-            best, top = point, height
+    best = _Summits(factors, grids, integrator).highest(starts) if starts else {}
     return {
         v: float(grids[v].cells.recording.round(np.array(x))) if v in grids else x for v, x in best.items()
     }

@@ -11,8 +11,9 @@ from ..bases import States
 from ..engine import Hidden, Term, Terms, Total, axes_by_variable
 from ..engine.arithmetic import MAXIMAL
 from ..engine.jobs import Job, Order
+from ..factors.climbing import Point
 from ..factors.curves import Curves
-from ..factors.modes import Point, highest_point
+from ..factors.modes import highest_point
 from .question import Question
 
 # A CPD of many parents that would pass this size as one table stays a chain of terms.
