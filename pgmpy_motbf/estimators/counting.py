@@ -6,6 +6,7 @@ import numpy as np
 
 from ..engine import ROWS, Points, Term, condition, restrict, row_design
 from ..inference.blocks import Block, blocks, group_rows
+from ..inference.hubs import find_hub, normalised, state_logs
 from ..inference.network import Network
 from ..inference.question import ImpossibleEvidenceError
 from ..tables import Table
@@ -22,9 +23,11 @@ class Counter:
         self.group_of = {node: at for at, group in enumerate(groups) for node in group}
         self.terms: dict[Hashable, Term] = {node: network.terms[node][0] for node in self.group_of}  # type: ignore[misc]
         self.firsts = [self.terms[group[0]] for group in groups]
-        found = group_rows(network, table.columns, len(table.weights))
+        columns, count = table.columns, len(table.weights)
+        self.hub = find_hub(network, columns, count)
+        found = group_rows(network, columns, count, hub=self.hub)
         self.blocks = [
-            (own, Points(own.points)) for group in found for own in blocks(network, table.columns, group)
+            (own, Points(own.points)) for group in found for own in blocks(network, columns, group)
         ]
 
     @staticmethod
@@ -41,46 +44,70 @@ class Counter:
 
     def expect(self, tables: Sequence[np.ndarray]) -> tuple[list[np.ndarray], float]:
         """Return each group's expected counts, and the log-likelihood."""
-        counts, total = [np.zeros(table.shape) for table in tables], 0.0
         coefs = [table / self._integrals(term) for table, term in zip(tables, self.firsts)]
         current = {node: term.with_coefs(coefs[self.group_of[node]]) for node, term in self.terms.items()}
-        for block, points in self.blocks:
-            total += self._add_block(block, points, current, counts)
-        return counts, total
+        messages, logs = self._through_hub(current)
+        counts = [np.zeros(table.shape) for table in tables]
+        for at, (block, points) in enumerate(self.blocks):
+            own, terms, log_scale = self._restricted(block, points, current)
+            weights, shares = self.weights[block.rows], [self.weights[block.rows]] * len(own)
+            if block.component.hidden or len(terms) > len(own):
+                terms += [messages[at]] if at in messages else []
+                shares, log_total = self.network.integrator.shares(terms, range(len(own)), weights)
+                log_scale = log_scale + log_total
+            if not (np.isfinite(log_scale).all() and np.isfinite(logs[block.rows]).all()):
+                raise ImpossibleEvidenceError(
+                    f"Some rows are impossible under the given CPDs of {list(block.component.nodes)[:8]}. Correct the "
+                    "rows, or give those CPDs no zeros."
+                )
+            logs[block.rows] += 0.0 if at in messages else log_scale
+            for (node, part), share in zip(own.items(), shares):
+                counts[self.group_of[node]] += _unrestricted(share, part, current[node], points)
+        return counts, float(self.weights @ logs)
 
-    def _add_block(
-        self, block: Block, points: Points, current: Mapping[Hashable, Term], counts: list[np.ndarray]
-    ) -> float:
-        weights, nodes = self.weights[block.rows], [node for node in block.component.nodes if node in current]
+    def _restricted(
+        self, block: Block, points: Points, current: Mapping[Hashable, Term]
+    ) -> tuple[dict[Hashable, Term], list, np.ndarray | float]:
+        """Return the `current` terms at a block's rows; all its terms, scaled, with those first; and the log scale."""
+        nodes = [node for node in block.component.nodes if node in current]
         stale = {self.terms[node] for node in nodes}
         others, logs = condition([term for term in block.terms if term not in stale], points)
-        restricted = restrict([current[node] for node in nodes], points, fold=False)
-        parts: list[Term] = [term for term in restricted if isinstance(term, Term)]
+        own: dict = dict(zip(nodes, restrict([current[node] for node in nodes], points, fold=False)))
         scaled = []
         with np.errstate(divide="ignore"):
-            for part in parts:
+            for part in own.values():
                 if ROWS in part.variables:
-                    size = part.coefs.reshape(len(weights), -1) @ np.ones(part.coefs[0].size)
+                    size = part.coefs.reshape(len(block.rows), -1) @ np.ones(part.coefs[0].size)
                     logs = logs + np.log(size)
                     part = part.with_coefs((part.coefs.T / (size + (size == 0))).T)
                 scaled.append(part)
-        if block.component.hidden or others:
-            shares, log_total = self.network.integrator.shares(scaled + others, range(len(scaled)), weights)
-            logs = logs + log_total
-        else:
-            shares = [weights] * len(scaled)
-        if not np.isfinite(logs).all():
-            raise ImpossibleEvidenceError(
-                f"Some rows are impossible under the given CPDs of {list(block.component.nodes)[:8]}. Correct the "
-                "rows, or give those CPDs no zeros."
-            )
-        for node, part, share in zip(nodes, parts, shares):
-            term = current[node]
-            if ROWS in part.variables:
-                design, free = row_design(term, points)
-                order = [at for at in range(len(term.axes)) if at not in free] + free
-                ratio = (share / (part.coefs + (part.coefs == 0))).reshape(len(weights), -1)
-                pull = (design.T @ ratio).reshape([term.coefs.shape[at] for at in order])
-                share = term.coefs * pull.transpose(np.argsort(order))
-            counts[self.group_of[node]] += share
-        return float(weights @ logs)
+        return own, scaled + others, logs
+
+    def _through_hub(self, current: Mapping[Hashable, Term]) -> tuple[dict[int, Term], np.ndarray]:
+        """Return the message for each block that has the hub, by its place, and those blocks' log total of each row."""
+        hub, logs, said = self.hub, np.zeros(len(self.weights)), {}
+        if hub is None:
+            return {}, logs
+        gathered = hub.known()
+        for at, (block, points) in enumerate(self.blocks):
+            if hub.name in block.component.hidden:
+                _, terms, log_scale = self._restricted(block, points, current)
+                term, log_total = self.network.integrator.integrate(terms, [hub.name])
+                logs[block.rows] += log_scale + log_total
+                said[at] = state_logs(term)
+                gathered[block.rows] += said[at]
+        belief, totals = normalised(gathered)
+        return {
+            at: hub.message(belief[self.blocks[at][0].rows], own) for at, own in said.items()
+        }, logs + totals
+
+
+def _unrestricted(share: np.ndarray, part: Term, term: Term, points: Points) -> np.ndarray:
+    """Return the expected counts of a term's coefficients, from the `share` of those of its `part` at the rows."""
+    if ROWS not in part.variables:
+        return share
+    design, free = row_design(term, points)
+    order = [at for at in range(len(term.axes)) if at not in free] + free
+    ratio = (share / (part.coefs + (part.coefs == 0))).reshape(len(share), -1)
+    pull = (design.T @ ratio).reshape([term.coefs.shape[at] for at in order])
+    return term.coefs * pull.transpose(np.argsort(order))

@@ -10,9 +10,10 @@ from ..bases import States
 from ..engine import Term
 from ..factors.curves import Curves
 from ..factors.sampling import draw_child
-from ..inference.batch import Summary, answer_rows
+from ..inference.batch import answer_rows
 from ..inference.blocks import log_densities
 from ..inference.network import Network
+from ..inference.summaries import Summary
 from ..tables import Column, Table
 
 # Draws stay this far inside a posterior, so that none stretches a variable's range by chance.

@@ -1,6 +1,6 @@
 """Scores and posteriors for the rows of a whole table."""
 
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,32 +9,11 @@ from pgmpy import config
 from tqdm.auto import tqdm
 
 from ..bases import States
-from ..engine import ROW_AXIS, ROWS, Integrator, Points, Term, Total, condition
-from ..limits import TooLargeError
-from .blocks import Block, Columns, Group, blocks, distinct, group_rows
-from .doubt import allowed_doubt, moved, past_cut
+from .blocks import Columns, Group, blocks, distinct, group_rows
+from .doubt import allowed_doubt, past_cut
+from .hubs import Hub, find_hub, normalised, state_logs
 from .network import Network
-
-Found = tuple[np.ndarray, dict[Hashable, np.ndarray]]
-"""The log total of each row of a block, and the summary of each wanted variable."""
-
-
-class Summary(NamedTuple):
-    """What is wanted of each posterior.
-
-    Attributes
-    ----------
-    function : callable
-        From a term over (`ROWS`, variable) to an array with a first axis of rows.
-    means_only : bool
-        Whether it reads only masses and means.
-    random : bool
-        Whether equal rows are to get answers of their own.
-    """
-
-    function: Callable[[Term], np.ndarray]
-    means_only: bool = False
-    random: bool = False
+from .summaries import Found, Summary, answer_block, joined
 
 
 class Answers(NamedTuple):
@@ -56,70 +35,6 @@ class Answers(NamedTuple):
     culprits: tuple[Hashable, ...]
 
 
-def _without_barren(block: Block, target: Hashable) -> Block:
-    """Return the block without the CPDs that are neither observed nor above `target` or anything observed."""
-    needed, terms = {target, ROWS, *block.points}, []
-    for term in reversed(block.terms):
-        if term.variables[-1 if isinstance(term, Total) else 0] in needed:
-            needed.update(term.variables)
-            terms.append(term)
-    return block._replace(terms=terms[::-1])
-
-
-def _single_rows(block: Block) -> Iterator[Block]:
-    """Yield each row of a block as a block with no `ROWS` axis."""
-    for at in range(len(block.rows)):
-        terms = [
-            Term(term.variables[1:], term.axes[1:], term.coefs[at])
-            if isinstance(term, Term) and ROWS in term.variables
-            else term
-            for term in block.terms
-        ]
-        points = {variable: values[at] for variable, values in block.points.items()}
-        yield block._replace(rows=block.rows[at : at + 1], terms=terms, points=points)
-
-
-def _joined(parts: list[Found]) -> Found:
-    logs, found = zip(*parts)
-    return np.concatenate(logs), {v: np.concatenate([own[v] for own in found]) for v in found[0]}
-
-
-def _answer(integrator: Integrator, block: Block, wanted: list[Hashable], summary: Summary | None) -> Found:
-    terms, log_scale = condition(block.terms, Points(block.points))
-    log_total = np.zeros(len(block.rows)) + log_scale
-    if not wanted or summary is None:
-        return log_total + (integrator.integrate(terms).log_total if terms else 0.0), {}
-    if integrator.better_apart(terms, wanted, means_only=summary.means_only):
-        apart = [_answer(integrator, _without_barren(block, v), [v], summary) for v in wanted]
-        return apart[0][0], {v: found[v] for v, (_, found) in zip(wanted, apart)}
-    try:
-        marginals, log_rest = integrator.marginals(terms, wanted, means_only=summary.means_only)
-    except TooLargeError:
-        if not any(ROWS in term.variables for term in terms):
-            raise
-        # One row's posterior is narrower than all of theirs together, and its plan may fit.
-        return _joined([_answer(integrator, row, wanted, summary) for row in _single_rows(block)])
-    log_total, found = log_total + log_rest, {}
-    for variable, term in marginals.items():
-        axis = term.axes[-1]
-        # An impossible row has no posterior; the caller discards this stand-in.
-        coefs = np.where(np.isfinite(log_total)[:, None], term.coefs, 1 / axis.integrals.sum())
-        found[variable] = summary.function(Term((ROWS, variable), (ROW_AXIS, axis), coefs))
-    return log_total, found
-
-
-def _answer_with_doubt(
-    integrator: Integrator, block: Block, wanted: set[Hashable], summary: Summary | None, allowed: float
-) -> Found:
-    """Like `_answer`, with a log total of NaN for each row that the shadows do not bear out."""
-    own = [variable for variable in block.component.hidden if variable in wanted]
-    log_total, found = _answer(integrator, block, own, summary)
-    if block.shadow and (own or summary is None):
-        log_shadow = _answer(integrator, block._replace(terms=block.shadow), [], None)[0]
-        log_total[moved(log_total, log_shadow, allowed)] = np.nan
-    return log_total, found
-
-
 def _past_domains(network: Network, columns: Columns, count: int) -> tuple[np.ndarray, tuple[Hashable, ...]]:
     """Return logs as in `Answers` for the values outside their domains, and a variable that has one."""
     logs, culprits = np.zeros(count), tuple[Hashable, ...]()
@@ -138,6 +53,86 @@ def _can_be_impossible(network: Network, group: Group) -> bool:
     return bool(group.censored) or not all(network.terms[node][-1].positive for node in group.component.nodes)
 
 
+class _Table:
+    """The rows of a table, and the answers that have been gathered for them so far."""
+
+    def __init__(
+        self, network: Network, columns: Columns, count: int, n_jobs: int | None, progress: tqdm
+    ) -> None:
+        self.network, self.columns, self.count, self.n_jobs, self.progress = (
+            network,
+            columns,
+            count,
+            n_jobs,
+            progress,
+        )
+        self.logs, self.culprits = _past_domains(network, columns, count)
+        self.summaries: dict[Hashable, np.ndarray] = {}
+
+    def solve(self, groups: list[Group], wanted: set[Hashable], summary: Summary | None) -> Iterator[Found]:
+        """Yield what is found for each group."""
+        network, columns, task = self.network, self.columns, delayed(answer_block)
+        cut = [
+            (g, slice(None)) if summary and summary.random else distinct(network, columns, g) for g in groups
+        ]
+        self.progress.total += sum(len(group.rows) for group, _ in cut)
+        settings = wanted, summary, allowed_doubt(network)
+        results = Parallel(self.n_jobs, return_as="generator")(
+            task(network.integrator, block, *settings)
+            for group, _ in cut
+            for block in blocks(network, columns, group)
+        )
+        parts, places = [], iter(cut)
+        for part in results:
+            if not parts:
+                group, spread = next(places)
+            parts.append(part)
+            self.progress.update(len(part[0]))
+            if sum(len(logs) for logs, _ in parts) == len(group.rows):
+                (logs, found), parts = joined(parts), []
+                yield logs[spread], {variable: values[spread] for variable, values in found.items()}
+
+    def score(self, group: Group, logs: np.ndarray) -> None:
+        """Add the log totals of a group."""
+        self.logs[group.rows] += logs
+        if not self.culprits and np.isneginf(logs).any():
+            self.culprits = (*group.given(self.network), *group.censored)
+
+    def note(self, rows: np.ndarray, found: dict[Hashable, np.ndarray]) -> None:
+        """Keep the summaries of some rows."""
+        for variable, values in found.items():
+            if variable not in self.summaries:
+                self.summaries[variable] = np.full((self.count, *values.shape[1:]), np.nan)
+            self.summaries[variable][rows] = values
+
+    def in_one_pass(self, groups: list[Group], wanted: set[Hashable], summary: Summary | None) -> None:
+        """Answer groups that are independent."""
+        for (logs, found), group in zip(self.solve(groups, wanted, summary), groups):
+            self.score(group, logs)
+            self.note(group.rows, found)
+
+    def through(self, hub: Hub, groups: list[Group], wanted: set[Hashable], summary: Summary | None) -> None:
+        """Answer groups that are independent given a hub."""
+        gathered, others, asked = hub.known(), wanted - {hub.name}, []
+        for (logs, found), group in zip(self.solve(groups, {hub.name}, Summary(state_logs)), groups):
+            self.score(group, logs)
+            gathered[group.rows] += found[hub.name]
+            if not others.isdisjoint(group.component.hidden):
+                asked.append((group, found[hub.name]))
+        belief, totals = normalised(gathered)
+        self.logs += totals
+        if not self.culprits and np.isneginf(totals).any():
+            self.culprits = tuple(
+                v for v in (hub.name, *self.network.children[hub.name]) if v in self.columns
+            )
+        if summary and hub.name in wanted:
+            rows = np.flatnonzero(np.isnan(hub.values))
+            self.note(rows, {hub.name: summary.function(hub.term(np.exp(belief[rows])))})
+        told = [group._replace(message=hub.message(belief[group.rows], own)) for group, own in asked]
+        for (_, found), group in zip(self.solve(told, others, summary), told):
+            self.note(group.rows, found)
+
+
 def answer_rows(
     network: Network,
     columns: Columns,
@@ -148,40 +143,21 @@ def answer_rows(
     show_progress: bool = False,
 ) -> Answers:
     """Score `count` rows or, given a `summary`, apply it to the posterior of each `wanted` empty cell."""
-    groups, targets = group_rows(network, columns, count, wanted), set(wanted)
-    if summary is not None:
-        groups = [
-            g for g in groups if targets.intersection(g.component.hidden) or _can_be_impossible(network, g)
-        ]
-    cut = [(g, slice(None)) if summary and summary.random else distinct(network, columns, g) for g in groups]
-    task = delayed(_answer_with_doubt)
-    settings = targets, summary, allowed_doubt(network)
-    results = Parallel(n_jobs, return_as="generator")(
-        task(network.integrator, block, *settings)
-        for group, _ in cut
-        for block in blocks(network, columns, group)
-    )
-    (logs, culprits), summaries = _past_domains(network, columns, count), dict[Hashable, np.ndarray]()
-    total, hidden = sum(len(group.rows) for group, _ in cut), not (show_progress and config.SHOW_PROGRESS)
-    with tqdm(total=total, delay=2, unit="cell", disable=hidden) as progress:
-        for group, (own, places) in zip(groups, cut):
-            log_total, found = _joined(_take(results, len(own.rows), progress))
-            logs[group.rows] += log_total[places]
-            if not culprits and np.isneginf(log_total).any():
-                culprits = (*group.given(network), *group.censored)
-            for variable, values in found.items():
-                if variable not in summaries:
-                    summaries[variable] = np.full((count, *values.shape[1:]), np.nan)
-                summaries[variable][group.rows] = values[places]
-        next(results, None)
-    return Answers(logs, summaries, culprits)
-
-
-def _take(results: Iterator[Found], rows: int, progress: tqdm) -> list[Found]:
-    """Return the next results, which have so many rows."""
-    taken = []
-    while rows:
-        taken.append(next(results))
-        rows -= len(taken[-1][0])
-        progress.update(len(taken[-1][0]))
-    return taken
+    hub, targets, linked, alone = find_hub(network, columns, count), set(wanted), [], []
+    for group in group_rows(network, columns, count, wanted, hub):
+        if hub and hub.name in group.component.hidden:
+            linked.append(group)
+        elif (
+            summary is None
+            or targets.intersection(group.component.hidden)
+            or _can_be_impossible(network, group)
+        ):
+            alone.append(group)
+    with tqdm(
+        total=0, delay=2, unit="cell", disable=not (show_progress and config.SHOW_PROGRESS)
+    ) as progress:
+        table = _Table(network, columns, count, n_jobs, progress)
+        table.in_one_pass(alone, targets, summary)
+        if hub:
+            table.through(hub, linked, targets, summary)
+    return Answers(table.logs, table.summaries, table.culprits)

@@ -4,18 +4,18 @@ The empty cells of a row fall into components that are independent given its oth
 than patterns turn up in a table, so rows are grouped by component.
 """
 
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from ..bases import States
 from ..engine import ROW_AXIS, ROWS, Integrator, Points, Term, Terms, condition
-from ..tables import Column
+from ..tables import Column, equal_rows
 from .doubt import shadow_terms
 from .evidence import indicators
+from .hubs import Hub
 from .network import Component, Network
 
 Columns = Mapping[Hashable, Column]
@@ -26,11 +26,15 @@ _INTERVAL_ROWS = 100
 
 
 class Group(NamedTuple):
-    """Rows that share a component, in which the same variables are censored. An observed CPD is one too."""
+    """Rows that share a component, in which the same variables are censored. An observed CPD is one too.
+
+    It may have a `message`: a term of these rows that stands for the rest of the network.
+    """
 
     component: Component
     censored: tuple[Hashable, ...]
     rows: np.ndarray
+    message: Term | None = None
 
     def given(self, network: Network) -> list[Hashable]:
         """Return the observed variables in the component's CPDs."""
@@ -47,7 +51,7 @@ class Block(NamedTuple):
     rows : ndarray of int
     component : Component
     terms : list
-        Those of the component's CPDs, then the indicators of its censored cells.
+        Those of the component's CPDs, then the group's message and the indicators of its censored cells.
     points : dict
         The observed values of the other variables in those CPDs.
     shadow : list or None
@@ -62,12 +66,20 @@ class Block(NamedTuple):
 
 
 def group_rows(
-    network: Network, columns: Columns, count: int, wanted: Collection[Hashable] = ()
+    network: Network, columns: Columns, count: int, wanted: Collection[Hashable] = (), hub: Hub | None = None
 ) -> list[Group]:
-    """Return the groups of `count` rows.
+    """Return the groups of `count` rows. Components are split at a `hub`, which each of them leaves unknown.
 
     Empty cells that are not `wanted` and have no observed descendant are left out: they integrate to one.
     """
+    if hub:
+        groups_given = group_rows(
+            network, {**columns, hub.name: Column(hub.name, np.zeros(count))}, count, wanted
+        )
+        return [
+            _with_unknown(hub.name, group) if hub.name in group.given(network) else group
+            for group in groups_given
+        ]
     nowhere = np.zeros(count, dtype=bool)
     seen = {node: ~np.isnan(columns[node].values) if node in columns else nowhere for node in network.order}
     groups: dict[tuple[Component, tuple], list[np.ndarray]] = {}
@@ -77,7 +89,7 @@ def group_rows(
             groups[Component((), (node,)), ()] = [np.flatnonzero(whole)]
     always = [node for node in columns if seen[node].all()]
     kinds = {node: seen[node] + 2 * columns[node].censored for node in columns if not seen[node].all()}
-    patterns = _equal_rows(kinds.values(), count)
+    patterns = equal_rows(kinds.values(), count)
     for rows in np.split(np.argsort(patterns, kind="stable"), np.bincount(patterns).cumsum()[:-1]):
         observed = {*always, *(node for node, kind in kinds.items() if kind[rows[0]] == 1)}
         censored = [node for node, kind in kinds.items() if kind[rows[0]] == 2]
@@ -87,22 +99,19 @@ def group_rows(
     return [Group(*key, np.concatenate(parts)) for key, parts in groups.items()]
 
 
-def _equal_rows(columns: Iterable[np.ndarray], count: int) -> np.ndarray:
-    """Number the distinct rows of some columns from zero, in order of first appearance."""
-    codes, size = np.zeros(count, dtype=np.intp), 1
-    for column in columns:
-        own, values = pd.factorize(column)
-        if size * len(values) > 2**62:
-            codes, size = pd.factorize(codes)[0], count
-        codes, size = codes * len(values) + own, size * len(values)
-    return pd.factorize(codes)[0] if size > 1 else codes
+def _with_unknown(variable: Hashable, group: Group) -> Group:
+    return group._replace(component=group.component._replace(hidden=(*group.component.hidden, variable)))
 
 
 def distinct(network: Network, columns: Columns, group: Group) -> tuple[Group, np.ndarray | slice]:
     """Return a group without repeats of a row, if they are worth finding, and the place in it of each row."""
-    if group.censored or all(isinstance(network.axes[v], States) for v in group.component.hidden):
+    if (
+        group.censored
+        or group.message
+        or all(isinstance(network.axes[v], States) for v in group.component.hidden)
+    ):
         return group, slice(None)
-    places = _equal_rows((columns[v].values[group.rows] for v in group.given(network)), len(group.rows))
+    places = equal_rows((columns[v].values[group.rows] for v in group.given(network)), len(group.rows))
     firsts = np.diff(np.maximum.accumulate(places), prepend=-1) > 0
     return group._replace(rows=group.rows[firsts]), places
 
@@ -128,6 +137,8 @@ def blocks(network: Network, columns: Columns, group: Group) -> Iterator[Block]:
     step = min(_block_rows(terms, set(given)), _INTERVAL_ROWS if group.censored else len(group.rows))
     for start in range(0, len(group.rows), step):
         rows, likelihoods = group.rows[start : start + step], []
+        if group.message:
+            likelihoods.append(group.message.with_coefs(group.message.coefs[start : start + step]))
         for node in group.censored:
             cells, coefs = indicators(network.axes[node], columns[node].intervals[rows])  # type: ignore[arg-type,index]
             likelihoods.append(Term((ROWS, node), (ROW_AXIS, cells), coefs))

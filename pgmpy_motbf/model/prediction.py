@@ -13,9 +13,10 @@ from ..engine import Term
 from ..factors.curves import Curves
 from ..factors.distribution import means
 from ..factors.factor import name_list
-from ..inference.batch import Summary, answer_rows
+from ..inference.batch import answer_rows
 from ..inference.doubt import UnresolvedEvidenceError
 from ..inference.question import ImpossibleEvidenceError
+from ..inference.summaries import Summary
 from .structure import GraphWithCPDs
 
 

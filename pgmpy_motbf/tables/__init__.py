@@ -2,6 +2,7 @@
 
 from .coding import decode, encode, frame
 from .columns import Column, Family
+from .rows import equal_rows
 from .table import Table, read_table
 
-__all__ = ["Column", "Family", "Table", "decode", "encode", "frame", "read_table"]
+__all__ = ["Column", "Family", "Table", "decode", "encode", "equal_rows", "frame", "read_table"]

@@ -5,6 +5,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from .columns import Column
 
@@ -83,6 +84,17 @@ def _places(column: Column, weights: np.ndarray) -> float:
     )
     bulk = np.sort(totals)[::-1].cumsum().searchsorted(0.99 * totals.sum()) + 1
     return float(len(atoms) + bulk * gap / column.resolution)
+
+
+def equal_rows(columns: Iterable[np.ndarray], count: int) -> np.ndarray:
+    """Number the distinct rows of some columns from zero, in order of first appearance."""
+    codes, size = np.zeros(count, dtype=np.intp), 1
+    for column in columns:
+        own, values = pd.factorize(column)
+        if size * len(values) > 2**62:
+            codes, size = pd.factorize(codes)[0], count
+        codes, size = codes * len(values) + own, size * len(values)
+    return pd.factorize(codes)[0] if size > 1 else codes
 
 
 def canonical_rows(

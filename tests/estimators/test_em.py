@@ -117,15 +117,16 @@ def test_tied_cpds_learn_hmmlearns_model_from_one_sequence():
 
 @pytest.mark.parametrize("method", ["auto", "gaussian", "bspline"])
 def test_cells_that_are_missing_at_random_do_not_bias_the_fit(method):
-    rng = np.random.default_rng(0)
-    z = rng.normal(size=1000)
-    x = z + 0.5 * rng.normal(size=1000)
-    data = pd.DataFrame({"z": np.where((x > 0.3) & (rng.random(1000) < 0.7), np.nan, z), "x": x})
-    estimator = HybridEstimator(method)
-    model = HybridBayesianNetwork([("z", "x")]).fit(data, estimator)
-    assert data.z.mean() < z.mean() - 0.25
-    assert VariableElimination(model).query(["z"]).mean() == pytest.approx(z.mean(), abs=0.06)
-    assert never_falls(estimator.em_)
+    errors = []
+    for rng in map(np.random.default_rng, range(6)):
+        z = rng.normal(size=1000)
+        x = z + 0.5 * rng.normal(size=1000)
+        data = pd.DataFrame({"z": np.where((x > 0.3) & (rng.random(1000) < 0.7), np.nan, z), "x": x})
+        estimator = HybridEstimator(method)
+        model = HybridBayesianNetwork([("z", "x")]).fit(data, estimator)
+        assert data.z.mean() < z.mean() - 0.2 and never_falls(estimator.em_)
+        errors.append(VariableElimination(model).query(["z"]).mean() - z.mean())
+    assert np.mean(errors) == pytest.approx(0, abs=0.03)
 
 
 def test_gaps_and_a_latent_together(faithful):

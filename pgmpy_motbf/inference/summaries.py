@@ -1,0 +1,97 @@
+"""The log totals of one block of rows, and what is wanted of its posteriors."""
+
+from collections.abc import Callable, Hashable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ..engine import ROW_AXIS, ROWS, Integrator, Points, Term, Total, condition
+from ..limits import TooLargeError
+from .blocks import Block
+from .doubt import moved
+
+Found = tuple[np.ndarray, dict[Hashable, np.ndarray]]
+"""The log total of each row of a block, and the summary of each wanted variable."""
+
+
+class Summary(NamedTuple):
+    """What is wanted of each posterior.
+
+    Attributes
+    ----------
+    function : callable
+        From a term over (`ROWS`, variable) to an array with a first axis of rows.
+    means_only : bool
+        Whether it reads only masses and means.
+    random : bool
+        Whether equal rows are to get answers of their own.
+    """
+
+    function: Callable[[Term], np.ndarray]
+    means_only: bool = False
+    random: bool = False
+
+
+def _without_barren(block: Block, target: Hashable) -> Block:
+    """Return the block without the CPDs that are neither observed nor above `target` or anything observed."""
+    needed, terms = {target, ROWS, *block.points}, []
+    for term in reversed(block.terms):
+        if term.variables[-1 if isinstance(term, Total) else 0] in needed:
+            needed.update(term.variables)
+            terms.append(term)
+    return block._replace(terms=terms[::-1])
+
+
+def _single_rows(block: Block) -> Iterator[Block]:
+    """Yield each row of a block as a block with no `ROWS` axis."""
+    for at in range(len(block.rows)):
+        terms = [
+            Term(term.variables[1:], term.axes[1:], term.coefs[at])
+            if isinstance(term, Term) and ROWS in term.variables
+            else term
+            for term in block.terms
+        ]
+        points = {variable: values[at] for variable, values in block.points.items()}
+        yield block._replace(rows=block.rows[at : at + 1], terms=terms, points=points)
+
+
+def joined(parts: list[Found]) -> Found:
+    """Return what was found for the rows of all `parts`."""
+    logs, found = zip(*parts)
+    return np.concatenate(logs), {v: np.concatenate([own[v] for own in found]) for v in found[0]}
+
+
+def _answer(integrator: Integrator, block: Block, wanted: list[Hashable], summary: Summary | None) -> Found:
+    terms, log_scale = condition(block.terms, Points(block.points))
+    log_total = np.zeros(len(block.rows)) + log_scale
+    if not wanted or summary is None:
+        return log_total + (integrator.integrate(terms).log_total if terms else 0.0), {}
+    if integrator.better_apart(terms, wanted, means_only=summary.means_only):
+        apart = [_answer(integrator, _without_barren(block, v), [v], summary) for v in wanted]
+        return apart[0][0], {v: found[v] for v, (_, found) in zip(wanted, apart)}
+    try:
+        marginals, log_rest = integrator.marginals(terms, wanted, means_only=summary.means_only)
+    except TooLargeError:
+        if not any(ROWS in term.variables for term in terms):
+            raise
+        # One row's posterior is narrower than all of theirs together, and its plan may fit.
+        return joined([_answer(integrator, row, wanted, summary) for row in _single_rows(block)])
+    log_total, found = log_total + log_rest, {}
+    for variable, term in marginals.items():
+        axis = term.axes[-1]
+        # An impossible row has no posterior; the caller discards this stand-in.
+        coefs = np.where(np.isfinite(log_total)[:, None], term.coefs, 1 / axis.integrals.sum())
+        found[variable] = summary.function(Term((ROWS, variable), (ROW_AXIS, axis), coefs))
+    return log_total, found
+
+
+def answer_block(
+    integrator: Integrator, block: Block, wanted: set[Hashable], summary: Summary | None, allowed: float
+) -> Found:
+    """Answer a block, with a log total of NaN for each row that the shadows move by more than is `allowed`."""
+    own = [variable for variable in block.component.hidden if variable in wanted]
+    log_total, found = _answer(integrator, block, own, summary)
+    if block.shadow and (own or summary is None):
+        log_shadow = _answer(integrator, block._replace(terms=block.shadow), [], None)[0]
+        log_total[moved(log_total, log_shadow, allowed)] = np.nan
+    return log_total, found
