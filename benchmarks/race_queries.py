@@ -1,0 +1,137 @@
+"""The operations on a fitted network, beside peers on ten bins a variable."""
+
+import tempfile
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pyagrum as gum
+from matplotlib.figure import Figure
+from pgmpy.inference import ApproxInference, BeliefPropagation, VariableElimination
+from pgmpy.models import DiscreteBayesianNetwork
+from race import agrum_posteriors, as_pyagrum, race
+from suite import SPECS, load
+
+from pgmpy_motbf import HybridBayesianNetwork, MoTBFFactor
+
+PGMPY, AGRUM = "pgmpy, bins", "pyAgrum, bins"
+
+
+class Penguins:
+    """The penguin network, as ours and on bins."""
+
+    def __init__(self):
+        train, self.test, edges = load(SPECS["penguins"])
+        self.model = HybridBayesianNetwork(edges).fit(train)
+        self.cuts = {
+            c: [-np.inf, *train[c].quantile(np.arange(1, 10) / 10), np.inf] for c in self.model.domains
+        }
+        self.stock = DiscreteBayesianNetwork(edges).fit(self.binned(train))
+        for cpd in self.stock.cpds:
+            cpd.values += 0.01
+            cpd.normalize()
+        self.agrum, seen = as_pyagrum(self.stock), ["bill_length_mm", "flipper_length_mm"]
+        self.evidence, self.coded = (
+            rows.iloc[0][seen].to_dict() for rows in (self.test, self.binned(self.test))
+        )
+        self.others = [node for node in self.model if node not in seen]
+
+    def binned(self, data):
+        return data.assign(**{c: pd.cut(data[c], own, labels=False) for c, own in self.cuts.items()})
+
+    def agrum_loop(self, rows):
+        engine, answers = gum.LazyPropagation(self.agrum), []
+        engine.addTarget("species")
+        for row in self.binned(rows).astype(dict.fromkeys(self.cuts, "Int64")).to_dict("records"):
+            engine.setEvidence({name: str(value) for name, value in row.items() if pd.notna(value)})
+            answers.append(engine.posterior("species").toarray())
+        return np.array(answers)
+
+    def queries(self):
+        model, stock, evidence, coded, others = self.model, self.stock, self.evidence, self.coded, self.others
+        warm, peer, target = VariableElimination(model), VariableElimination(stock), ["body_mass_g"]
+        peers = {PGMPY: lambda: VariableElimination(stock.copy()).query(target, coded)}
+        race(
+            "first query of a copy",
+            "penguins",
+            lambda: VariableElimination(model.copy()).query(target, evidence),
+            peers,
+        )
+        peers = {
+            PGMPY: lambda: peer.query(target, coded),
+            AGRUM: lambda: agrum_posteriors(self.agrum, target, coded),
+        }
+        race("repeated query", "penguins", lambda: warm.query(target, evidence), peers)
+        tree, peers = BeliefPropagation(model), {AGRUM: lambda: agrum_posteriors(self.agrum, others, coded)}
+        race("all marginals", "penguins", lambda: tree.query(others, evidence, joint=False), peers)
+        peers = {PGMPY: lambda: peer.map_query(others, coded)}
+        race("map_query of five nodes", "penguins", lambda: warm.map_query(others, evidence), peers)
+        race("mutual_information", "penguins", lambda: warm.mutual_information("species"))
+        sampler, peers = (
+            ApproxInference(model),
+            {PGMPY: lambda: ApproxInference(stock).query(["sex"], evidence=coded)},
+        )
+        race(
+            "ApproxInference, 10,000 draws",
+            "penguins",
+            lambda: sampler.query(["sex"], evidence=evidence),
+            peers,
+        )
+
+    def tables(self, count):
+        sample, size = (
+            self.test.sample(count, replace=True, random_state=0, ignore_index=True),
+            f"{count:,} rows",
+        )
+        # Repeats of a row would be answered once.
+        sample[list(self.cuts)] *= np.random.default_rng(0).normal(1, 1e-3, (count, len(self.cuts)))
+        rows, truth = sample.drop(columns="species"), (np.arange(count), sample.species.cat.codes)
+        gappy = rows.mask(np.random.default_rng(0).random(rows.shape) < 0.2)
+
+        def losses(*both):
+            return "log-loss {:.3f} against {:.3f}".format(
+                *(-np.log(np.asarray(own)[truth]).mean() for own in both)
+            )
+
+        for name, own in ("predict_probability", rows), ("the same, a fifth of cells empty", gappy):
+            ours = partial(self.model.predict_probability, own)
+            race(name, size, ours, {AGRUM: partial(self.agrum_loop, own)}, losses)
+        race("predict those cells", size, lambda: self.model.predict(gappy))
+        race("predict_interval", size, lambda: self.model.predict_interval(rows.drop(columns="body_mass_g")))
+        race("score_samples", size, lambda: self.model.score_samples(sample))
+        peers = {PGMPY: lambda: self.stock.simulate(count, evidence=self.coded)}
+        race(
+            "simulate, with evidence", size, lambda: self.model.simulate(count, evidence=self.evidence), peers
+        )
+
+    def draws(self, count):
+        mass, size = (
+            VariableElimination(self.model).query(["body_mass_g"], self.evidence),
+            f"{count:,} points",
+        )
+        peers = {PGMPY: lambda: self.stock.simulate(count)}
+        race("simulate", f"{count:,} rows", lambda: self.model.simulate(count), peers)
+        points = race("ppf", size, lambda: mass.ppf(np.linspace(0.001, 0.999, count)))
+        race("cdf", size, lambda: mass.cdf(points))
+        race("pdf", size, lambda: mass.pdf(points))
+
+    def outputs(self):
+        model, mass = self.model, VariableElimination(self.model).query(["body_mass_g"], self.evidence)
+        formula = race("to_sympy", "a posterior", mass.to_sympy)
+        race("from_sympy", "a posterior", lambda: MoTBFFactor.from_sympy(formula))
+        race("plot", "a posterior", lambda: mass.plot(ax=Figure().subplots()))
+        race("plot", "the network", lambda: model.plot(self.evidence, ax=Figure().subplots()))
+        race("to_discrete", "penguins", model.to_discrete)
+        with tempfile.TemporaryDirectory() as folder:
+            own, bif = f"{folder}/model.motbf", f"{folder}/model.bif"
+            race("save", "penguins", lambda: model.save(own), {"pgmpy, BIF": lambda: self.stock.save(bif)})
+            race("load", "penguins", lambda: model.load(own), {"pgmpy, BIF": lambda: self.stock.load(bif)})
+
+
+def run():
+    penguins = Penguins()
+    penguins.queries()
+    for count in 2000, 20_000:
+        penguins.tables(count)
+        penguins.draws(50 * count)
+    penguins.outputs()
