@@ -1,7 +1,7 @@
 """Exact integration of a product of terms, as a tensor contraction."""
 
 from .integrator import Integral, Integrator, Marginals
-from .restrict import Points, condition, restrict, row_design
+from .restrict import Points, condition, restrict, row_design, scaled
 from .terms import ROW_AXIS, ROWS, Hidden, Term, Terms, Total, along, axes_by_variable, index_axis
 
 __all__ = [
@@ -21,4 +21,5 @@ __all__ = [
     "index_axis",
     "restrict",
     "row_design",
+    "scaled",
 ]

@@ -185,10 +185,24 @@ def restrict(terms: Terms, points: Points, fold: bool = True) -> list[Term | Tot
     return _fold_totals(fixed) if fold and any(isinstance(term, Total) for term in fixed) else fixed
 
 
-def condition(
-    terms: Terms, points: Points, fold: bool = True
-) -> tuple[list[Term | Total], float | np.ndarray]:
-    """Restrict non-negative terms, and scale each changed one to a peak of one.
+def scaled(term: Term) -> tuple[Term, float | np.ndarray]:
+    """Return a non-negative term with a peak of about one in each row, and the log of what was divided out."""
+    if ROWS not in term.variables:
+        peak = float(term.coefs.max())
+        return (term.with_coefs(term.coefs / peak), log(peak)) if peak > 0 else (term, -np.inf)
+    flat = term.coefs.reshape(len(term.coefs), -1)
+    # NumPy is slow to take the maximum along a short axis, and there the sum serves as well.
+    sizes = (
+        flat.max(axis=1, initial=0.0)
+        if flat.shape[1] > 32
+        else np.maximum(flat, 0.0) @ np.ones(flat.shape[1])
+    )
+    with np.errstate(divide="ignore"):
+        return term.with_coefs((term.coefs.T / (sizes + (sizes == 0))).T), np.log(sizes)
+
+
+def condition(terms: Terms, points: Points) -> tuple[list[Term | Total], float | np.ndarray]:
+    """Restrict non-negative terms, and scale each changed one to a peak of about one.
 
     Returns
     -------
@@ -199,18 +213,11 @@ def condition(
     """
     unchanged, kept = set(terms), []
     log_scale: float | np.ndarray = 0.0
-    with np.errstate(divide="ignore"):
-        for term in restrict(terms, points, fold):
-            if term in unchanged or isinstance(term, Total):
-                kept.append(term)
+    for term in restrict(terms, points):
+        if isinstance(term, Term) and term not in unchanged:
+            term, own = scaled(term)
+            log_scale = log_scale + own
+            if len(term.variables) == (ROWS in term.variables):
                 continue
-            lead = int(ROWS in term.variables)
-            if not lead and (top := float(term.coefs.max())) > 0:
-                log_scale += log(top)
-                kept += [term.with_coefs(term.coefs / top)] if term.variables else []
-                continue
-            peak = term.coefs.max(axis=tuple(range(lead, term.coefs.ndim)), keepdims=True, initial=0.0)
-            log_scale = log_scale + (np.log(peak.ravel()) if lead else float(np.log(peak.item())))
-            if len(term.variables) > lead:
-                kept.append(term.with_coefs(term.coefs / (peak + (peak == 0))))
+        kept.append(term)
     return kept, log_scale

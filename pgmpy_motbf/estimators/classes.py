@@ -14,7 +14,7 @@ from ..learners.auto.clusters import Freedom
 from ..learners.auto.extent import Extent, find_extents
 from ..learners.auto.gaussian import ConditionalGaussian
 from ..learners.auto.local import LocalPilot
-from ..learners.auto.pilot import softmax
+from ..learners.softmax import softmax
 from ..tables import Family, Table
 from .guesses import Guesser
 from .hidden import ByNode, CopyFitter, HiddenFamily, SumFitter

@@ -4,12 +4,15 @@ from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 
-from ..engine import ROWS, Points, Term, condition, restrict, row_design
-from ..inference.blocks import Block, blocks, group_rows
+from ..engine import ROWS, Points, Term, condition, restrict, row_design, scaled
+from ..inference.blocks import blocks, group_rows
 from ..inference.hubs import find_hub, normalised, state_logs
 from ..inference.network import Network
 from ..inference.question import ImpossibleEvidenceError
 from ..tables import Table
+
+# Entries of fixed terms at the rows that are kept from step to step.
+_KEPT_ENTRIES = 20_000_000
 
 
 class Counter:
@@ -29,6 +32,8 @@ class Counter:
         self.blocks = [
             (own, Points(own.points)) for group in found for own in blocks(network, columns, group)
         ]
+        self._kept: dict[int, tuple[list, np.ndarray | float]] = {}
+        self._room = _KEPT_ENTRIES
 
     @staticmethod
     def _integrals(term: Term) -> np.ndarray:
@@ -49,7 +54,7 @@ class Counter:
         messages, logs = self._through_hub(current)
         counts = [np.zeros(table.shape) for table in tables]
         for at, (block, points) in enumerate(self.blocks):
-            own, terms, log_scale = self._restricted(block, points, current)
+            own, terms, log_scale = self._restricted(at, current)
             weights, shares = self.weights[block.rows], [self.weights[block.rows]] * len(own)
             if block.component.hidden or len(terms) > len(own):
                 terms += [messages[at]] if at in messages else []
@@ -65,23 +70,27 @@ class Counter:
                 counts[self.group_of[node]] += _unrestricted(share, part, current[node], points)
         return counts, float(self.weights @ logs)
 
-    def _restricted(
-        self, block: Block, points: Points, current: Mapping[Hashable, Term]
-    ) -> tuple[dict[Hashable, Term], list, np.ndarray | float]:
+    def _fixed_part(self, at: int) -> tuple[list, np.ndarray | float]:
+        """Return a block's other terms at its rows, and their log scale. They are kept while there is room."""
+        if at in self._kept:
+            return self._kept[at]
+        block, points = self.blocks[at]
+        moving = {self.terms[node] for node in block.component.nodes if node in self.terms}
+        terms, logs = condition([term for term in block.terms if term not in moving], points)
+        self._room -= sum(
+            term.coefs.size for term in terms if isinstance(term, Term) and ROWS in term.variables
+        )
+        if self._room > 0:
+            self._kept[at] = terms, logs
+        return terms, logs
+
+    def _restricted(self, at: int, current: Mapping[Hashable, Term]) -> tuple[dict, list, np.ndarray | float]:
         """Return the `current` terms at a block's rows; all its terms, scaled, with those first; and the log scale."""
+        (block, points), (others, logs) = self.blocks[at], self._fixed_part(at)
         nodes = [node for node in block.component.nodes if node in current]
-        stale = {self.terms[node] for node in nodes}
-        others, logs = condition([term for term in block.terms if term not in stale], points)
         own: dict = dict(zip(nodes, restrict([current[node] for node in nodes], points, fold=False)))
-        scaled = []
-        with np.errstate(divide="ignore"):
-            for part in own.values():
-                if ROWS in part.variables:
-                    size = part.coefs.reshape(len(block.rows), -1) @ np.ones(part.coefs[0].size)
-                    logs = logs + np.log(size)
-                    part = part.with_coefs((part.coefs.T / (size + (size == 0))).T)
-                scaled.append(part)
-        return own, scaled + others, logs
+        parts = [scaled(part) if ROWS in part.variables else (part, 0.0) for part in own.values()]
+        return own, [part for part, _ in parts] + others, sum((scale for _, scale in parts), logs)
 
     def _through_hub(self, current: Mapping[Hashable, Term]) -> tuple[dict[int, Term], np.ndarray]:
         """Return the message for each block that has the hub, by its place, and those blocks' log total of each row."""
@@ -89,9 +98,9 @@ class Counter:
         if hub is None:
             return {}, logs
         gathered = hub.known()
-        for at, (block, points) in enumerate(self.blocks):
+        for at, (block, _) in enumerate(self.blocks):
             if hub.name in block.component.hidden:
-                _, terms, log_scale = self._restricted(block, points, current)
+                _, terms, log_scale = self._restricted(at, current)
                 term, log_total = self.network.integrator.integrate(terms, [hub.name])
                 logs[block.rows] += log_scale + log_total
                 said[at] = state_logs(term)

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 import numpy as np
 from sklearn.cluster import kmeans_plusplus
 
-from ..learners.auto.pilot import softmax
+from ..learners.softmax import softmax
 from ..tables import Column, Table
 from .problem import Problem
 

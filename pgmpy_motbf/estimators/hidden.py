@@ -168,7 +168,8 @@ class SumFitter:
 
     def fit(self, shares: ByNode) -> LocalPilot:
         """Return the pilot for the posteriors of the hidden members."""
-        weights = np.concatenate([part.weights(shares[node]) for node, part in self.parts.items()], axis=1)
+        own = [part.weights(shares[node]) for node, part in self.parts.items()]
+        weights = own[0] if len(own) == 1 else np.concatenate(own, axis=1)
         sums = np.zeros((self.count, self.width, self.width))
         sums[self.places] = (weights @ self.statistics).reshape(*self.places.shape, self.width, self.width)
         if self.form is not None:

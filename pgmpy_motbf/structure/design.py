@@ -14,7 +14,7 @@ _NEGLIGIBLE = 1e-10
 
 
 class Design:
-    """The centred features of some parents, with what it costs to name each.
+    """The features of some parents, with what it costs to name each.
 
     Parameters
     ----------
@@ -44,10 +44,16 @@ class Design:
             if room >= 0:
                 blocks.append((first.factors[:, None] * second.factors).reshape(-1, rows))
         self.features = np.concatenate([np.empty((0, rows)), *blocks])
-        self.features -= self.features.mean(axis=1, keepdims=True)
-        self.gram, self.rows, self.price = self.features @ self.features.T, rows, price
+        # Centring the Gram matrix, and only the chosen features, spares two passes over them all.
+        self.means, gram = self.features @ np.full(rows, 1 / rows), self.features @ self.features.T
+        self.gram, self.rows, self.price = gram - rows * np.outer(self.means, self.means), rows, price
+        self.floor = _NEGLIGIBLE * (gram.diagonal() + rows * _NEGLIGIBLE)
         # The best of many features gains about the log of their number by chance.
         self.naming = np.array([np.log(len(block)) for block in blocks for _ in block])
+
+    def centred(self, chosen: Sequence[int]) -> np.ndarray:
+        """Return some of the features, less their means."""
+        return self.features[list(chosen)] - self.means[list(chosen), None]
 
     def select(self, targets: np.ndarray, forced: Sequence[int] = ()) -> tuple[list[int], np.ndarray, float]:
         """Add features to `forced`, best first, while they pay for themselves in least squares.
@@ -67,7 +73,7 @@ class Design:
         """
         width, size = len(targets), len(self.gram)
         cross, left = self.features @ targets.T, self.gram.diagonal().copy()
-        floor, total = _NEGLIGIBLE * (left + self.rows * _NEGLIGIBLE), float((targets**2).sum())
+        floor, total = self.floor, float((targets**2).sum())
         # Rows of the Cholesky factor of the Gram matrix, and the targets' coordinates along them.
         factor, steps, chosen = np.empty((size, size)), np.empty((size, width)), list[int]()
         waiting, squares, penalty = list(forced), total, self.price * width * len(forced)
@@ -94,4 +100,4 @@ class Design:
             squares -= steps[at] @ steps[at]
             chosen.append(best)
         coefs = np.linalg.solve(factor[: len(chosen), chosen], steps[: len(chosen)])
-        return chosen, coefs.T @ self.features[chosen], penalty
+        return chosen, coefs.T @ self.centred(chosen), penalty

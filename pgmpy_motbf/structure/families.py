@@ -6,6 +6,7 @@ from math import prod
 import numpy as np
 from scipy.special import xlogy
 
+from ..learners.softmax import Rows, fit_softmax
 from .design import Design
 from .variables import Scale, Variable
 
@@ -13,7 +14,7 @@ from .variables import Scale, Variable
 _STEP = 0.04
 _KERNELS = [np.exp(-0.5 * (np.arange(-24, 25) * _STEP / width) ** 2) for width in (0.06, 0.2)]
 _SHAPE_PARAMETERS = 2
-_RIDGE, _MAX_HESSIAN_WORK = 0.02, 5e7
+_RIDGE = 0.04
 
 
 def family_bic(child: Variable, parents: Sequence[Variable], price: float) -> float:
@@ -99,38 +100,16 @@ def _softmax_gain(codes: np.ndarray, design: Design) -> float:
     chosen, _, penalty = design.select(whitened, design.trends[0])
     linear = [feature for feature in chosen if feature in design.trends[0]]
     rivals = {tuple(chosen): penalty, tuple(linear): design.price * len(centred) * len(design.trends[0])}
-    fits = [_softmax_fit(truth, design.features[list(used)]) - cost for used, cost in rivals.items()]
+    fits = [_softmax_fit(truth, design.centred(used)) - cost for used, cost in rivals.items()]
     return float(max(fits) - design.rows * (shares @ np.log(shares)))
 
 
 def _softmax_fit(truth: np.ndarray, features: np.ndarray) -> float:
-    """Return the log-likelihood of (state, row) indicators under a softmax, fitted by Newton's method."""
-    rank, rows = len(truth) - 1, truth.shape[1]
-    features = np.vstack([np.ones(rows), features / features.std(axis=1, keepdims=True)])
-    size, observed = len(features), truth[1:] @ features.T
-    ridge = np.r_[1e-8, np.full(size - 1, _RIDGE)]
-    coefs, step, best = np.zeros((rank, size)), np.zeros((rank, size)), -np.inf
-    coefs[:, 0] = np.log(truth[1:].sum(axis=1) / truth[0].sum())
-    some = slice(max(1000, int(_MAX_HESSIAN_WORK / (rank * size) ** 2)))
-    for _ in range(30):
-        logits = coefs @ features
-        top = np.maximum(logits.max(axis=0), 0.0)
-        chances = np.exp(logits - top)
-        norms = chances.sum(axis=0) + np.exp(-top)
-        fit = (coefs * observed).sum() - (top + np.log(norms)).sum() - 0.5 * (ridge * coefs**2).sum()
-        if fit < best:
-            step /= 2
-            coefs = coefs - step
-            continue
-        best, chances, part = fit, chances / norms, features[:, some]
-        weighted = chances[:, None, some] * part
-        flat = weighted.reshape(rank * size, -1)
-        hessian = -(flat @ flat.T).reshape(rank, size, rank, size)
-        hessian[range(rank), :, range(rank)] += weighted @ part.T
-        hessian = hessian.reshape(len(flat), -1) * (rows / part.shape[1]) + np.diag(np.tile(ridge, rank))
-        pull = observed - chances @ features.T - ridge * coefs
-        step = np.linalg.solve(hessian, pull.ravel()).reshape(rank, size)
-        if (pull * step).sum() < 0.1:
-            return float(best + 0.5 * (pull * step).sum())
-        coefs = coefs + step
-    return float(best)
+    """Return the log-likelihood of (state, row) indicators under a softmax."""
+    ones = np.ones(truth.shape[1])
+    features = np.vstack([ones, features / features.std(axis=1, keepdims=True)])
+    start, logs = np.zeros((len(truth), len(features))), np.log(truth.sum(axis=1))
+    start[:, 0] = logs - logs.mean()
+    return fit_softmax(
+        Rows(features, truth, ones, np.r_[1e-8, np.full(len(features) - 1, _RIDGE)]), start
+    ).objective

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..softmax import softmax
 from .edges import LogPolynomial, edge_candidates
 from .experts import Gating, grow_experts
 from .features import Design, Standardised
-from .pilot import Candidate, Density, softmax, stack
+from .pilot import Candidate, Density, stack
 from .regression import Regression, plain_regression
 from .sample import Inputs, Sample
 from .scales import Scale, best_scale, candidate_scales, log_scale

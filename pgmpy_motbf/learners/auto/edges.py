@@ -1,13 +1,16 @@
 """Pilots for densities that end abruptly: the exponential of a polynomial, between two edges."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from numpy.polynomial import legendre
 
 from ...bases import gauss_nodes
+from ..newton import ascend
+from ..softmax import softmax
 from .features import Design
-from .pilot import Candidate, softmax
+from .pilot import Candidate
 from .sample import Inputs, Sample
 
 _MAX_ROWS, _MAX_FEATURES = 5000, 16
@@ -43,41 +46,15 @@ class LogPolynomial:
         self.bulk = (ends[0] + ends[-1]) / 2, (ends[-1] - ends[0]) / 2
         cuts = np.unique(np.clip([*span, *ends[1:], (ends[3] + ends[4]) / 2, (ends[0] + ends[1]) / 2], *span))
         nodes, widths = (part.ravel() for part in gauss_nodes(cuts, 4))
-        self.at_nodes, self.log_widths = self._terms(nodes), np.log(widths)[:, None]
-        features, at_rows, weights = design(sample.inputs), self._terms(sample.x), sample.weights
-        free = np.zeros((degree, len(features)), dtype=bool)
+        self.at_nodes, self.log_widths = self.terms(nodes), np.log(widths)[:, None]
+        free = np.zeros((degree, len(features := design(sample.inputs))), dtype=bool)
         free[:, 0], free[:moving] = True, True
-        term, feature = np.nonzero(free)
-        precisions = np.where(feature == 0, 1e-3, 2.0 * (term + 1.0) ** 2)
-        self.coefs = np.zeros(free.shape)
-        products = (self.at_nodes[:, None] * self.at_nodes).reshape(degree**2, len(nodes))
-        last, step = -np.inf, np.zeros(len(term))
-        for _ in range(30):
-            natural = self.coefs @ features
-            shares, log_norm = softmax(self.at_nodes.T @ natural + self.log_widths)
-            fitted = np.einsum("ij,ij->j", natural, at_rows) - log_norm
-            fit = weights @ fitted - 0.5 * precisions @ self.coefs[free] ** 2
-            if fit < last:
-                step /= 2
-                self.coefs[free] -= step
-                continue
-            means = self.at_nodes @ shares
-            covariance = (
-                (products @ shares).reshape(degree, degree, len(weights)) - means[:, None] * means
-            ) * weights
-            scores = (at_rows - means)[term] * features[feature]
-            hessian = np.array(
-                [(covariance[a, term] * features[feature]) @ features[b] for a, b in zip(term, feature)]
-            )
-            inverse = np.linalg.inv(hessian.reshape(len(term), len(term)) + np.diag(precisions))
-            pull = scores @ weights - precisions * self.coefs[free]
-            last, step = fit, inverse @ pull
-            self.held_out = fitted - weights * np.einsum("ij,ij->j", inverse @ scores, scores)
-            if pull @ step < 0.01:
-                break
-            self.coefs[free] += step
+        fit = ascend(
+            partial(_Fit, self, free, features, self.terms(sample.x), sample.weights), 0.0 * free, 0.01, 30
+        )
+        self.coefs, self.held_out = fit.coefs, fit.held_out()
 
-    def _terms(self, x: np.ndarray) -> np.ndarray:
+    def terms(self, x: np.ndarray) -> np.ndarray:
         """Return the (term, point) polynomials, which go on as straight lines past the sample."""
         t = (x - self.bulk[0]) / self.bulk[1]
         inside = np.clip(t, -1, 1)
@@ -88,15 +65,55 @@ class LogPolynomial:
     def logpdf(self, x: np.ndarray, inputs: Inputs) -> np.ndarray:
         natural = self.coefs @ self.design(inputs)
         return (
-            np.einsum("ij,ij->j", natural, self._terms(x))
+            np.einsum("ij,ij->j", natural, self.terms(x))
             - softmax(self.at_nodes.T @ natural + self.log_widths)[1]
         )
 
     def masses(self, edges: np.ndarray, inputs: Inputs) -> np.ndarray:
         nodes, widths = gauss_nodes(np.clip(edges, *self.span), 2)
-        logs = self._terms(nodes.ravel()).T @ (self.coefs @ self.design(inputs))
+        logs = self.terms(nodes.ravel()).T @ (self.coefs @ self.design(inputs))
         shares = softmax(logs + np.log(widths.reshape(-1, 1) + 1e-300))[0]
         return shares.reshape(len(nodes), 2, -1).sum(axis=1)
+
+
+class _Fit:
+    """A `LogPolynomial` at (term, feature) `coefs`, of which only the `free` ones move, on some weighted rows."""
+
+    def __init__(
+        self,
+        pilot: LogPolynomial,
+        free: np.ndarray,
+        features: np.ndarray,
+        at_rows: np.ndarray,
+        weights: np.ndarray,
+        coefs: np.ndarray,
+    ) -> None:
+        self.at_nodes, self.free, self.coefs = pilot.at_nodes, free, coefs
+        self.features, self.at_rows, self.weights = features, at_rows, weights
+        term, feature = np.nonzero(free)
+        self.precisions, natural = np.where(feature == 0, 1e-3, 2.0 * (term + 1.0) ** 2), coefs @ features
+        self.shares, log_norm = softmax(pilot.at_nodes.T @ natural + pilot.log_widths)
+        self.logs = np.einsum("ij,ij->j", natural, at_rows) - log_norm
+        self.objective = float(weights @ self.logs - 0.5 * self.precisions @ coefs[free] ** 2)
+
+    def newton_step(self) -> tuple[np.ndarray, float]:
+        (term, feature), at_nodes, features = np.nonzero(self.free), self.at_nodes, self.features
+        means = at_nodes @ self.shares
+        covariance = (
+            np.tensordot(at_nodes[:, None] * at_nodes, self.shares, 1) - means[:, None] * means
+        ) * self.weights
+        hessian = np.array(
+            [(covariance[a, term] * features[feature]) @ features[b] for a, b in zip(term, feature)]
+        )
+        self.inverse = np.linalg.inv(hessian.reshape(len(term), len(term)) + np.diag(self.precisions))
+        self.scores, step = (self.at_rows - means)[term] * features[feature], np.zeros(self.free.shape)
+        pull = self.scores @ self.weights - self.precisions * self.coefs[self.free]
+        step[self.free] = self.inverse @ pull
+        return step, float(pull @ step[self.free])
+
+    def held_out(self) -> np.ndarray:
+        """Return each row's log density one Newton step away from it."""
+        return self.logs - self.weights * np.einsum("ij,ij->j", self.inverse @ self.scores, self.scores)
 
 
 def edge_candidates(

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy.special import ndtr
 
+from ..softmax import softmax
 from .features import Standardised, one_hot
-from .pilot import LOG_ROOT_TWO_PI, Candidate, normal_masses, softmax
+from .pilot import LOG_ROOT_TWO_PI, Candidate, normal_masses
 from .regression import MIN_SPREAD, Regression
 from .sample import Inputs, Sample
 

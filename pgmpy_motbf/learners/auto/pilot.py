@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from scipy.special import expit, ndtr
 
+from ..softmax import softmax
 from .sample import Inputs
 
 # Rows at which stacking and model averaging count equally.
@@ -39,17 +40,6 @@ class Candidate(NamedTuple):
     pilot: object
     held_out: np.ndarray
     doubt: float = 0.0
-
-
-def softmax(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the softmax over the first axis, and the log of its denominator."""
-    peak = logits.max(axis=0)
-    shares = logits - peak
-    # Stopping well short of underflow keeps products of shares clear of slow subnormal numbers.
-    np.exp(np.maximum(shares, -30.0 if shares.dtype == np.float32 else -300.0, out=shares), out=shares)
-    total = shares.sum(axis=0)
-    shares *= 1 / total
-    return shares, peak + np.log(total)
 
 
 def normal_masses(edges: np.ndarray, shares: np.ndarray, means: np.ndarray, sds: np.ndarray) -> np.ndarray:
