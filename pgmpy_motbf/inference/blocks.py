@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..bases import States
-from ..engine import ROW_AXIS, ROWS, Integrator, Points, Term, Terms, condition
+from ..engine import ROW_AXIS, ROWS, Hidden, Integrator, Points, Term, Terms, condition
 from ..tables import Column, equal_rows
 from .doubt import shadow_terms
 from .evidence import indicators
@@ -118,16 +118,16 @@ def distinct(network: Network, columns: Columns, group: Group) -> tuple[Group, n
 
 def _block_rows(terms: Terms, observed: Collection[Hashable]) -> int:
     """Return the rows whose restricted terms and marginals make a block of bounded memory."""
-    entries = 0
+    entries, marginals = 1, {}
     for term in terms:
-        free = [axis.size for variable, axis in zip(term.variables, term.axes) if variable not in observed]
+        free = {v: axis.size for v, axis in zip(term.variables, term.axes) if v not in observed}
         given = [axis for variable, axis in zip(term.variables, term.axes) if variable in observed]
-        entries += 8 * sum(free)
+        marginals.update({v: size if isinstance(v, Hidden) else 16 * size for v, size in free.items()})
         if given:
-            entries += prod(free) + 3 * prod(
-                1 if isinstance(axis, States) else axis.degree + 1 for axis in given
-            )
-    return max(1, _BLOCK_ENTRIES // entries)
+            entries += prod(free.values()) + 3 * prod(getattr(axis, "degree", 0) + 1 for axis in given)
+    # Each term takes a fixed time in each block, so many terms get larger blocks.
+    room = _BLOCK_ENTRIES * min(max(len(terms) / 100, 1), 4)
+    return max(1, int(room / (entries + sum(marginals.values()))))
 
 
 def blocks(network: Network, columns: Columns, group: Group) -> Iterator[Block]:

@@ -30,6 +30,7 @@ from .graphs import build_graph
 _MAX_TABLE_FEATURES = 3
 # The share of rows with a gap past which "auto" models the features too.
 _FEW_GAPS = 0.5
+_UNKNOWN = ["auto", "warn", "ignore", "error"]
 
 
 class _NetworkEstimator(BaseEstimator):
@@ -41,7 +42,7 @@ class _NetworkEstimator(BaseEstimator):
         discrete: Iterable[Hashable] = (),
         continuous: Iterable[Hashable] = (),
         target: Hashable = None,
-        handle_unknown: str = "warn",
+        handle_unknown: str = "auto",
         n_jobs: int | None = None,
     ) -> None:
         self.structure = structure
@@ -85,10 +86,8 @@ class _NetworkEstimator(BaseEstimator):
 
     def _fit(self, X: Any, y: Any, values: np.ndarray, sample_weight: Any, classes: int = 0) -> None:
         """Fit the network to `values`, which are `y` as numbers or as the positions of `classes` classes."""
-        if self.handle_unknown not in ("warn", "ignore", "error"):
-            raise ValueError(
-                f"`handle_unknown` must be 'warn', 'ignore' or 'error'; got {self.handle_unknown!r}."
-            )
+        if self.handle_unknown not in _UNKNOWN:
+            raise ValueError(f"`handle_unknown` must be one of {_UNKNOWN}; got {self.handle_unknown!r}.")
         data = self._features(X, reset=True)
         check_consistent_length(data, values)
         given = {"discrete": self.discrete, "continuous": self.continuous}
@@ -99,7 +98,8 @@ class _NetworkEstimator(BaseEstimator):
             raise ValueError(
                 f"{listed(unknown)} is declared but is no column of X: {listed(self._labels, 12)}."
             )
-        target = self._name_target(y)
+        numeric = {label for label, cells in data.items() if cells.infer_objects().dtype.kind in "iuf"}
+        self._guessed, target = numeric.difference(declared["discrete"]), self._name_target(y)
         declared["discrete" if classes else "continuous"].append(target)
         # A column with no value, as in a small fold, has nothing to tell.
         features = {label: cells.array for label, cells in data.items() if cells.notna().any()}
@@ -145,14 +145,21 @@ class _NetworkEstimator(BaseEstimator):
         return tables.frame(columns)
 
     def _known_states(self, name: Hashable, cells: pd.Series, unseen: np.ndarray) -> pd.Series:
-        if self.handle_unknown == "error" or not unseen.any():
-            return cells
-        if self.handle_unknown == "warn":
-            warnings.warn(
-                f"Feature {name!r} holds {listed(cells[unseen].unique().tolist(), 3)}, which the fit never "
-                "saw; these cells count as empty. If the feature is a number, name it in `continuous=`.",
-                UserWarning,
-                stacklevel=4,
+        if not unseen.any() or self.handle_unknown == "ignore":
+            return cells.mask(unseen) if unseen.any() else cells
+        found = (
+            f"Feature {name!r} holds {listed(cells[unseen].unique().tolist(), 3)}, which the fit never saw"
+        )
+        # That whole numbers are states is only a guess, which a fold with a rare value should not pay for.
+        if self.handle_unknown == "warn" or (self.handle_unknown == "auto" and name in self._guessed):
+            message = (
+                f"{found}; these cells count as empty. If the feature is a number, name it in `continuous=`."
+            )
+            warnings.warn(message, UserWarning, stacklevel=4)
+        else:
+            raise ValueError(
+                f"{found} (rows {listed(np.flatnonzero(unseen).tolist())}). Its states are "
+                f"{self.network_.compiled().axes[name]}. Correct the cells, or pass handle_unknown='ignore'."
             )
         return cells.mask(unseen)
 
@@ -181,8 +188,9 @@ class MoTBFClassifier(ClassifierMixin, _NetworkEstimator):
         Features whose type is not to be inferred, by name or, for an array, by position.
     target : Hashable, optional
         The target's node. By default it is the name of ``y``, or "target".
-    handle_unknown : {"warn", "ignore", "error"}
-        A state that the fit never saw counts as an empty cell, with or without a warning, or is refused.
+    handle_unknown : {"auto", "warn", "ignore", "error"}
+        A state that the fit never saw counts as an empty cell, with or without a warning, or is refused. "auto"
+        refuses it, but only warns for a column of numbers that was not declared discrete.
     n_jobs : int, optional
         Workers, as in joblib.
 

@@ -79,14 +79,23 @@ def test_grid_search_over_a_pipeline():
     assert search.cv_results_["mean_test_score"].min() > 0.9
 
 
-def test_an_unseen_state_is_an_empty_cell_or_an_error():
+def test_an_unseen_state_is_an_error_or_an_empty_cell():
     X, y, *_ = shop(200, 0)
     model = MoTBFClassifier("naive").fit(X, y)
+    with pytest.raises(ValueError, match=r"'colour' holds 'green'.*rows 0, 1.*states are.*handle_unknown"):
+        model.predict(X.assign(colour="green"))
     with pytest.warns(UserWarning, match="'colour' holds 'green'"):
-        chances = model.predict_proba(X.assign(colour="green"))
+        chances = model.set_params(handle_unknown="warn").predict_proba(X.assign(colour="green"))
     np.testing.assert_allclose(chances, model.predict_proba(X.assign(colour=None)))
-    with pytest.raises(ValueError, match="'colour' cannot be 'green'"):
-        model.set_params(handle_unknown="error").predict(X.assign(colour="green"))
+
+
+def test_an_unseen_whole_number_is_refused_only_if_its_column_was_declared_discrete():
+    X, y, *_ = shop(200, 0)
+    X = X.assign(floor=np.arange(200) % 3)
+    with pytest.warns(UserWarning, match="'floor' holds 7"):
+        MoTBFClassifier("naive").fit(X, y).predict(X.assign(floor=7))
+    with pytest.raises(ValueError, match="'floor' holds 7"):
+        MoTBFClassifier("naive", discrete=["floor"]).fit(X, y).predict(X.assign(floor=7))
 
 
 @pytest.mark.parametrize("structure", STRUCTURES)
