@@ -11,7 +11,7 @@ from .estimators import HybridEM, HybridEstimator
 from .estimators.densities import learn_conditional, learn_joint, learn_marginal
 from .factors import MoTBFCPD, MoTBFFactor
 from .factors.tails import UnresolvedWarning
-from .handover import hand_over
+from .handover import hand_over, make_ges_terminate
 from .inference import ApproxInference, BeliefPropagation, CausalInference, VariableElimination
 from .inference.doubt import UnresolvedEvidenceError
 from .inference.question import ImpossibleEvidenceError
@@ -25,6 +25,7 @@ hand_over(VariableElimination)
 hand_over(BeliefPropagation)
 hand_over(ApproxInference)
 hand_over(CausalInference)
+make_ges_terminate()
 
 __all__ = [
     "ApproxInference",

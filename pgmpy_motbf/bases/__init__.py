@@ -1,8 +1,10 @@
 """The functions of one variable that a coefficient axis stands for."""
 
 from .basis import Basis, sparse_rows
-from .cells import Cells, common_cells, common_recording, product_cells
+from .cells import Cells, common_cells, common_recording, flat_axis, product_cells
+from .curves import Curves
 from .gauss import gauss_legendre, gauss_nodes, legendre_transform
+from .moments import RARE, check_moment, means, rough_moments
 from .recording import REAL, Recording
 from .splines import Splines
 from .states import States
@@ -10,18 +12,24 @@ from .states import States
 Axis = States | Basis
 
 __all__ = [
+    "RARE",
     "REAL",
     "Axis",
     "Basis",
     "Cells",
+    "Curves",
     "Recording",
     "Splines",
     "States",
+    "check_moment",
     "common_cells",
     "common_recording",
+    "flat_axis",
     "gauss_legendre",
     "gauss_nodes",
     "legendre_transform",
+    "means",
     "product_cells",
+    "rough_moments",
     "sparse_rows",
 ]

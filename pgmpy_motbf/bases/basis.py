@@ -85,6 +85,10 @@ class Basis(ABC):
         """The least and greatest value at which a function is not zero."""
         return min((self.lower, *self.recording.atoms)), max((self.upper, *self.recording.atoms))
 
+    def holds(self, x: float) -> bool:
+        """Whether a value is within the edges or on an atom."""
+        return self.lower <= x <= self.upper or x in self.recording.atoms
+
     def local(self, x: np.ndarray, atoms: bool = True) -> tuple[np.ndarray, np.ndarray]:
         """Return the indices and values, each (point, few), of the functions not zero at each point.
 

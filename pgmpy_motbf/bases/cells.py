@@ -13,6 +13,7 @@ from scipy.special import ive
 from .basis import Basis
 from .gauss import gauss_legendre, gauss_nodes, legendre_transform
 from .recording import REAL, Recording
+from .states import States
 
 # The largest |rate| * width of a cell: its exponential spans e^64, and its series about 55 degrees.
 MAX_GROWTH = 64.0
@@ -150,6 +151,11 @@ class Cells(Basis):
         return np.concatenate(
             [matrix.reshape(-1, source.size), source.design(np.array(self.recording.atoms))]
         )
+
+
+def flat_axis(like: States | Basis) -> States | Cells:
+    """Return the smallest axis that holds a constant on the states, or the domain, of another."""
+    return like if isinstance(like, States) else Cells([like.lower, like.upper], 1, recording=like.recording)
 
 
 def common_recording(bases: Iterable[Basis]) -> Recording:

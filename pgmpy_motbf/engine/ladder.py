@@ -6,13 +6,13 @@ from math import floor, log
 
 import numpy as np
 
-from ..bases import Basis, States, common_cells
+from ..bases import Basis, States, common_cells, rough_moments
 from .compiler import Compiler, continuous_axes
 from .jobs import Job, Outcome
 from .program import Program
 from .rules import Rule, ShortRule
 from .running import run
-from .terms import ROWS, Term, Terms
+from .terms import ROWS, Terms
 
 # The error of level 0 on learned CPDs, and the factor by which each level cuts it.
 _LEVEL_ERROR, _LEVEL_GAIN = 2e-3, 3
@@ -81,24 +81,18 @@ class Ladder:
         return None
 
 
-def _mean_and_sd(term: Term) -> tuple[np.ndarray, np.ndarray]:
-    basis = term.basis(term.variables[-1])
-    centre, moments = basis.first_moments
-    mean = term.coefs @ moments
-    return centre + mean, np.sqrt(np.maximum(term.coefs @ basis.moments(2, centre) - mean**2, 1e-300))
-
-
 def _distance(coarse: Outcome, fine: Outcome, means_only: bool) -> float:
     """Return the most that two outcomes differ in any row: in log total, total variation or means (in sd)."""
     with np.errstate(invalid="ignore"):
-        gaps = [
-            np.where(coarse.log_total == fine.log_total, 0.0, np.abs(coarse.log_total - fine.log_total)).max()
-        ]
+        apart = np.where(coarse.log_total == fine.log_total, 0.0, coarse.log_total - fine.log_total)
+    gaps = [np.abs(apart).max()]
     for first, second in zip(coarse.terms, fine.terms):
         if means_only and not isinstance(first.axes[-1], States):
-            (before, _), (after, sd) = _mean_and_sd(first), _mean_and_sd(second)
+            (before, _), (after, sd) = (
+                rough_moments(t.basis(t.variables[-1]), t.coefs) for t in (first, second)
+            )
             # Moving a bell by d standard deviations moves 0.4 d of its mass.
-            gaps.append(0.4 * np.max(np.abs(after - before) / sd))
+            gaps.append(0.4 * np.max(np.abs(after - before) / (sd + 1e-150)))
             continue
         for variable, a, b in zip(first.variables, first.axes, second.axes):
             if a != b and not (isinstance(a, States) or isinstance(b, States)):

@@ -11,7 +11,8 @@ from ..factors import MoTBFCPD
 from ..learners.methods import learn_cpds
 from ..learners.prior import with_prior
 from ..tables import Family, Table
-from .problem import Problem, nodes_of
+from .problem import Problem
+from .reading import nodes_of
 
 _REMEMBERED_ROWS, _REMEMBERED_CELLS = 50_000, 5_000_000
 

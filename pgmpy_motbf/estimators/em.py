@@ -25,7 +25,8 @@ from .base import Estimator
 from .classes import ClassFinder
 from .counting import Counter
 from .filling import drawn
-from .problem import Problem, nodes_of, read_problem
+from .problem import Problem
+from .reading import nodes_of, read_problem
 from .warm_start import CPDs, WarmStart
 
 # A pilot has already seen the rows. As a prior it counts for this many times a column's rows, plus a floor.
@@ -124,12 +125,8 @@ equivalent_sample_size
         self.smoothing, self.m_step_estimator, self.batch_size = smoothing, m_step_estimator, batch_size
         self.shared_variance, self.fixed, self.tied = shared_variance, fixed, tied
         self.method, self.basis, self.degree, self.n_jobs = method, basis, degree, n_jobs
-        self.discrete, self.continuous, self.domains, self.state_names = (
-            discrete,
-            continuous,
-            domains,
-            state_names,
-        )
+        self.discrete, self.continuous = discrete, continuous
+        self.domains, self.state_names = domains, state_names
         self.priors, self.equivalent_sample_size = priors, equivalent_sample_size
         super().__init__()
 

@@ -6,9 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from ..bases import States
+from ..bases import Curves, States
 from ..engine import Term
-from ..factors.curves import Curves
 from ..factors.sampling import draw_child
 from ..inference.batch import answer_rows
 from ..inference.blocks import log_densities

@@ -8,7 +8,8 @@ import pandas as pd
 from ..learners.methods import check_options
 from .base import Estimator
 from .em import HybridEM
-from .problem import Problem, read_problem
+from .problem import Problem
+from .reading import read_problem
 
 
 class HybridEstimator(Estimator):
@@ -72,12 +73,8 @@ class HybridEstimator(Estimator):
         equivalent_sample_size: float | Mapping[Hashable, float] | None = None,
     ) -> None:
         self.method, self.basis, self.degree, self.n_jobs = method, basis, degree, n_jobs
-        self.discrete, self.continuous, self.domains, self.state_names = (
-            discrete,
-            continuous,
-            domains,
-            state_names,
-        )
+        self.discrete, self.continuous = discrete, continuous
+        self.domains, self.state_names = domains, state_names
         self.fixed, self.tied = fixed, tied
         self.priors, self.equivalent_sample_size = priors, equivalent_sample_size
         super().__init__()

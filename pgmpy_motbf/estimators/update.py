@@ -13,6 +13,7 @@ import pandas as pd
 from pgmpy.factors.discrete import TabularCPD
 
 from ..factors import MoTBFCPD
+from ..factors.cpd import as_tabular
 from ..inference.network import Network
 from ..learners.frequencies import count_table
 from ..tables import Column, Table, decode, encode, frame
@@ -20,7 +21,7 @@ from ..tables.labels import find_columns
 from .base import Memory
 from .em import HybridEM
 from .hybrid import HybridEstimator
-from .problem import as_tabular, read_problem
+from .reading import read_problem
 
 # Rows drawn for each earlier one, within bounds: their own noise would add up over the updates.
 _DRAWS_A_ROW, _MIN_DRAWS, _MAX_DRAWS = 10, 2000, 40_000

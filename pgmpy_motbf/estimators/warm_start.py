@@ -18,7 +18,8 @@ from ..tables import Table
 from .classes import ClassFinder, Run
 from .filling import drawn, resampled, roughly_filled
 from .hidden import ByNode
-from .problem import Problem, nodes_of
+from .problem import Problem
+from .reading import nodes_of
 
 CPDs = dict[Hashable, MoTBFCPD]
 

@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 from pgmpy.factors.discrete import DiscreteFactor
 
-from ..bases import Axis, Cells, States, common_cells, product_cells
+from ..bases import Axis, Cells, States, common_cells, flat_axis, product_cells
 from ..engine import Term
 from ..limits import check_coefficients
 
@@ -97,7 +97,7 @@ def multiply(first: Term, second: Term) -> Term:
 
 def _constant_along(term: Term, variable: Hashable, like: Axis) -> Term:
     """Return `term` with one more variable, on whose domain it is constant."""
-    axis = like if isinstance(like, States) else Cells([like.lower, like.upper], 1, recording=like.recording)
+    axis = flat_axis(like)
     coefs = np.broadcast_to(term.coefs[..., None], (*term.coefs.shape, axis.size))
     return Term((*term.variables, variable), (*term.axes, axis), coefs)
 

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from pgmpy.factors.discrete import TabularCPD
 
 from ..bases import Cells, States
 from ..engine import Hidden, Term, Terms
@@ -97,7 +98,7 @@ class MoTBFCPD(MoTBFFactor):
         state_names: Mapping | None = None,
     ) -> "MoTBFCPD":
         """Build the CPD of `variable` given `evidence`; the rest is as in `MoTBFFactor.from_sympy`."""
-        from .sympy_in import parse
+        from ..symbolic import parse
 
         given = [] if evidence is None else name_list(evidence, "evidence")
         factor = MoTBFFactor([parse(expression, domains, state_names, [variable, *given])])
@@ -176,6 +177,21 @@ class MoTBFCPD(MoTBFFactor):
     def _signature(self) -> str:
         given = f" | {', '.join(map(str, self.evidence))}" if self.evidence else ""
         return f"P({self.variable}{given})"
+
+
+def as_tabular(cpd: MoTBFCPD) -> TabularCPD | MoTBFCPD:
+    """Return an all-discrete CPD of one table as a ``TabularCPD``, and any other as it is."""
+    if cpd.domains or len(cpd.terms) > 1:
+        return cpd
+    table = cpd.values
+    return TabularCPD(
+        cpd.variable,
+        len(table),
+        table.reshape(len(table), -1),
+        cpd.evidence or None,
+        table.shape[1:] or None,
+        cpd.state_names,
+    )
 
 
 def _varies(totals: Term, variable: Hashable) -> bool:

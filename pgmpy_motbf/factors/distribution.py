@@ -9,12 +9,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from .. import tables
-from ..bases import Axis, Basis, States
+from ..bases import RARE, Axis, Basis, Curves, States, check_moment, means
 from ..engine import ROWS, Integrator, Points, Term, Total, restrict
-from .curves import Curves
 from .modes import joint_mode
 from .sampling import draw_first
-from .tails import RARE, check_moment, check_tail
+from .tails import check_tail
 
 _BLOCK_ROWS = 20_000
 
@@ -125,6 +124,18 @@ class Distribution(ABC):
         """Return the values above which lies a probability of `q`."""
         return self._each(Curves.isf, q, share=True)
 
+    def median(self) -> float:
+        """Return the value with half of the probability below it."""
+        return float(self.ppf(0.5))
+
+    def interval(self, confidence: float) -> tuple[float, float]:
+        """Return the ends of the central interval that holds a probability of `confidence`."""
+        if not 0 <= confidence <= 1:
+            raise ValueError(
+                f"`confidence` is a probability between 0 and 1, such as 0.9; got {confidence!r}."
+            )
+        return float(self.ppf((1 - confidence) / 2)), float(self.isf((1 - confidence) / 2))
+
     def _marginal(self, *variables: Hashable) -> Term:
         term = self._joint()
         if term.variables == variables and len(variables) == 1:
@@ -198,13 +209,6 @@ class Distribution(ABC):
             drawn[variable] = draw_first(term, drawn, n, rng)
         columns = {variable: tables.decode(drawn[variable], axis) for variable, axis in self.axes.items()}
         return tables.frame(columns) if len(columns) > 1 else np.asarray(columns[variables[0]])
-
-
-def means(basis: Basis, coefs: np.ndarray) -> np.ndarray:
-    """Return the means of normalised densities with axes (..., function)."""
-    check_moment(basis, coefs, 1)
-    centre, moments = basis.first_moments
-    return centre + coefs @ moments
 
 
 def _numbers(variable: Hashable, axis: Axis, values: Any) -> np.ndarray:

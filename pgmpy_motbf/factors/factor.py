@@ -94,7 +94,7 @@ class MoTBFFactor(Distribution, BaseFactor):
         state_names : dict, optional
             The states of each discrete variable.
         """
-        from .sympy_in import parse
+        from ..symbolic import parse
 
         return MoTBFFactor([parse(expression, domains, state_names)])
 
@@ -147,20 +147,20 @@ class MoTBFFactor(Distribution, BaseFactor):
     @property
     def symbols(self) -> dict[Hashable, Any]:
         """The sympy symbol of each variable."""
-        from .sympy_out import symbols
+        from ..symbolic import symbols
 
         return symbols(self.variables)
 
     @property
     def pieces(self) -> Sequence[Any]:
         """Each hypercube, as a ``(region, function)`` pair with a ``sympy.Poly``; built on demand."""
-        from .sympy_out import pieces
+        from ..symbolic import pieces
 
         return pieces(self.dense())
 
     def to_sympy(self) -> Any:
         """Return the potential as one ``sympy.Piecewise`` in `symbols`."""
-        from .sympy_out import to_sympy
+        from ..symbolic import to_sympy
 
         return to_sympy(self.dense())
 
@@ -304,7 +304,7 @@ class MoTBFFactor(Distribution, BaseFactor):
         """Return the formula of a small factor. Given None, Jupyter shows the summary of `repr`."""
         if prod(axis.size for axis in self.axes.values()) > _SHOWN_COEFFICIENTS:
             return None
-        from .sympy_out import to_latex
+        from ..symbolic import to_latex
 
         formula = to_latex(self.dense())
         return rf"$\displaystyle {formula}$" if len(formula) <= _SHOWN_CHARACTERS else None

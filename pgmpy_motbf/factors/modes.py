@@ -5,7 +5,7 @@ from math import ceil
 
 import numpy as np
 
-from ..bases import Basis, Cells, States, common_recording, gauss_nodes
+from ..bases import Basis, Cells, States, common_recording, gauss_nodes, rough_moments
 from ..engine import Hidden, Integrator, Term, Terms, axes_by_variable
 from ..engine.arithmetic import MAXIMAL
 from ..engine.jobs import Job
@@ -37,8 +37,7 @@ def _atom_heights(terms: Terms, bases: Mapping, integrator: Integrator) -> dict[
     heights = {}
     for variable, marginal in integrator.marginals(terms, lumpy).terms.items() if lumpy else ():
         basis = marginal.basis(variable)
-        mean = basis.lower + marginal.coefs @ basis.moments(1, basis.lower)
-        sd = np.sqrt(max(marginal.coefs @ basis.moments(2, mean), 0.0))
+        sd = rough_moments(basis, marginal.coefs)[1]
         heights[variable] = 1 / (basis.recording.unit or sd / 10 or 1.0)
     return heights
 

@@ -4,9 +4,8 @@ from collections.abc import Hashable, Mapping
 
 import numpy as np
 
-from ..bases import Splines, States
+from ..bases import Curves, Splines, States
 from ..engine import Points, Term, Terms, Total, restrict
-from .curves import Curves
 
 _BLOCK_ENTRIES = 2_000_000
 

@@ -82,7 +82,7 @@ class _Table:
             for group, _ in cut
             for block in blocks(network, columns, group)
         )
-        parts, places = [], iter(cut)
+        parts, places = list[Found](), iter(cut)
         for part in results:
             if not parts:
                 group, spread = next(places)

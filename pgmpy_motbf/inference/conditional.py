@@ -5,11 +5,10 @@ from math import ceil, sqrt
 
 import numpy as np
 
-from ..bases import REAL, Axis, Basis, Cells, States, common_recording, legendre_transform
+from ..bases import REAL, Axis, Basis, Cells, Curves, States, common_recording, legendre_transform
 from ..engine import ROWS, Hidden, Integrator, Points, Term, Terms, restrict
 from ..engine.arithmetic import LOGARITHMIC
 from ..engine.rules import GaussRule, shared_edges
-from ..factors.curves import Curves
 from ..factors.sampling import choose
 from .ancestral import Draws
 

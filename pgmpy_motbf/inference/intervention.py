@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..bases import Axis, Cells, States
+from ..bases import Axis, States, flat_axis
 from ..engine import Term
 from ..factors.factor import position
 from .evidence import Evidence, read_evidence
@@ -16,9 +16,7 @@ from .network import Network
 def forced_position(variable: Hashable, axis: Axis, value: Any) -> float:
     """Return the number, or the position of the state, at which a variable is to be held."""
     found = position(variable, axis, value)
-    if not isinstance(axis, States) and not (
-        axis.lower <= found <= axis.upper or found in axis.recording.atoms
-    ):
+    if not isinstance(axis, States) and not axis.holds(found):
         raise ValueError(
             f"Cannot set {variable!r} to {value}: the model describes it only on {axis}. Widen its domain."
         )
@@ -46,9 +44,6 @@ def read_situation(
     cut.children = {node: tuple(c for c in own if c not in do) for node, own in network.children.items()}
     cut.terms = dict(network.terms)
     for variable in do:
-        axis = network.axes[variable]
-        flat = (
-            axis if isinstance(axis, States) else Cells([axis.lower, axis.upper], 1, recording=axis.recording)
-        )
+        flat = flat_axis(network.axes[variable])
         cut.terms[variable] = [Term((variable,), (flat,), np.ones(flat.size))]
     return cut, seen._replace(points={**seen.points, **points}, given={**seen.given, **do})

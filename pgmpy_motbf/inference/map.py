@@ -7,12 +7,11 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
-from ..bases import States
+from ..bases import Curves, States
 from ..engine import Hidden, Term, Terms, Total, axes_by_variable
 from ..engine.arithmetic import MAXIMAL
 from ..engine.jobs import Job, Order
 from ..factors.climbing import Point
-from ..factors.curves import Curves
 from ..factors.modes import highest_point
 from .question import Question
 

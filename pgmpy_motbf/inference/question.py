@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from pgmpy.factors.discrete import DiscreteFactor
 
-from ..bases import States
+from ..bases import RARE, States
 from ..engine import Points, Term, Terms, Total, condition
 from ..engine.jobs import Order
 from ..factors import MoTBFFactor
 from ..factors.algebra import to_discrete
-from ..factors.tails import RARE, Posterior, warn_unresolved
+from ..factors.tails import Posterior, warn_unresolved
 from .doubt import UnresolvedEvidenceError, allowed_doubt, is_ordinary, moved, past_cut, shadow_terms
 from .evidence import Evidence
 from .network import Network
@@ -99,9 +99,7 @@ class Question:
         network = self.network
         for variable, value in self.evidence.points.items():
             axis = network.axes[variable]
-            if not isinstance(axis, States) and not (
-                axis.lower <= value <= axis.upper or value in axis.recording.atoms
-            ):
+            if not isinstance(axis, States) and not axis.holds(value):
                 self._check_cuts()
                 raise ImpossibleEvidenceError(
                     f"The evidence {variable!r} = {value:.9g} has zero density: its domain is {axis}."

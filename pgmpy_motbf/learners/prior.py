@@ -11,11 +11,10 @@ import numpy as np
 from pgmpy.factors.discrete import TabularCPD
 from scipy.stats import norm, qmc
 
-from ..bases import Axis, Splines, States
+from ..bases import Axis, Curves, Splines, States
 from ..engine import ROWS, Integrator, Points, restrict
 from ..factors import MoTBFFactor
 from ..factors.algebra import from_discrete
-from ..factors.curves import Curves
 from ..limits import TooLargeError
 from ..tables import Column, Family, encode, frame
 

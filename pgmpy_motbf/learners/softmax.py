@@ -74,16 +74,16 @@ class SoftmaxFit:
             block = (self.curvature[a, a:, None, some] * part).reshape(-1, part.shape[1]) @ part.T
             block = block.reshape(-1, size, size) * (weights.sum() / weights[some].sum())
             hessian[a:, :, a], hessian[a, :, a:] = block, block.transpose(1, 0, 2)
-        self.inverse = np.linalg.inv(hessian.reshape(rank * size, -1) + np.diag(np.tile(precisions, rank)))
+        self.hessian = hessian.reshape(rank * size, -1) + np.diag(np.tile(precisions, rank))
         pull = (contrasts.T @ self._pull()).ravel()
-        step = self.inverse @ pull
+        step = np.linalg.solve(self.hessian, pull)
         return contrasts @ step.reshape(rank, size), float(pull @ step)
 
     def _shifts(self) -> np.ndarray:
         """Return how far each row has drawn its own (state, row) logits."""
         features, contrasts = self.rows.features, _contrasts(len(self.coefs))
         rank, size = contrasts.shape[1], len(features)
-        blocks = self.inverse.reshape(rank, size, rank, size)
+        blocks = np.linalg.inv(self.hessian).reshape(rank, size, rank, size)
         leverage = np.stack(
             [np.einsum("ibn,in->nb", np.tensordot(own, features, 1), features) for own in blocks], 1
         )

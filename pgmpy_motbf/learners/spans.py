@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..bases import Recording
-from ..tables import Column, Family
+from ..tables import Column, Family, continuous_columns
 
 _LEAST_MARGIN = 0.02
 
@@ -45,19 +45,13 @@ Spans = Mapping[Hashable, Span]
 
 def find_spans(families: Iterable[Family]) -> Spans:
     """Return the span of each continuous variable, over all the families that hold it."""
-    found: dict[Hashable, list[tuple[Column, float]]] = {}
-    for family in families:
-        for column in family.columns:
-            if column.states is None:
-                found.setdefault(column.name, []).append((column, family.weights.sum()))
-    return {name: _span([c for c, _ in own], max(rows for _, rows in own)) for name, own in found.items()}
+    return {column.name: _span(column, weights.sum()) for column, weights in continuous_columns(families)}
 
 
-def _span(columns: list[Column], rows: float) -> Span:
+def _span(column: Column, rows: float) -> Span:
     """Return the declared domain where it is finite, and else the range of the values with a margin."""
-    recording, resolution, domain = columns[0].recording, columns[0].resolution, columns[0].domain
-    values = np.concatenate([column.values for column in columns])
-    smooth = values[~np.isin(values, recording.atoms)]
+    recording, resolution, domain, values = column.recording, column.resolution, column.domain, column.values
+    smooth = values[column.smooth]
     least, most = (smooth.min(), smooth.max()) if len(smooth) else (values.min(), values.max())
     # A uniform sample falls short of each end by about its range over its size.
     margin = (most - least) * max(_LEAST_MARGIN, 1 / (rows + 1))

@@ -14,14 +14,13 @@ import pandas as pd
 from pgmpy.factors.discrete import TabularCPD
 from pgmpy.models import DiscreteBayesianNetwork
 
-from ..bases import Basis, States
+from ..bases import Basis, Curves, States
 from ..engine import Integrator, Term
-from ..factors.curves import Curves
 from ..inference.evidence import indicators, read_evidence
 from ..inference.network import Network
 from ..inference.question import Question
 from ..limits import MAX_STATES, TooLargeError, check_coefficients
-from .structure import GraphWithCPDs
+from .checking import CheckedGraph
 
 _DEFAULT_BINS = 10
 # Bytes past which parents are weighted by their own priors, and not by their joint one.
@@ -35,7 +34,7 @@ class _Bin:
     node: Hashable
 
 
-class Binning(GraphWithCPDs):
+class Binning(CheckedGraph):
     """The `to_discrete` method of a `HybridBayesianNetwork`."""
 
     def to_discrete(self, bins: int | Mapping[Hashable, Any] = _DEFAULT_BINS) -> DiscreteBayesianNetwork:

@@ -13,12 +13,12 @@ from ..inference.intervention import read_situation
 from ..inference.network import Network
 from ..inference.question import Question
 from ..limits import TooLargeError
-from .structure import GraphWithCPDs
+from .checking import CheckedGraph
 
 _TABLE_ROWS, _LISTED = 60, 8
 
 
-class Display(GraphWithCPDs):
+class Display(CheckedGraph):
     """The `plot` of a `HybridBayesianNetwork`, and its form in Jupyter."""
 
     def plot(self, evidence: Mapping | None = None, ax: Any = None, *, do: Mapping | None = None) -> Any:

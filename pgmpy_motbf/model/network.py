@@ -17,10 +17,9 @@ from .display import Display
 from .prediction import Prediction
 from .simulation import Simulation
 from .storage import Storage
-from .structure import GraphWithCPDs
 
 
-class HybridBayesianNetwork(Prediction, Simulation, Binning, Display, Storage, GraphWithCPDs):
+class HybridBayesianNetwork(Prediction, Simulation, Binning, Display, Storage):
     """A Bayesian network of discrete and continuous nodes, with no limit on its structure.
 
     Parameters

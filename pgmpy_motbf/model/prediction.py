@@ -8,16 +8,14 @@ import numpy as np
 import pandas as pd
 
 from .. import tables
-from ..bases import States
+from ..bases import Curves, States, means
 from ..engine import Term
-from ..factors.curves import Curves
-from ..factors.distribution import means
 from ..factors.factor import name_list
 from ..inference.batch import answer_rows
 from ..inference.doubt import UnresolvedEvidenceError
 from ..inference.question import ImpossibleEvidenceError
 from ..inference.summaries import Summary
-from .structure import GraphWithCPDs
+from .checking import CheckedGraph
 
 
 def _best_guess(posterior: Term) -> np.ndarray:
@@ -46,7 +44,7 @@ def _unresolved(data: pd.DataFrame, logs: np.ndarray, errors: str) -> np.ndarray
     return rows
 
 
-class Prediction(GraphWithCPDs):
+class Prediction(CheckedGraph):
     """The methods of a `HybridBayesianNetwork` that take a table of rows to answer.
 
     They share these parameters.

@@ -12,16 +12,17 @@ from .. import tables
 from ..bases import Axis, Splines, States
 from ..engine import Term
 from ..factors import MoTBFCPD
+from ..factors.cpd import as_tabular
 from ..inference.ancestral import check_count
 from ..inference.evidence import read_evidence
 from ..inference.intervention import forced_position, read_situation
 from ..inference.posterior import draw_posterior
 from ..inference.question import Question
 from ..known import DeterministicCPD, exact_values
-from .structure import GraphWithCPDs
+from .checking import CheckedGraph
 
 
-class Simulation(GraphWithCPDs):
+class Simulation(CheckedGraph):
     """The `simulate` and `do` methods of a `HybridBayesianNetwork`."""
 
     def simulate(
@@ -121,8 +122,5 @@ def _point_mass(node: Hashable, axis: Axis, value: Any) -> Term:
 
 
 def _root(term: Term) -> TabularCPD | MoTBFCPD:
-    (node,), (axis,) = term.variables, term.axes
-    if isinstance(axis, States):
-        values = np.maximum(term.coefs, 0.0)[:, None]
-        return TabularCPD(node, axis.size, values, state_names={node: list(axis.names)})
-    return MoTBFCPD(node, [term])
+    coefs = np.maximum(term.coefs, 0.0) if isinstance(term.axes[0], States) else term.coefs
+    return as_tabular(MoTBFCPD(term.variables[0], [term.with_coefs(coefs)]))

@@ -14,12 +14,12 @@ from .. import saving
 from ..factors import MoTBFCPD
 from ..known import KNOWN_TYPES
 from ..known.cpds import FunctionCPD
-from .structure import GraphWithCPDs, _fingerprint
+from .checking import CheckedGraph
 
 _PGMPY_FORMATS = ("bif", "xmlbif", "xml", "uai", "xdsl", "net", "xbn", "json")
 
 
-class Storage(GraphWithCPDs):
+class Storage(CheckedGraph):
     """The `save` and `load` of a `HybridBayesianNetwork`."""
 
     def save(self, filename: str | os.PathLike, filetype: str | None = None) -> None:
@@ -103,19 +103,13 @@ class Storage(GraphWithCPDs):
             model.edges[u, v].update(attributes)
         model.add_cpds(*cpds)
         if projections:
-            model._keep_projections({cpd.variable: cpd for cpd in projections})
+            # Found anew, the polynomials of linear Gaussians would have other knots.
+            model._conversion = model._convertible()[1], {cpd.variable: cpd for cpd in projections}
         return model
-
-    def _keep_projections(self, projections: dict[Hashable, MoTBFCPD]) -> None:
-        """Take saved polynomials for the linear Gaussians. Found anew, they would have other knots."""
-        lacking = [node for node in self if node not in self._cpds]
-        waiting = {node for layer in nx.bfs_layers(self, lacking) for node in layer}
-        ready = {node: _fingerprint(cpd) for node, cpd in self._cpds.items() if node not in waiting}
-        self._conversion = (self.tolerance, ready), projections
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
-        cpds = state.pop("_cpds"), state.pop("_conversion")
+        cpds = state.pop("_cpds"), state.pop("_conversion", self._conversion)
         # A conversion that no CPD needs any more may still hold the functions that it came from.
         needed = any(isinstance(cpd, KNOWN_TYPES) for cpd in self._cpds.values())
         return {**state, "cpds": _WithCode(cpds) if needed else (cpds[0], (None, {}))}

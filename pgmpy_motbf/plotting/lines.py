@@ -7,8 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from ..bases import REAL
-from ..factors.curves import Curves
+from ..bases import REAL, Curves
 from .scene import Scene
 from .windows import Window, joined
 from .words import assignment, percent, rounded, text

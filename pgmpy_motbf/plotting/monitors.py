@@ -10,9 +10,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle, StepPatch
 from matplotlib.ticker import MaxNLocator
 
-from ..bases import Basis, States
+from ..bases import Basis, States, means
 from ..engine import Term
-from ..factors.distribution import means
 from .windows import Window, joined, mass_span
 from .words import percent, rounded, spell, text
 

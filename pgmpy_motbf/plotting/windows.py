@@ -5,8 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..bases import Basis, Splines, gauss_nodes
-from ..factors.curves import Curves
+from ..bases import Basis, Curves, Splines, gauss_nodes
 
 Span = tuple[float, float]
 

@@ -1,14 +1,10 @@
 """A score for pgmpy's structure searches."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from copy import copy
-from functools import wraps
-from inspect import unwrap
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pgmpy.causal_discovery import GES
 from pgmpy.structure_score import BaseStructureScore
 
 from ..tables import read_table
@@ -81,12 +77,8 @@ class HybridBIC(BaseStructureScore):
         if not isinstance(data, pd.DataFrame):
             raise TypeError(f"`data` must be a pandas DataFrame; got {type(data).__name__}.")
         self.data, self.state_names, self.sample_weight = data, state_names, sample_weight
-        self.discrete, self.continuous, self.domains, self.equivalent = (
-            discrete,
-            continuous,
-            domains,
-            equivalent,
-        )
+        self.discrete, self.continuous = discrete, continuous
+        self.domains, self.equivalent = domains, equivalent
         self.variables = list(data.columns)
         table = read_table(
             data,
@@ -167,24 +159,3 @@ class HybridBIC(BaseStructureScore):
                 candidates = [max(candidates, key=lambda n: given_rest[n] - self._directed(n, frozenset()))]
             self._joints[nodes] = max(self._joint(nodes - {last}) + given_rest[last] for last in candidates)
         return self._joints[nodes]
-
-
-def make_ges_terminate() -> None:
-    """Have pgmpy's GES use the equivalent form of a `HybridBIC`, and any other score as before.
-
-    GES has no limit on its steps, and turns the same edges for ever if equivalent graphs score differently.
-    """
-    stock = unwrap(GES._fit)
-
-    @wraps(stock)
-    def _fit(self: GES, X: pd.DataFrame) -> GES:
-        given = self.scoring_method
-        if isinstance(given, HybridBIC):
-            self.scoring_method = copy(given)
-            self.scoring_method.equivalent = True
-        try:
-            return stock(self, X)
-        finally:
-            self.scoring_method = given
-
-    GES._fit = _fit

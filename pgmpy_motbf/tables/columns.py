@@ -1,6 +1,6 @@
 """Typed columns: the form in which a table reaches the learners and the engine."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -42,6 +42,11 @@ class Column:
     def codes(self) -> np.ndarray:
         """The positions of the states, for a discrete column with no empty cell."""
         return self.values.astype(np.intp)
+
+    @property
+    def smooth(self) -> np.ndarray:
+        """Whether each cell holds a number that is no atom."""
+        return np.isfinite(self.values) & ~np.isin(self.values, self.recording.atoms)
 
     @property
     def censored(self) -> np.ndarray:
@@ -89,3 +94,18 @@ class Family:
         """Return the same family on some of the rows."""
         parents = tuple(parent.take(rows) for parent in self.parents)
         return Family(self.child.take(rows), parents, self.weights[rows])
+
+
+def continuous_columns(families: Iterable[Family]) -> list[tuple[Column, np.ndarray]]:
+    """Return each continuous variable, on its rows in all `families`, with their weights."""
+    seen: dict[Hashable, dict[int, tuple[Column, np.ndarray]]] = {}
+    for family in families:
+        for column in family.columns:
+            if column.states is None:
+                # Families on the same rows share their arrays.
+                seen.setdefault(column.name, {})[id(column.values)] = column, family.weights
+    pooled = []
+    for columns, weights in (zip(*own.values()) for own in seen.values()):
+        values = np.concatenate([column.values for column in columns])
+        pooled.append((replace(columns[0], values=values), np.concatenate(weights)))
+    return pooled

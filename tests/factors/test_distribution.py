@@ -97,3 +97,11 @@ def test_a_cpd_is_normalised_hypercube_by_hypercube():
     cpd.normalize()
     assert cpd.is_valid_cpd()
     assert cpd.pdf({"x": 0.25, "y": [0.5, 1.5]}) == pytest.approx([0.5, 1])
+
+
+def test_the_median_and_a_central_interval():
+    ramp = MoTBFFactor.from_sympy(2 * sympy.Symbol("x"), domains={"x": (0, 1)})
+    assert ramp.median() == pytest.approx(0.5**0.5)
+    assert ramp.interval(0.9) == pytest.approx((0.05**0.5, 0.95**0.5))
+    with pytest.raises(ValueError, match="confidence"):
+        ramp.interval(90)

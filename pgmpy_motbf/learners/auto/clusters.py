@@ -72,7 +72,7 @@ def tamed(table: Table) -> Table:
     """Return `table` with wild values drawn in, since a Gaussian search would spend a whole class on one."""
     columns = dict(table.columns)
     for name, column in table.columns.items():
-        smooth = np.isfinite(column.values) & ~np.isin(column.values, column.recording.atoms)
+        smooth = column.smooth
         if column.states is None and smooth.any():
             low, high = quantiles(column.values[smooth], table.weights[smooth], [0.025, 0.975])
             reach = 1.5 * (high - low) or np.inf
@@ -88,8 +88,7 @@ def class_pilot(family: Family, hidden: list[int], extent: Extent | None, freedo
     if freedom is Freedom.GAUSSIAN or extent is None or prod(sizes) > _MAX_CLASSES:
         return pilot
     assert pilot.density is not None
-    sample = Sample.of(family)
-    sample = sample.take(~np.isin(sample.x, family.child.recording.atoms))
+    sample = Sample.of(family).take(family.child.smooth)
     classes, rest = split_codes(sample.inputs, hidden)
     sample, densities = replace(sample, inputs=rest), []
     for at in range(prod(sizes)):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...tables import Column, Family
+from ...tables import Column, Family, continuous_columns
 from .sample import moments
 
 # The domain reaches this many of the data's ranges past them, so that a wild new value still has a density.
@@ -40,7 +40,7 @@ class Extent:
     def of(cls, column: Column, weights: np.ndarray, natural_bounds: bool) -> "Extent":
         """Measure a column. Without `natural_bounds`, only a declared domain bounds the support."""
         recording, values, (lower, upper) = column.recording, column.values, column.domain
-        smooth, size = ~np.isin(values, recording.atoms), weights.sum()
+        smooth, size = column.smooth, weights.sum()
         values, weights = (values[smooth], weights[smooth]) if smooth.any() else (values, weights)
         lowest, highest, atoms, half = values.min(), values.max(), recording.atoms, recording.unit / 2
         margin = column.resolution / 2 or (1e-6 * (abs(highest) or 1.0) if lowest == highest else 0.0)
@@ -89,16 +89,4 @@ class Extent:
 
 def find_extents(families: Sequence[Family], natural_bounds: bool) -> dict[Hashable, Extent]:
     """Return the extent of each continuous variable, over its rows in all `families`."""
-    seen: dict[Hashable, dict[int, tuple[Column, np.ndarray]]] = {}
-    for family in families:
-        for column in family.columns:
-            if column.states is None:
-                seen.setdefault(column.name, {})[id(column.values)] = column, family.weights
-    extents = {}
-    for name, found in seen.items():
-        columns, weights = zip(*found.values())
-        first = columns[0]
-        values = np.concatenate([column.values for column in columns])
-        pooled = Column(name, values, None, first.recording, first.resolution, first.domain)
-        extents[name] = Extent.of(pooled, np.concatenate(weights), natural_bounds)
-    return extents
+    return {c.name: Extent.of(c, weights, natural_bounds) for c, weights in continuous_columns(families)}

@@ -86,13 +86,8 @@ class Design:
         interactions: bool = False,
         reach: float = TREND_REACH,
     ) -> None:
-        self.trend, self.curves, self.waves, self.interactions, self.reach = (
-            trend,
-            curves,
-            waves,
-            interactions,
-            reach,
-        )
+        self.trend, self.curves, self.waves = trend, curves, waves
+        self.interactions, self.reach = interactions, reach
 
     def groups(self, inputs: Inputs) -> list[np.ndarray]:
         """Return the features group by group; the first two are the intercept and the trend."""

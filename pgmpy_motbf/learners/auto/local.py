@@ -13,7 +13,7 @@ from .classes import MixedChances, fit_chances
 from .continuous import Mixture, fit_density
 from .extent import Extent
 from .gaussian import ConditionalGaussian
-from .sample import Inputs, Sample
+from .sample import Inputs, Sample, atom_codes
 from .tails import far_discounts, long_tails, supported_tails
 
 # Rows on which a pilot is fitted. All rows then adjust its table.
@@ -67,9 +67,9 @@ class LocalPilot:
         if extent is None:
             assert child.states is not None
             return cls(parents, _chances(sample, child.states.size, simple), None)
-        atoms, chances = np.array(child.recording.atoms), None
-        if len(atoms):
-            which = (sample.x[:, None] == atoms) @ np.arange(1, len(atoms) + 1)
+        atoms, chances = child.recording.atoms, None
+        if atoms:
+            which = atom_codes(sample.x, atoms)
             chances = _chances(Sample(which, sample.inputs, sample.weights), len(atoms) + 1, simple)
             # With every row on an atom, a plain regression serves for the values between them.
             sample, simple = (sample, True) if which.all() else (sample.take(which == 0), simple)
@@ -87,11 +87,7 @@ class LocalPilot:
 
     def log_density(self, x: np.ndarray, inputs: Inputs, atoms: Sequence[float]) -> np.ndarray:
         """Return the log density or probability of each row."""
-        which = (
-            x.astype(np.intp)
-            if self.density is None
-            else (x[:, None] == atoms) @ np.arange(1, len(atoms) + 1)
-        )
+        which = x.astype(np.intp) if self.density is None else atom_codes(x, atoms)
         logs = np.zeros(len(x))
         if self.chances is not None:
             logs += np.log(self.chances.probabilities(inputs)[which, np.arange(len(x))])
@@ -110,26 +106,19 @@ class LocalPilot:
 
         `points` are the values that the parents' functions stand for, and `blurs` are as in `deconvolve`.
         """
-        shape = tuple(map(len, points))
-        inputs = Inputs.of(
-            self.parents, [grid.ravel() for grid in np.meshgrid(*points, indexing="ij")], prod(shape)
-        )
-        chances = None if self.chances is None else self.chances.probabilities(inputs)
+        shape, grids = tuple(map(len, points)), np.meshgrid(*points, indexing="ij")
+        inputs, chances = Inputs.of(self.parents, [grid.ravel() for grid in grids], prod(shape)), None
+        if self.chances is not None:
+            chances = deconvolve(self.chances.probabilities(inputs).reshape(-1, *shape), [None, *blurs])
         if self.density is None:
             assert chances is not None
-            return (1 - _STRAY) * deconvolve(chances.reshape(-1, *shape), [None, *blurs]) + _STRAY / len(
-                chances
-            )
+            return (1 - _STRAY) * chances + _STRAY / len(chances)
         assert isinstance(axis, Splines) and extent is not None
         edges = bin_edges(axis)
-        first, stop = np.flatnonzero((edges[1:] > extent.support[0]) & (edges[:-1] < extent.support[1]))[
-            [0, -1]
-        ] + [0, 1]
-        edges = edges[first : stop + 1]
+        supported = np.flatnonzero((edges[1:] > extent.support[0]) & (edges[:-1] < extent.support[1]))
+        inside, edges = slice(supported[0], supported[-1] + 1), edges[supported[0] : supported[-1] + 2]
         masses = self.density.masses(edges, inputs).reshape(-1, *shape)
-        smooth = deconvolve(masses, [bin_matrix(axis)[first:stop, first:stop], *blurs]).reshape(
-            stop - first, -1
-        )
+        smooth = deconvolve(masses, [bin_matrix(axis)[inside, inside], *blurs]).reshape(len(masses), -1)
         weights = np.full((axis.size, inputs.rows), _STRAY)
         smooth += self.density.outliers * long_tails(smooth, edges)
         if self.probe is not None:
@@ -138,20 +127,21 @@ class LocalPilot:
             marginal = typical @ self.probe.weights / self.probe.size
             smooth *= supported_tails(marginal, edges, extent, self.size)[:, None]
             smooth /= smooth.sum(axis=0)
-        weights[first:stop] = smooth
+        weights[inside] = smooth
         weights[: axis.smooth_size] *= far_discounts(axis, extent)[:, None]
         if chances is not None:
-            chances = (
-                deconvolve(chances.reshape(-1, *shape), [None, *blurs]).reshape(len(chances), -1) + _STRAY
-            )
-            weights[first:stop] *= chances[0]
+            chances = chances.reshape(len(chances), -1) + _STRAY
+            weights[inside] *= chances[0]
             weights[axis.smooth_size :] = chances[1:]
         weights /= weights.sum(axis=0)
         return weights.reshape(-1, *shape)
 
 
+def softmax_rows(states: int) -> int:
+    """Return the rows on which a softmax of so many states is fitted."""
+    return max(min(PILOT_ROWS, 10_000_000 // states**2), 1000)
+
+
 def _chances(sample: Sample, states: int, simple: bool) -> MixedChances:
-    rows = (
-        max(min(PILOT_ROWS, 10_000_000 // states**2), 1000) if len(sample.inputs.numbers) else len(sample.x)
-    )
+    rows = softmax_rows(states) if len(sample.inputs.numbers) else len(sample.x)
     return fit_chances(representative(sample, rows), states, simple)

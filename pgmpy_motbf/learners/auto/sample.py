@@ -15,6 +15,11 @@ _GOLDEN = (5**0.5 - 1) / 2
 _MAX_COPIES = 4000
 
 
+def atom_codes(values: np.ndarray, atoms: Sequence[float]) -> np.ndarray:
+    """Return 0 for each value that is on no atom, and else which one, from 1."""
+    return (values[:, None] == atoms) @ np.arange(1, len(atoms) + 1)
+
+
 class Inputs(NamedTuple):
     """The values of parents.
 
@@ -38,9 +43,8 @@ class Inputs(NamedTuple):
         numbers = [own for parent, own in pairs if parent.states is None]
         coded = [(own, parent.states.size) for parent, own in pairs if parent.states is not None]
         for parent, own in pairs:
-            atoms = np.array(parent.recording.atoms)
-            if len(atoms):
-                coded.append(((own[:, None] == atoms) @ np.arange(1, len(atoms) + 1), len(atoms) + 1))
+            if atoms := parent.recording.atoms:
+                coded.append((atom_codes(own, atoms), len(atoms) + 1))
         return cls(
             np.array(numbers, dtype=float).reshape(len(numbers), rows),
             np.array([own for own, _ in coded], dtype=np.intp).reshape(len(coded), rows),
@@ -55,12 +59,9 @@ class Inputs(NamedTuple):
     @property
     def configurations(self) -> tuple[np.ndarray, int]:
         """The combination of codes in each row, and how many combinations there are."""
-        flat = (
-            np.ravel_multi_index(tuple(self.codes), self.sizes)
-            if self.sizes
-            else np.zeros(self.rows, np.intp)
-        )
-        return np.asarray(flat), prod(self.sizes)
+        if not self.sizes:
+            return np.zeros(self.rows, np.intp), 1
+        return np.asarray(np.ravel_multi_index(tuple(self.codes), self.sizes)), prod(self.sizes)
 
     def take(self, rows: np.ndarray | slice) -> "Inputs":
         """Return some of the rows."""
@@ -114,7 +115,7 @@ def independent_rows(family: Family) -> Family:
     weights = family.weights
     if weights.max() <= 1:
         return family
-    on_atom = np.any([np.isin(column.values, column.recording.atoms) for column in family.columns], axis=0)
+    on_atom = ~np.all([column.smooth for column in family.columns], axis=0)
     # Columns that depend on one another fill few of their joint places.
     slack = 30 if family.parents or len(weights) < 30 else SPARSE_COLUMN
     if count_places(family.columns, weights) > slack * len(weights):
@@ -124,15 +125,11 @@ def independent_rows(family: Family) -> Family:
         repeats = np.where(on_atom, weights, 0.0)
     else:
         repeats = weights
-    copies = np.maximum(np.ceil(repeats * min(1.0, _MAX_COPIES / max(repeats.sum(), 1.0)) - 1e-9), 1).astype(
-        np.intp
-    )
+    wanted = repeats * min(1.0, _MAX_COPIES / max(repeats.sum(), 1.0))
+    copies = np.ceil(wanted - 1e-9).clip(min=1).astype(np.intp)
     rows = np.repeat(np.arange(len(weights)), copies)
-    rows = (
-        rows[np.argsort(np.arange(len(rows)) * 2**0.5 % 1, kind="stable")]
-        if len(rows) > len(weights)
-        else rows
-    )
+    if len(rows) > len(weights):
+        rows = rows[np.argsort(np.arange(len(rows)) * 2**0.5 % 1, kind="stable")]
     spread = family.take(rows)
     return Family(spread.child, spread.parents, (weights / copies)[rows])
 
@@ -147,4 +144,4 @@ def unrounded(column: Column, support: tuple[float, float]) -> np.ndarray:
     lower = np.maximum(values - column.resolution / 2, np.minimum(support[0], values))
     upper = np.minimum(values + column.resolution / 2, np.maximum(support[1], values))
     moved = lower + (upper - lower) * ((turn + 0.5) * _GOLDEN % 1)
-    return np.where(np.isin(values, column.recording.atoms), values, moved)
+    return np.where(column.smooth, moved, values)

@@ -54,16 +54,14 @@ class Sketch(Protocol):
 def pilot_needs(pilot: LocalPilot, family: Family, extents: Extents) -> dict[Hashable, Need]:
     """Return, for each continuous variable of a family, cells about as wide as the pilot's own spread."""
     # Rows that weigh next to nothing, as in a class to which they do not belong, ask for no cells.
-    family = family.take(
-        family.weights
-        > 0.02 * np.average(family.weights, weights=np.minimum(family.weights, 1.0)).clip(max=1)
-    )
+    usual = np.average(family.weights, weights=np.minimum(family.weights, 1.0))
+    family = family.take(family.weights > 0.02 * min(usual, 1.0))
     probe, size = family.take(slice(PROBE_ROWS)), family.weights.sum()
     needs = {}
     for at, column in enumerate(probe.columns):
         if column.states is not None:
             continue
-        extent, smooth = extents[column.name], np.flatnonzero(~np.isin(column.values, column.recording.atoms))
+        extent, smooth = extents[column.name], np.flatnonzero(column.smooth)
         if len(smooth) < 4:
             points = np.linspace(extent.lowest, extent.highest, 8)
             needs[column.name] = need_of(points, np.full(8, extent.sd**-2), extent, 4)
@@ -97,7 +95,7 @@ def pilot_needs(pilot: LocalPilot, family: Family, extents: Extents) -> dict[Has
 def with_heaps(needs: dict[Hashable, Need], family: Family) -> dict[Hashable, Need]:
     """Return `needs` with the child's cells fine enough for the detail that polishing can pick up."""
     child = family.child
-    off = ~np.isin(child.values, child.recording.atoms)
+    off = child.smooth
     knots = None if child.states else fine_knots(child.values[off], family.weights[off])
     return needs if knots is None else {**needs, child.name: needs[child.name].joined(knots)}
 

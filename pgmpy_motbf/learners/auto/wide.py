@@ -15,7 +15,7 @@ from .continuous import best_scales, waves
 from .extent import Extent
 from .features import Design, Standardised
 from .knots import Need, need_of
-from .local import PILOT_ROWS, LocalPilot
+from .local import PILOT_ROWS, LocalPilot, softmax_rows
 from .regression import Regression, plain_regression
 from .sample import Inputs, Sample
 from .sketch import PROBE_ROWS, Extents, density_table, pilot_needs
@@ -62,12 +62,8 @@ class _Sums:
                 extent = extents[parent.name]
                 values = np.clip(parent.values, extent.lowest, extent.highest)
                 nudge = 1e-3 * extent.sd
-                slopes = (
-                    np.abs(self._varied(at, values + 2 * nudge) - self._varied(at, values + nudge)).max(
-                        axis=0
-                    )
-                    / nudge
-                )
+                rises = self._varied(at, values + 2 * nudge) - self._varied(at, values + nudge)
+                slopes = np.abs(rises).max(axis=0) / nudge
                 self.needs[parent.name] = need_of(values, (slopes / self.step) ** 2, extent, 4)
 
     def _varied(self, at: int, values: np.ndarray) -> np.ndarray:
@@ -152,7 +148,7 @@ class SoftmaxSketch:
     def __init__(self, family: Family, extents: Extents, simple: bool) -> None:
         assert family.child.states is not None
         self.states = states = family.child.states
-        sample = Sample.of(family.take(slice(max(min(PILOT_ROWS, 10_000_000 // states.size**2), 1000))))
+        sample = Sample.of(family.take(slice(softmax_rows(states.size))))
         designs = [Design(Standardised.linear(sample))]
         features = len(designs[0](sample.inputs.take(slice(1))))
         if not simple:

@@ -5,7 +5,10 @@ from functools import cached_property
 import numpy as np
 from numpy.polynomial import legendre
 
-from ..bases import Basis, Cells, Recording, gauss_nodes, legendre_transform, sparse_rows
+from .basis import Basis, sparse_rows
+from .cells import Cells
+from .gauss import gauss_nodes, legendre_transform
+from .recording import Recording
 
 
 class Curves:
@@ -111,11 +114,9 @@ class Curves:
 
     def ppf(self, q: np.ndarray) -> np.ndarray:
         """Return the least value whose `cdf` reaches `q`."""
-        x = (
-            np.where(q < 1, self._quantile(q), self.isf(np.zeros(len(q))))
-            if (q == 1).any()
-            else self._quantile(q)
-        )
+        x = self._quantile(q)
+        if (q == 1).any():
+            x = np.where(q < 1, x, self.isf(np.zeros(len(q))))
         return self.recording.round(x)
 
     def isf(self, q: np.ndarray) -> np.ndarray:
@@ -132,11 +133,8 @@ class Curves:
         for cell in np.flatnonzero(ceilings >= series[:, 0].max()):
             slope = legendre.legtrim(legendre.legder(series[cell]), 1e-13 * ceilings[cell])
             # An edge may be half a step, which must round to a step of this cell and not of the next.
-            end = (
-                1 - 1e-4 * self.recording.unit / self.widths[cell]
-                if self.widths[cell] > self.recording.unit / 100
-                else 0.0
-            )
+            unit, width = self.recording.unit, self.widths[cell]
+            end = 1 - 1e-4 * unit / width if width > unit / 100 else 0.0
             t = np.concatenate([[0.0, -end, end], np.clip(legendre.legroots(slope).real, -end, end)])
             points.append(self.edges[cell] + self.widths[cell] * (t + 1) / 2)
             heights.append(legendre.legval(t, series[cell]))

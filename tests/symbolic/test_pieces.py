@@ -12,9 +12,8 @@ from sympy import Eq, Interval, Piecewise, Rational, exp
 from pgmpy_motbf import limits
 from pgmpy_motbf.bases import Cells, Recording, Splines, States, common_cells
 from pgmpy_motbf.engine.terms import Term
-from pgmpy_motbf.factors.sympy_in import parse
-from pgmpy_motbf.factors.sympy_names import latex_text
-from pgmpy_motbf.factors.sympy_out import pieces, symbols, to_latex, to_sympy
+from pgmpy_motbf.symbolic import parse, pieces, symbols, to_latex, to_sympy
+from pgmpy_motbf.symbolic.names import latex_text
 
 x, y = sp.symbols("x y")
 AWKWARD = [0, "0", "a b", ("x", 1), "E", "lambda", "año_$", "__import__('os')"]

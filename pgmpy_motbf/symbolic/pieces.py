@@ -6,29 +6,27 @@ from collections.abc import Hashable, Iterator, Sequence
 from decimal import Decimal
 from fractions import Fraction
 from functools import cache
-from itertools import islice, product
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 import sympy
 from numpy.polynomial.polynomial import polyval
-from sympy.printing.latex import LatexPrinter
 
 from .. import limits
 from ..bases import Basis, States
 from ..bases.cells import polynomial_order
 from ..engine.terms import Term, along
-from .sympy_names import latex_text, state_atoms, symbols
-from .sympy_powers import ROUNDING, chopped, in_powers, tidied
-from .sympy_sides import Origin, Side, scaled, shared_digits, summed
-
-__all__ = ["Piece", "pieces", "symbols", "to_latex", "to_sympy"]
+from .names import state_atoms, symbols
+from .powers import ROUNDING, chopped, in_powers, tidied
+from .sides import Origin, Side, scaled, shared_digits, summed
 
 # How much larger than a polynomial its terms may be before floating point needs a nearer origin,
 _SHIFT_ABOVE = 1_000
 # and before it needs a smaller cell.
 _SPLIT_ABOVE = 100_000
-_SHOWN = 12
+SHOWN = 12
+"""Pieces in a short display."""
 # A field builds a whole mpmath context, which costs more than a piece.
 _reals = cache(lambda digits: sympy.RealField(dps=digits))
 
@@ -111,8 +109,8 @@ class Pieces(Sequence[Piece]):
         return math.prod(self._shape)
 
     def __repr__(self) -> str:
-        shown = ",\n ".join(map(repr, self[:_SHOWN]))
-        return f"[{shown},\n ... {len(self) - _SHOWN} more]" if len(self) > _SHOWN else f"[{shown}]"
+        shown = ",\n ".join(map(repr, self[:SHOWN]))
+        return f"[{shown},\n ... {len(self) - SHOWN} more]" if len(self) > SHOWN else f"[{shown}]"
 
     def __getitem__(self, index: Any) -> Any:
         numbers = range(len(self))[index]
@@ -228,50 +226,3 @@ def to_sympy(term: Term) -> sympy.Expr:
         for function, conditions in parts.branches()
     ]
     return sympy.Piecewise(*branches, (0, True), evaluate=False)
-
-
-class _ShortPrinter(LatexPrinter):
-    """Prints names as text, and floats with a given number of digits."""
-
-    def __init__(self, digits: int) -> None:
-        super().__init__()
-        self.digits = digits
-
-    def _print_Float(self, number: sympy.Float) -> str:
-        return super()._print_Float(sympy.Float(number, self.digits))
-
-    def _print_Rational(self, number: sympy.Rational) -> str:
-        return super()._print_Rational(number) if number.q < 10_000 else self._print_Float(number)
-
-    def _print_Symbol(self, symbol: sympy.Symbol, style: str = "plain") -> str:
-        name = symbol.name
-        return name if len(name) == 1 and name.isascii() and name.isalpha() else f"{{{latex_text(name)}}}"
-
-    def bounds(self, tests: Sequence[sympy.Basic]) -> str:
-        """Print one variable's comparisons as a chain."""
-        if len(tests) == 1:
-            return self.doprint(tests[0])
-        sign = r"\leq" if isinstance(tests[0], sympy.Ge) else "<"
-        return f"{self.doprint(tests[0].rhs)} {sign} {self.doprint(tests[1])}"
-
-
-def to_latex(term: Term) -> str:
-    r"""Return LaTeX, without ``$`` around it, for the first pieces of `term` with short numbers.
-
-    Examples
-    --------
-    >>> from pgmpy_motbf.bases import Splines
-    >>> print(to_latex(Term(("x",), (Splines([0, 2], degree=1),), np.array([0.0, 1.0]))))
-    \begin{cases} \frac{x}{2} & 0 \leq x \leq 2 \end{cases}
-    """
-    parts = Pieces(term)
-    reach = max((shared_digits(axis) for axis in term.axes if isinstance(axis, Basis)), default=0)
-    printer = _ShortPrinter(6 + int(reach))
-    branches = list(islice(parts.branches(), _SHOWN + 1))
-    rows = [
-        printer.doprint(function) + " & " + r",\; ".join(map(printer.bounds, conditions))
-        for function, conditions in branches[:_SHOWN]
-    ]
-    if len(branches) > _SHOWN:
-        rows.append(rf"\vdots & \text{{pieces in all: {len(parts):,}}}")
-    return r"\begin{cases} " + r" \\ ".join(rows) + r" \end{cases}"

@@ -15,9 +15,9 @@ from sympy.core.relational import Relational
 from ..bases import Axis, Cells, Recording, States
 from ..engine.terms import Term
 from ..limits import check_coefficients
-from .sympy_expand import Expansion, Unsupported, expand, node_powers, polynomials
-from .sympy_names import symbols
-from .sympy_regions import WAY_OUT, Grid, as_piecewise, state_test
+from .expand import Expansion, Unsupported, expand, node_powers, polynomials
+from .names import symbols
+from .regions import WAY_OUT, Grid, as_piecewise, state_test
 
 
 def parse(

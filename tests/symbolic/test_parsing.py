@@ -9,7 +9,7 @@ from sympy import Eq, Piecewise, Rational, exp
 
 from pgmpy_motbf import limits
 from pgmpy_motbf.bases import States
-from pgmpy_motbf.factors.sympy_in import parse
+from pgmpy_motbf.symbolic import parse
 
 x, y, k = sp.symbols("x y k")
 

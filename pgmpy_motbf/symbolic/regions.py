@@ -12,8 +12,8 @@ from sympy.logic.boolalg import BooleanAtom, BooleanFunction
 
 from ..bases import States
 from ..limits import check_coefficients
-from .sympy_expand import linear_form
-from .sympy_names import state_atoms
+from .expand import linear_form
+from .names import state_atoms
 
 WAY_OUT = "To approximate any other distribution, use DistributionCPD."
 _COMPARE = {

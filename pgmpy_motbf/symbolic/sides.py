@@ -11,8 +11,8 @@ from numpy.polynomial import legendre
 
 from ..bases import Basis, Cells, gauss_nodes, legendre_transform
 from ..bases.cells import polynomial_order
-from .sympy_expand import as_fraction
-from .sympy_powers import legendre_powers
+from .expand import as_fraction
+from .powers import legendre_powers
 
 # The largest rate * x for which exp(rate * x) is written without a shift.
 _MAX_EXPONENT = 100
