@@ -1,11 +1,16 @@
-"""Finding out whether a function of many parents is a function of one sum."""
+"""Finding out whether a function of many parents is a function of one sum, and adding that up on a lattice."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import reduce
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
+from ..bases import Axis
+from ..engine import Hidden, Term, Total, index_axis
+from .family import Family
 from .priors import Prior
 
 Values = Callable[[Sequence[np.ndarray]], np.ndarray | None]
@@ -14,7 +19,8 @@ Values = Callable[[Sequence[np.ndarray]], np.ndarray | None]
 Link = tuple[Callable, Callable]
 IDENTITY: Link = (np.positive, np.positive)
 LOG: Link = (np.log, np.exp)
-LINKS = (IDENTITY, LOG, (special.logit, special.expit), (np.square, lambda s: np.sqrt(np.abs(s))))
+_LOGIT: Link = (special.logit, special.expit)
+LINKS = (IDENTITY, LOG, _LOGIT, (np.square, lambda s: np.sqrt(np.abs(s))))
 
 
 class Sum(NamedTuple):
@@ -27,21 +33,25 @@ class Sum(NamedTuple):
     centre : list of float
         The values of the parents at which every summand is zero.
     intercept : ndarray, (setting,)
+    drawn : ndarray, (plain and then heated draw, setting)
+        The `total` at the parents' draws.
     """
 
     values: Values
     link: Link
     centre: list[float]
     intercept: np.ndarray
+    drawn: np.ndarray
 
     def summand(self, at: int, x: np.ndarray) -> np.ndarray:
         """Return the summand of one parent, with axes (point, setting)."""
-        points = [x if other == at else np.full(len(x), value) for other, value in enumerate(self.centre)]
+        points = list(np.broadcast_to(np.array(self.centre)[:, None], (len(self.centre), len(x))))
+        points[at] = x
         return self.link[0](self.values(points)) - self.intercept
 
     def total(self, points: Sequence[np.ndarray]) -> np.ndarray:
         """Return the sum of the summands, with axes (point, setting)."""
-        return np.sum([self.summand(at, x) for at, x in enumerate(points)], axis=0)
+        return reduce(np.add, (self.summand(at, x) for at, x in enumerate(points)))
 
 
 def find_sum(values: Values, parents: Sequence[Prior], links: Sequence[Link] = LINKS) -> Sum | None:
@@ -52,16 +62,50 @@ def find_sum(values: Values, parents: Sequence[Prior], links: Sequence[Link] = L
         return None
     centre = [float(np.quantile(prior.draws[0], 0.5, method="lower")) for prior in parents]
     for link in links:
-        candidate = Sum(values, link, centre, link[0](values([np.array([x]) for x in centre]))[0])
-        linked, total = link[0](found) - candidate.intercept, candidate.total(points)
+        intercept = link[0](values([np.array([x]) for x in centre]))[0]
+        candidate = Sum(values, link, centre, intercept, link[0](found) - intercept)
+        linked, total = candidate.drawn, candidate.total(points)
         # Odds near one have lost their digits, and there they no longer matter.
-        telling = np.abs(linked + candidate.intercept) < (20 if link is not IDENTITY else np.inf)
-        telling |= np.isfinite(linked) & (link is not LOG) & (link[0] is not special.logit)
-        slack = 1e-6 * np.abs(total).mean() + 1e-13 * len(parents) * np.abs(candidate.intercept)
-        if (
-            np.isfinite(total).all()
-            and telling.mean() > 0.5
-            and (np.abs(linked - total) <= slack)[telling].all()
-        ):
-            return candidate
+        telling = np.abs(linked + intercept) < 20 if link in (LOG, _LOGIT) else np.isfinite(linked)
+        slack = 1e-6 * np.abs(total).mean() + 1e-13 * len(parents) * np.abs(intercept)
+        agrees = (np.abs(linked - total) <= slack)[telling].all()
+        if agrees and np.isfinite(total).all() and telling.mean() > 0.5:
+            return candidate._replace(drawn=total)
     return None
+
+
+class Lattice(NamedTuple):
+    """The terms that give a hidden index, and the sum that each of its values stands for."""
+
+    terms: list[Term | Total]
+    sums: np.ndarray
+
+    @property
+    def name(self) -> Hashable:
+        """The name of the index."""
+        return self.terms[-1].variables[0 if isinstance(self.terms[-1], Term) else -1]
+
+
+def joined(
+    family: Family,
+    axes: Sequence[Axis],
+    tables: Sequence[np.ndarray],
+    start: float,
+    step: float,
+    most: float = np.inf,
+) -> Lattice:
+    """Return a lattice of at `most` so many points, from (point, function, setting) tables."""
+    names = (Hidden(family.variable, number) for number in count())
+    terms: list[Term | Total] = [
+        Term(
+            (next(names), parent, *family.states),
+            (index_axis(len(table)), axis, *family.states.values()),
+            table.reshape(len(table), axis.size, *family.shape),
+        )
+        for parent, axis, table in zip(family.continuous, axes, tables)
+    ]
+    size = len(tables[0])
+    if len(terms) > 1:
+        terms.append(Total.of({term.variables[0]: term.axes[0].size for term in terms}, next(names), most))
+        size = terms[-1].axes[-1].size
+    return Lattice(terms, start + step * np.arange(size))

@@ -4,54 +4,78 @@ A polynomial cannot put all its mass on a curve, so each value is shared between
 blur is the only error. It is measured by blurring as much again, and knots are added until it is small.
 """
 
-from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial, reduce
 from math import prod
 
 import numpy as np
 from scipy.ndimage import maximum_filter1d
+from scipy.sparse import csr_array, eye_array, kron
 
 from ..bases import Axis, Splines
-from ..engine import Term
+from ..limits import MAX_FORMULA_TABLE
 from .additive import IDENTITY, LOG, find_sum
-from .hats import POINTS, blur, cell_points, hats, outer_functions, prior_masses
-from .measure import Tables, sparse_along
+from .family import Tables, mesh
+from .hats import (
+    CHILD_BLUR,
+    POINTS,
+    blur,
+    by_scores,
+    cell_points,
+    cumulative_gap,
+    hats,
+    outer_functions,
+    prior_masses,
+    shared,
+)
+from .measure import sparse_along
 from .outcomes import Outcomes
-from .priors import mesh
-from .spacing import Spacing
-from .sums import MAX_TABLE, Attempt, cumulative_gap, on_lattice
+from .spacing import Spacing, finest
+from .sums import OnLattice, on_lattice
 
+_PARENT_BLUR = 1 / 4
+# So many formulas can each have a table that is as fine as is useful.
+_PEERS = 3
 _REMEDY = "or build it in steps: sums, and products of positive terms, may be long; other functions take two"
 
 
 class Formula(Outcomes):
     """The steps from a user's formula to terms. It needs far more knots than others, so it picks its own."""
 
+    chain = 1
+    """The length of the longest chain of formulas that this one is in: their blurs add up along it."""
+    peers = 1
+    """The formulas in the network, which share the memory that is spent without need."""
+
     def signature(self) -> Hashable:
         """Return something unique: formulas are not shared."""
         return self
 
-    def demands(self, tolerance: float, width: int) -> list[Axis]:
-        """Return no axes. A `tolerance` under the network's is the share of a link in a chain of formulas."""
-        self._chained = np.sqrt(self.accuracy.tolerance / tolerance)
-        return []
+    def _methods(self) -> Iterator[tuple[Callable[..., "_OneTable | OnLattice | None"], float]]:
+        """Yield the ways to hold the formula, the best first, each with the scale to start from."""
+        usual = min(1.0, np.sqrt(1e-4 / self.accuracy.tolerance))
+        chained = np.sqrt(min(1 + (self.chain - 1) / 5, 4))
+        links = (IDENTITY, LOG) if self.smooth else (IDENTITY,)
+        if (
+            len(self.parents) > 1
+            and self.states is None
+            and (additive := find_sum(self.values, self.parents, links))
+        ):
+            long = chained > 1.2 or len(self.parents) > 4
+            # The parents' knots seldom matter as much as the lattice's step.
+            for thrifty in True, False:
+                yield partial(on_lattice, self, additive, long=long, thrifty=thrifty), usual * chained
+        yield self._one_table, usual
 
     def tables(self, axes: Sequence[Axis]) -> Tables:
         """Return terms that put the prior probability up to any value within the tolerance."""
         tolerance, least = self.accuracy.tolerance, np.inf
-        usual = min(1.0, np.sqrt(1e-4 / tolerance))
-        methods: list[tuple[Callable[..., Attempt | None], float]] = [(self._dense, usual)]
-        if len(self.parents) > 1 and self.states is None:
-            additive = find_sum(self.values, self.parents, (IDENTITY, LOG) if self.smooth else (IDENTITY,))
-            long = self._chained > 1.2 or len(self.parents) > 4
-            if additive:
-                methods.insert(0, (partial(on_lattice, self, additive, long=long), usual * self._chained))
-        for method, scale in methods:
+        for method, scale in self._methods():
             last, finer = np.inf, list[Spacing]()
             while (attempt := method(scale, finer)) is not None:
-                error, child = attempt.errors.max(), attempt.axes[self.family.variable]
+                error, child = attempt.errors.max(), attempt.child
                 if error <= tolerance:
-                    return self._finished(attempt)
+                    return attempt.tables()
                 if error > 0.9 * last:
                     break
                 last, least = error, min(least, error)
@@ -59,64 +83,75 @@ class Formula(Outcomes):
                 if isinstance(child, Splines) and child.degree:
                     parts = maximum_filter1d(attempt.errors[: child.smooth_size - 1], 5) / (0.6 * tolerance)
                     finer = [Spacing.of(child.edges, np.clip(parts, 1, 10) ** 0.7)]
-                    error = error if attempt.links else np.quantile(attempt.errors, 0.9)
+                    error = error if isinstance(attempt, OnLattice) else np.quantile(attempt.errors, 0.9)
                 scale *= 1.1 * max(np.sqrt(error / tolerance), 1.0)
         best = f"; the least error within it is {least:.2g}" if least < np.inf else ""
-        raise self.family.too_large(f"{MAX_TABLE:.2g} coefficients{best}", _REMEDY)
+        raise self.family.too_large(f"{MAX_FORMULA_TABLE:.2g} coefficients{best}", _REMEDY)
 
-    def _dense(self, scale: float, finer: Sequence[Spacing]) -> Attempt | None:
+    def _one_table(self, scale: float, finer: Sequence[Spacing]) -> "_OneTable | None":
         """Return one table at `scale` times the usual resolution, or None if it is too large."""
-        family, parents = self.family, self.parents
+        parents, settings = self.parents, len(self.family.settings)
         graded, smooth = self.states is None and self.smooth, sum(prior.smooth for prior in parents)
-        room = (5e6 if graded else 3e6 / self.axis.size) / len(family.settings)
+        room = (5e6 if graded else 3e6 / self.axis.size) / settings
         room /= prod(prior.basis.size - 1 for prior in parents if not prior.smooth)
         power = 1 / max(smooth + graded, 1)
-        cells = min(scale * min(800, room**power), (5 * room) ** power)
+        spare = room * min(_PEERS / self.peers, 1.0) if graded else room
+        cells = min(scale * min(800, spare**power), (5 * room) ** power)
         if smooth and cells < 4:
             return None
         # A table of states has room for knots far into the tails, where rare events are decided.
         tails = 1.0 if not graded else 0.06 if smooth > 1 else 0.3
         jumps = [self.thresholds(at) for at in range(len(parents))]
         for _ in range(4):
-            axes = [hats(prior, cells, tails, own) for prior, own in zip(parents, jumps)]
-            child = self.own_axis(cells, tails, finer) if graded else self.axis
-            shape = (child.size, *(axis.size for axis in axes), len(family.settings))
-            if (excess := prod(map(float, shape)) / MAX_TABLE) <= 1:
-                break
+            axes = [hats(prior, by_scores(prior, cells, tails), own) for prior, own in zip(parents, jumps)]
+            child = self.axis
+            if graded:
+                child = hats(self.prior, finest([by_scores(self.prior, cells, tails), *finer]))
+            excess = settings * prod(float(axis.size) for axis in (child, *axes)) / MAX_FORMULA_TABLE
+            if excess <= 1:
+                return _OneTable(self, child, axes, {0: 1, 1: 4 * POINTS}.get(smooth, POINTS))
             cells /= 1.05 * excess**power
-        else:
-            return None
-        number = {0: 1, 1: 4 * POINTS}.get(smooth, POINTS)
-        points = [cell_points(*pair, at, number) for at, pair in enumerate(zip(axes, parents))]
-        table = np.zeros((child.size, prod(shape[1:])))
-        for point in range(number):
-            self.add(table, child, self.values(mesh([x[point] for x in points])).ravel(), 1 / number)
-        table = table.reshape(shape)
-        shadow = sparse_along(table, 0, blur(child, 1 / 3).T)
-        for at, axis in enumerate(axes):
-            shadow = sparse_along(shadow, at + 1, blur(axis, 1 / 4))
-        marginals = [table, shadow]
-        for axis, prior in zip(axes, parents):
-            marginals = [np.tensordot(own, prior_masses(axis, prior), (1, 0)) for own in marginals]
-        errors = cumulative_gap(*marginals)
-        for at, axis in enumerate(axes if self.states else ()):
-            # Past the end of a parent's domain the variable might be in any state.
-            shadow[(slice(None),) * (at + 1) + (outer_functions(axis),)] += 1.0
-        return Attempt(
-            [], {family.variable: child, **dict(zip(family.continuous, axes))}, table, shadow, errors
-        )
+        return None
 
-    def _finished(self, attempt: Attempt) -> Tables:
-        axes = {**attempt.axes, **self.family.states}
-        child, shape = axes[self.family.variable], [axis.size for axis in axes.values()]
-        if isinstance(child, Splines):
-            attempt.shadow[outer_functions(child)] *= 2
-        own, shadow = (
-            Term(
-                tuple(axes),
-                tuple(axes.values()),
-                np.ascontiguousarray((table.T / child.integrals).T).reshape(shape),
-            )
-            for table in (attempt.table, attempt.shadow)
+
+class _OneTable:
+    """A formula as one table, from its values at a `number` of points about each knot.
+
+    Attributes
+    ----------
+    errors : ndarray, (function of the child,)
+        How far as much blur again moves the prior probability up to each function.
+    """
+
+    def __init__(self, formula: Outcomes, child: Axis, axes: Sequence[Splines], number: int) -> None:
+        self.family, self.child, self.axes = formula.family, child, axes
+        parents = list(zip(axes, formula.parents))
+        points = [cell_points(axis, prior, at, number) for at, (axis, prior) in enumerate(parents)]
+        shape = (*(axis.size for axis in axes), len(self.family.settings))
+        values = (formula.values(mesh([x[point] for x in points])) for point in range(number))
+        positions = (formula.positions(child, own).reshape(shape) for own in values)
+        self._table = plain = blurred = shared(positions, child.size, number)
+        for axis, prior in parents:
+            masses = prior_masses(axis, prior)
+            plain = np.einsum("ij...,j->i...", plain, masses)
+            blurred = np.einsum("ij...,j->i...", blurred, masses @ blur(axis, _PARENT_BLUR))
+        self.errors = cumulative_gap(plain, blurred, child)
+
+    def tables(self) -> Tables:
+        """Return the terms, with as much blur again as their shadow."""
+        family, table = self.family, self._table
+        blurs = [blur(axis, _PARENT_BLUR) for axis in self.axes]
+        if isinstance(self.child, Splines):
+            # Nearly all of the table is zeros.
+            flat = blur(self.child, CHILD_BLUR).T @ csr_array(table.reshape(len(table), -1))
+            shadow = (flat @ reduce(kron, [*blurs, eye_array(table.shape[-1])]).T).toarray(order="C")
+            shadow[outer_functions(self.child)] *= 2
+        else:
+            shadow = table.copy()
+            for at, (axis, matrix) in enumerate(zip(self.axes, blurs), 1):
+                shadow = sparse_along(shadow, at, matrix)
+                # Past the end of a parent's domain the variable might be in any state.
+                np.moveaxis(shadow, at, 0)[outer_functions(axis)] += 1.0
+        return family.tables(
+            self.child, dict(zip(family.continuous, self.axes)), table, shadow, not self.axes
         )
-        return Tables([*attempt.links, own], [*attempt.links, shadow], smooth=not self.parents)

@@ -1,6 +1,7 @@
 """Linear splines for formulas: where their knots go, and how values are shared between them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
@@ -14,6 +15,9 @@ from .spacing import Spacing
 
 POINTS = 16
 """The points that stand for the stretch about each knot."""
+
+CHILD_BLUR = 1 / 3
+"""The variance, in squared cells, of sharing a value between two knots and then spreading it as their hats."""
 
 # With these strides for successive parents, no point falls on a diagonal.
 _STRIDES = (1, 7, 3, 5)
@@ -36,9 +40,9 @@ def by_scores(prior: Prior, cells: float, tails: float) -> Spacing:
     return Spacing(points, np.exp(gaussian_filter1d(np.log(widths), cells / 80, mode="nearest")))
 
 
-def hats(prior: Prior, cells: float, tails: float, jumps: Sequence[float] = ()) -> Splines:
-    """Return linear splines that are spaced `by_scores`, and may jump at some values."""
-    return prior.splines(by_scores(prior, cells, tails).knots(jumps, copies=2), degree=1)
+def hats(prior: Prior, spacing: Spacing, jumps: Sequence[float] = ()) -> Splines:
+    """Return linear splines so spaced, which may jump at some values."""
+    return prior.splines(spacing.knots(jumps, copies=2), degree=1)
 
 
 def cell_points(axis: Splines, prior: Prior, at: int = 0, number: int = POINTS) -> np.ndarray:
@@ -54,27 +58,49 @@ def cell_points(axis: Splines, prior: Prior, at: int = 0, number: int = POINTS) 
     return points
 
 
-def share(table: np.ndarray, places: np.ndarray, values: np.ndarray, weights: np.ndarray | float) -> None:
-    """Add to each column of a (place, column) table its value, split between two places so as to keep it.
+def _split(positions: np.ndarray, size: int) -> list[tuple[np.ndarray, np.ndarray | float]]:
+    """Return the places, of `size` in all, between which each position is shared, and their shares."""
+    if positions.dtype.kind != "f":
+        return [(positions, 1.0)]
+    positions = np.minimum(positions, size - 1)
+    below = np.minimum(positions.astype(np.intp), size - 2)
+    return [(below, below + 1 - positions), (below + 1, positions - below)]
+
+
+def shared(points: Iterable[np.ndarray], size: int, count: int) -> np.ndarray:
+    """Return the (place, *column) distributions whose means are those of `count` equally likely positions.
 
     Examples
     --------
-    >>> table = np.zeros((3, 1))
-    >>> share(table, np.array([0.0, 1.0, 2.0]), np.array([1.25]), 1.0)
-    >>> table.ravel()
-    array([0.  , 0.75, 0.25])
+    >>> shared(np.array([[1.25], [2.0]]), 3, 2).ravel()
+    array([0.   , 0.375, 0.625])
     """
-    position = np.interp(values, places, np.arange(len(places)))
-    below, columns = np.minimum(position.astype(np.intp), len(places) - 2), np.arange(len(values))
-    table[below, columns] += weights * (below + 1 - position)
-    table[below + 1, columns] += weights * (position - below)
+    first = next(points := iter(points))
+    table, columns = np.zeros(size * first.size), np.arange(first.size)
+    for positions in chain([first], points):
+        for places, shares in _split(positions.ravel(), size):
+            np.add.at(table, places * first.size + columns, shares / count)
+    return table.reshape(size, *first.shape)
 
 
-def centres(axis: Splines) -> np.ndarray:
-    """Return the mean of each spline; but the ends for the outer two, which keeps a flat density flat."""
+def shared_prior(points: np.ndarray, masses: np.ndarray, size: int) -> np.ndarray:
+    """Return ``shared(points, size) @ masses`` for (point, column) positions, without the table."""
+    masses = np.broadcast_to(masses / len(points), points.shape)
+    counted = [
+        np.bincount(places.ravel(), (masses * shares).ravel(), size)
+        for places, shares in _split(points, size)
+    ]
+    return np.sum(counted, axis=0)
+
+
+def positions_on(axis: Splines, values: np.ndarray) -> np.ndarray:
+    """Return where values lie among the means of the splines, as fractional indices.
+
+    The outer two splines stand at the ends instead, which keeps a flat density flat.
+    """
     places = axis.knots.copy()
     places[1:-1] += np.diff(places, 2) / 3
-    return places
+    return np.interp(values, places, np.arange(len(places)))
 
 
 def blur(axis: Axis, variance: float) -> csr_array:
@@ -97,3 +123,11 @@ def outer_functions(axis: Splines) -> list[int]:
     """Return the functions, or for atoms alone the atoms, at those ends of the domain that cut a tail."""
     ends = (0, axis.smooth_size - 1) if axis.degree else (1, axis.size - 1)
     return [end for end, cut in zip(ends, axis.recording.cut) if cut]
+
+
+def cumulative_gap(plain: np.ndarray, blurred: np.ndarray, child: Axis) -> np.ndarray:
+    """Return how far a second blur moves the prior probability up to each of the child's functions.
+
+    Both distributions have axes (function, setting). The second has had the parents' blur, but not the child's.
+    """
+    return np.abs((plain - blur(child, CHILD_BLUR).T @ blurred).cumsum(axis=0)).max(axis=1)

@@ -8,6 +8,18 @@ import numpy as np
 from scipy import special, stats
 
 
+def _normal_tail(x: np.ndarray, loc: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the smaller tail of a Gaussian, and whether it is the upper: the commonest case, made cheap."""
+    scores = (x - loc) * (np.sqrt(0.5) / scale)
+    upper = scores > 0
+    # Tables hold nothing below 1e-100, and arithmetic is slow on numbers that underflow.
+    np.minimum(np.abs(scores, out=scores), 16.0, out=scores)
+    tail = special.erfcx(scores)
+    scores *= scores
+    tail *= np.exp(np.subtract(-np.log(2), scores, out=scores), out=scores)
+    return tail, upper
+
+
 class Law:
     """A scipy family with parameters that are numbers or have axes (point,).
 
@@ -23,29 +35,34 @@ class Law:
 
     def support(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the least and greatest possible values, which are NaN where a parameter is invalid."""
+        if self.family is stats.norm and (self.parameters["scale"] > 0).all():
+            return np.array(-np.inf), np.array(np.inf)
         return self.family.support(**self.parameters)
 
     def masses(self, edges: np.ndarray) -> np.ndarray:
         """Return the probability between edges, (bin, point), which keeps its digits in both tails."""
         x = edges[:, None]
         if self.family is stats.norm:
-            # The commonest case, at a fifth of the cost.
-            scores = (x - self.parameters["loc"]) / self.parameters["scale"]
-            upper, tail = scores > 0, special.ndtr(-np.abs(scores))
+            tail, upper = _normal_tail(x, **self.parameters)
         else:
             tail = self.family.cdf(x, **self.parameters)
             upper = tail > 0.5
-            tail = np.where(upper, self.family.sf(x, **self.parameters), tail)
-        return np.maximum(np.diff(np.where(upper, -tail, tail), axis=0) + (upper[1:] != upper[:-1]), 0.0)
+            tail = np.where(upper, self.family.sf(np.where(upper, x, np.inf), **self.parameters), tail)
+        np.negative(tail, out=tail, where=upper)
+        masses = tail[1:] - tail[:-1]
+        masses += upper[1:] != upper[:-1]
+        return np.maximum(masses, 0.0, out=masses)
 
     def quantiles(self, scores: np.ndarray) -> np.ndarray:
         """Return the values at which a standard normal has these scores."""
         if self.family is stats.norm:
             return self.parameters["loc"] + self.parameters["scale"] * scores
-        tail = special.ndtr(-np.abs(scores))
+        tail, upper = special.ndtr(-np.abs(scores)), scores > 0
         # SciPy finds the top quantiles of counts from 1 - tail, which is one past this.
-        top = self.family.isf(np.maximum(tail, 1e-15) if self.counts else tail, **self.parameters)
-        return np.where(scores > 0, top, self.family.ppf(tail, **self.parameters))
+        above = np.maximum(tail, 1e-15) if self.counts else tail
+        # It spends no time on a NaN.
+        top = self.family.isf(np.where(upper, above, np.nan), **self.parameters)
+        return np.where(upper, top, self.family.ppf(np.where(upper, np.nan, tail), **self.parameters))
 
     def driver(self) -> np.ndarray | None:
         """Return the one parameter that differs among the points (any, if none does); else None."""
@@ -74,6 +91,10 @@ class Choice:
     def __init__(self, names: Sequence[Hashable], probabilities: np.ndarray) -> None:
         self.names, self.probabilities = tuple(names), probabilities
 
+    def masses(self, edges: None) -> np.ndarray:
+        """Return the probabilities: states need no edges."""
+        return self.probabilities
+
     def driver(self) -> np.ndarray | None:
         """Return the odds of the second of two states; None if there are more."""
         return self.probabilities[1] / self.probabilities[0] if len(self.names) == 2 else None
@@ -85,6 +106,14 @@ class Choice:
     def signature(self) -> Hashable:
         """Return something that is equal for equal choices."""
         return repr(self.names), self.probabilities.tobytes()
+
+
+def masses_of(laws: Sequence[Any], count: int, edges: np.ndarray | None) -> np.ndarray:
+    """Return the (bin or state, point, setting) probabilities of one law for each setting, at `count` points."""
+    tables = [law.masses(edges) for law in laws]
+    if len(tables) == 1 and tables[0].shape[1] == count:
+        return tables[0][..., None]
+    return np.stack([np.broadcast_to(table, (len(table), count)) for table in tables], axis=-1)
 
 
 def is_distribution(value: object) -> bool:

@@ -1,6 +1,6 @@
 """What a formula can come to: its states, or its range and its atoms."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from math import prod
 
@@ -10,9 +10,9 @@ import pandas as pd
 from ..bases import Axis, Recording, Splines, States
 from ..limits import MAX_STATES
 from .cpds import DeterministicCPD
-from .hats import by_scores, centres, share
-from .priors import DRAWS, Family, Prior, extrapolated, mesh, reached
-from .spacing import Spacing, finest
+from .family import Family, mesh
+from .hats import positions_on
+from .priors import DRAWS, Prior, extrapolated, pooled, reached
 
 
 def _tidy(values: np.ndarray) -> np.ndarray:
@@ -37,6 +37,8 @@ def common_step(values: np.ndarray) -> float:
 
 def _codes(variable: Hashable, states: States, given: np.ndarray) -> np.ndarray:
     """Return the positions of states that are given by name, or else by position."""
+    if given.dtype == bool and states.names == (False, True):
+        return given
     where, distinct = pd.factorize(given, use_na_sentinel=False)
     codes = [
         int(value) if states.find(value) < 0 and value in range(states.size) else states.code(value, variable)
@@ -100,7 +102,7 @@ class Outcomes:
             columns.append(np.broadcast_to(given, count))
         return np.stack(columns, axis=-1, dtype=float if self.states is None else np.intp)
 
-    def draw(self, scores: np.ndarray, settings: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def draw(self, settings: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Return the (plain or heated, draw) values of the variable, given the settings that were drawn."""
         draws = self._drawn[np.arange(2 * DRAWS), settings].reshape(2, DRAWS)
         return draws if self.smooth else _tidy(draws)
@@ -205,31 +207,18 @@ class Outcomes:
         assert isinstance(self.axis, Splines)
         return self.axis
 
-    def own_axis(
-        self,
-        cells: float,
-        tails: float,
-        finer: Sequence[Spacing],
-        narrowest: Callable[[np.ndarray], np.ndarray] = np.zeros_like,
-    ) -> Splines:
-        """Return linear splines for the variable, spaced `by_scores` or `finer`, down to the `narrowest`."""
-        # Every setting gets its share of the knots, however rare it is.
-        pooled = self._drawn[np.arange(2 * DRAWS), np.arange(2 * DRAWS) % self._drawn.shape[1]]
-        prior = Prior(self.axis, pooled.reshape(2, DRAWS), self.accuracy)
-        points, widths = finest([by_scores(prior, cells, tails), *finer])
-        return prior.splines(Spacing(points, np.maximum(widths, narrowest(points))).knots(), degree=1)
+    @cached_property
+    def prior(self) -> Prior:
+        """The prior of a number, in which every setting has its share, however rare it is."""
+        return Prior(self.axis, pooled(self._drawn), self.accuracy)
 
-    def add(
-        self, table: np.ndarray, child: Axis, values: np.ndarray, weight: float, atoms: bool = True
-    ) -> None:
-        """Add to each column of a (function of the child, column) table its value."""
-        labels, first = self.labels(values) if atoms else np.full(len(values), -1), 0
-        if isinstance(child, Splines):
-            first = child.smooth_size
-            if self.smooth:
-                share(table, centres(child), values, weight * (labels < 0))
-        exact = np.flatnonzero(labels >= 0)
-        table[first + labels[exact], exact] += weight
+    def positions(self, child: Axis, values: np.ndarray, atoms: bool = True) -> np.ndarray:
+        """Return the child's function for each value, or a fraction of the way from one to the next."""
+        if not isinstance(child, Splines):
+            return values
+        labels = self.labels(values) if atoms else -1
+        between = positions_on(child, values) if self.smooth else 0
+        return np.where(labels < 0, between, child.smooth_size + labels)
 
     def thresholds(self, at: int) -> list[float]:
         """Return the values of one parent at which the state or atom changes, wherever the others are."""

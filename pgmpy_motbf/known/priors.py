@@ -1,10 +1,8 @@
 """Where each variable lies before any evidence, as draws that keep the dependence between variables."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from functools import cached_property
-from itertools import product
-from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.interpolate import PchipInterpolator
@@ -13,12 +11,9 @@ from scipy.special import ndtr, ndtri
 from ..bases import Axis, Basis, Splines, States
 from ..engine import Terms
 from ..factors.sampling import draw_child
-from ..limits import TooLargeError
-from .cpds import FunctionCPD
 
 DRAWS = 4096
-MAX_SETTINGS = 4096
-"""Joint states of the discrete parents of a function, which is called once for each."""
+NO_DRAWS = np.empty((2, 0))
 
 _SCORES = ndtri((np.arange(DRAWS) + 0.5) / DRAWS)
 # The fourth highest of the draws is a steady sign of how far they reach.
@@ -68,16 +63,17 @@ class Prior:
         assert isinstance(self.axis, Basis)
         return self.axis
 
+    def _inner_quantiles(self, draws: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        basis = self.basis
+        inner = draws[(draws > basis.lower) & (draws < basis.upper) & ~np.isin(draws, basis.recording.atoms)]
+        return quantiles(inner if len(inner) > 20 else np.array([basis.lower, basis.upper]), shares)
+
     @cached_property
     def ladders(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """Values, apart from atoms, and their normal scores: among the plain draws, and among the heated."""
         basis, heat, reach = self.basis, self.accuracy.heat, self.accuracy.reach
         rungs = np.linspace(-3.25, 3.25, 27)
-        inner = [row[(row > basis.lower) & (row < basis.upper)] for row in self.draws]
-        inner = [row[~np.isin(row, basis.recording.atoms)] for row in inner]
-        plain, hot = (
-            np.quantile(row if len(row) > 20 else [basis.lower, basis.upper], ndtr(rungs)) for row in inner
-        )
+        plain, hot = (self._inner_quantiles(row, ndtr(rungs)) for row in self.draws)
         far = heat * rungs
         beyond = (np.abs(far) > 3.5) & (np.abs(far) < reach - 0.2)
         low, high = beyond & (far < 0) & (hot < plain[0]), beyond & (far > 0) & (hot > plain[-1])
@@ -116,6 +112,17 @@ class Prior:
         return Splines(knots, degree, recording=basis.recording)
 
 
+def quantiles(draws: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Return ``np.quantile(draws, shares)``, in a fifth of the time."""
+    return np.interp(shares * (len(draws) - 1), np.arange(len(draws)), np.sort(draws))
+
+
+def pooled(values: np.ndarray) -> np.ndarray:
+    """Return (plain or heated, draw) values from (draw, setting) ones, with as many from every setting."""
+    rows = np.arange(2 * DRAWS)
+    return values[rows, rows % values.shape[1]].reshape(2, DRAWS)
+
+
 def reached(draws: np.ndarray) -> tuple[float, float]:
     """Return how far down and up the plain draws, and all but a few of the heated ones, go."""
     hot = np.sort(draws[1])
@@ -124,7 +131,7 @@ def reached(draws: np.ndarray) -> tuple[float, float]:
 
 def extrapolated(draws: np.ndarray, reach: float) -> np.ndarray:
     """Return where normal tails would end. Heat moves a sum of skewed terms away from its light tail."""
-    low, middle, high = np.quantile(draws[0], ndtr([-2.5, 0, 2.5]))
+    low, middle, high = quantiles(draws[0], ndtr([-2.5, 0, 2.5]))
     return middle + (np.array([low, high]) - middle) * (reach - 1) / 2.5
 
 
@@ -148,63 +155,3 @@ def table_prior(
     else:
         draws[1, stirred] = rng.uniform(axis.lower, axis.upper, len(stirred))
     return Prior(axis, draws, accuracy, smooth)
-
-
-class Family:
-    """A user's function, and the priors of its parents.
-
-    Tables over a family have axes (value, *continuous parents, setting), where a setting is a joint state
-    of the discrete parents.
-    """
-
-    def __init__(self, cpd: FunctionCPD, priors: Mapping[Hashable, Prior], accuracy: Accuracy) -> None:
-        self.cpd, self.variable, self.accuracy = cpd, cpd.variable, accuracy
-        self.states = {v: axis for v in cpd.parents if isinstance(axis := priors[v].axis, States)}
-        self.continuous = {v: priors[v] for v in cpd.parents if v not in self.states}
-        self.shape = tuple(axis.size for axis in self.states.values())
-        if prod(self.shape) > MAX_SETTINGS:
-            raise TooLargeError(
-                f"The discrete parents of {self.variable!r} have {prod(self.shape)} joint states; the "
-                f"limit is {MAX_SETTINGS}. Combine them in steps, through nodes in between."
-            )
-        self.settings = list(product(*(axis.names for axis in self.states.values())))
-        self.drawn = [prior.draws.ravel() for prior in self.continuous.values()]
-        self.drawn_settings = np.zeros(2 * DRAWS, dtype=np.intp)
-        for parent, axis in self.states.items():
-            self.drawn_settings = self.drawn_settings * axis.size + priors[parent].draws.ravel()
-
-    def results(self, points: Sequence[np.ndarray]) -> Iterator[Any]:
-        """Yield what the function returns under each setting, at (point,) values of the parents."""
-        for setting in self.settings:
-            # Copies, since a function may change its arguments.
-            given: dict[Hashable, Any] = dict.fromkeys(self.cpd.parents)
-            given.update({v: x.copy() for v, x in zip(self.continuous, points)})
-            given.update(zip(self.states, setting))
-            try:
-                result = self.cpd(given)
-            except Exception as error:
-                raise ValueError(
-                    f"The function of {self.variable!r} failed with {type(error).__name__}: {error}. It "
-                    f"gets a dict of {self.cpd.parents}: one state for each discrete parent, and an array "
-                    "for each continuous one (so use np.where and np.maximum, not `if` and `max`)."
-                ) from error
-            yield result
-
-    def place(self, points: Sequence[np.ndarray], point: int, setting: int) -> str:
-        """Describe one point and setting, for a message."""
-        where: dict[Hashable, Any] = {v: float(f"{x[point]:.6g}") for v, x in zip(self.continuous, points)}
-        where.update(zip(self.states, self.settings[setting]))
-        return f" at {where}" if where else ""
-
-    def too_large(self, limit: str, remedy: str) -> TooLargeError:
-        """Return the refusal of a table that would pass a limit."""
-        return TooLargeError(
-            f"The CPD of {self.variable!r} cannot be brought within a tolerance of "
-            f"{self.accuracy.tolerance:g} under the limit of {limit}. Raise the model's `tolerance`, "
-            f"{remedy}."
-        )
-
-
-def mesh(points: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """Return every combination of the points, as one flat array for each axis."""
-    return [part.ravel() for part in np.meshgrid(*points, indexing="ij")]

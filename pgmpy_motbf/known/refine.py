@@ -1,7 +1,7 @@
 """Moving knots until the measured error is within the tolerance."""
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
@@ -9,22 +9,25 @@ import numpy as np
 from scipy.ndimage import maximum_filter1d
 
 from ..bases import Axis, Splines
-from .measure import Grid, Masses, Projection, project, spline_grid
-from .priors import Family, Prior
+from ..limits import MAX_DISTRIBUTION_TABLE, TooLargeError
+from .family import Family
+from .measure import Grid, Masses, Projection, joint_masses, project, spline_grid
+from .priors import Prior
 from .spacing import Spacing
-
-MAX_TABLE = 8_000_000
-"""Coefficients in the table of one distribution."""
 
 # By the number of continuous variables that meet: the mean relative error allowed under heat, in
 # tolerances, and the coefficients that are spent on it without question. Small tables get exact tails.
-_TAILS = {0: (0.2, 1e6), 1: (0.2, 1e6), 2: (12.0, 1e5), 3: (100.0, 3e5)}
-_WIDE_TAILS = (300.0, 0.0)
+_TAILS = {0: (0.2, 1e6), 1: (0.2, 1e6), 2: (11.0, 1e5), 3: (100.0, 3e5)}
+_WIDE_TAILS = (220.0, 0.0)
 # Probabilities under this are often 1 - (1 - p) in a user's function, and no knots can follow that noise.
 _NOISE = 1e-13
 _ROUNDS = 24
+# Up to this tolerance cells are so short that errors fall as their width to the fourth power. One coarse
+# table then foretells the knots, and few steps of deconvolution are needed: fewer still for that coarse one.
+_REGULAR = 2e-3
+_STEPS, _REGULAR_STEPS, _PROBE_STEPS = 24, 14, 8
 
-REMEDY = (
+_REMEDY = (
     "or simplify the distribution. Edges that move with a parent are costly, as is noise far narrower than "
     "the parents' spread (for none, use DeterministicCPD), and over three parents that do not act as one sum"
 )
@@ -37,6 +40,8 @@ class Problem(NamedTuple):
     ----------
     family : Family
     masses : Masses
+    bounds : ndarray, (least or greatest, setting)
+        The values that the variable cannot pass, wherever the continuous parents are.
     parents : sequence of Prior
         What `masses` is a function of: the continuous parents, or one sum of them.
     tolerance : float
@@ -46,20 +51,41 @@ class Problem(NamedTuple):
 
     family: Family
     masses: Masses
+    bounds: np.ndarray
     parents: Sequence[Prior]
     tolerance: float
     width: int
 
+    def size(self, axes: Sequence[Axis]) -> float:
+        """Return the entries of the table on `axes`, or of the square matrix that an axis needs."""
+        sizes = [float(axis.size) for axis in axes]
+        return max(prod(sizes) * len(self.family.settings), max(sizes) ** 2)
+
+    @property
+    def regular(self) -> bool:
+        """Whether knots can be foretold, and are worth it: without parents, a trial costs next to nothing."""
+        return self.tolerance <= _REGULAR and bool(self.parents)
+
+    @property
+    def steps(self) -> int:
+        """The steps of deconvolution for a table that is kept."""
+        return _REGULAR_STEPS if self.regular else _STEPS
+
+    def too_large(self) -> TooLargeError:
+        """Return the refusal of a distribution that no table within the limit can hold."""
+        return self.family.too_large(f"{MAX_DISTRIBUTION_TABLE:.2g} coefficients", _REMEDY)
+
 
 def _scores(errors: list[np.ndarray], grids: Sequence[Grid], heated: int) -> list[np.ndarray]:
     """Return the part of the prior mean of the errors that falls on each function of each axis."""
-    priors = [reduce(np.multiply.outer, [grid.masses[heated] for grid in grids], np.ones(()))]
+    priors = [joint_masses(grids, heated)]
     if len(grids) > 1:
         # The draws know how the parents go together; the product is smooth, and reaches further.
-        flat = np.ravel_multi_index([grid.homes[heated] for grid in grids], priors[0].shape)
+        flat = np.ravel_multi_index([grid.homes()[heated] for grid in grids], priors[0].shape)
         priors.append(np.bincount(flat, minlength=priors[0].size).reshape(priors[0].shape) / len(flat))
-    total = sum(error.sum(axis=0) for error in errors)
-    prior = max(priors, key=lambda weights: (total * weights[..., None]).sum())[..., None]
+        total = sum(error.sum(axis=0) for error in errors)
+        priors.sort(key=lambda weights: (total * weights[..., None]).sum())
+    prior = priors[-1][..., None]
     axes = range(len(errors))
     return [
         (error * prior).sum(axis=tuple(other for other in axes if other != at)).max(axis=-1)
@@ -67,13 +93,13 @@ def _scores(errors: list[np.ndarray], grids: Sequence[Grid], heated: int) -> lis
     ]
 
 
-def variation(found: Projection, grids: Sequence[Grid]) -> list[np.ndarray]:
+def _variation(found: Projection, grids: Sequence[Grid]) -> list[np.ndarray]:
     """Return the total variation, averaged over the parents, that is due to each function of each axis."""
     return _scores([np.maximum(error - found.clipped, 0.0) / 2 for error in found.errors], grids, 0)
 
 
 def _tail_errors(found: Projection, grids: Sequence[Grid], heat: float) -> list[np.ndarray]:
-    """Like `variation`, for the relative error averaged over heated parents and a heated child."""
+    """Like `_variation`, for the relative error averaged over heated parents and a heated child."""
     wanted, noise = found.wanted, _NOISE
     if not grids and wanted.shape[-1] > 1:
         # The tail under one state lies where another has its bulk, and decides the odds between them.
@@ -92,60 +118,94 @@ def _parts(scores: list[np.ndarray], allowed: float) -> list[np.ndarray]:
     return [root * (left / allowed) ** 0.25 for root in roots]
 
 
-def _respaced(axis: Axis, parts: np.ndarray) -> Axis:
+def respaced(axis: Axis, parts: np.ndarray | float) -> Axis:
+    """Return splines that cut the span of each function into so many parts. Other axes stay as they are."""
     if not isinstance(axis, Splines) or not axis.degree:
         return axis
-    edges, parts = axis.edges, np.clip(parts[: axis.smooth_size], 0.5, 4.0)
-    spacing = Spacing.of(edges, np.interp((edges[:-1] + edges[1:]) / 2, axis.greville, parts))
-    return Splines(spacing.knots(axis.breaks[1:-1]), recording=axis.recording)
+    if isinstance(parts, np.ndarray):
+        parts = np.interp((axis.edges[:-1] + axis.edges[1:]) / 2, axis.greville, parts[: axis.smooth_size])
+    return Spacing.of(axis.edges, parts).like(axis)
 
 
-def refine(problem: Problem, axes: Sequence[Axis], settled: bool = False) -> tuple[list[Axis], Projection]:
-    """Return axes (the child's, then the parents') on which the error is within the tolerance, and the table.
+def first_axes(problem: Problem, child: Axis) -> list[Axis]:
+    """Return knots to start from: about half of those that a small, regular table will need."""
+    count = len(problem.parents)
+    spacings = [Spacing.of(prior.landmarks(), 1.0 if count < 4 else 0.5) for prior in problem.parents]
+    axes = [child, *(prior.splines(own.knots()) for prior, own in zip(problem.parents, spacings))]
+    return [respaced(axis, 3.3) for axis in axes] if problem.regular and count == 1 else axes
 
-    Beyond that, tails are made accurate in relative terms as far as is cheap. With `settled`, the given
-    axes are kept if they are good enough.
-    """
-    family, tolerance = problem.family, problem.tolerance
-    ratio, spare = _TAILS.get(problem.width, _WIDE_TAILS)
-    tail_tolerance = min(ratio * tolerance, 0.2)
 
-    def size(axes: Sequence[Axis]) -> float:
-        # Each axis also needs a square matrix.
-        sizes = [float(axis.size) for axis in axes]
-        return max(prod(sizes) * len(family.settings), max(sizes) ** 2)
+class _Trial:
+    """A problem's table on some axes (the child's, then the parents'), and what its errors call for."""
 
-    best, axes = None, list(axes)
+    def __init__(self, problem: Problem, axes: Sequence[Axis], steps: int) -> None:
+        self.problem, self.axes = problem, list(axes)
+        self.grids = [spline_grid(axis, prior) for axis, prior in zip(axes[1:], problem.parents)]  # type: ignore[arg-type]
+        self.found = project(problem.masses, axes[0], self.grids, steps)
+        self.scores = _variation(self.found, self.grids)
+        self.within = sum(score.sum() for score in self.scores) <= problem.tolerance
+
+    @cached_property
+    def needed(self) -> list[np.ndarray]:
+        """The parts of each function's span that the tolerance calls for."""
+        return _parts(self.scores, 0.7 * self.problem.tolerance)
+
+    def advice(self, turn: int) -> list[Axis]:
+        """Return axes that should meet the tolerance, and make tails accurate as far as is cheap."""
+        problem, family = self.problem, self.problem.family
+        ratio, spare = _TAILS.get(problem.width, _WIDE_TAILS)
+        tail_errors = _tail_errors(self.found, self.grids, family.accuracy.heat)
+        wished = _parts(tail_errors, min(ratio * problem.tolerance, 0.2))
+
+        def spaced(share: float, fewest: float) -> list[Axis]:
+            parts = [np.maximum(must, share * may) for must, may in zip(self.needed, wished)]
+            return [respaced(axis, np.clip(own, fewest, 4.0)) for axis, own in zip(self.axes, parts)]
+
+        # In the end cells may only shrink, so that the search ends.
+        fewest = 0.5 if turn <= 5 else 1.0
+        axes, budget = spaced(1.0, fewest), spare * (len(family.settings) if problem.parents else 1)
+        if problem.size(axes) > budget:
+            budget = max(budget, 1.4 ** len(axes) * problem.size(spaced(0.0, 0.5)))
+        for share in (0.8, 0.6, 0.45, 0.3, 0.0):
+            if problem.size(axes) > min(budget, MAX_DISTRIBUTION_TABLE):
+                axes = spaced(share, fewest)
+        return axes
+
+
+def probe(problem: Problem, axes: Sequence[Axis]) -> list[Axis]:
+    """Return the axes that a problem needs, as judged from its errors on others."""
+    best = None
     for turn in range(_ROUNDS):
-        if size(axes) > MAX_TABLE:
+        if problem.size(axes) > MAX_DISTRIBUTION_TABLE:
             break
-        grids = [spline_grid(axis, prior) for axis, prior in zip(axes[1:], problem.parents)]  # type: ignore[arg-type]
-        found = project(problem.masses, axes[0], grids)
-        scores = variation(found, grids)
-        within = sum(score.sum() for score in scores) <= tolerance
-        if within:
-            best = axes, found
-            if settled:
+        # The tail under one setting decides the odds of another, and is foretold less well.
+        hopeful = problem.regular and turn == 0 and len(problem.family.settings) == 1
+        trial = _Trial(problem, axes, _PROBE_STEPS if hopeful else problem.steps)
+        axes = trial.advice(turn)
+        growth = np.array([new.size / old.size for new, old in zip(axes, trial.axes)])
+        mild = max(*growth, *(parts.max() for parts in trial.needed)) < 2.2
+        if hopeful and mild and growth.min() > 0.7:
+            return axes
+        if trial.within:
+            best = trial.axes
+            if problem.regular and np.abs(growth - 1).max() < 0.2:
+                return axes
+            steady = all(abs(new.size - old.size) <= 0.1 * old.size + 1 for new, old in zip(axes, best))
+            # On long cells the advice swings to and fro, so a table that calls for no more is taken.
+            if steady or turn > 4 or (turn > 2 and growth.max() <= 1):
                 break
-        needed = _parts(scores, 0.7 * tolerance)
-        wished = _parts(_tail_errors(found, grids, family.accuracy.heat), tail_tolerance)
-        least = [_respaced(axis, parts) for axis, parts in zip(axes, needed)]
-        budget = min(
-            max(spare * (len(family.settings) if problem.parents else 1), 1.4 ** len(axes) * size(least)),
-            MAX_TABLE,
-        )
-        for share in (1.0, 0.8, 0.6, 0.45, 0.3, 0.0):
-            parts = [np.maximum(must, share * may) for must, may in zip(needed, wished)]
-            if turn > 5:
-                parts = [np.maximum(part, 1.0) for part in parts]
-            following = [_respaced(axis, part) for axis, part in zip(axes, parts)]
-            if size(following) <= budget:
-                break
-        if within and (
-            turn > 4 or all(abs(a.size - b.size) <= 0.1 * a.size + 1 for a, b in zip(axes, following))
-        ):
-            break
-        axes = following
     if best is None:
-        raise family.too_large(f"{MAX_TABLE:.2g} coefficients", REMEDY)
+        raise problem.too_large()
     return best
+
+
+def settle(problem: Problem, axes: Sequence[Axis]) -> tuple[list[Axis], Projection]:
+    """Return a table whose error is within the tolerance, and its axes: those given, if they will do."""
+    for turn in range(_ROUNDS):
+        if problem.size(axes) > MAX_DISTRIBUTION_TABLE:
+            break
+        trial = _Trial(problem, axes, problem.steps)
+        if trial.within:
+            return trial.axes, trial.found
+        axes = trial.advice(turn)
+    raise problem.too_large()

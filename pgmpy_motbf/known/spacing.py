@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import exprel
 
+from ..bases import Splines
+
 # How fast the wanted width may grow with distance: a cell is at most this much wider than the last.
 _GRADE = 0.4
 
@@ -55,9 +57,21 @@ class Spacing(NamedTuple):
             parts += [[start] * (copies if parts else 1), np.unique(inner[(inner > start) & (inner < stop)])]
         return np.concatenate([*parts, self.points[-1:]])
 
+    def like(self, axis: Splines) -> Splines:
+        """Return cubic splines so spaced, with the jumps and the recording of `axis`."""
+        return Splines(self.knots(axis.breaks[1:-1]), recording=axis.recording)
+
+
+def _finer(first: Spacing, second: Spacing) -> Spacing:
+    points = np.union1d(first.points, second.points)
+    own, other = first.at(points), second.at(points)
+    # Only the winner's points and the crossings are kept, or those of a thousand spacings would pile up.
+    wins = np.where(own <= other, np.isin(points, first.points), np.isin(points, second.points))
+    crossing = np.diff(own <= other)
+    kept = wins | np.append(True, crossing) | np.append(crossing, True)
+    return Spacing(points[kept], np.minimum(own, other)[kept])
+
 
 def finest(spacings: Iterable[Spacing]) -> Spacing:
     """Return the spacing that is everywhere the finest of several over one domain."""
-    given = list(spacings)
-    points = reduce(np.union1d, [spacing.points for spacing in given])
-    return Spacing(points, np.min([spacing.at(points) for spacing in given], axis=0))
+    return reduce(_finer, spacings)
