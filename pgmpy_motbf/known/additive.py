@@ -96,14 +96,10 @@ def joined(
 ) -> Lattice:
     """Return a lattice of at `most` so many points, from (point, function, setting) tables."""
     names = (Hidden(family.variable, number) for number in count())
-    terms: list[Term | Total] = [
-        Term(
-            (next(names), parent, *family.states),
-            (index_axis(len(table)), axis, *family.states.values()),
-            table.reshape(len(table), axis.size, *family.shape),
-        )
-        for parent, axis, table in zip(family.continuous, axes, tables)
-    ]
+    terms: list[Term | Total] = []
+    for parent, axis, table in zip(family.continuous, axes, tables):
+        own = {next(names): index_axis(len(table)), parent: axis, **family.states}
+        terms.append(Term(tuple(own), tuple(own.values()), table.reshape(len(table), -1, *family.shape)))
     size = len(tables[0])
     if len(terms) > 1:
         terms.append(Total.of({term.variables[0]: term.axes[0].size for term in terms}, next(names), most))

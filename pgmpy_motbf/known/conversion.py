@@ -35,11 +35,10 @@ def convert(cpds: Mapping[Hashable, Any], tolerance: float) -> dict[Hashable, Mo
     with np.errstate(all="ignore"):
         families, workers, priors = _explore(cpds, Accuracy(tolerance, 2 if _is_tangled(cpds) else 4))
         _introduce_formulas(workers)
-        agreed = _agreed_axes(families, workers)
+        agreed = _agreed_axes(workers)
         made, converted = {}, {}
         for node, family in families.items():
-            worker = workers[node]
-            axes = tuple(agreed[v] for v in (node, *family.continuous) if isinstance(worker, Distribution))
+            worker, axes = workers[node], agreed.get(node, ())
             if (worker, axes) not in made:
                 made[worker, axes] = worker.tables(axes)
             links, last, shadow, smooth = made[worker, axes]
@@ -52,10 +51,8 @@ def convert(cpds: Mapping[Hashable, Any], tolerance: float) -> dict[Hashable, Mo
 def _is_tangled(cpds: Mapping[Hashable, Any]) -> bool:
     """Whether queries will hold four or more variables at once, so that each must have few cells."""
     known = {node: cpd for node, cpd in cpds.items() if isinstance(cpd, LinearGaussianCPD | DistributionCPD)}
-    graph = nx.Graph(
-        (parent, node) for node, cpd in known.items() for parent in cpd.variables[1:] if parent in known
-    )
-    return bool(nx.k_core(graph, 3))
+    edges = [(parent, node) for node, cpd in known.items() for parent in cpd.variables[1:] if parent in known]
+    return bool(nx.k_core(nx.Graph(edges), 3))
 
 
 def _explore(
@@ -63,15 +60,12 @@ def _explore(
 ) -> tuple[dict[Hashable, Family], dict[Hashable, Worker], dict[Hashable, Prior]]:
     """Draw the network, parents first. Nodes whose functions agree at every draw share one worker."""
     # Only continuous parents are read from draws, and those take the draws of all their ancestors.
-    needed: set[Hashable] = set()
     drawn: set[Hashable] = set()
     for node, cpd in reversed(list(cpds.items())):
-        parents = cpd.variables[1:]
-        if isinstance(cpd, KNOWN_TYPES):
-            needed.update(cpd.variables)
-            drawn.update(parent for parent in parents if not isinstance(cpds[parent], TabularCPD))
         if node in drawn:
-            drawn.update(parents)
+            drawn.update(cpd.variables[1:])
+        elif isinstance(cpd, KNOWN_TYPES):
+            drawn.update(parent for parent in cpd.variables[1:] if not isinstance(cpds[parent], TabularCPD))
     rng = np.random.default_rng(0)
     families, workers, alike = {}, {}, dict[Hashable, Worker]()
     priors: dict[Hashable, Prior] = {}
@@ -88,7 +82,7 @@ def _explore(
             given = {parent: priors[parent] for parent in cpd.variables[1:]}
             terms = cpd.terms if isinstance(cpd, MoTBFCPD) else [from_discrete(cpd)]
             priors[node] = table_prior([_in_order(term, given) for term in terms], given, accuracy, rng)
-        elif node in needed:
+        elif isinstance(cpd, TabularCPD):
             names = cpd.state_names.get(node, list(range(cpd.variable_card)))
             priors[node] = Prior(States(names), NO_DRAWS, accuracy)
     return families, workers, priors
@@ -103,48 +97,43 @@ def _in_order(term: Term | Total, parents: Mapping[Hashable, Prior]) -> Term | T
     return term
 
 
-def _agreed_axes(
-    families: Mapping[Hashable, Family], workers: Mapping[Hashable, Worker]
-) -> dict[Hashable, Axis]:
-    """Return for each variable an axis that is as fine as any distribution needs."""
-    members: dict[Hashable, list[Hashable]] = {}
+def _agreed_axes(workers: Mapping[Hashable, Worker]) -> dict[Hashable, tuple[Axis, ...]]:
+    """Return the axes of each distribution's node and continuous parents: as fine as any of them needs."""
+    distributions = {node: worker for node, worker in workers.items() if isinstance(worker, Distribution)}
+    members = {node: [node, *worker.family.continuous] for node, worker in distributions.items()}
+    children = Counter(parent for worker in workers.values() for parent in worker.family.continuous)
     widths: Counter[Hashable] = Counter()
-    for node, family in families.items():
-        if isinstance(workers[node], Distribution):
-            own = [] if isinstance(workers[node].axis, States) else [node]
-            members[node] = [*own, *family.continuous]
-            for variable in members[node]:
-                widths[variable] = max(widths[variable], len(members[node]))
-    children = Counter(parent for family in families.values() for parent in family.continuous)
+    for node, worker in distributions.items():
+        numbers = members[node][isinstance(worker.axis, States) :]
+        for variable in numbers:
+            widths[variable] = max(widths[variable], len(numbers))
     demands: dict[Worker, list[Axis]] = {}
-    wanted: dict[Hashable, dict[Axis, None]] = defaultdict(dict)
-    for node, family in families.items():
-        if not isinstance(worker := workers[node], Distribution):
-            continue
+    wanted: dict[Hashable, dict[Any, None]] = defaultdict(dict)
+    for node, worker in distributions.items():
         if worker not in demands:
-            siblings = max([_MANY_CHILDREN, *(children[parent] for parent in family.continuous)])
-            tolerance = family.accuracy.tolerance * (_MANY_CHILDREN / siblings) ** 0.5
-            demands[worker] = worker.demands(tolerance, max((widths[v] for v in members[node]), default=0))
-        for variable, axis in zip([node, *family.continuous], demands[worker]):
+            siblings = max([_MANY_CHILDREN, *(children[parent] for parent in worker.family.continuous)])
+            tolerance = worker.accuracy.tolerance * (_MANY_CHILDREN / siblings) ** 0.5
+            demands[worker] = worker.demands(tolerance, max(widths[v] for v in members[node]))
+        for variable, axis in zip(members[node], demands[worker]):
             wanted[variable][axis] = None
-    return {variable: _finest_axis(list(axes)) for variable, axes in wanted.items()}
+    agreed = {variable: _finest_axis(*axes) for variable, axes in wanted.items()}
+    return {node: tuple(agreed[variable] for variable in own) for node, own in members.items()}
+
+
+def _finest_axis(first: Any, *others: Any) -> Axis:
+    return finest(Spacing.of(axis.edges) for axis in (first, *others)).like(first) if others else first
 
 
 def _introduce_formulas(workers: Mapping[Hashable, Worker]) -> None:
     """Tell each formula how many there are, and the length of the longest chain that it is in."""
     formulas = {node: worker for node, worker in workers.items() if isinstance(worker, Formula)}
-    earlier = {
-        own: [formulas[v] for v in own.family.continuous if v in formulas] for own in formulas.values()
-    }
-    for formula, parents in earlier.items():
-        formula.peers, formula.chain = len(formulas), 1 + max((parent.chain for parent in parents), default=0)
-    for formula, parents in reversed(earlier.items()):
-        for parent in parents:
-            parent.chain = max(parent.chain, formula.chain)
-
-
-def _finest_axis(axes: list[Any]) -> Axis:
-    return axes[0] if len(axes) == 1 else finest(Spacing.of(axis.edges) for axis in axes).like(axes[0])
+    links = [(formulas[v], own) for own in formulas.values() for v in own.family.continuous if v in formulas]
+    for parent, child in links:
+        child.chain = max(child.chain, parent.chain + 1)
+    for parent, child in reversed(links):
+        parent.chain = max(parent.chain, child.chain)
+    for formula in formulas.values():
+        formula.peers = len(formulas)
 
 
 def _renamed(term: Any, old: Family, new: Family) -> Any:
@@ -152,19 +141,15 @@ def _renamed(term: Any, old: Family, new: Family) -> Any:
     if old is new:
         return term
     names = dict(zip([old.variable, *old.states], [new.variable, *new.states]))
-    variables = tuple(
-        replace(v, owner=new.variable) if isinstance(v, Hidden) else names.get(v, v) for v in term.variables
-    )
-    return replace(
-        term,
-        variables=variables,
-        axes=tuple(new.states.get(v, axis) for v, axis in zip(variables, term.axes)),
-    )
+    names.update({v: replace(v, owner=new.variable) for v in term.variables if isinstance(v, Hidden)})
+    variables = tuple(names.get(v, v) for v in term.variables)
+    axes = tuple(new.states.get(v, axis) for v, axis in zip(variables, term.axes))
+    return replace(term, variables=variables, axes=axes)
 
 
 def _ordinary(prior: Prior) -> tuple[float, float]:
     """Return the range of all but a thousandth of the prior. It matters only for a continuous parent."""
     if not prior.draws.size:
-        return 0.0, 0.0
+        return np.inf, np.inf
     low, high = np.partition(prior.draws[0], [1, -2])[[1, -2]]
     return float(low), float(high)

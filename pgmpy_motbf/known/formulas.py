@@ -56,11 +56,8 @@ class Formula(Outcomes):
         usual = min(1.0, np.sqrt(1e-4 / self.accuracy.tolerance))
         chained = np.sqrt(min(1 + (self.chain - 1) / 5, 4))
         links = (IDENTITY, LOG) if self.smooth else (IDENTITY,)
-        if (
-            len(self.parents) > 1
-            and self.states is None
-            and (additive := find_sum(self.values, self.parents, links))
-        ):
+        several = len(self.parents) > 1 and self.states is None
+        if several and (additive := find_sum(self.values, self.parents, links)):
             long = chained > 1.2 or len(self.parents) > 4
             # The parents' knots seldom matter as much as the lattice's step.
             for thrifty in True, False:
@@ -71,14 +68,15 @@ class Formula(Outcomes):
         """Return terms that put the prior probability up to any value within the tolerance."""
         tolerance, least = self.accuracy.tolerance, np.inf
         for method, scale in self._methods():
-            last, finer = np.inf, list[Spacing]()
+            lasts, finer = [np.inf, np.inf], list[Spacing]()
             while (attempt := method(scale, finer)) is not None:
                 error, child = attempt.errors.max(), attempt.child
                 if error <= tolerance:
                     return attempt.tables()
-                if error > 0.9 * last:
+                # The noise of the draws can hide the gain of one round.
+                if error > 0.8 * lasts[-2]:
                     break
-                last, least = error, min(least, error)
+                lasts, least = [*lasts, error], min(least, error)
                 # Errors at a few values, as at a pole, call for knots there; others for more everywhere.
                 if isinstance(child, Splines) and child.degree:
                     parts = maximum_filter1d(attempt.errors[: child.smooth_size - 1], 5) / (0.6 * tolerance)
@@ -152,6 +150,5 @@ class _OneTable:
                 shadow = sparse_along(shadow, at, matrix)
                 # Past the end of a parent's domain the variable might be in any state.
                 np.moveaxis(shadow, at, 0)[outer_functions(axis)] += 1.0
-        return family.tables(
-            self.child, dict(zip(family.continuous, self.axes)), table, shadow, not self.axes
-        )
+        parents = dict(zip(family.continuous, self.axes))
+        return family.tables(self.child, parents, table, shadow, smooth=not parents)

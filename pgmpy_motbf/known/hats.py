@@ -85,12 +85,9 @@ def shared(points: Iterable[np.ndarray], size: int, count: int) -> np.ndarray:
 
 def shared_prior(points: np.ndarray, masses: np.ndarray, size: int) -> np.ndarray:
     """Return ``shared(points, size) @ masses`` for (point, column) positions, without the table."""
-    masses = np.broadcast_to(masses / len(points), points.shape)
-    counted = [
-        np.bincount(places.ravel(), (masses * shares).ravel(), size)
-        for places, shares in _split(points, size)
-    ]
-    return np.sum(counted, axis=0)
+    masses = np.broadcast_to(masses / len(points), points.shape).ravel()
+    parts = _split(points.ravel(), size)
+    return np.sum([np.bincount(places, masses * shares, size) for places, shares in parts], axis=0)
 
 
 def positions_on(axis: Splines, values: np.ndarray) -> np.ndarray:

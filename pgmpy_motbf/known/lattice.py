@@ -85,9 +85,8 @@ class OfSum:
         draws = pooled(additive.drawn)
         low, high = reached(draws) if np.ptp(draws[0]) else (-1.0, 1.0)
         self.prior = Prior(Splines([low, high]), np.clip(draws, low, high), support.accuracy)
-        self.problem = whole._replace(
-            masses=self._masses, parents=[self.prior], tolerance=0.8 * whole.tolerance
-        )
+        tolerance = 0.8 * whole.tolerance
+        self.problem = whole._replace(masses=self._masses, parents=[self.prior], tolerance=tolerance)
 
     def _masses(self, points: Sequence[np.ndarray], edges: np.ndarray | None) -> np.ndarray:
         values = self.additive.link[1](self.additive.intercept[:, None] + points[0])
@@ -121,9 +120,8 @@ class OfSum:
             if self._variation(tables) <= self.whole.tolerance:
                 return tables
             child, step = respaced(child, 1.15), 0.75 * step
-            parents = [
-                max(pair, key=lambda axis: axis.size) for pair in zip(parents, self._parent_axes(step))
-            ]
+            finer = self._parent_axes(step)
+            parents = [new if new.size > old.size else old for old, new in zip(parents, finer)]
         raise self.whole.too_large()
 
     def _lattice(self, axes: Sequence[Splines], step: float) -> Lattice:

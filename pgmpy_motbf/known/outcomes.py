@@ -146,27 +146,24 @@ class Outcomes:
             point[at], value = line[found.argmax()], found.max()
         return sign * float(value)
 
+    def _range(self) -> list[float]:
+        """Return how far down and up a number goes, but for its farthest tails."""
+        by_setting = self._drawn.T.reshape(-1, 2, DRAWS)
+        ends: list = [(reached(draws), extrapolated(draws, self.accuracy.reach)) for draws in by_setting]
+        least = min(self._extreme(-1, False), self._drawn.min())
+        most = max(self._extreme(1, False), self._drawn.max())
+        lower, upper = max(np.min(ends), least), min(np.max(ends), most)
+        if len(self.parents) < 2 and most - least < 100 * (upper - lower):
+            lower, upper = least, most
+        return [0.0 if abs(end) < 1e-28 * np.ptp(self._drawn[:DRAWS]) else end for end in (lower, upper)]
+
     @cached_property
     def axis(self) -> Axis:
         """The states, or the domain and atoms."""
         if self.states is not None:
             return self.states
         atoms = self._flat[0] if self.smooth else np.unique(_tidy(self._flat[0]))
-        ends: list = []
-        for column in self._drawn.T:
-            draws = column.reshape(2, DRAWS)
-            ends += [reached(draws), extrapolated(draws, self.accuracy.reach)]
-        least, most = (
-            min(self._extreme(-1, False), self._drawn.min()),
-            max(self._extreme(1, False), self._drawn.max()),
-        )
-        lower, upper = max(np.min(ends), least), min(np.max(ends), most)
-        span = upper - lower
-        if len(self.parents) < 2 and most - least < 100 * span:
-            lower, upper = least, most
-        lower, upper = (
-            0.0 if abs(end) < 1e-28 * np.ptp(self._drawn[:DRAWS]) else end for end in (lower, upper)
-        )
+        lower, upper = self._range()
         if not self.smooth and len(self.parents) > 2 and (step := common_step(atoms - atoms[0])):
             # The draws of many parents miss some of the values.
             first, last = np.ceil((lower - atoms[0]) / step), np.floor((upper - atoms[0]) / step)
@@ -179,17 +176,11 @@ class Outcomes:
             )
         if not self.smooth:
             lower, upper = atoms[0], atoms[-1]
-        slack = 1e-9 * (upper - lower)
-        cut = (
-            bool(abs(lower - self._extreme(-1, True)) > slack),
-            bool(abs(upper - self._extreme(1, True)) > slack),
-        )
-        recording = Recording(atoms=tuple(atoms.tolist()), cut=cut)
-        return Splines(
-            [lower, upper if upper > lower else lower + max(1, abs(lower))],
-            int(self.smooth),
-            recording=recording,
-        )
+        gaps = np.abs([lower - self._extreme(-1, True), upper - self._extreme(1, True)])
+        below, above = (gaps > 1e-9 * (upper - lower)).tolist()
+        recording = Recording(atoms=tuple(atoms.tolist()), cut=(below, above))
+        upper = upper if upper > lower else lower + max(1, abs(lower))
+        return Splines([lower, upper], int(self.smooth), recording=recording)
 
     def labels(self, values: np.ndarray) -> np.ndarray:
         """Return the position of each value among the states or the atoms; -1 for any other number."""
@@ -248,11 +239,8 @@ def _line(prior: Prior, inner: bool) -> np.ndarray:
     """Return many values that a parent can take, from end to end of its domain unless `inner`."""
     basis, (values, scores) = prior.basis, prior.ladders[0]
     atoms = np.array(basis.recording.atoms)
-    line = (
-        np.union1d(np.interp(np.linspace(scores[0], scores[-1], 1500), scores, values), atoms)
-        if prior.smooth
-        else atoms
-    )
+    between = np.interp(np.linspace(scores[0], scores[-1], 1500), scores, values)
+    line = np.union1d(between, atoms) if prior.smooth else atoms
     if prior.smooth and basis.lower < 0 < basis.upper:
         line = np.union1d(line, 0.0)
     if prior.smooth and len(line) > 2:

@@ -77,13 +77,9 @@ class Prior:
         far = heat * rungs
         beyond = (np.abs(far) > 3.5) & (np.abs(far) < reach - 0.2)
         low, high = beyond & (far < 0) & (hot < plain[0]), beyond & (far > 0) & (hot > plain[-1])
-        return [
-            (
-                np.concatenate([[basis.lower], hot[low], plain, hot[high], [basis.upper]]),
-                np.concatenate([[-reach], far[low], rungs, far[high], [reach]]),
-            ),
-            (np.concatenate([[basis.lower], hot, [basis.upper]]), np.concatenate([[-3.5], rungs, [3.5]])),
-        ]
+        values = np.r_[basis.lower, hot[low], plain, hot[high], basis.upper]
+        scores = np.r_[-reach, far[low], rungs, far[high], reach]
+        return [(values, scores), (np.r_[basis.lower, hot, basis.upper], np.r_[-3.5, rungs, 3.5])]
 
     @cached_property
     def _score_curves(self) -> list[PchipInterpolator]:

@@ -86,11 +86,9 @@ def _scores(errors: list[np.ndarray], grids: Sequence[Grid], heated: int) -> lis
         total = sum(error.sum(axis=0) for error in errors)
         priors.sort(key=lambda weights: (total * weights[..., None]).sum())
     prior = priors[-1][..., None]
-    axes = range(len(errors))
-    return [
-        (error * prior).sum(axis=tuple(other for other in axes if other != at)).max(axis=-1)
-        for at, error in enumerate(errors)
-    ]
+    # The last axis is the setting, of which the worst counts.
+    axes = list(range(len(errors) + 1))
+    return [np.einsum(own * prior, axes, [at, axes[-1]]).max(axis=1) for at, own in enumerate(errors)]
 
 
 def _variation(found: Projection, grids: Sequence[Grid]) -> list[np.ndarray]:
@@ -191,8 +189,7 @@ def probe(problem: Problem, axes: Sequence[Axis]) -> list[Axis]:
             if problem.regular and np.abs(growth - 1).max() < 0.2:
                 return axes
             steady = all(abs(new.size - old.size) <= 0.1 * old.size + 1 for new, old in zip(axes, best))
-            # On long cells the advice swings to and fro, so a table that calls for no more is taken.
-            if steady or turn > 4 or (turn > 2 and growth.max() <= 1):
+            if steady or turn > 4:
                 break
     if best is None:
         raise problem.too_large()

@@ -98,9 +98,8 @@ def _typical(formula: Outcomes, additive: Sum) -> tuple[np.ndarray, float]:
     atoms = _atoms(formula)
     totals = totals[~np.isclose(totals[:, 0], additive.total(atoms)[0], rtol=1e-12, atol=0)]
     if len(totals) <= 20:
-        totals = np.concatenate(
-            [additive.summand(at, own.ladders[0][0][1:-1]) for at, own in enumerate(parents)]
-        )
+        rungs = [prior.ladders[0][0][1:-1] for prior in parents]
+        totals = np.concatenate([additive.summand(at, x) for at, x in enumerate(rungs)])
     return totals, max(sum((prior.draws[0] != atom).mean() for prior, atom in zip(parents, atoms)), 2.0)
 
 
@@ -139,9 +138,8 @@ def _lay_out(
         return _lay_out(formula, additive, coarser, thrifty) if formula.smooth and coarser > 0.05 else None
     entries = sum(own.length(size) * len(own.masses) for own in summands)
     if thrifty and entries > MAX_FORMULA_TABLE and cells > _CELLS:
-        return _lay_out(
-            formula, additive, scale, thrifty, max(0.85 * cells * MAX_FORMULA_TABLE / entries, _CELLS)
-        )
+        fewer = max(0.85 * cells * MAX_FORMULA_TABLE / entries, _CELLS)
+        return _lay_out(formula, additive, scale, thrifty, fewer)
     if entries > 3 * MAX_FORMULA_TABLE:
         fewer = 2.5 * cells * MAX_FORMULA_TABLE / entries
         return _lay_out(formula, additive, scale, thrifty, fewer) if fewer > 50 else None
@@ -188,6 +186,17 @@ def _prior_and_blur(layout: _Layout, zeros: bool) -> tuple[np.ndarray, np.ndarra
     if zeros:
         marginal[0] -= np.prod([summand.masses[-1] for summand in layout.summands])
     return np.maximum(marginal, 0.0), variances
+
+
+def _crowded(layout: _Layout) -> float:
+    """Return the prior probability that all summands are at their atoms, but for two that are within a step.
+
+    As each is then moved up to the second point, the error just above the sum's atom is about 1.5 times this.
+    """
+    counts = np.ones(1)
+    for _, own, masses in layout.summands:
+        counts = np.convolve(counts, [masses[-1], (own[:, :-1] < 2).mean(axis=0) @ masses[:-1] / 2])
+    return counts[2]
 
 
 def _drift(x: np.ndarray, masses: np.ndarray, variances: np.ndarray) -> np.ndarray:
@@ -264,6 +273,8 @@ class OnLattice:
         blurred = marginal + np.diff(flow, prepend=0.0, append=0.0)
         self.errors = cumulative_gap(self._prior(marginal), self._prior(blurred), child)
         self.errors += layout.lost + layout.under
+        if _has_zeros(formula):
+            self.errors[:3] += 1.5 * _crowded(layout)
 
     def _prior(self, masses: np.ndarray) -> np.ndarray:
         """Return the child's (function, setting) probabilities, given those of the lattice."""
@@ -277,13 +288,15 @@ class OnLattice:
         table = shared(self._positions, child.size, len(self._positions))
         shadow = self._shadow(table)
         if _has_zeros(formula):
-            # The first point is for the atoms alone, so the second also takes the values just above them.
+            # The first point is for the atoms alone, so the second takes the values just above them. To keep
+            # the mean it takes as much from the third, and gives both back if it is the whole sum.
             for own in tables:
-                own[1, :-1] += own[0, :-1]
+                own[2:3, :-1] /= 2
+                own[1, :-1] += own[0, :-1] + own[2:3, :-1].sum(axis=0)
                 own[0, :-1] = 0.0
             atom = child.smooth_size + formula.labels(formula.values(_atoms(formula))[0])
             for own in table, shadow:
-                own[:, 1] = (own[:, 0] + 2 * own[:, 1]) / 3
+                own[:, 1] = (own[:, 0] + 2 * own[:, 1] + own[:, 2]) / 4
                 own[:, 0] = np.arange(child.size)[:, None] == atom
         axes = [own.axis for own in layout.summands]
         lattice = joined(family, axes, tables, layout.start, layout.step, layout.size)

@@ -66,9 +66,9 @@ class Support:
 
     def masses(self, points: Sequence[np.ndarray], edges: np.ndarray | None) -> np.ndarray:
         """Return the (bin or state, point, setting) probabilities at (point,) values of the parents."""
-        return (
-            masses_of(self.laws(points), len(points[0]), edges) if points else masses_of(self.drawn, 1, edges)
-        )
+        if not points:
+            return masses_of(self.drawn, 1, edges)
+        return masses_of(self.laws(points), len(points[0]), edges)
 
     def drivers(self, points: Sequence[np.ndarray]) -> np.ndarray | None:
         """Return the one parameter that the parents move, (point, setting); None if they move more."""

@@ -16,7 +16,13 @@ from scipy import integrate, stats
 from scipy.special import expit, softmax
 
 from benchmarks.classic_networks import build, root
-from pgmpy_motbf import DistributionCPD, HybridBayesianNetwork, MoTBFCPD, TooLargeError
+from pgmpy_motbf import (
+    DistributionCPD,
+    HybridBayesianNetwork,
+    MoTBFCPD,
+    TooLargeError,
+    UnresolvedEvidenceError,
+)
 
 SHARES = (np.arange(100_000) + 0.5) / 100_000
 
@@ -102,6 +108,28 @@ def test_many_parents_that_act_as_a_sum():
     )
     wanted = stats.norm(2.0, 3).expect(expit)
     assert ask(logistic, "x", {"z0": 1.0}).values[1] == pytest.approx(wanted, abs=1e-4)
+
+
+def test_fifty_parents_are_right_or_refused():
+    parents = list(range(50))
+    model = build(
+        *(LinearGaussianCPD(z, [0], 1) for z in parents), LinearGaussianCPD("x", [0] + [1] * 50, 3, parents)
+    )
+    found = ask(model, 0, {"x": 12.0})
+    assert (found.mean(), found.var()) == pytest.approx((12 / 59, 58 / 59), abs=1e-5)
+    assert ask(model, "x", dict.fromkeys(parents, 0.5)).mean() == pytest.approx(25, abs=1e-3)
+    with pytest.raises(UnresolvedEvidenceError):
+        ask(model, "x", dict.fromkeys(parents, 6.0))
+
+
+def test_parent_of_many_different_children():
+    rng = np.random.default_rng(0)
+    slopes, sds = rng.uniform(0.5, 1.5, (2, 60))
+    children = [LinearGaussianCPD(i, [0, slope], sd, ["z"]) for i, (slope, sd) in enumerate(zip(slopes, sds))]
+    values, precision = rng.normal(0.7 * slopes, sds), 1 + ((slopes / sds) ** 2).sum()
+    found = ask(build(LinearGaussianCPD("z", [0], 1), *children), "z", dict(enumerate(values)))
+    assert found.mean() == pytest.approx(values @ (slopes / sds**2) / precision, abs=1e-4 / precision**0.5)
+    assert found.var() == pytest.approx(1 / precision, rel=1e-4)
 
 
 def test_slopes_may_depend_on_a_discrete_parent():

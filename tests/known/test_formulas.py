@@ -39,6 +39,11 @@ def test_a_function_of_two_parents_that_is_no_sum():
     assert ask(model, "y").cdf(x) == pytest.approx(stats.rayleigh.cdf(x), abs=1e-3)
 
 
+def test_a_sum_reaches_as_far_at_a_lower_tolerance():
+    model = formula(lambda p: p["a"] + p["b"], stats.norm(), stats.norm(), tolerance=1e-5)
+    assert ask(model, "y").sf(5.5 * 2**0.5) == pytest.approx(stats.norm.sf(5.5), rel=0.01, abs=0)
+
+
 def test_evidence_flows_both_ways():
     model = formula(lambda p: p["a"] + p["b"], stats.norm(), stats.norm())
     assert ask(model, "y", {"a": 1.0, "b": 2.0}).mean() == pytest.approx(3, abs=1e-4)
@@ -62,8 +67,9 @@ def test_thresholds_and_atoms_are_exact():
     assert ask(model, "band").values == pytest.approx(np.diff(stats.norm.cdf([-9, -1, 2, 9])), abs=1e-5)
 
 
-def test_costs_that_are_zero_unless_a_part_fails():
-    parts = range(3)
+@pytest.mark.parametrize("count", [3, 4, 8, 30])
+def test_costs_that_are_zero_unless_a_part_fails(count):
+    parts = range(count)
     model = build(
         *(root(f"part{i}", sound=0.8, failed=0.2) for i in parts),
         *(DistributionCPD(f"bill{i}", stats.expon()) for i in parts),
@@ -77,8 +83,8 @@ def test_costs_that_are_zero_unless_a_part_fails():
         ),
         DeterministicCPD("total", lambda p: sum(p.values()), [f"cost{i}" for i in parts]),
     )
-    x, failures = np.linspace(0, 6, 50), np.arange(1, 4)
-    wanted = 0.8**3 + stats.gamma.cdf(x[:, None], failures) @ stats.binom.pmf(failures, 3, 0.2)
+    x, failures = np.linspace(0, 2.5, 100) ** 2, np.arange(1, count + 1)
+    wanted = 0.8**count + stats.gamma.cdf(x[:, None], failures) @ stats.binom.pmf(failures, count, 0.2)
     assert ask(model, "total").cdf(x) == pytest.approx(wanted, abs=1e-4)
     assert ask(model, "part0", {"total": 0.0}).values.tolist() == [1, 0]
 
