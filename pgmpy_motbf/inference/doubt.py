@@ -16,6 +16,9 @@ from .network import Network
 # and half a nat for each value, up to a few: a lone Gaussian value is then within four sd.
 _SURPRISE, _FEW = 7.5, 8
 
+RARE_DOUBT = 0.0075
+"""How far the shadows may move a small probability without a warning. They can understate an error of 2%."""
+
 
 class UnresolvedEvidenceError(ValueError):
     """The evidence lies so far out that the polynomials standing for hand-written CPDs cannot be trusted."""
@@ -28,7 +31,7 @@ class UnresolvedEvidenceError(ValueError):
 
 
 def allowed_doubt(network: Network) -> float:
-    """Return how far, in relative terms, the shadows may move a probability that is given out."""
+    """Return how far, in relative terms, the shadows may move the evidence before it is refused."""
     return min(max(200 * network.tolerance, 0.01), 0.5)
 
 

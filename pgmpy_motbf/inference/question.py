@@ -14,7 +14,15 @@ from ..engine.jobs import Order
 from ..factors import MoTBFFactor
 from ..factors.algebra import to_discrete
 from ..factors.tails import Posterior, warn_unresolved
-from .doubt import UnresolvedEvidenceError, allowed_doubt, is_ordinary, moved, past_cut, shadow_terms
+from .doubt import (
+    RARE_DOUBT,
+    UnresolvedEvidenceError,
+    allowed_doubt,
+    is_ordinary,
+    moved,
+    past_cut,
+    shadow_terms,
+)
 from .evidence import Evidence
 from .network import Network
 
@@ -74,13 +82,17 @@ class Question:
     def log_evidence(self) -> float:
         """Return the log of the probability, or density, of the evidence."""
         self._check_cuts()
-        total = 0.0
+        total = shadow_total = 0.0
         for nodes in [self.nodes, *self.others]:
-            log_total = self._log_total(*self.terms(nodes))
-            shadow = shadow_terms(self.network, nodes)
-            if shadow:
-                self._compare(log_total, self._log_total(*self._at_evidence(shadow, nodes)), nodes)
-            total += log_total
+            log_total = log_shadow = self._log_total(*self.terms(nodes))
+            if shadow := shadow_terms(self.network, nodes):
+                log_shadow = self._log_total(*self._at_evidence(shadow, nodes))
+                self._compare(log_total, log_shadow, nodes)
+            total, shadow_total = total + log_total, shadow_total + log_shadow
+        points = [(self.network.axes[variable], x) for variable, x in self.evidence.points.items()]
+        is_probability = all(isinstance(axis, States) or x in axis.recording.atoms for axis, x in points)
+        if is_probability and total < np.log(RARE) and moved(total, shadow_total, RARE_DOUBT):
+            warn_unresolved("the evidence", np.exp(total))
         return total
 
     def _check_cuts(self) -> None:
@@ -170,7 +182,7 @@ class Question:
         self.require(log_total, self.nodes)
         if not self.network.shadows:
             return found
-        shadow, allowed = _Shadows(self, joint, order), allowed_doubt(self.network)
+        shadow, allowed = _Shadows(self, joint, order), RARE_DOUBT
         if not self._is_ordinary(log_scale + log_total) and self._shadow:
             self._compare(log_scale + log_total, self._shadow[1] + shadow.integrals[1], self.nodes)
         warned = False

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from pgmpy.inference import VariableElimination
-from scipy import stats
+from scipy import integrate, stats
 
 from benchmarks.classic_networks import build, chain, root
 from pgmpy_motbf import DeterministicCPD, DistributionCPD, UnresolvedEvidenceError, UnresolvedWarning
@@ -105,6 +105,39 @@ def test_a_rare_state_is_never_a_quiet_zero():
         inference.query(["ten"])
     with pytest.raises(UnresolvedEvidenceError):
         inference.query(["a"], {"ten": True})
+
+
+def overload():
+    load, strength = stats.lognorm(0.25, scale=100), stats.weibull_min(10, scale=400)
+    wanted = integrate.quad(lambda x: load.pdf(x) * strength.cdf(x), 0, 1500, points=[100, 400], epsabs=0)[0]
+    roots = [DistributionCPD("a", load), DistributionCPD("b", strength)]
+    return [*roots, DeterministicCPD("rare", lambda p: p["a"] > p["b"], ["a", "b"])], wanted
+
+
+def high_sum(noise):
+    roots = [DistributionCPD(name, stats.norm()) for name in "abc"]
+    total = DeterministicCPD("total", lambda p: sum(p.values()), list("abc"))
+    if noise:
+        total = DistributionCPD("total", lambda p: stats.norm(sum(p.values()), noise), list("abc"))
+    rare = DeterministicCPD("rare", lambda p: p["total"] > 8, ["total"])
+    return [*roots, total, rare], stats.norm.sf(8 / np.sqrt(3 + noise**2))
+
+
+@pytest.mark.parametrize("tolerance", [1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 1e-5])
+@pytest.mark.parametrize("case", [overload(), high_sum(0), high_sum(1)], ids=["overload", "sum", "noisy sum"])
+def test_a_rare_state_is_right_or_flagged_at_any_tolerance(case, tolerance):
+    cpds, wanted = case
+    model = build(*cpds, tolerance=tolerance)
+    for ask in (
+        lambda: VariableElimination(model).query(["rare"]).values[1],
+        lambda: model.get_state_probability({"rare": True}),
+    ):
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", UnresolvedWarning)
+            try:
+                assert ask() == pytest.approx(wanted, rel=0.02, abs=0)
+            except (UnresolvedWarning, UnresolvedEvidenceError):
+                assert tolerance > 1e-5
 
 
 def test_infinite_moments_are_refused_and_finite_ones_given():
