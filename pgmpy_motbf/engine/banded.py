@@ -14,7 +14,7 @@ Block = tuple[slice, slice, np.ndarray]
 
 def _bands(rows: int, columns: int) -> Iterator[slice]:
     step = max(BAND_ROWS, 8 * rows // columns) if min(rows, columns) > 2 * BAND_ROWS else rows
-    return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
+    return (slice(start, min(start + step, rows)) for start in range(0, rows, max(step, 1)))
 
 
 class Banded:

@@ -16,6 +16,8 @@ from .terms import ROWS, Terms
 
 # The error of level 0 on learned CPDs, and the factor by which each level cuts it.
 _LEVEL_ERROR, _LEVEL_GAIN = 2e-3, 3
+# The further levels that it takes to recover the density of a learned variable, and not only integrate it.
+_RECOVERY = 2
 # Converted CPDs have knots to spare: the tighter the tolerance, the more lie under each bell.
 _TIGHT = 1e-3
 # Nanoseconds of a level from which it pays to ask a coarse one where the mass is. Many rows spread it wider.
@@ -32,17 +34,21 @@ class Ladder:
         self.bases = {variable: own for variable, own in continuous_axes(terms).items() if variable in costly}
         self.focus: dict[Hashable, tuple[Basis, np.ndarray]] = {}
         if all(any(bases[0].recording.cut) for bases in self.bases.values()):
+            self.recovered: tuple[Hashable, ...] = ()
             self.first = -2 if tolerance < _TIGHT else -1
         else:
+            self.recovered = () if job.means_only else job.keep
             self.first = max(floor(log(_LEVEL_ERROR / tolerance, _LEVEL_GAIN)) - job.means_only, -1)
 
     def _rules(self, level: int) -> dict[Hashable, Rule]:
-        compiler = self.compiler
-        if not self.focus:
-            return {v: compiler.short_rule(bases, level) for v, bases in self.bases.items()}
-        return {
-            v: compiler.charge(ShortRule(own, level, self.focus[v]), own) for v, own in self.bases.items()
-        }
+        compiler, rules = self.compiler, {}
+        for variable, bases in self.bases.items():
+            own = level + _RECOVERY * (variable in self.recovered)
+            if self.focus:
+                rules[variable] = compiler.charge(ShortRule(bases, own, self.focus[variable]), bases)
+            else:
+                rules[variable] = compiler.short_rule(bases, own)
+        return rules
 
     def _program(self, level: int, like: Program | None = None, stake: float = np.inf) -> Program:
         return self.compiler.program(

@@ -1,7 +1,6 @@
 """The leaves of a contraction: a label for each axis of each term, and the weights and additions between them."""
 
-from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 
@@ -12,10 +11,10 @@ from .plan import Labels, Shapes
 from .rules import Rule
 from .terms import ROWS, Hidden, Term, Terms, Total, row_count
 
-Lifts = tuple[tuple[int, Rule, bool], ...]
-"""For some axes of a term: the place, the rule whose nodes it goes to, and whether it takes their weights."""
+Move = tuple[int, Rule, bool, Basis | None]
+"""The place of an axis of a term, and the `Rule.lift` that is applied to it before the plan starts."""
 
-_WORTH_BUNDLING = 12
+_WORTH_BUNDLING, _WORTH_SPLITTING = 12, 3
 
 
 def planned_rows(terms: Terms) -> int:
@@ -29,6 +28,8 @@ class Layout:
 
     Attributes
     ----------
+    rules : dict
+        Those of the variables that need nodes.
     numbers : dict
         The label of each variable at its states or nodes.
     bases : dict
@@ -36,10 +37,12 @@ class Layout:
     term_slots, weight_slots : dict
         The leaf of each term, by position, and of each variable that has its weights in a leaf.
     lifted : dict
-        The `Lifts` of each term that starts at some nodes.
+        The moves of each term that starts at some nodes, or on the basis of another.
     bundles : dict
         The positions of many terms of one variable on one basis, as observed children leave, which share the
         leaf of the first.
+    split : Rule or None
+        That of a target whose two terms stay on their own coefficients, and meet only in the result.
     constants : dict
         The leaves that are no term.
     """
@@ -47,13 +50,35 @@ class Layout:
     def __init__(
         self, terms: Terms, job: Job, rules: Mapping[Hashable, Rule], at_nodes: frozenset[int]
     ) -> None:
-        self.job, self.rules, self.rows = job, rules, planned_rows(terms)
-        self.axes: dict[Hashable, Axis] = {
-            v: own for term in terms for v, own in zip(term.variables, term.axes)
-        }
+        self.job, self.rows = job, planned_rows(terms)
+        holders: dict[Hashable, list[int]] = {}
+        self.axes: dict[Hashable, Axis] = {}
+        for position, term in enumerate(terms):
+            for variable, axis in zip(term.variables, term.axes):
+                holders.setdefault(variable, []).append(position)
+                self.axes[variable] = axis
         self.kept = (ROWS, *job.keep) if self.rows else job.keep
+        self.rules, self.lifted = dict(rules), dict[int, list[Move]]()
+        self.bundles = _bundles(terms, rules) if len(terms) >= _WORTH_BUNDLING and not job.shared else {}
+        at_nodes, asked = at_nodes.union(self.bundles), {*job.keep, *job.probed}
+        for variable in rules:
+            if (
+                len(holders[variable]) == 2
+                and variable not in asked
+                and at_nodes.isdisjoint(holders[variable])
+            ):
+                self._pair(variable, terms, holders[variable])
+        self.split: Rule | None = None
+        if (
+            len(job.keep) == 1
+            and len(pair := holders.get(job.keep[0], [])) == 2
+            and at_nodes.isdisjoint(pair)
+        ):
+            terms = self._split(job.keep[0], terms, pair)
         self.numbers = {variable: number for number, variable in enumerate(self.axes)}
-        self.sizes = [self.rows if v is ROWS else rules.get(v, axis).size for v, axis in self.axes.items()]
+        self.sizes = [
+            self.rows if v is ROWS else self.rules.get(v, axis).size for v, axis in self.axes.items()
+        ]
         self.leaves: list[Labels] = []
         self.constants: dict[int, np.ndarray | Addition] = {}
         for term in terms:
@@ -63,14 +88,10 @@ class Layout:
         self.owners = list(range(len(self.sizes)))
         self.bases: dict[int, Basis] = {}
         self.term_slots: dict[int, int] = {}
-        self.lifted: dict[int, Lifts] = {}
-        self.bundles = _bundles(terms, rules) if len(terms) >= _WORTH_BUNDLING and not job.shared else {}
-        at_nodes = at_nodes.union(self.bundles)
-        holders = Counter([variable for term in terms for variable in term.variables])
-        weighed = {v for v, count in holders.items() if count == 1}.union(job.probed)
+        weighed = {v for v, own in holders.items() if len(own) == 1}.union(job.probed)
         weighed.update([v for position in at_nodes for v in terms[position].variables if v in rules])
         weighed.difference_update(self.kept)
-        self._unweighted = rules.keys() - weighed.union(self.kept)
+        self._unweighted = self.rules.keys() - weighed.union(self.kept)
         bundled = {position for _, *others in self.bundles.values() for position in others}
         for position, term in enumerate(terms):
             if isinstance(term, Term) and position not in bundled:
@@ -80,6 +101,29 @@ class Layout:
             frozenset(map(self.numbers.__getitem__, own)) for own in (self.kept, self._unweighted)
         )
         self.shapes = Shapes(self.leaves, self.sizes, self.owners, kept, unweighted, additions)
+
+    def _pair(self, variable: Hashable, terms: Sequence, positions: list[int]) -> None:
+        """Integrate one of a variable's two terms against the other's basis, after which it is a plain index."""
+        options = []
+        for own, other in positions, positions[::-1]:
+            entries, basis = terms[own].coefs.size, terms[other].axis(variable)
+            left = entries // terms[own].axis(variable).size * basis.size + terms[other].coefs.size
+            options += [] if own in self.job.shared else [(left, entries, own, basis)]
+        if options:
+            *_, own, basis = min(options)
+            self.axes[variable], at = basis, terms[own].variables.index(variable)
+            self.lifted.setdefault(own, []).append((at, self.rules.pop(variable), True, basis))
+
+    def _split(self, target: Hashable, terms: Sequence, positions: list[int]) -> Terms:
+        """Give a target's second term a twin of it, and keep both, if that takes few more entries than its nodes."""
+        first, second = (terms[position].axis(target) for position in positions)
+        if target not in self.rules or first.size * second.size > _WORTH_SPLITTING * self.rules[target].size:
+            return terms
+        twin, term = Hidden(target, -1), terms[positions[1]]
+        self.split, self.kept = self.rules.pop(target), (*self.kept, twin)
+        self.axes.update({target: first, twin: second})
+        renamed = Term(tuple(twin if v == target else v for v in term.variables), term.axes, term.coefs)
+        return [*terms[: positions[1]], renamed, *terms[positions[1] + 1 :]]
 
     def _chain_additions(self, total: Total) -> None:
         running, *addends, output = (self.numbers[variable] for variable in total.variables)
@@ -95,13 +139,13 @@ class Layout:
 
     def _add_term(self, position: int, term: Term, at_nodes: bool) -> None:
         """Add the leaf of a term. An axis starts at the nodes if it must, or if they are fewer."""
-        labels, lifts = [], []
+        labels = []
         for at, (variable, axis) in enumerate(zip(term.variables, term.axes)):
             label, rule = self.numbers[variable], self.rules.get(variable)
             if rule is not None and (
                 at_nodes or (rule.size <= axis.size and position not in self.job.shared)
             ):
-                lifts.append((at, rule, variable in self._unweighted))
+                self.lifted.setdefault(position, []).append((at, rule, variable in self._unweighted, None))
                 self._unweighted.discard(variable)
             elif rule is not None:
                 self.owners.append(label)
@@ -111,8 +155,6 @@ class Layout:
             labels.append(label)
         self.term_slots[position] = len(self.leaves)
         self.leaves.append(tuple(labels))
-        if lifts:
-            self.lifted[position] = tuple(lifts)
 
     def _add_weights(self, variable: Hashable) -> int:
         """Add the leaf that sums a variable out. The message into it is the variable's marginal."""

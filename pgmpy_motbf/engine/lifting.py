@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 import numpy as np
 
 from .arithmetic import LOGARITHMIC
-from .layout import Lifts
+from .layout import Move
 from .rules import Rule
 from .terms import Term
 
@@ -23,16 +23,16 @@ def _remembered(term: Term, key: Hashable, make: Callable[[], np.ndarray], most:
     return found
 
 
-def lifted(term: Term, coefs: np.ndarray, lifts: Lifts) -> np.ndarray:
-    """Carry some axes of a term's `coefs`, or of some rows of them, to their nodes."""
+def lifted(term: Term, coefs: np.ndarray, moves: Sequence[Move]) -> np.ndarray:
+    """Carry some axes of a term's `coefs`, or of some rows of them, to their nodes or to other bases."""
 
     def make() -> np.ndarray:
         values = coefs
-        for at, rule, weighted in lifts:
-            values = rule.lift(term.basis(term.variables[at]), weighted).along(values, at)
+        for at, rule, weighted, other in moves:
+            values = rule.lift(term.basis(term.variables[at]), weighted, other).along(values, at)
         return values
 
-    return _remembered(term, lifts, make, most=coefs.size) if coefs is term.coefs else make()
+    return _remembered(term, tuple(moves), make, most=coefs.size) if coefs is term.coefs else make()
 
 
 def log_product(alike: Sequence, rule: Rule) -> np.ndarray:

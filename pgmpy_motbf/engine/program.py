@@ -204,7 +204,8 @@ class Program(Layout):
                 axes.append(self.rules[variable].cells)
             else:
                 axes.append(self.bases.get(label) or self.axes[variable])
-        return Term(self.kept, tuple(axes), values)
+        term = Term(self.kept, tuple(axes), values)
+        return term if self.split is None else _rejoined(term, self.split)
 
     def run(
         self, terms: Terms, arithmetic: Linear, rows: slice, weights: np.ndarray | float
@@ -249,3 +250,11 @@ class Program(Layout):
             if self.rows
             else Term((variable,), (axis,), values)
         )
+
+
+def _rejoined(term: Term, rule: Rule) -> Term:
+    """Return a term where its last variable, a twin, equals the one before."""
+    first, second = (rule.lift(term.basis(variable)) for variable in term.variables[-2:])
+    at = term.coefs.ndim - 2
+    values = rule.recover(np.vecdot(first.along(term.coefs, at), second.dense), at)
+    return Term(term.variables[:-1], (*term.axes[:-2], rule.cells), values)
