@@ -97,6 +97,12 @@ class Cells(Basis):
     def breaks(self) -> np.ndarray:
         return self.edges
 
+    def moments(self, power: int, centre: float = 0.0) -> np.ndarray:
+        if self.rates != (0.0,) or power > self.order:
+            return super().moments(power, centre)
+        # A cell's own nodes integrate that much exactly.
+        return self.integrals * (np.append(self.nodes, self.recording.atoms) - centre) ** power
+
     @cached_property
     def integrals(self) -> np.ndarray:
         if self.rates != (0.0,):

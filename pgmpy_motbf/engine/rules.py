@@ -68,9 +68,13 @@ class Rule:
         if other is not None and self.size > _MANY_NODES:
             return Banded.of(((self._sparse(other).T * self.weights) @ self._sparse(basis)).toarray())
         if other is not None:
-            return Banded.of(self.lift(other).dense.T @ self.lift(basis, weighted=True).dense)
-        index, values = self._local(basis)
-        return Banded.from_local(index, values * self.weights[:, None] if weighted else values, basis.size)
+            return Banded.of((self.lift(other).dense.T * self.weights) @ self.lift(basis).dense)
+        if weighted:
+            plain = self.lift(basis)
+            return Banded(
+                plain.shape, [(r, c, self.weights[r, None] * block) for r, c, block in plain.blocks]
+            )
+        return Banded.from_local(*self._local(basis), basis.size)
 
     def _local(self, basis: Basis) -> tuple[np.ndarray, np.ndarray]:
         index, values = basis.local(self.nodes, atoms=False)

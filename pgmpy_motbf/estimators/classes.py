@@ -75,6 +75,11 @@ class ClassFinder:
         """Whether a family that is learned has a continuous member."""
         return any(c.states is None for node in self.groups for c in self.parts[node].observed.columns)
 
+    @property
+    def dense(self) -> bool:
+        """Whether each family is present in most rows."""
+        return all(len(part.observed.weights) > part.count / 2 for part in self.parts.values())
+
     @cached_property
     def _extents(self) -> dict[Hashable, Extent]:
         families = [
@@ -125,23 +130,42 @@ class ClassFinder:
         axes = [self.problem.hidden[name] for name in hidden]
         return Term((ROWS, *hidden), (ROW_AXIS, *axes), values.T.reshape(-1, *(axis.size for axis in axes)))
 
-    def maximise(self, shares: ByNode, freedom: Freedom) -> dict[Hashable, LocalPilot]:
-        """The M-step: return the pilot of each group, under the name of its first node."""
+    def _fitters_for(self, freedom: Freedom) -> dict[Hashable, CopyFitter | SumFitter]:
         if freedom not in self._fitters:
             self._fitters[freedom] = {node: self._fitter(node, freedom) for node in self.groups}
-        pilots = {node: fitter.fit(shares) for node, fitter in self._fitters[freedom].items()}
+        return self._fitters[freedom]
+
+    def head(self, rows: int) -> "ClassFinder":
+        """Return a finder on the first rows, whose Gaussian pilots this one can take."""
+        small = ClassFinder(self.problem, self.table.take(slice(rows)), self.shared_variance)
+        small._fitters[Freedom.GAUSSIAN] = {
+            node: SumFitter(small.groups[node], own.form)
+            if isinstance(own, SumFitter)
+            else CopyFitter(small.groups[node], own.extent, own.freedom)
+            for node, own in self._fitters_for(Freedom.GAUSSIAN).items()
+        }
+        return small
+
+    def maximise(self, shares: ByNode, freedom: Freedom) -> dict[Hashable, LocalPilot]:
+        """The M-step: return the pilot of each group, under the name of its first node."""
+        pilots = {node: fitter.fit(shares) for node, fitter in self._fitters_for(freedom).items()}
         return (
             {**pilots, **_with_one_variance(pilots, self.shared_variance)} if self.shared_variance else pilots
         )
+
+    def logs(self, pilots: Mapping[Hashable, LocalPilot], freedom: Freedom) -> ByNode:
+        """Return the log densities of every family, from the `pilots` of those that are learned."""
+        logs = dict(self.given)
+        for node, fitter in self._fitters_for(freedom).items():
+            logs.update(fitter.logs(pilots[node]))
+        return logs
 
     def climb(self, run: Run, freedom: Freedom, steps: int, gain: float) -> Run:
         """Take up to `steps` EM steps, until one gains less than `gain` nats. A step that loses is undone."""
         run = replace(run, converged=False)
         for _ in range(steps):
-            pilots, logs = self.maximise(run.shares, freedom), dict(self.given)
-            for node, fitter in self._fitters[freedom].items():
-                logs.update(fitter.logs(pilots[node]))
-            shares, score = self.expect(logs)
+            pilots = self.maximise(run.shares, freedom)
+            shares, score = self.expect(self.logs(pilots, freedom))
             change = score - run.trace[-1] if run.trace else np.inf
             if change > 0:
                 run = Run(shares, pilots, [*run.trace, score])

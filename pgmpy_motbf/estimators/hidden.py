@@ -132,15 +132,15 @@ class CopyFitter:
 class SumFitter:
     """Like `CopyFitter` for a table of states or a conditional Gaussian, whose logs are linear in a few statistics.
 
-    Each half of a step is then one matrix product.
+    Each half of a step is then one matrix product. Fitters with the same `form` can take each other's pilots.
     """
 
-    def __init__(self, parts: Mapping[Hashable, HiddenFamily]) -> None:
+    def __init__(self, parts: Mapping[Hashable, HiddenFamily], form: LinearForm | None = None) -> None:
         self.parts, first = parts, next(iter(parts.values()))
         family = concatenated([part.observed for part in parts.values()])
         sample, child = Sample.of(family), family.child
         self.parents = tuple(parent.take(slice(0)) for parent in family.parents)
-        self.form = None if child.states else LinearForm(sample, child.resolution)
+        self.form = None if child.states else form or LinearForm(sample, child.resolution)
         columns = np.ones((1, len(sample.x))) if self.form is None else self.form.columns(sample)
         self.width, products = len(columns), (columns[:, None] * columns).reshape(len(columns) ** 2, -1).T
         # A discrete child is one more code, and a combination of codes is its observed part plus its hidden part.

@@ -25,6 +25,8 @@ CPDs = dict[Hashable, MoTBFCPD]
 
 # Steps after which only the best of the starts goes on, and the most steps for skewed classes.
 _TRIAL_STEPS, _ONE_PEAK_STEPS = 15, 30
+# Rows for each class on which the starts of a large table are tried.
+_TRIAL_ROWS = 1500
 # Rounds of filling cells and fitting again: a few, or as many as a biased or a noise-free start can use.
 _FEW_ROUNDS, _MANY_ROUNDS = 3, 12
 # Draws of each gap for a Gaussian fit, which holds no rows out and so can average over them.
@@ -114,7 +116,7 @@ class WarmStart:
             return self._tables(table)
         shared = nodes_of(self.problem.model, self.settings.shared_variance, "shared_variance")
         finder = ClassFinder(self.problem, table if self.simple else tamed(table), shared)
-        run = self._climb(finder, self._starts(finder, network), table.weights.sum())
+        run = self._climb(finder, self._starts(finder, network))
         shaped = not self.simple and finder.continuous
         if network is None:
             self.trace, self.converged = run.trace, run.converged
@@ -152,22 +154,35 @@ class WarmStart:
             logs = {node: finder.logs_under(node, source) for node in known}
             finder.given = {node: logs[node] for node in fixed}
             starts.append(finder.expect(logs)[0])
-        if not (network or len(known) > len(fixed)):
-            starts += [finder.start(self.rng, settle=at % 2 == 0) for at in range(self.settings.n_init)]
-        return starts
+        if network or len(known) > len(fixed):
+            return starts
+        rows = _TRIAL_ROWS * max(states.size for states in self.problem.hidden.values())
+        if known or not finder.dense or len(finder.table.weights) < 2 * rows:
+            return starts + self._guesses(finder)
+        # The first rows tell good starts from bad ones as well as all of them would.
+        small = finder.head(rows)
+        pilots = self._gaussian_run(small, self._guesses(small)).pilots
+        return [finder.expect(finder.logs(pilots, Freedom.GAUSSIAN))[0]]
 
-    def _climb(self, finder: ClassFinder, starts: list[ByNode], size: float) -> Run:
-        most = self.settings.max_iter
+    def _guesses(self, finder: ClassFinder) -> list[ByNode]:
+        return [finder.start(self.rng, settle=at % 2 == 0) for at in range(self.settings.n_init)]
+
+    def _gaussian_run(self, finder: ClassFinder, starts: list[ByNode]) -> Run:
+        """Try each start for a few steps, and take the best to its end."""
+        most, runs = self.settings.max_iter, []
         # Mixtures cross long plateaus, so the search for classes asks for a smaller gain than the later steps.
-        gain, trial, runs = self.settings.tol * size / 10, min(_TRIAL_STEPS, most), []
+        gain, trial = self.settings.tol * finder.table.weights.sum() / 10, min(_TRIAL_STEPS, most)
         for shares in starts:
             runs.append(finder.climb(Run(shares), Freedom.GAUSSIAN, trial, gain))
             self.progress.update(len(runs[-1].trace))
         # A later start must do clearly better, so that equal answers keep the first one's labels.
         run = max(runs, key=lambda own: own.trace[-1] - 0.01 * (own is not runs[0]))
-        if not run.converged:
-            run = finder.climb(run, Freedom.GAUSSIAN, most - trial, gain)
+        return run if run.converged else finder.climb(run, Freedom.GAUSSIAN, most - trial, gain)
+
+    def _climb(self, finder: ClassFinder, starts: list[ByNode]) -> Run:
+        run, settings = self._gaussian_run(finder, starts), self.settings
         if self.simple or not finder.continuous:
             return run
-        skewed = finder.climb(run, Freedom.ONE_PEAK, min(_ONE_PEAK_STEPS, most), 10 * gain)
+        steps, gain = min(_ONE_PEAK_STEPS, settings.max_iter), settings.tol * finder.table.weights.sum()
+        skewed = finder.climb(run, Freedom.ONE_PEAK, steps, gain)
         return replace(skewed, converged=skewed.converged or run.converged)

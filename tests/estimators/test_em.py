@@ -211,3 +211,12 @@ def test_a_latent_that_is_plainly_a_number_is_refused(faithful):
     model.add_cpds(LinearGaussianCPD("eruptions", [3.0], 1.0))
     with pytest.raises(ValueError, match="latent 'eruptions' is continuous"):
         model.fit(faithful[["waiting"]])
+
+
+def test_starts_tried_on_some_rows_of_a_large_table_end_at_scikit_learns_mixture():
+    rng = np.random.default_rng(0)
+    classes = rng.choice(3, 12_000, p=[0.03, 0.37, 0.6])
+    points = pd.DataFrame(np.array([[4.0, 0], [0, 3], [0, 0]])[classes] + rng.normal(size=(len(classes), 2)))
+    model = mixture([0, 1]).fit(points, HybridEM({"c": 3}, method="gaussian"))
+    peer = GaussianMixture(3, covariance_type="diag", tol=1e-6, n_init=4, random_state=0).fit(points)
+    assert model.score_samples(points).mean() == pytest.approx(peer.score(points), abs=5e-4)
