@@ -61,9 +61,8 @@ class Splines(Basis):
         order = self.degree + 1
         coefs = np.eye(order)[np.arange(self.smooth_size) % order]
         span = np.arange(len(self.knots) - 1)[:, None]
-        return BSpline.construct_fast(self.padded, coefs, self.degree), span + (
-            np.arange(order) - span
-        ) % order
+        live = span + (np.arange(order) - span) % order
+        return BSpline.construct_fast(self.padded, coefs, self.degree), live
 
     def smooth_local(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         spline, live = self._cyclic

@@ -10,7 +10,8 @@ from .jobs import Job
 from .layout import planned_rows
 from .plan import Plan
 from .program import Program
-from .rules import GaussRule, Rule, ShortRule, shared_edges
+from .rules import GaussRule, Rule, shared_edges
+from .short import ShortRule
 from .terms import Terms, axes_by_variable
 
 MAX_ORDER, SERIES_ORDER = 48, 32

@@ -58,9 +58,8 @@ def _add(
     grid[index[fixed] != implied] = arithmetic.zero
     summed = tuple(at for at, label in enumerate((row, column)) if label not in out)
     left = [label for label in (row, column) if label in out] + rest
-    return (arithmetic.total(grid, summed) if summed else grid).transpose(
-        [left.index(label) for label in out]
-    )
+    result = arithmetic.total(grid, summed) if summed else grid
+    return result.transpose([left.index(label) for label in out])
 
 
 def _by_band(values: np.ndarray, labels: Labels, matrix: Banded, pair: Labels, out: Labels) -> np.ndarray:

@@ -10,8 +10,9 @@ from ..bases import Basis, States, common_cells, rough_moments
 from .compiler import Compiler, continuous_axes
 from .jobs import Job, Outcome
 from .program import Program
-from .rules import Rule, ShortRule
+from .rules import Rule
 from .running import run
+from .short import ShortRule
 from .terms import ROWS, Terms
 
 # The error of level 0 on learned CPDs, and the factor by which each level cuts it.

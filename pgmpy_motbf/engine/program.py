@@ -231,10 +231,8 @@ class Program(Layout):
             coefs = result.coefs / divisor.reshape(divisor.shape + (1,) * len(job.keep))
             return Outcome(log_total, [result.with_coefs(coefs)], [], self.rules)
         seed = np.asarray(arithmetic.encode(weights / divisor) - shift)
-        probed, shared = (
-            [self.weight_slots[v] for v in job.probed],
-            [self.term_slots[at] for at in job.shared],
-        )
+        probed = [self.weight_slots[variable] for variable in job.probed]
+        shared = [self.term_slots[position] for position in job.shared]
         messages = backward(steps, labels, slots, seed, probed + shared, arithmetic)
         plain = np.exp if in_logs else np.asarray
         marginals = [self._marginal(v, plain(messages[slot])) for v, slot in zip(job.probed, probed)]
@@ -245,11 +243,9 @@ class Program(Layout):
         axis, rule = self.axes[variable], self.rules.get(variable)
         if rule is not None:
             values, axis = rule.recover(values, values.ndim - 1), rule.cells
-        return (
-            Term((ROWS, variable), (ROW_AXIS, axis), values)
-            if self.rows
-            else Term((variable,), (axis,), values)
-        )
+        if self.rows:
+            return Term((ROWS, variable), (ROW_AXIS, axis), values)
+        return Term((variable,), (axis,), values)
 
 
 def _rejoined(term: Term, rule: Rule) -> Term:

@@ -192,11 +192,8 @@ def scaled(term: Term) -> tuple[Term, float | np.ndarray]:
         return (term.with_coefs(term.coefs / peak), log(peak)) if peak > 0 else (term, -np.inf)
     flat = term.coefs.reshape(len(term.coefs), -1)
     # NumPy is slow to take the maximum along a short axis, and there the sum serves as well.
-    sizes = (
-        flat.max(axis=1, initial=0.0)
-        if flat.shape[1] > 32
-        else np.maximum(flat, 0.0) @ np.ones(flat.shape[1])
-    )
+    width = flat.shape[1]
+    sizes = flat.max(axis=1, initial=0.0) if width > 32 else np.maximum(flat, 0.0) @ np.ones(width)
     with np.errstate(divide="ignore"):
         return term.with_coefs((term.coefs.T / (sizes + (sizes == 0))).T), np.log(sizes)
 

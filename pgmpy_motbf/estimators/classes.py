@@ -52,10 +52,8 @@ class ClassFinder:
 
     def __init__(self, problem: Problem, table: Table, shared_variance: Sequence[Hashable] = ()) -> None:
         self.problem, self.table, self.shared_variance = problem, table, shared_variance
-        known, members = (
-            {*table.columns, *problem.hidden},
-            {node: problem.members(node) for node in problem.model},
-        )
+        known = {*table.columns, *problem.hidden}
+        members = {node: problem.members(node) for node in problem.model}
         self.parts = {
             node: HiddenFamily(problem, table, node)
             for node, own in members.items()
@@ -149,9 +147,9 @@ class ClassFinder:
     def maximise(self, shares: ByNode, freedom: Freedom) -> dict[Hashable, LocalPilot]:
         """The M-step: return the pilot of each group, under the name of its first node."""
         pilots = {node: fitter.fit(shares) for node, fitter in self._fitters_for(freedom).items()}
-        return (
-            {**pilots, **_with_one_variance(pilots, self.shared_variance)} if self.shared_variance else pilots
-        )
+        if self.shared_variance:
+            pilots.update(_with_one_variance(pilots, self.shared_variance))
+        return pilots
 
     def logs(self, pilots: Mapping[Hashable, LocalPilot], freedom: Freedom) -> ByNode:
         """Return the log densities of every family, from the `pilots` of those that are learned."""

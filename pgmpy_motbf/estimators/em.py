@@ -14,23 +14,18 @@ from pgmpy.parameter_estimator import DiscreteBayesianEstimator, DiscreteMLE
 from sklearn.exceptions import ConvergenceWarning
 from tqdm.auto import tqdm
 
-from ..bases import States
 from ..engine import Term
 from ..factors import MoTBFCPD
 from ..factors.algebra import from_discrete, with_states
 from ..inference.network import check_parents
-from ..learners.frequencies import smoothing
 from ..learners.methods import check_options
 from .base import Estimator
 from .classes import ClassFinder
-from .counting import Counter
+from .exact_steps import exact_steps
 from .filling import drawn
 from .problem import Problem
 from .reading import nodes_of, read_problem
 from .warm_start import CPDs, WarmStart
-
-# A pilot has already seen the rows. As a prior it counts for this many times a column's rows, plus a floor.
-_PILOT_STRENGTH, _PILOT_FLOOR = 10.0, 100.0
 
 
 class HybridEM(Estimator):
@@ -161,12 +156,12 @@ equivalent_sample_size
             if cpds is None:
                 start = WarmStart(self, problem, rng, progress)
                 cpds, table = start.cpds, start.table
-                self.warm_start_log_likelihoods_, self.bic_, self.converged_ = (
-                    start.trace,
-                    start.bic,
-                    start.converged,
-                )
-            cpds = self._exact_steps(replace(problem, table=table), cpds, progress)
+                self.warm_start_log_likelihoods_ = start.trace
+                self.bic_, self.converged_ = start.bic, start.converged
+            cpds, self.log_likelihoods_, settled = exact_steps(
+                self, replace(problem, table=table), cpds, progress
+            )
+        self.n_iter_, self.converged_ = len(self.log_likelihoods_), self.converged_ and settled
         if self.method not in ("auto", "gaussian"):
             cpds = self._by_other_method(replace(problem, table=table), cpds)
         if not self.converged_:
@@ -190,9 +185,10 @@ equivalent_sample_size
             members = problem.members(node)
             axes: tuple[Any, ...] = tuple(states[name] for name in members)
             if isinstance(start, Mapping) and node in start:
-                term = (
-                    from_discrete(start[node]) if isinstance(start[node], TabularCPD) else start[node].dense()
-                ).ordered(members)
+                given = start[node]
+                term = (from_discrete(given) if isinstance(given, TabularCPD) else given.dense()).ordered(
+                    members
+                )
                 for name, axis in zip(members, axes):
                     term = with_states(term, name, axis)
             else:
@@ -200,67 +196,6 @@ equivalent_sample_size
                 term = Term(tuple(members), axes, np.ones(shape) if start == "uniform" else rng.random(shape))
             cpds.append(MoTBFCPD(node, [term.with_coefs(term.coefs / term.coefs.sum(axis=0))]))
         return problem.shared(cpds)
-
-    def _pseudo_counts(self, node: Hashable, counts: np.ndarray) -> np.ndarray:
-        """Return the Dirichlet prior of an all-discrete table."""
-        chosen = self.m_step_estimator
-        if isinstance(chosen, DiscreteBayesianEstimator):
-            kind = chosen.prior_type.lower()
-            setting = {"k2": 1.0, "bdeu": chosen.equivalent_sample_size}.get(kind, chosen.pseudo_counts)
-            own = np.asarray(setting[node] if isinstance(setting, Mapping) else setting, dtype=float)
-            if own.ndim:
-                raise ValueError(
-                    f"EM takes one number as the pseudo-count of {node!r}; for a whole table use `priors`."
-                )
-            return np.full(counts.shape, own / (counts.size if kind == "bdeu" else 1))
-        return smoothing(counts) if self.smoothing and chosen is None else np.zeros(counts.shape)
-
-    def _exact_steps(self, problem: Problem, cpds: CPDs, progress: tqdm) -> CPDs:
-        """Run exact EM on the CPDs that are one table each. Gaussian ones stay Gaussian, and sums stay sums."""
-        groups = [
-            group
-            for group in problem.groups
-            if len(cpds[group[0]].terms) == 1 and not (self.method == "gaussian" and cpds[group[0]].domains)
-        ]
-        counter, size = Counter(problem.network(cpds), problem.table, groups), problem.table.weights.sum()
-        tables = counter.probabilities()
-        counts, objective = counter.expect(tables)
-        priors = []
-        for (node, *_), term, table, own in zip(groups, counter.firsts, tables, counts):
-            smooth = not all(isinstance(axis, States) for axis in term.axes) or node in (self.priors or ())
-            priors.append(
-                table * (_PILOT_STRENGTH * own.sum(axis=0) + _PILOT_FLOOR)
-                if smooth
-                else self._pseudo_counts(node, own)
-            )
-
-        def log_prior(tables: list[np.ndarray]) -> float:
-            return sum(
-                float(np.vdot(prior, np.log(np.maximum(table, 1e-300))))
-                for prior, table in zip(priors, tables)
-            )
-
-        plain = not self.smoothing or self.m_step_estimator is not None
-        # A start with zeros has no prior density; the prior is then measured from where it is greatest.
-        offset, settled = log_prior([np.where(table > 0, table, 1.0) for table in tables]), False
-        self.log_likelihoods_: list[float] = []
-        while not settled and len(self.log_likelihoods_) < self.max_iter:
-            totals = [own + prior + 1e-300 for own, prior in zip(counts, priors)]
-            previous, tables = tables, [total / total.sum(axis=0) for total in totals]
-            counts, likelihood = counter.expect(tables)
-            gain = likelihood + log_prior(tables) - offset - objective
-            objective += gain
-            self.log_likelihoods_.append(objective)
-            progress.update()
-            change = max((np.abs(new - old).max() for new, old in zip(tables, previous)), default=0.0)
-            settled = change <= self.atol or (
-                not plain and len(self.log_likelihoods_) > 1 and gain < self.tol * size
-            )
-        self.n_iter_, self.converged_ = len(self.log_likelihoods_), bool(self.converged_ and settled)
-        moved = {node: cpds[node].copy() for group in groups for node in group}
-        for node, cpd in moved.items():
-            cpd.terms = (counter.term(node, tables),)
-        return {**cpds, **moved}
 
     def _by_other_method(self, problem: Problem, cpds: CPDs) -> CPDs:
         """Fit one of the paper's methods to the rows as `cpds` complete them."""

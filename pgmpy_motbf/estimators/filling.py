@@ -13,6 +13,7 @@ from ..inference.batch import answer_rows
 from ..inference.blocks import log_densities
 from ..inference.network import Network
 from ..inference.summaries import Summary
+from ..learners.auto.sample import whole_copies
 from ..tables import Column, Table
 
 # Draws stay this far inside a posterior, so that none stretches a variable's range by chance.
@@ -44,9 +45,7 @@ def _spread(table: Table, chosen: np.ndarray, copies: int) -> tuple[Table, np.nd
     The row of `table` that each new row comes from is returned too.
     """
     wanted = np.where(chosen, table.weights * copies, 0.0)
-    repeats = (
-        np.ceil(wanted * min(1.0, _MAX_DRAWS / max(wanted.sum(), 1.0)) - 1e-9).clip(min=1).astype(np.intp)
-    )
+    repeats = whole_copies(wanted, _MAX_DRAWS)
     rows = np.repeat(np.arange(len(repeats)), repeats)
     # Learners take the first rows for a fair sample.
     rows = np.random.default_rng(0).permutation(rows) if repeats.max() > 1 else rows
@@ -86,22 +85,17 @@ def _telling_gaps(network: Network, table: Table) -> dict[Hashable, np.ndarray]:
     telling: dict[Hashable, np.ndarray] = {}
     for node in reversed(network.order):
         column = table.columns.get(node)
-        own = (
-            np.zeros(len(table.weights), bool)
-            if column is None
-            else np.isfinite(column.values) | column.censored
-        )
+        own = np.zeros(len(table.weights), bool)
+        if column is not None:
+            own = np.isfinite(column.values) | column.censored
         telling[node] = np.logical_or.reduce([own, *(telling[child] for child in network.children[node])])
     return {name: telling[name] & np.isnan(column.values) for name, column in table.columns.items()}
 
 
 def drawn(network: Network, table: Table, copies: int, every_gap: bool = False) -> Table:
     """Return `table` with `copies` joint posterior draws of each row's telling gaps, or of `every_gap`."""
-    gaps = (
-        {name: np.isnan(column.values) for name, column in table.columns.items()}
-        if every_gap
-        else _telling_gaps(network, table)
-    )
+    empty = {name: np.isnan(column.values) for name, column in table.columns.items()}
+    gaps = empty if every_gap else _telling_gaps(network, table)
     table, rows = _spread(table, np.any(list(gaps.values()), axis=0), copies)
     columns = dict(table.columns)
     for node in (node for node in network.order if node in columns):
@@ -123,18 +117,15 @@ def resampled(network: Network, table: Table, rng: np.random.Generator) -> Table
     telling = _telling_gaps(network, table)
     gaps = np.any(list(telling.values()), axis=0)
     table, rows = _spread(table, gaps, 1)
-    filled, wanted = (
-        {name: column.values.copy() for name, column in table.columns.items()},
-        np.flatnonzero(gaps[rows]),
-    )
+    filled = {name: column.values.copy() for name, column in table.columns.items()}
+    wanted = np.flatnonzero(gaps[rows])
     nodes = sorted(network.ancestral(filled), key=network.rank.__getitem__)
     for part in np.array_split(wanted, 1 + len(wanted) * _CANDIDATES * len(nodes) // 2_000_000):
         count = len(part) * _CANDIDATES
         values, logs = {}, np.zeros(count)
         for node in nodes:
-            own = values[node] = (
-                filled[node][part].repeat(_CANDIDATES) if node in filled else np.full(count, np.nan)
-            )
+            own = filled[node][part].repeat(_CANDIDATES) if node in filled else np.full(count, np.nan)
+            values[node] = own
             empty, parents = np.isnan(own), network.parents[node]
             if empty.any():
                 given = {parent: values[parent][empty] for parent in parents}

@@ -149,13 +149,10 @@ class SumFitter:
         distinct, which = np.unique(combination, return_inverse=True)
         self.places = _hidden_offsets(first, coded)[:, None] + distinct
         index = which[:, None] * products.shape[1] + np.arange(products.shape[1])
-        self.statistics = (
-            products if len(distinct) == 1 else sparse_rows(index, products, distinct.size * self.width**2)
-        )
-        self.states, self.ends = (
-            child.states,
-            np.cumsum([0, *(len(p.observed.weights) for p in parts.values())]),
-        )
+        size = distinct.size * self.width**2
+        self.statistics = products if len(distinct) == 1 else sparse_rows(index, products, size)
+        self.states = child.states
+        self.ends = np.cumsum([0, *(len(part.observed.weights) for part in parts.values())])
 
     @staticmethod
     def serves(parts: Sequence[HiddenFamily]) -> bool:

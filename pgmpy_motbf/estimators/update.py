@@ -68,11 +68,7 @@ def updated(
 ) -> tuple[list[Any], Memory | None]:
     """Return the CPDs of a fit to `data` and to earlier rows that weigh `earlier` in all, and what to remember."""
     network, settings = model.compiled(), _settings(model, memory, n_jobs)
-    observed = (
-        [node for node in model if node not in model.latents]
-        if memory is None
-        else list(memory.table.columns)
-    )
+    observed = list(memory.table.columns) if memory else [node for node in model if node not in model.latents]
     find_columns(data, observed, required=True)
     columns = encode(data, {node: network.axes[node] for node in observed})
     earlier = len(data) if earlier is None else earlier
@@ -93,10 +89,8 @@ def updated(
         # Another seed for each update, or the same chance features would be learned again and again.
         old, shares = model.simulate(count, seed=int(earlier)), np.ones(count)
     else:
-        old, shares = (
-            {node: _cells(column) for node, column in memory.table.columns.items()},
-            memory.table.weights,
-        )
+        old = {node: _cells(column) for node, column in memory.table.columns.items()}
+        shares = memory.table.weights
     rows = frame(
         {node: pd.concat([_cells(columns[node]), old[node]], ignore_index=True) for node in observed}
     )

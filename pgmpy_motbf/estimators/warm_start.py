@@ -120,9 +120,8 @@ class WarmStart:
         shaped = not self.simple and finder.continuous
         if network is None:
             self.trace, self.converged = run.trace, run.converged
-            self.bic = run.trace[-1] - 0.5 * finder.parameter_count(shaped) * float(
-                np.log(table.weights.sum())
-            )
+            price = 0.5 * float(np.log(table.weights.sum()))
+            self.bic = run.trace[-1] - price * finder.parameter_count(shaped)
         if shaped:
             finder = ClassFinder(self.problem, table, shared)
             run = replace(run, pilots=finder.maximise(run.shares, Freedom.FREE))
@@ -140,11 +139,7 @@ class WarmStart:
         """Return posteriors to start from: those of `network` or of `init_cpds`, or else guesses."""
         given = self.settings.init_cpds if isinstance(self.settings.init_cpds, Mapping) else {}
         fixed = [node for node in finder.parts if node in self.problem.fixed]
-        known = (
-            list(finder.parts)
-            if network
-            else [node for node in finder.parts if node in given or node in fixed]
-        )
+        known = [node for node in finder.parts if network or node in given or node in fixed]
         starts = []
         if known:
             # Given CPDs become terms only within a whole network.

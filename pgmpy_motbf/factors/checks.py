@@ -70,18 +70,14 @@ def negative_point(term: Term) -> tuple[float, Place] | None:
             ends.append(own)
             shape += matrices.shape[:2]
     count = len(ends)
-    boxes = (
-        coefs.reshape(shape)
-        .transpose([*range(0, 2 * count, 2), *range(1, 2 * count, 2)])
-        .reshape(-1, *shape[1::2])
-    )
+    pieces_first = [*range(0, 2 * count, 2), *range(1, 2 * count, 2)]
+    boxes = coefs.reshape(shape).transpose(pieces_first).reshape(-1, *shape[1::2])
     bounds = np.stack(
         [own[index] for own, index in zip(ends, np.indices(shape[::2]).reshape(count, -1))], axis=1
     )
     corners = (slice(None), *(slice(None, None, max(size - 1, 1)) for size in shape[1::2]))
-    floor = -_NEGLIGIBLE * np.abs(boxes[corners]).max(
-        initial=np.abs(boxes.reshape(len(boxes), -1).mean(axis=1)).max()
-    )
+    means = boxes.reshape(len(boxes), -1).mean(axis=1)
+    floor = -_NEGLIGIBLE * max(np.abs(boxes[corners]).max(), np.abs(means).max())
     curved = [at for at, size in enumerate(shape[1::2]) if size > 2]
     for turn in range(40 * len(curved) + 1):
         values = boxes[corners]

@@ -88,9 +88,8 @@ class SoftmaxFit:
             [np.einsum("ibn,in->nb", np.tensordot(own, features, 1), features) for own in blocks], 1
         )
         system = np.eye(rank) - 0.98 * self.curvature.transpose(2, 0, 1) @ leverage
-        return (
-            contrasts @ (leverage @ np.linalg.solve(system, (self.errors.T @ contrasts)[..., None]))[..., 0].T
-        )
+        shifts = leverage @ np.linalg.solve(system, (self.errors.T @ contrasts)[..., None])
+        return contrasts @ shifts[..., 0].T
 
     def held_out(self) -> np.ndarray:
         """Return each row's log-probability one Newton step away from it, as in approximate leave-one-out."""

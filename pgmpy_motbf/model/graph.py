@@ -58,9 +58,8 @@ class GraphWithCPDs(DAG):
         for edge in edges:
             if isinstance(edge, str) or len(edge) not in (2, 3):
                 raise ValueError(f"An edge is a (parent, child) pair; got {edge!r}.")
-        edge_weights = (
-            [edge[2] if len(edge) == 3 else None for edge in edges] if weights is None else list(weights)
-        )
+        own = [edge[2] if len(edge) == 3 else None for edge in edges]
+        edge_weights = own if weights is None else list(weights)
         if len(edge_weights) != len(edges):
             raise ValueError(f"There are {len(edges)} edges but {len(edge_weights)} weights.")
         pairs = [(edge[0], edge[1]) for edge in edges]

@@ -84,9 +84,8 @@ class Design:
                     continue
             else:
                 shares = (cross**2).sum(axis=1) / np.where(left > floor, left, np.inf) / squares
-                gains = (
-                    -0.5 * (self.rows - len(chosen) - 2) * width * np.log1p(-np.minimum(shares, 1 - 1e-12))
-                )
+                spare = self.rows - len(chosen) - 2
+                gains = -0.5 * spare * width * np.log1p(-np.minimum(shares, 1 - 1e-12))
                 best = int((gains - self.naming).argmax())
                 cost = self.price * width + self.naming[best]
                 if gains[best] <= cost:

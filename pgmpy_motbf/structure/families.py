@@ -26,9 +26,8 @@ def family_bic(child: Variable, parents: Sequence[Variable], price: float) -> fl
     assert child.codes is not None
     if child.states < 2 or not any(parent.scales for parent in parents):
         return _table_bic(child.codes, child.states, parents, price)
-    return _table_bic(child.codes, child.states, (), price) + _softmax_gain(
-        child.lumped, Design(parents, rows, price)
-    )
+    gain = _softmax_gain(child.lumped, Design(parents, rows, price))
+    return _table_bic(child.codes, child.states, (), price) + gain
 
 
 def _table_bic(codes: np.ndarray, states: int, parents: Sequence[Variable], price: float) -> float:

@@ -8,7 +8,7 @@ from pgmpy_motbf import TooLargeError
 from pgmpy_motbf.bases import Curves, Recording, Splines, States
 from pgmpy_motbf.engine import ROWS, Hidden, Integrator, Points, Term, Total, condition, index_axis
 from pgmpy_motbf.engine.order import HEURISTICS
-from pgmpy_motbf.engine.rules import ShortRule
+from pgmpy_motbf.engine.short import ShortRule
 from tests.networks import BruteForce, bell_term, design, random_splines, random_term, sum_network
 
 SCOPES = ["xA", "yx", "zxy", "Bz", "wB", "wy"]

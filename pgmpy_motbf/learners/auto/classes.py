@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from ..frequencies import frequencies
 from ..softmax import Rows, fit_softmax, softmax
@@ -109,9 +110,7 @@ class _Bumps:
         return features
 
     def _kernel(self, points: np.ndarray) -> np.ndarray:
-        squares = (
-            (self.centres**2).sum(axis=0)[:, None] + (points**2).sum(axis=0) - 2 * self.centres.T @ points
-        )
+        squares = cdist(self.centres.T, points.T, "sqeuclidean")
         return np.exp(-0.5 * np.minimum(squares, 100.0))
 
     def __call__(self, inputs: Inputs) -> np.ndarray:

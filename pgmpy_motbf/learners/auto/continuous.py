@@ -53,10 +53,8 @@ class Mixture:
 def best_scales(sample: Sample, curves: Standardised) -> tuple[Scale, Standardised]:
     """Return the scale of the child and those of the parents between which the relation is most nearly linear."""
     part = sample.take(slice(3000))
-    own, others = (
-        candidate_scales(part.x, part.weights),
-        [candidate_scales(z, part.weights) for z in part.inputs.numbers],
-    )
+    own = candidate_scales(part.x, part.weights)
+    others = [candidate_scales(z, part.weights) for z in part.inputs.numbers]
     choices = dict.fromkeys(
         [tuple(s[0] for s in others), tuple(map(log_scale, others)), tuple(curves.scales)]
     )
@@ -101,9 +99,8 @@ def fit_density(
         design = Design(trend, curves, waves(sample), interactions=True)
         spread_design = Design(curves, curves, waves(sample) // 2 + 1, reach=0.0)
         # A scale that merely straightens a bend would distort the noise about a curve that follows it.
-        needless = (
-            not scale.linear and sample.size >= 200 and _plain_serves(sample, plain.scale, scale, design)
-        )
+        tested = not scale.linear and sample.size >= 200
+        needless = tested and _plain_serves(sample, plain.scale, scale, design)
         curved = Regression(sample, plain.scale if needless else scale, design, spread_design)
         runs += [(curved, alone, 3), (curved, gating, 18), (straight, gating, 18)]
     candidates = grow_experts(runs, sample, support)

@@ -64,10 +64,8 @@ class LogPolynomial:
 
     def logpdf(self, x: np.ndarray, inputs: Inputs) -> np.ndarray:
         natural = self.coefs @ self.design(inputs)
-        return (
-            np.einsum("ij,ij->j", natural, self.terms(x))
-            - softmax(self.at_nodes.T @ natural + self.log_widths)[1]
-        )
+        log_norm = softmax(self.at_nodes.T @ natural + self.log_widths)[1]
+        return np.einsum("ij,ij->j", natural, self.terms(x)) - log_norm
 
     def masses(self, edges: np.ndarray, inputs: Inputs) -> np.ndarray:
         nodes, widths = gauss_nodes(np.clip(edges, *self.span), 2)
@@ -99,9 +97,8 @@ class _Fit:
     def newton_step(self) -> tuple[np.ndarray, float]:
         (term, feature), at_nodes, features = np.nonzero(self.free), self.at_nodes, self.features
         means = at_nodes @ self.shares
-        covariance = (
-            np.tensordot(at_nodes[:, None] * at_nodes, self.shares, 1) - means[:, None] * means
-        ) * self.weights
+        squares = np.tensordot(at_nodes[:, None] * at_nodes, self.shares, 1)
+        covariance = (squares - means[:, None] * means) * self.weights
         hessian = np.array(
             [(covariance[a, term] * features[feature]) @ features[b] for a, b in zip(term, feature)]
         )

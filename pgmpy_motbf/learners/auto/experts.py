@@ -97,9 +97,8 @@ class _Fitter:
     def _values(self, coefs: np.ndarray) -> np.ndarray:
         """Return the (3, expert, row) logits, means and log sds."""
         flat = coefs.reshape(-1, len(self.features)).astype(np.float32)
-        return (flat * self.features if len(self.features) == 1 else flat @ self.features).reshape(
-            3, coefs.shape[1], -1
-        )
+        values = flat * self.features if len(self.features) == 1 else flat @ self.features
+        return values.reshape(3, coefs.shape[1], -1)
 
     def _inverse(self, curvature: np.ndarray) -> np.ndarray:
         """Invert the penalised Gram matrices for (3, expert, row) weights."""
@@ -151,9 +150,8 @@ class _Fitter:
             inverse = self._inverse(curvature)
             if turn > 4 and fit - last < 0.02 + 2e-5 * len(self.y):
                 break
-            pull = (gradient.reshape(-1, len(self.y)) @ self.features.T).reshape(
-                coefs.shape
-            ) - precisions * coefs
+            sums = gradient.reshape(-1, len(self.y)) @ self.features.T
+            pull = sums.reshape(coefs.shape) - precisions * coefs
             # One row of prior spread keeps an expert from closing in on a few points.
             crowding = (0.3 / count) ** 2 * np.exp(-2 * _bounded(coefs[LOG_SD, :, 0]))
             pull[LOG_SD, :, 0] += np.minimum(crowding, shares @ self.weights)
@@ -165,12 +163,9 @@ class _Fitter:
         values = self._values(coefs)
         gradient, curvature, shares, _ = self._scores(values)
         first, second = self.upper
-        packed = (self._inverse(curvature)[..., first, second] * np.where(first == second, 1, 2)).astype(
-            np.float32
-        )
-        leverage = np.maximum(packed.reshape(-1, len(self.products)) @ self.products, 0.0).reshape(
-            values.shape
-        ) * (_PULL if count > 1 else 1.0)
+        packed = self._inverse(curvature)[..., first, second] * np.where(first == second, 1, 2)
+        variances = packed.astype(np.float32).reshape(-1, len(self.products)) @ self.products
+        leverage = np.maximum(variances, 0.0).reshape(values.shape) * (_PULL if count > 1 else 1.0)
         values -= leverage * gradient / np.maximum(1 - leverage * curvature, 0.2)
         price = _SEARCH_PRICE * (count > 1) * np.minimum(leverage * curvature, 1).sum()
         return coefs, shares, self._log_density(values) - price / self.weights.sum()
@@ -230,11 +225,8 @@ def _growing(
     """Yield mixtures of one to `most` experts, until more of them no longer help."""
     fitter, large = _Fitter(base, gating, sample, support), len(sample.x) > _MANY_ROWS
     coefs, shares, held_out = fitter.fit(np.zeros((3, 1, len(fitter.features))), None, steps=5)
-    doubt = (
-        1.5 * (not base.scale.linear)
-        + 2.0 * (base.spread_design is not None)
-        + 2.0 * (gating.parents is not None)
-    )
+    doubt = 1.5 * (not base.scale.linear) + 2.0 * (base.spread_design is not None)
+    doubt += 2.0 * (gating.parents is not None)
     doubt += 0.5 * any(not scale.linear for scale in base.design.trend.scales)
     yield Candidate(Experts(base, gating, coefs), held_out, doubt)
     best, misses = sample.weights @ held_out, 0

@@ -52,10 +52,8 @@ class Extent:
             upper if np.isfinite(upper) else max([highest, *atoms]) + reach,
         )
         if recording.unit:
-            lower, upper = (
-                max(lower, recording.boundary(lower, False)),
-                min(upper, recording.boundary(upper, True)),
-            )
+            lower = max(lower, recording.boundary(lower, False))
+            upper = min(upper, recording.boundary(upper, True))
         if natural_bounds:
             if min([lowest, *atoms]) >= 0:
                 lower = max(lower, 0.0)

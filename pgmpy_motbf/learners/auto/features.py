@@ -24,9 +24,8 @@ class Standardised:
     def __init__(self, sample: Sample, scales: Sequence[Scale]) -> None:
         self.scales = scales
         scaled = [scale(values) for scale, values in zip(scales, sample.inputs.numbers)]
-        summary = np.array([(*moments(own, sample.weights), own.min(), own.max()) for own in scaled]).reshape(
-            -1, 4
-        )
+        rows = [(*moments(own, sample.weights), own.min(), own.max()) for own in scaled]
+        summary = np.reshape(rows, (-1, 4))
         self.mean, sd, lowest, highest = summary.T[:, :, None]
         self.sd = np.where(highest > lowest, sd, np.inf)
         self.lowest, self.highest = (lowest - self.mean) / self.sd, (highest - self.mean) / self.sd
@@ -51,8 +50,8 @@ class Standardised:
 
     def __call__(self, inputs: Inputs, reach: float = 0.0) -> np.ndarray:
         """Return the values, held at `reach` standard deviations past the sample's range."""
-        scaled = np.array([scale(own) for scale, own in zip(self.scales, inputs.numbers)]).reshape(
-            inputs.numbers.shape
+        scaled = np.reshape(
+            [scale(own) for scale, own in zip(self.scales, inputs.numbers)], inputs.numbers.shape
         )
         return np.clip((scaled - self.mean) / self.sd, self.lowest - reach, self.highest + reach)
 

@@ -26,10 +26,8 @@ class LinearForm:
 
     def __init__(self, sample: Sample, resolution: float) -> None:
         self.trend, self.scale = Standardised.linear(sample), linear_scale(sample.x, sample.weights)
-        self.sizes, self.least_sd = (
-            sample.inputs.sizes,
-            max(resolution / 12**0.5, MIN_SPREAD * self.scale.width),
-        )
+        self.sizes = sample.inputs.sizes
+        self.least_sd = max(resolution / 12**0.5, MIN_SPREAD * self.scale.width)
 
     def features(self, inputs: Inputs) -> np.ndarray:
         """Return a row of ones and then the continuous parents."""
@@ -105,10 +103,8 @@ class ConditionalGaussian:
     def of(cls, sample: Sample, resolution: float) -> "ConditionalGaussian":
         """Fit one to a sample."""
         form, (combination, count) = LinearForm(sample, resolution), sample.inputs.configurations
-        columns, members = (
-            form.columns(sample),
-            sparse_rows(combination[:, None], sample.weights[:, None], count),
-        )
+        columns = form.columns(sample)
+        members = sparse_rows(combination[:, None], sample.weights[:, None], count)
         rows = np.ascontiguousarray(columns.T)
         return form.fit(np.stack([members.T @ (rows * column[:, None]) for column in columns], axis=1))
 

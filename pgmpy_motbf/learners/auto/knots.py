@@ -73,9 +73,8 @@ def _spans(points: np.ndarray, rows: float) -> np.ndarray:
     """Return the length that about `rows` of the increasing `points` take up around each one."""
     at, last = np.arange(len(points)), len(points) - 1
     lower, upper = np.maximum(at - rows / 2, 0), np.minimum(at + rows / 2, last)
-    return (
-        (np.interp(upper, at, points) - np.interp(lower, at, points)) * rows / np.maximum(upper - lower, 1e-9)
-    )
+    lengths = np.interp(upper, at, points) - np.interp(lower, at, points)
+    return lengths * rows / np.maximum(upper - lower, 1e-9)
 
 
 def need_of(

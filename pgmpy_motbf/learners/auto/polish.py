@@ -52,9 +52,8 @@ def _tilted(rows: _Rows, prior: np.ndarray) -> np.ndarray:
     weights = prior
     for _ in range(_TILT_STEPS):
         counts = rows.expected(weights)
-        weights = (
-            prior * ((counts.sum(axis=1) + _TILT_PRIOR) / (prior @ counts.sum(axis=0) + _TILT_PRIOR))[:, None]
-        )
+        tilt = (counts.sum(axis=1) + _TILT_PRIOR) / (prior @ counts.sum(axis=0) + _TILT_PRIOR)
+        weights = prior * tilt[:, None]
         weights /= weights.sum(axis=0)
     return weights
 
@@ -72,10 +71,8 @@ def polished(table: Term, family: Family) -> Term:
     # The last rows are those least likely to have shaped the pilot.
     tried = min(count, _TRIAL_ROWS)
     cut = count - tried // 4
-    train, test = (
-        _Rows(table, family.take(slice(count - tried, cut))),
-        _Rows(table, family.take(slice(cut, None))),
-    )
+    train = _Rows(table, family.take(slice(count - tried, cut)))
+    test = _Rows(table, family.take(slice(cut, None)))
     best, start = test.score(prior), _tilted(train, prior)
     tilt = test.score(start) > best + 1
     start = start if tilt else prior

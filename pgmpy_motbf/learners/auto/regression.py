@@ -47,6 +47,34 @@ def stacked(groups: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate(groups), np.repeat(np.arange(len(groups)), [len(group) for group in groups])
 
 
+class _Spread:
+    """The log of the residuals' standard deviation, linear in features, for a t distribution of 12 degrees."""
+
+    # The Fisher information of a row about it.
+    INFORMATION = 1.6
+
+    def __init__(self, design: Design, sample: Sample) -> None:
+        self.features, self.groups = stacked(design.groups(sample.inputs))
+        self.weights, self.precisions = sample.weights, np.where(self.groups == 0, 1e-6, 10.0)
+        self.gram = self.INFORMATION * (self.features * self.weights) @ self.features.T
+        self.fitted: np.ndarray | None = None
+
+    def update(self, errors: np.ndarray) -> np.ndarray:
+        """Take two scoring steps, and return each row's log sd from the fit to the other rows."""
+        weights, least = self.INFORMATION * self.weights, np.log(MIN_SPREAD)
+        typical = max(1.2 * self.weights @ np.abs(errors) / self.weights.sum(), MIN_SPREAD)
+        fitted = np.full(len(errors), np.log(typical)) if self.fitted is None else self.fitted
+        for _ in range(2):
+            squares = errors**2 * np.exp(-2 * fitted)
+            target = fitted + np.minimum(13 * squares / (12 + squares) - 1, 6.0) / self.INFORMATION
+            fit = ridge(self.gram, self.features @ (weights * target), self.precisions)
+            self.precisions = reweigh(fit, self.groups, sure=1)
+            fitted = np.maximum(fit.coefs @ self.features, least)
+        self.coefs, self.fitted, self.range = fit.coefs, fitted, (fitted.min(), fitted.max() + 1)
+        pull = np.minimum(weights * fit.variances(self.features), 0.5)
+        return np.maximum(fitted - pull / (1 - pull) * (target - fitted), least)
+
+
 class Regression:
     """The mean and standard deviation of a child, on a `scale`, as functions of its parents.
 
@@ -77,17 +105,12 @@ class Regression:
         y = (y - self.centre) / self.unit
         features, groups = stacked(design.groups(sample.inputs))
         precisions = np.where(groups == 0, 1e-6, 1.0)
-        rough = (
-            ridge((features * weights) @ features.T, features @ (weights * y), precisions).coefs @ features
-        )
-        log_sd = np.full(len(y), np.log(max(moments(y - rough, weights)[1], MIN_SPREAD)))
-        if spread_design is not None:
-            spread_features, spread_groups = stacked(spread_design.groups(sample.inputs))
-            spread_precisions = np.where(spread_groups == 0, 1e-6, 10.0)
-            spread_gram = 1.6 * (spread_features * weights) @ spread_features.T
-            fitted_log_sd = log_sd
-        trust = np.ones(len(y))
-        for turn in range(2 if spread_design is None else 4):
+        rough = ridge((features * weights) @ features.T, features @ (weights * y), precisions).coefs
+        log_sd = np.full(len(y), np.log(max(moments(y - rough @ features, weights)[1], MIN_SPREAD)))
+        spread, trust = spread_design and _Spread(spread_design, sample), np.ones(len(y))
+        # A line through as many rows as it has coefficients fits them by necessity.
+        unproven = np.exp(-(max(weights.sum() - np.count_nonzero(groups < 2), 0.0) ** 2)) * (sd > 0)
+        for _ in range(4 if spread else 2):
             working = weights * trust * np.exp(-2 * log_sd)
             weighted = features * working
             gram, moment = weighted @ features.T, weighted @ y
@@ -96,39 +119,18 @@ class Regression:
                 precisions = reweigh(self.mean_fit, groups, sure=2)
             leverage = np.minimum(self.mean_fit.variances(features) * working, 0.9)
             errors = (y - self.mean_fit.coefs @ features) / (1 - leverage)
-            if spread_design is None:
-                # A line through as many rows as it has coefficients fits them by necessity.
-                unproven = np.exp(-(max(weights.sum() - np.count_nonzero(groups < 2), 0.0) ** 2))
-                variance = weights @ errors**2 / weights.sum() + unproven * (sd > 0)
+            if spread:
+                log_sd = spread.update(errors)
+                trust = 13 / (12 + errors**2 * np.exp(-2 * log_sd))
+                self.spread_coefs, self.log_sd_range = spread.coefs, spread.range
+            else:
+                variance = weights @ errors**2 / weights.sum() + unproven
                 self.log_sd = float(np.log(max(np.sqrt(variance), MIN_SPREAD)))
                 log_sd = np.full(len(y), self.log_sd)
-                continue
-            # One scoring step for the scale of a t distribution with 12 degrees of freedom.
-            if turn == 0:
-                fitted_log_sd = np.full(
-                    len(y), np.log(max(1.2 * weights @ np.abs(errors) / weights.sum(), MIN_SPREAD))
-                )
-            for _ in range(2):
-                squares = errors**2 * np.exp(-2 * fitted_log_sd)
-                target = fitted_log_sd + np.minimum(13 * squares / (12 + squares) - 1, 6.0) / 1.6
-                spread_fit = ridge(spread_gram, spread_features @ (1.6 * weights * target), spread_precisions)
-                spread_precisions = reweigh(spread_fit, spread_groups, sure=1)
-                fitted_log_sd = np.maximum(spread_fit.coefs @ spread_features, np.log(MIN_SPREAD))
-            pull = np.minimum(1.6 * weights * spread_fit.variances(spread_features), 0.5)
-            log_sd = np.maximum(
-                fitted_log_sd - pull / (1 - pull) * (target - fitted_log_sd), np.log(MIN_SPREAD)
-            )
-            self.spread_coefs, self.log_sd_range = (
-                spread_fit.coefs,
-                (fitted_log_sd.min(), fitted_log_sd.max() + 1),
-            )
-            trust = 13 / (12 + errors**2 * np.exp(-2 * log_sd))
         self.residuals = errors * np.exp(-log_sd)
         self.log_slopes = scale.log_slope(sample.x) - log_sd - np.log(self.unit)
-        self.held_out_means, self._held_out_sds = (
-            self.centre + self.unit * (y - errors),
-            self.unit * np.exp(log_sd),
-        )
+        self.held_out_means = self.centre + self.unit * (y - errors)
+        self._held_out_sds = self.unit * np.exp(log_sd)
 
     def held_out(self, x: float) -> np.ndarray:
         """Return the residual that each training row would have if its child were `x`."""
@@ -139,9 +141,8 @@ class Regression:
         mean = self.centre + self.unit * (self.mean_fit.coefs @ self.design(inputs))
         if self.spread_design is None:
             return mean, np.full(inputs.rows, self.unit * np.exp(self.log_sd))
-        return mean, self.unit * np.exp(
-            np.clip(self.spread_coefs @ self.spread_design(inputs), *self.log_sd_range)
-        )
+        log_sd = np.clip(self.spread_coefs @ self.spread_design(inputs), *self.log_sd_range)
+        return mean, self.unit * np.exp(log_sd)
 
 
 def plain_regression(sample: Sample) -> Regression:

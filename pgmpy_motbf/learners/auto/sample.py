@@ -106,6 +106,11 @@ def quantiles(values: np.ndarray, weights: np.ndarray, shares: Sequence[float] |
     )
 
 
+def whole_copies(wanted: np.ndarray, most: float) -> np.ndarray:
+    """Return one or more copies for each row: as many as are `wanted`, if that makes about `most` at the most."""
+    return np.ceil(wanted * min(1.0, most / max(wanted.sum(), 1.0)) - 1e-9).clip(min=1).astype(np.intp)
+
+
 def independent_rows(family: Family) -> Family:
     """Return the family as rows that may each be held out whole.
 
@@ -125,8 +130,7 @@ def independent_rows(family: Family) -> Family:
         repeats = np.where(on_atom, weights, 0.0)
     else:
         repeats = weights
-    wanted = repeats * min(1.0, _MAX_COPIES / max(repeats.sum(), 1.0))
-    copies = np.ceil(wanted - 1e-9).clip(min=1).astype(np.intp)
+    copies = whole_copies(repeats, _MAX_COPIES)
     rows = np.repeat(np.arange(len(weights)), copies)
     if len(rows) > len(weights):
         rows = rows[np.argsort(np.arange(len(rows)) * 2**0.5 % 1, kind="stable")]
