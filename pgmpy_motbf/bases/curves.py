@@ -8,7 +8,7 @@ from numpy.polynomial import legendre
 from .basis import Basis, sparse_rows
 from .cells import Cells
 from .gauss import gauss_nodes, legendre_transform
-from .recording import Recording
+from .recording import REAL, Recording
 
 
 class Curves:
@@ -126,24 +126,33 @@ class Curves:
     def mode(self) -> float:
         """Return where the first density is highest.
 
-        An atom competes as its probability spread over one unit, or else over a tenth of the sd.
+        A variable in steps gets its most probable one. Otherwise an atom competes as its probability spread over
+        a tenth of the sd.
         """
+        if self.recording.unit:
+            return self._likeliest_step()
         series, points, heights = self.series[0], [], []
         ceilings = np.abs(series).sum(axis=1)
         for cell in np.flatnonzero(ceilings >= series[:, 0].max()):
             slope = legendre.legtrim(legendre.legder(series[cell]), 1e-13 * ceilings[cell])
-            # An edge may be half a step, which must round to a step of this cell and not of the next.
-            unit, width = self.recording.unit, self.widths[cell]
-            end = 1 - 1e-4 * unit / width if width > unit / 100 else 0.0
-            t = np.concatenate([[0.0, -end, end], np.clip(legendre.legroots(slope).real, -end, end)])
+            t = np.concatenate([[0.0, -1.0, 1.0], np.clip(legendre.legroots(slope).real, -1, 1)])
             points.append(self.edges[cell] + self.widths[cell] * (t + 1) / 2)
             heights.append(legendre.legval(t, series[cell]))
         if self.lumps[0].any():
             places = np.interp(np.arange(self.masses.shape[1]) / 2, np.arange(len(self.edges)), self.edges)
             sd = np.sqrt(self.masses[0] @ (places - self.masses[0] @ places) ** 2)
             points.append(self.edges)
-            heights.append(self.lumps[0] / (self.recording.unit or sd / 10 or 1.0))
-        return float(self.recording.round(np.concatenate(points)[np.concatenate(heights).argmax()]))
+            heights.append(self.lumps[0] / (sd / 10 or 1.0))
+        return float(np.concatenate(points)[np.concatenate(heights).argmax()])
+
+    def _likeliest_step(self) -> float:
+        unit, lumps = self.recording.unit, self.edges[self.lumps[0] > 0]
+        # Every step that holds a thousandth of the mass is among these, or else the peak is near one.
+        peak = Curves(self.edges, self.series, 0 * self.lumps, REAL).mode()
+        near = np.append(self.ppf(np.linspace(0, 1, 1001)[1:-1]), peak + unit * np.arange(-1, 2))
+        steps = np.union1d(self.recording.round(near), lumps)
+        masses = self.cdf(steps) - self.cdf(steps - unit)
+        return float(steps[masses.argmax()])
 
 
 def _solve(mass: np.ndarray, slope: np.ndarray, wanted: np.ndarray, t: np.ndarray) -> np.ndarray:

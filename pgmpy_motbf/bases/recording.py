@@ -49,6 +49,17 @@ class Recording:
         steps = np.round(steps, max(0, 9 - int(np.log10(self.unit)))) if self.unit % 1 else steps
         return np.where(np.isin(x, self.atoms), x, np.where(count == 0, self.origin, steps)) + 0.0
 
+    def steps_within(self, lower: Any, upper: Any) -> tuple[Any, Any]:
+        """Return the least and greatest values that can be recorded from `lower` to `upper`."""
+        if not self.unit:
+            return lower, upper
+        half = self.unit / 2
+        first, last = (
+            self.boundary(lower, inclusive=False) + half,
+            self.boundary(upper, inclusive=True) - half,
+        )
+        return np.clip(first, lower, None), np.clip(last, None, upper)
+
     def boundary(self, x: Any, inclusive: bool) -> Any:
         """Return the point below which values are recorded as under `x` (or equal, if `inclusive`)."""
         if not self.unit:

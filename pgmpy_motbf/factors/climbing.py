@@ -43,10 +43,11 @@ def _box(terms: Terms, origin: Point) -> tuple[np.ndarray, np.ndarray]:
             assert isinstance(term, Term)
             jumps, x = _jumps(term, variable), origin[variable]
             recording = term.basis(variable).recording
-            # An end must not be taken for an atom, nor be rounded to the step beyond it.
-            margin = 1e-6 * recording.unit + 1e-12 * (jumps[-1] - jumps[-2]) * np.isin(jumps, recording.atoms)
-            lower[variable] = np.minimum(jumps + margin, x)[jumps <= x].max(initial=lower[variable])
-            ends = np.append(np.nextafter(jumps[:-1], -np.inf), jumps[-1]) - margin
+            # An end must not be taken for an atom, and a value must not be rounded to a step beyond it.
+            margin = 1e-12 * (jumps[-1] - jumps[-2]) * np.isin(jumps, recording.atoms) + 1e-5 * recording.unit
+            ends = np.append(np.nextafter(jumps[:-1], -np.inf), jumps[-1])
+            starts, ends = recording.steps_within(jumps + margin, ends - margin)
+            lower[variable] = np.minimum(starts, x)[jumps <= x].max(initial=lower[variable])
             upper[variable] = np.maximum(ends, x)[jumps > x].min(initial=upper[variable])
     return np.array(list(lower.values())), np.array(list(upper.values()))
 

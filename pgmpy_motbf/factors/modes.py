@@ -5,7 +5,7 @@ from math import ceil
 
 import numpy as np
 
-from ..bases import Basis, Cells, States, common_recording, gauss_nodes, rough_moments
+from ..bases import Basis, Cells, States, common_recording, rough_moments
 from ..engine import Hidden, Integrator, Term, Terms, axes_by_variable
 from ..engine.arithmetic import MAXIMAL
 from ..engine.jobs import Job
@@ -26,7 +26,7 @@ def _grid(bases: Sequence[Basis], density: float, atom_height: float) -> Rule:
     edges = edges if density >= 1 else np.union1d(edges[::2], edges[-1:])
     order = min(ceil(density), 1 + 4 * sum(basis.degree for basis in bases))
     cells = Cells(edges, order, recording=common_recording(bases))
-    rule = Rule(gauss_nodes(edges, order)[0].ravel(), np.ones(cells.smooth_size), cells)
+    rule = Rule(cells.recording.round(cells.nodes.ravel()), np.ones(cells.smooth_size), cells)
     rule.weights[cells.smooth_size :] = atom_height
     return rule
 
@@ -106,6 +106,10 @@ class _Summits:
         free = {v: grid for v, grid in grids.items() if v in moving and v not in on_atom}
         factors = [terms for terms, scope in zip(self.factors, self.scopes) if not scope.isdisjoint(among)]
         point, height = climb(factors, point, free, self.integrator)
+        if stepped := {v: grid.cells.recording for v, grid in free.items() if grid.cells.recording.unit}:
+            point.update({v: float(recording.round(np.array(point[v]))) for v, recording in stepped.items()})
+            real = {v: grid for v, grid in free.items() if v not in stepped}
+            point, height = climb(factors, point, real, self.integrator)
         return point, height + sum(np.log(grids[v].weights[-1]) for v in on_atom)
 
     def highest(self, starts: Sequence[Mapping[Hashable, int]]) -> Point:
@@ -150,9 +154,7 @@ def highest_point(factors: Sequence[Terms], integrator: Integrator) -> Point:
     with np.errstate(divide="ignore"):
         starts = list(_starts(integrator.compiler.affordable(program, whole=True), terms))
     best = _Summits(factors, grids, integrator).highest(starts) if starts else {}
-    return {
-        v: float(grids[v].cells.recording.round(np.array(x))) if v in grids else x for v, x in best.items()
-    }
+    return {v: float(x) if v in grids else x for v, x in best.items()}
 
 
 def joint_mode(term: Term) -> Point:

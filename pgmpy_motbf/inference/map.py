@@ -51,8 +51,6 @@ def _peak(question: Question, order: Order) -> Point:
     if len(question.targets) == 1:
         term = question.joint(order)
         (axis,) = term.axes
-        if not isinstance(axis, States) and axis.recording.unit:
-            return highest_point([[term]], question.network.integrator)
         at = term.coefs.argmax() if isinstance(axis, States) else Curves.of(axis, term.coefs).mode()
         return {term.variables[0]: float(at)}
     point = highest_point(_over_targets(question, order), question.network.integrator)

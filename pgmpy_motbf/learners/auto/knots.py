@@ -5,12 +5,13 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import uniform_filter1d
+from scipy.ndimage import gaussian_filter1d, uniform_filter1d
 
 from ...bases import Splines
 from .extent import Extent
 
-DEGREE = 3
+# Cells that are wider than the pilot's spread by this factor blur it; and from the next, quadratics blur it less.
+_BLURRED, _QUADRATIC = 0.9, 1.5
 # A parent's trend is followed for this many standard deviations past the data. There cells widen by
 # `_GRADING` of their distance from finer ones; farther out, to `_FAR_RANGES` ranges, by `_FAR_GRADING`.
 _TREND_SDS, _FAR_RANGES = 3.0, 4.0
@@ -38,6 +39,8 @@ class Need(NamedTuple):
         What the variable's rounding allows.
     rows : ndarray
         The share of the rows at each point.
+    short : bool
+        Whether the table lacks room for cells that do not blur the pilot.
     """
 
     points: np.ndarray
@@ -47,14 +50,23 @@ class Need(NamedTuple):
     finest: float
     rows: np.ndarray
     factor: float = 1.0
+    short: bool = False
+
+    @property
+    def degree(self) -> int:
+        """The degree of the B-splines."""
+        return 2 if self.short and self.factor > _QUADRATIC else 3
 
     @property
     def wanted(self) -> np.ndarray:
         """The widths within their bounds."""
-        widths = np.minimum(self.widths * self.factor, self.coarsest * max(self.factor, 1.0))
-        return np.maximum(
-            np.maximum(widths, self.spacing * np.clip(self.factor - 0.9, 0.02, 1.0)), self.finest
-        )
+        widths = self.widths * self.factor
+        if self.short and self.factor > _BLURRED:
+            # Blur costs each row that it falls on, so a table that is short of cells moves them to the rows.
+            sparse = gaussian_filter1d(np.log(self.spacing + 1e-300), 15) - np.log(self.widths)
+            widths *= np.exp(min(self.factor - _BLURRED, 0.5) * np.clip(sparse - self.rows @ sparse, -2, 4))
+        least = np.maximum(self.spacing * np.clip(self.factor - _BLURRED, 0.02, 1.0), self.finest)
+        return np.maximum(np.minimum(widths, self.coarsest * max(self.factor, 1.0)), least)
 
     def joined(self, knots: np.ndarray) -> "Need":
         """Return the need that also resolves the cells between `knots`."""
@@ -156,10 +168,10 @@ class Ruler:
     def density(self, need: Need) -> np.ndarray:
         """Return the cells a unit at each grid point: what `need` asks, graded away from its points."""
         grid = self.grid
-        widths = np.full(len(grid), np.inf)
+        widths, wanted = np.full(len(grid), np.inf), need.wanted
         at = np.minimum(grid.searchsorted(need.points), len(grid) - 1)
-        np.minimum.at(widths, at, need.wanted)
-        inside, wanted = np.clip(grid, *self.trend), need.wanted
+        np.minimum.at(widths, at, wanted)
+        inside = np.clip(grid, *self.trend)
         for beyond, edge in (grid < need.points[0], wanted[0]), (grid > need.points[-1], wanted[-1]):
             widths[beyond & (inside == grid)] = max(
                 edge, _TREND_CELL * self.extent.sd * max(need.factor, 0.8) ** 2
@@ -180,7 +192,7 @@ class Ruler:
     def functions(self, need: Need, child: bool) -> float:
         """Return roughly how many B-splines an axis with this need has."""
         ends = np.interp(self.ends if child else self.trend, self.grid, self.count(self.density(need)))
-        return float(ends[1] - ends[0] + DEGREE + len(self.extent.column.recording.atoms) + 4 * child)
+        return float(ends[1] - ends[0] + need.degree + len(self.extent.column.recording.atoms) + 4 * child)
 
 
 class Partition:
@@ -223,7 +235,9 @@ class Partition:
             if end == bound != outer:
                 knots.append(outer)
                 jumps.append(end)
-        return Splines(np.sort(knots + jumps * DEGREE), DEGREE, extent.domain, extent.column.recording)
+        return Splines(
+            np.sort(knots + jumps * need.degree), need.degree, extent.domain, extent.column.recording
+        )
 
     def parent_axis(self, need: Need) -> Splines:
         """Return the basis in which a CPD follows the variable, past which it acts as at the edge."""
@@ -231,4 +245,4 @@ class Partition:
         first = max(int(self.knots.searchsorted(lower, "right")) - 1, 0)
         last = min(int(self.knots.searchsorted(upper)), len(self.knots) - 1)
         knots = self._subset(need, self.knots[[first, last]].tolist())
-        return Splines(knots, DEGREE, self.extent.domain, self.extent.column.recording)
+        return Splines(knots, need.degree, self.extent.domain, self.extent.column.recording)

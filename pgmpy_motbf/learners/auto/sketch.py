@@ -106,27 +106,33 @@ def within_budget(
     """Scale `needs` so that the blur of all axes can be undone, or as near to that as the table's size allows."""
     rulers = {name: Ruler(extents[name], [need]) for name, need in needs.items()}
 
-    def cost(name: Hashable, factor: float) -> tuple[float, float]:
-        """Return the size of an axis, and its blur in units of the pilot's own variance."""
-        need = needs[name].scaled(factor)
-        return rulers[name].functions(need, name == child.name), float(
-            need.rows @ (need.wanted / need.widths) ** 2
-        )
+    def cost(name: Hashable, need: Need) -> tuple[float, float]:
+        """Return the size of an axis, and its typical blur in units of the pilot's own variance."""
+        blurs = (need.wanted / need.widths) ** 2
+        blur = np.exp(need.rows @ np.log(blurs)) if need.short else need.rows @ blurs
+        return rulers[name].functions(need, name == child.name), float(blur)
 
-    factors = dict.fromkeys(needs, fine)
-    now, coarser = ({name: cost(name, fine * step) for name in needs} for step in (1.0, _COARSENING))
-    while open_axes := [name for name in needs if factors[name] < 1000]:
-        size, blur = states * prod(own for own, _ in now.values()), sum(own for _, own in now.values())
-        if size < (_SMALL_TABLE if blur < _LOSSLESS_BLUR else LARGE_TABLE):
-            break
-        # Coarsen the axis that saves most for the least blur.
-        name = min(
-            open_axes,
-            key=lambda v: (coarser[v][1] - now[v][1] + 0.01) / max(1 - coarser[v][0] / now[v][0], 1e-3),
+    needs = {name: need.scaled(fine) for name, need in needs.items()}
+    for short, most_size, most_blur in (False, _SMALL_TABLE, _LOSSLESS_BLUR), (True, LARGE_TABLE, np.inf):
+        needs = {name: need._replace(short=short) for name, need in needs.items()}
+        now, coarser = (
+            {v: cost(v, need.scaled(by)) for v, need in needs.items()} for by in (1.0, _COARSENING)
         )
-        factors[name] *= _COARSENING
-        now[name], coarser[name] = coarser[name], cost(name, factors[name] * _COARSENING)
-    return {name: need.scaled(factors[name]) for name, need in needs.items()}
+        while True:
+            size, blur = states * prod(own for own, _ in now.values()), sum(own for _, own in now.values())
+            open_axes = [name for name, need in needs.items() if need.factor < 1000]
+            if size < most_size or blur >= most_blur or not open_axes:
+                break
+            # Coarsen the axis that saves most for the least blur.
+            name = min(
+                open_axes,
+                key=lambda v: (coarser[v][1] - now[v][1] + 0.01) / max(1 - coarser[v][0] / now[v][0], 1e-3),
+            )
+            needs[name] = needs[name].scaled(_COARSENING)
+            now[name], coarser[name] = coarser[name], cost(name, needs[name].scaled(_COARSENING))
+        if size < LARGE_TABLE:
+            break
+    return needs
 
 
 def density_table(variables: tuple[Hashable, ...], axes: tuple[Axis, ...], weights: np.ndarray) -> Term:
