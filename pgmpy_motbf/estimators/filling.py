@@ -22,6 +22,8 @@ _TAIL = 2e-4
 _MAX_DRAWS = 10_000
 # Forward draws among which a row's gaps are picked.
 _CANDIDATES = 32
+# The share of the rows from which a run of gaps at one end of another column can bias a fit.
+_BLIND_SHARE = 0.05
 
 
 def _draw(posterior: Term, rng: np.random.Generator) -> np.ndarray:
@@ -90,6 +92,29 @@ def _telling_gaps(network: Network, table: Table) -> dict[Hashable, np.ndarray]:
             own = np.isfinite(column.values) | column.censored
         telling[node] = np.logical_or.reduce([own, *(telling[child] for child in network.children[node])])
     return {name: telling[name] & np.isnan(column.values) for name, column in table.columns.items()}
+
+
+def has_blind_spot(network: Network, table: Table) -> bool:
+    """Whether some number is never seen where one of its continuous children is high, or low."""
+    numbers = {name: column.values for name, column in table.columns.items() if column.states is None}
+    for name, values in numbers.items():
+        for child in numbers.keys() & network.children[name]:
+            rows = np.flatnonzero(np.isfinite(numbers[child]))
+            seen = np.flatnonzero(~np.isnan(values[rows[np.argsort(numbers[child][rows], kind="stable")]]))
+            if seen.size:
+                blind = max(seen[0], len(rows) - 1 - seen[-1])
+                if blind > _BLIND_SHARE * len(rows) and (1 - len(seen) / len(rows)) ** blind < 1e-6:
+                    return True
+    return False
+
+
+def with_signs_of(table: Table, filled: Table) -> Table:
+    """Return `filled` with no negative number in a column in which `table` has none."""
+    positive = [name for name, column in table.columns.items() if np.nanmin(column.values) >= 0]
+    mirrored = {
+        name: replace(filled.columns[name], values=np.abs(filled.columns[name].values)) for name in positive
+    }
+    return Table({**filled.columns, **mirrored}, filled.weights)
 
 
 def drawn(network: Network, table: Table, copies: int, every_gap: bool = False) -> Table:

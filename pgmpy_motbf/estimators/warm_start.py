@@ -1,6 +1,7 @@
 """The start of EM: find the hidden classes, and fit smooth CPDs to rows that are completed again and again."""
 
 from collections.abc import Hashable, Mapping
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +17,7 @@ from ..learners.auto.clusters import Freedom, tamed
 from ..limits import TooLargeError
 from ..tables import Table
 from .classes import ClassFinder, Run
-from .filling import drawn, resampled, roughly_filled
+from .filling import drawn, has_blind_spot, resampled, roughly_filled, with_signs_of
 from .hidden import ByNode
 from .problem import Problem
 from .reading import nodes_of
@@ -27,10 +28,12 @@ CPDs = dict[Hashable, MoTBFCPD]
 _TRIAL_STEPS, _ONE_PEAK_STEPS = 15, 30
 # Rows for each class on which the starts of a large table are tried.
 _TRIAL_ROWS = 1500
-# Rounds of filling cells and fitting again: a few, or as many as a biased or a noise-free start can use.
-_FEW_ROUNDS, _MANY_ROUNDS = 3, 12
+# Rounds of filling cells and fitting again, unless the start is biased by censoring or free of noise.
+_FEW_ROUNDS = 3
 # Draws of each gap for a Gaussian fit, which holds no rows out and so can average over them.
 _GAUSSIAN_COPIES = 8
+# Nats, for each root of the rows, by which a free fit may lead through chance alone.
+_CLEARLY_WORSE = 0.4
 # The noise of a draw is far above this error in its posterior.
 _DRAW_TOLERANCE = 5e-3
 
@@ -47,7 +50,7 @@ class WarmStart:
     trace : list of float
         The log-likelihood after each step of the search for classes.
     converged : bool
-        Whether that search did.
+        Whether that search, and the rounds of filling, did.
     bic : float or None
     """
 
@@ -68,7 +71,9 @@ class WarmStart:
             self._refit_by_sampling()
             return
         try:
-            self._refit(network)
+            best = self._refit(network)
+            if not (self.simple or self.censored or problem.hidden) and has_blind_spot(network, self.table):
+                self._try_gaussian_start(best)
         except TooLargeError:
             if self.censored:
                 raise
@@ -89,11 +94,26 @@ class WarmStart:
         logs = answer_rows(network, table.columns, len(table.weights), n_jobs=self.settings.n_jobs)[0]
         return float(table.weights @ np.maximum(logs, -1e6))
 
-    def _refit(self, network: Network) -> None:
-        """Fill the gaps from the last fit and fit again, while the likelihood rises."""
+    def _try_gaussian_start(self, best: float) -> None:
+        """Start again from gaps that linear Gaussians have filled, and keep that unless it is clearly worse.
+
+        Where a variable is never seen, free densities explain the selection away, and lines carry the trend on.
+        """
+        first, settings = self.cpds, copy(self.settings)
+        settings.method = "gaussian"
+        lines = self.problem.network(WarmStart(settings, self.problem, self.rng, self.progress).cpds)
+        filled = drawn(lines.within(tolerance=_DRAW_TOLERANCE), self.table, 1)
+        self.cpds = self._fit(with_signs_of(self.table, filled), None)
+        score = self._refit(self.problem.network(self.cpds).within(tolerance=_DRAW_TOLERANCE))
+        if score < best - _CLEARLY_WORSE * self.table.weights.sum() ** 0.5:
+            self.cpds = first
+
+    def _refit(self, network: Network) -> float:
+        """Fill the gaps from the last fit and fit again while the likelihood rises, and return it."""
         best = self._score(network)
         least = (1 if self.simple else 10) * self.settings.tol * self.table.weights.sum()
-        for turn in range(1, _MANY_ROUNDS if self.censored or self.simple else _FEW_ROUNDS):
+        thorough = self.censored or self.simple
+        for turn in range(1, self.settings.max_iter + 1 if thorough else _FEW_ROUNDS):
             cpds = self._fit(drawn(network, self.table, _GAUSSIAN_COPIES if self.simple else 1), network)
             network = self.problem.network(cpds).within(tolerance=_DRAW_TOLERANCE)
             gain = self._score(network) - best
@@ -101,7 +121,9 @@ class WarmStart:
                 self.cpds, best = cpds, best + gain
             # Censoring biases the first fit, so there one unlucky round is not the end.
             if gain < least and turn > self.censored:
-                return
+                return best
+        self.converged &= not thorough
+        return best
 
     def _refit_by_sampling(self) -> None:
         for _ in range(_FEW_ROUNDS + 1):

@@ -9,7 +9,7 @@ from pgmpy.factors.continuous import LinearGaussianCPD
 from pgmpy.factors.discrete import TabularCPD
 from pgmpy.models import DiscreteBayesianNetwork
 from pgmpy.parameter_estimator import DiscreteEM, DiscreteMLE
-from scipy import stats
+from scipy import optimize, stats
 from sklearn.datasets import load_wine
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
@@ -220,3 +220,32 @@ def test_starts_tried_on_some_rows_of_a_large_table_end_at_scikit_learns_mixture
     model = mixture([0, 1]).fit(points, HybridEM({"c": 3}, method="gaussian"))
     peer = GaussianMixture(3, covariance_type="diag", tol=1e-6, n_init=4, random_state=0).fit(points)
     assert model.score_samples(points).mean() == pytest.approx(peer.score(points), abs=5e-4)
+
+
+def test_a_heavily_censored_regression_reaches_its_maximum_likelihood():
+    x, noise = np.random.default_rng(0).normal(size=(2, 1000))
+    y, seen = x + noise, x + noise < -1
+
+    def loss(p):
+        mean = p[0] + p[1] * x
+        return (
+            -stats.norm.logpdf(y[seen], mean[seen], p[2]).sum()
+            - stats.norm.logsf(-1, mean[~seen], p[2]).sum()
+        )
+
+    data = pd.DataFrame({"x": x, "y": [own if own < -1 else pd.Interval(-1, np.inf) for own in y]})
+    model = HybridBayesianNetwork([("x", "y")]).fit(data, HybridEM(method="gaussian"))
+    at_zero, at_one = (model.get_cpds("y").reduce({"x": at}, inplace=False) for at in (0.0, 1.0))
+    found = at_zero.mean(), at_one.mean() - at_zero.mean(), at_zero.std()
+    assert loss(found) < optimize.minimize(loss, [0, 1, 1], method="Nelder-Mead").fun + 1.5
+    with pytest.warns(ConvergenceWarning):
+        model.fit(data, HybridEM(method="gaussian", max_iter=3))
+
+
+def test_a_parent_that_is_never_seen_for_large_values_of_its_child():
+    x, noise = np.random.default_rng(0).normal(size=(2, 1500))
+    y = x + 0.5 * noise
+    model = HybridBayesianNetwork([("y", "x")]).fit(
+        pd.DataFrame({"x": x, "y": np.where(x < 0.25, y, np.nan)})
+    )
+    assert model.get_cpds("y").mean() == pytest.approx(y.mean(), abs=0.1)
