@@ -31,6 +31,9 @@ MAX_SETTINGS = 4_096
 class TooLargeError(ValueError):
     """A table or a query would pass one of the stated limits."""
 
+    rows: tuple[int, ...] = ()
+    """The positions of some rows of a table that are too costly to answer."""
+
 
 def check_coefficients(count: float, what: str, remedy: str) -> None:
     """Refuse a table of `count` coefficients if it passes `MAX_COEFFICIENTS`."""

@@ -116,6 +116,6 @@ class Compiler:
         names = program.names(max(zip(program.plan.sizes, program.plan.labels))[1])
         raise TooLargeError(
             f"This needs {need}, for a table over {names}; the budget is {budget:.3g} GB, and {MAX_SLICED} times "
-            "that in slices. Ask for fewer variables jointly (joint=False), observe some of them, use "
+            "that in slices. Ask for fewer variables jointly (joint=False in a query), observe some of them, use "
             "ApproxInference, or raise the model's `tolerance` or `max_memory`."
         )

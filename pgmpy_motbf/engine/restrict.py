@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ..bases import Axis, Splines, States, sparse_rows
-from .terms import ROW_AXIS, ROWS, Term, Terms, Total, along
+from .terms import ROW_AXIS, ROWS, Hidden, Term, Terms, Total, along
 
 # A sum this far below the size of its summands is rounding: the polynomial has a root there.
 _CANCELLED = 2e-15
@@ -138,28 +138,42 @@ def _convolve(parts: list[np.ndarray]) -> np.ndarray:
     return total
 
 
+def _by_state(term: Term, count: int) -> np.ndarray:
+    """Return the coefficients of a sum's input as (row and states, index), for `count` rows."""
+    coefs = np.moveaxis(term.coefs if ROWS in term.variables else term.coefs[None], 1, -1)
+    return np.broadcast_to(coefs, (count, *coefs.shape[1:])).reshape(-1, coefs.shape[-1])
+
+
 def _fold_totals(terms: list[Term | Total]) -> list[Term | Total]:
-    """Add up at once those inputs of each sum whose parents are all known."""
-    settled = {
-        term.variables[-1]: term
-        for term in terms
-        if isinstance(term, Term) and len(term.variables) == 1 + (ROWS in term.variables)
-    }
+    """Add up at once those inputs of each sum whose parents are known, but for some shared discrete ones."""
+    settled: dict[Hashable, tuple[Term, tuple[Hashable, ...]]] = {}
+    for term in terms:
+        if isinstance(term, Term) and len(term.variables) > (first := int(ROWS in term.variables)):
+            others = zip(term.variables[first + 1 :], term.axes[first + 1 :])
+            if all(isinstance(axis, States) and not isinstance(v, Hidden) for v, axis in others):
+                settled[term.variables[first]] = term, term.variables[first + 1 :]
     replaced: dict[Term | Total, list[Term | Total]] = {}
     for total in terms:
-        known = [settled[name] for name in total.variables[:-1] if name in settled]
-        if not isinstance(total, Total) or len(known) < 2:
+        if not isinstance(total, Total):
             continue
-        batched = any(ROWS in term.variables for term in known)
-        count = max(len(term.coefs) if ROWS in term.variables else 1 for term in known)
-        coefs = _convolve([np.broadcast_to(term.coefs, (count, term.axes[-1].size)) for term in known])
-        coefs = coefs[:, : total.axes[-1].size]
-        rest = {v: axis.size for v, axis in zip(total.variables[:-1], total.axes) if v not in settled}
-        name, output = known[0].variables[-1], total.variables[-1]
+        groups: dict[tuple[Hashable, ...], dict[Hashable, Term]] = {}
+        for name in filter(settled.__contains__, total.variables[:-1]):
+            groups.setdefault(settled[name][1], {})[name] = settled[name][0]
+        shared, known = max(groups.items(), key=lambda group: len(group[1]), default=((), {}))
+        if len(known) < 2:
+            continue
+        batched = any(ROWS in term.variables for term in known.values())
+        count = max(len(term.coefs) if ROWS in term.variables else 1 for term in known.values())
+        coefs = _convolve([_by_state(term, count) for term in known.values()])[:, : total.axes[-1].size]
+        rest = {v: axis.size for v, axis in zip(total.variables[:-1], total.axes) if v not in known}
+        (name, one), output = next(iter(known.items())), total.variables[-1]
         shorter = [Total.of({name: coefs.shape[1], **rest}, output, total.axes[-1].size)] if rest else []
         name, axis = (name, shorter[0].axes[0]) if rest else (output, total.axes[-1])
-        folded = Term((ROWS, name), (ROW_AXIS, axis), coefs) if batched else Term((name,), (axis,), coefs[0])
-        replaced.update({term: [] for term in known})
+        variables, axes = (*shared, name), (*one.axes[len(one.axes) - len(shared) :], axis)
+        if batched:
+            variables, axes = (ROWS, *variables), (ROW_AXIS, *axes)
+        folded = Term(variables, axes, coefs.reshape(*[count] * batched, *(a.size for a in axes[batched:])))
+        replaced.update({term: [] for term in known.values()})
         replaced[total] = [folded, *shorter]
     return [new for term in terms for new in replaced.get(term, [term])]
 

@@ -90,7 +90,11 @@ def answer_block(
 ) -> Found:
     """Answer a block, with a log total of NaN for each row that the shadows move by more than is `allowed`."""
     own = [variable for variable in block.component.hidden if variable in wanted]
-    log_total, found = _answer(integrator, block, own, summary)
+    try:
+        log_total, found = _answer(integrator, block, own, summary)
+    except TooLargeError as error:
+        error.rows = tuple(block.rows[:5])
+        raise
     if block.shadow and (own or summary is None):
         log_shadow = _answer(integrator, block._replace(terms=block.shadow), [], None)[0]
         log_total[moved(log_total, log_shadow, allowed)] = np.nan

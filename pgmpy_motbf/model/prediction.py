@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,10 +12,11 @@ from .. import tables
 from ..bases import Curves, States, means
 from ..engine import Term
 from ..factors.factor import name_list
-from ..inference.batch import answer_rows
+from ..inference.batch import Answers, answer_rows
 from ..inference.doubt import UnresolvedEvidenceError
 from ..inference.question import ImpossibleEvidenceError
 from ..inference.summaries import Summary
+from ..limits import TooLargeError
 from .checking import CheckedGraph
 
 
@@ -76,6 +78,17 @@ class Prediction(CheckedGraph):
             columns[name] = replace(column, values=np.where(np.isinf(column.values), np.nan, column.values))
         return columns, unread
 
+    def _answers(self, data: pd.DataFrame, columns: dict, *settings: Any) -> Answers:
+        try:
+            return answer_rows(self.compiled(), columns, len(data), *settings)
+        except TooLargeError as error:
+            if not error.rows:
+                raise
+            raise TooLargeError(
+                f"The empty cells of the rows at {data.index[list(error.rows)].tolist()} are too costly to "
+                f"integrate out. Fill some in, or leave out rows with so many. {error}"
+            ) from None
+
     def score_samples(
         self, data: pd.DataFrame, errors: str = "raise", n_jobs: int | None = 1, show_progress: bool = True
     ) -> np.ndarray:
@@ -89,7 +102,7 @@ class Prediction(CheckedGraph):
             raise ValueError(
                 f"The table has no column for {absent}. To score the other columns alone, add these as empty ones."
             )
-        logs = answer_rows(self.compiled(), columns, len(data), n_jobs=n_jobs, show_progress=show_progress)[0]
+        logs = self._answers(data, columns, (), None, n_jobs, show_progress)[0]
         _unresolved(data, logs, errors)
         return np.where(unread, np.nan, logs)
 
@@ -130,9 +143,7 @@ class Prediction(CheckedGraph):
         show_progress: bool,
     ) -> tuple[dict[Hashable, np.ndarray], np.ndarray]:
         """Return the summary of each wanted empty cell, and which rows have no answer."""
-        logs, summaries, culprits = answer_rows(
-            self.compiled(), columns, len(data), wanted, summary, n_jobs, show_progress
-        )
+        logs, summaries, culprits = self._answers(data, columns, wanted, summary, n_jobs, show_progress)
         impossible = np.isneginf(logs)
         if errors == "raise" and impossible.any():
             domains, first = self.domains, data.iloc[int(impossible.argmax())]

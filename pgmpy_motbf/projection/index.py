@@ -1,6 +1,6 @@
 """CPDs of many parents: sums held on a grid, so that the size is polynomial in their number."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -47,15 +47,26 @@ def spread(positions: np.ndarray, size: int) -> np.ndarray:
     return np.where(distance < 0.5, 0.75 - distance**2, 0.5 * np.maximum(1.5 - distance, 0.0) ** 2)
 
 
-def index_terms(summands: Sequence[Summand], step: float, names: Iterator[Hidden]) -> Index:
-    """Return the index for the sum of `summands` on a grid of this `step`, with hidden `names` as needed."""
+def index_terms(
+    summands: Sequence[Summand],
+    step: float,
+    names: Iterator[Hidden],
+    given: Mapping[Hashable, Axis] | None = None,
+) -> Index:
+    """Return the index for the sum of `summands` on a grid of this `step`, with hidden `names` as needed.
+
+    The summands' values have a further axis for each of the discrete variables that are `given`.
+    """
+    given = given or {}
     terms: list[Term | Total] = []
     start, sizes = 0.0, {}
     for variable, axis, values in summands:
         lowest, name = values.min() - step / 2, next(names)
         positions = (values - lowest) / step
         sizes[name] = size = max(int(np.ceil(positions.max() + 1.5)), 3)
-        terms.append(Term((name, variable), (index_axis(size), axis), spread(positions, size)))
+        terms.append(
+            Term((name, variable, *given), (index_axis(size), axis, *given.values()), spread(positions, size))
+        )
         start += lowest
     if len(terms) > 1:
         name = next(names)

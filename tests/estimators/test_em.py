@@ -1,4 +1,4 @@
-from itertools import pairwise
+from itertools import combinations, pairwise
 
 import numpy as np
 import pandas as pd
@@ -249,3 +249,14 @@ def test_a_parent_that_is_never_seen_for_large_values_of_its_child():
         pd.DataFrame({"x": x, "y": np.where(x < 0.25, y, np.nan)})
     )
     assert model.get_cpds("y").mean() == pytest.approx(y.mean(), abs=0.1)
+
+
+def test_a_full_covariance_mixture_of_six_columns_keeps_each_class_its_own_slopes():
+    rng = np.random.default_rng(3)
+    classes = [
+        rng.normal(size=(400, 6)) @ (np.eye(6) + 0.3 * rng.normal(size=(6, 6))) + at for at in (0, 6, 300)
+    ]
+    points = pd.DataFrame(np.concatenate(classes))
+    model = mixture(range(6), *combinations(range(6), 2)).fit(points, HybridEM({"c": 3}, method="gaussian"))
+    peer = GaussianMixture(3, tol=1e-6, n_init=3, random_state=0).fit(points)
+    assert model.score_samples(points).mean() == pytest.approx(peer.score(points), abs=0.01)

@@ -121,6 +121,14 @@ class ConditionalGaussian:
         mean = np.einsum("ij,ji->i", self.coefs[combination], self.form.features(inputs))
         return scale.centre + scale.width * mean, self.sds[combination]
 
+    def lines(self, origins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return each combination's mean at its (parent, combination) `origins`, and slopes of that shape."""
+        trend, scale = self.form.trend, self.form.scale
+        centres, widths = np.array([(own.centre, own.width) for own in trend.scales]).T[:, :, None]
+        slopes = scale.width * self.coefs[:, 1:].T / (widths * trend.sd)
+        rises = slopes * (origins - centres - widths * trend.mean)
+        return scale.centre + scale.width * self.coefs[:, 0] + rises.sum(axis=0), slopes
+
     def logpdf(self, x: np.ndarray, inputs: Inputs) -> np.ndarray:
         mean, sd = self.locate(inputs)
         return -0.5 * ((x - mean) / sd) ** 2 - np.log(sd) - LOG_ROOT_TWO_PI

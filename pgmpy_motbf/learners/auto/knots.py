@@ -14,7 +14,7 @@ from .extent import Extent
 _BLURRED, _QUADRATIC = 0.9, 1.5
 # A parent's trend is followed for this many standard deviations past the data. There cells widen by
 # `_GRADING` of their distance from finer ones; farther out, to `_FAR_RANGES` ranges, by `_FAR_GRADING`.
-_TREND_SDS, _FAR_RANGES = 3.0, 4.0
+TREND_SDS, _FAR_RANGES = 3.0, 4.0
 _GRADING, _FAR_GRADING = 0.4, 1.4
 # The widest cell, in standard deviations, with which a sharp conditional still follows its trend there.
 _TREND_CELL = 0.45
@@ -148,7 +148,7 @@ class Ruler:
     def __init__(self, extent: Extent, needs: Sequence[Need]) -> None:
         self.extent = extent
         lowest, highest, (lower, upper) = extent.lowest, extent.highest, extent.bounds
-        near, far = _TREND_SDS * extent.sd, _FAR_RANGES * (highest - lowest)
+        near, far = TREND_SDS * extent.sd, _FAR_RANGES * (highest - lowest)
         self.trend = max(lowest - near, lower), min(highest + near, upper)
         self.ends = max(lowest - near - far, lower), min(highest + near + far, upper)
         anchors = np.unique(np.concatenate([*(need.points for need in needs), self.trend, self.ends]))

@@ -20,6 +20,7 @@ from ..frequencies import frequency_table
 from .extent import find_extents
 from .gaussian import ConditionalGaussian
 from .knots import Need, Partition
+from .lines import LinesSketch, suits_lines
 from .local import PILOT_ROWS, LocalPilot
 from .sample import independent_rows, unrounded
 from .sketch import LARGE_TABLE, DenseSketch, Extents, Sketch
@@ -80,8 +81,13 @@ def _check_size(family: Family) -> None:
 
 def _sketch(family: Family, extents: Extents, pilot: LocalPilot | None, simple: bool) -> Sketch:
     family = _prepared(family, extents, simple)
+    lines = simple and suits_lines(family)
     if _fits_one_table(family):
-        return DenseSketch(family, extents, simple, pilot)
+        table = DenseSketch(family, extents, simple, pilot)
+        blurred = any(need.short for need in table.needs.values())
+        return LinesSketch(family, extents, table.pilot) if lines and blurred else table
+    if lines:
+        return LinesSketch(family, extents, pilot)
     if family.child.states is not None and family.child.states.size == 1:
         return DenseSketch(replace(family, parents=()), extents, simple)
     summed: Sketch = (IndexSketch if family.child.states is None else SoftmaxSketch)(family, extents, simple)

@@ -51,11 +51,15 @@ class Sketch(Protocol):
         """Return the CPD's terms on the given axes. A parent that does not matter may be left out."""
 
 
+def present_rows(family: Family) -> Family:
+    """Leave out rows that weigh next to nothing, as in a class to which they do not belong: they need no cells."""
+    usual = np.average(family.weights, weights=np.minimum(family.weights, 1.0))
+    return family.take(family.weights > 0.02 * min(usual, 1.0))
+
+
 def pilot_needs(pilot: LocalPilot, family: Family, extents: Extents) -> dict[Hashable, Need]:
     """Return, for each continuous variable of a family, cells about as wide as the pilot's own spread."""
-    # Rows that weigh next to nothing, as in a class to which they do not belong, ask for no cells.
-    usual = np.average(family.weights, weights=np.minimum(family.weights, 1.0))
-    family = family.take(family.weights > 0.02 * min(usual, 1.0))
+    family = present_rows(family)
     probe, size = family.take(slice(PROBE_ROWS)), family.weights.sum()
     needs = {}
     for at, column in enumerate(probe.columns):
