@@ -20,6 +20,18 @@ def checked(model):
     return model
 
 
+def forward_backward(peer, seen):
+    """Smooth with the least that a loop in Python can do."""
+    likelihoods, belief = stats.norm.pdf(seen, peer.means_[:, 0]), peer.startprob_
+    smoothed = np.empty_like(likelihoods)
+    for at, likelihood in enumerate(likelihoods):
+        smoothed[at] = belief * likelihood / (belief @ likelihood)
+        belief = smoothed[at] @ peer.transmat_
+    for at in range(len(seen) - 2, -1, -1):
+        smoothed[at] *= peer.transmat_ @ (smoothed[at + 1] / (smoothed[at] @ peer.transmat_))
+    return smoothed
+
+
 def hidden_markov(steps):
     peer = GaussianHMM(2, init_params="")
     peer.startprob_, peer.transmat_ = np.array([0.5, 0.5]), np.array([[0.9, 0.1], [0.2, 0.8]])
@@ -41,7 +53,7 @@ def hidden_markov(steps):
         "smooth it again",
         size,
         lambda: inference.query(hidden, evidence, joint=False),
-        {"hmmlearn": lambda: peer.predict_proba(seen)},
+        {"hmmlearn": lambda: peer.predict_proba(seen), "a NumPy loop": lambda: forward_backward(peer, seen)},
         lambda ours, theirs: within([ours[h].values for h in hidden], theirs),
     )
     race(
