@@ -58,8 +58,14 @@ def _standardised(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
     present = np.isfinite(points) @ weights
     points = np.nan_to_num(points - (np.nan_to_num(points) @ weights / present)[:, None])
     sds = np.sqrt(points**2 @ weights / present)
-    # Clipping keeps an outlier from becoming a class of its own.
-    return np.clip(points / np.where(sds > 0, sds, 1.0)[:, None], -3, 3)
+    return points / np.where(sds > 0, sds, 1.0)[:, None]
+
+
+def _class_spreads(points: np.ndarray) -> np.ndarray:
+    """Return about the spread of one class in each standardised coordinate, from its densest quarter."""
+    places = np.quantile(points, np.linspace(0, 1, 41), axis=1)
+    spreads = 1.6 * (places[10:] - places[:-10]).min(axis=0)
+    return np.where(spreads > 0, spreads.clip(0.1, 1.0), 1.0)[:, None]
 
 
 def _centres(points: np.ndarray, weights: np.ndarray, size: int, seed: int, steps: int) -> np.ndarray:
@@ -80,8 +86,12 @@ def _soft_clusters(
     if not len(points) or len(weights) < size:
         return softmax(6 * logits)[0]
     some = slice(None, None, max(1, len(weights) // max(_CENTRE_ROWS, 100 * size)))
+    # A settled guess keeps outliers from becoming classes. The other kind looks for small classes far away,
+    # which the least share of all the other rows would swamp.
+    points = points.clip(-3, 3) if settle else points.clip(-12, 12) / _class_spreads(points[:, some])
+    contrast = 6.0 if settle else 20.0
     centres = _centres(points[:, some], weights[some], size, int(rng.integers(2**31)), 10 if settle else 1)
     distances = (points**2).sum(axis=0) + (centres**2).sum(axis=1)[:, None] - 2 * centres @ points
     nearest = distances.min(axis=0)
     within = weights @ nearest / weights.sum() / len(points) + 1e-3
-    return softmax(logits - np.minimum((distances - nearest) / (2 * within), 6.0))[0]
+    return softmax(logits - np.minimum((distances - nearest) / (2 * within), contrast))[0]

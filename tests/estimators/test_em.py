@@ -260,3 +260,12 @@ def test_a_full_covariance_mixture_of_six_columns_keeps_each_class_its_own_slope
     model = mixture(range(6), *combinations(range(6), 2)).fit(points, HybridEM({"c": 3}, method="gaussian"))
     peer = GaussianMixture(3, tol=1e-6, n_init=3, random_state=0).fit(points)
     assert model.score_samples(points).mean() == pytest.approx(peer.score(points), abs=0.01)
+
+
+@pytest.mark.parametrize("method", ["gaussian", "auto"])
+def test_small_classes_far_from_a_large_one_are_found(method):
+    sizes = [1000, 50, 30]
+    centres = np.repeat([[0, 0, 0], [9, 0, 0], [16, 3, 0]], sizes, axis=0)
+    points = pd.DataFrame(centres + np.random.default_rng(0).normal(size=centres.shape))
+    model = mixture(range(3)).fit(points, HybridEM({"c": 3}, method=method))
+    assert model.predict(points)["c"].value_counts().tolist() == sizes
