@@ -1,6 +1,6 @@
 """Finding out whether a function of many parents is a function of one sum, and adding that up on a lattice."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import count
 from typing import NamedTuple
@@ -9,7 +9,8 @@ import numpy as np
 from scipy import special
 
 from ..bases import Axis
-from ..engine import Hidden, Term, Total, index_axis
+from ..engine import Hidden
+from ..projection import Index, added_up
 from .family import Family
 from .priors import Prior
 
@@ -74,18 +75,6 @@ def find_sum(values: Values, parents: Sequence[Prior], links: Sequence[Link] = L
     return None
 
 
-class Lattice(NamedTuple):
-    """The terms that give a hidden index, and the sum that each of its values stands for."""
-
-    terms: list[Term | Total]
-    sums: np.ndarray
-
-    @property
-    def name(self) -> Hashable:
-        """The name of the index."""
-        return self.terms[-1].variables[0 if isinstance(self.terms[-1], Term) else -1]
-
-
 def joined(
     family: Family,
     axes: Sequence[Axis],
@@ -93,15 +82,8 @@ def joined(
     start: float,
     step: float,
     most: float = np.inf,
-) -> Lattice:
+) -> Index:
     """Return a lattice of at `most` so many points, from (point, function, setting) tables."""
     names = (Hidden(family.variable, number) for number in count())
-    terms: list[Term | Total] = []
-    for parent, axis, table in zip(family.continuous, axes, tables):
-        own = {next(names): index_axis(len(table)), parent: axis, **family.states}
-        terms.append(Term(tuple(own), tuple(own.values()), table.reshape(len(table), -1, *family.shape)))
-    size = len(tables[0])
-    if len(terms) > 1:
-        terms.append(Total.of({term.variables[0]: term.axes[0].size for term in terms}, next(names), most))
-        size = terms[-1].axes[-1].size
-    return Lattice(terms, start + step * np.arange(size))
+    shaped = [table.reshape(len(table), -1, *family.shape) for table in tables]
+    return added_up(list(zip(family.continuous, axes, shaped)), family.states, start, step, names, most)

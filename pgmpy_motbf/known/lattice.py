@@ -11,7 +11,8 @@ from ..bases import Axis, Splines
 from ..engine import ROWS, Integrator, Points, Term, index_axis, restrict
 from ..engine.banded import Banded
 from ..limits import MAX_DISTRIBUTION_TABLE
-from .additive import Lattice, Sum, joined
+from ..projection import Index
+from .additive import Sum, joined
 from .family import Tables
 from .finish import finished
 from .laws import masses_of
@@ -124,7 +125,7 @@ class OfSum:
             parents = [new if new.size > old.size else old for old, new in zip(parents, finer)]
         raise self.whole.too_large()
 
-    def _lattice(self, axes: Sequence[Splines], step: float) -> Lattice:
+    def _lattice(self, axes: Sequence[Splines], step: float) -> Index:
         tables, start = [], 0.0
         for at, (axis, prior) in enumerate(zip(axes, self.whole.parents)):
             means, squares = _spline_of(self._summand(at, step), axis, prior)
@@ -135,11 +136,11 @@ class OfSum:
             start += lowest * step
         return joined(self.family, axes, tables, start, step)
 
-    def _on(self, lattice: Lattice, child: Axis) -> Tables:
-        count, (first, last) = len(lattice.sums), lattice.sums.searchsorted(self.prior.basis.domain)
+    def _on(self, lattice: Index, child: Axis) -> Tables:
+        count, (first, last) = len(lattice.grid), lattice.grid.searchsorted(self.prior.basis.domain)
         margin = max(_WINDOW - (last - first), 100) // 2
         start, stop = (0, count) if count <= _WINDOW else (max(first - margin, 0), last + margin)
-        sums = lattice.sums[start:stop]
+        sums = lattice.grid[start:stop]
         if max(count * child.size * len(self.family.settings), len(sums) ** 2 / 4) > MAX_DISTRIBUTION_TABLE:
             raise self.whole.too_large()
         grid = _grid(sums, len(self.whole.parents), self.prior)
@@ -149,7 +150,7 @@ class OfSum:
         nearest = np.clip(np.arange(count) - start, 0, len(sums) - 1)
         own = Term(own.variables, (child, index_axis(count), *own.axes[2:]), own.coefs.take(nearest, axis=1))
         shadow = own.with_coefs(shadow.coefs.take(nearest, axis=1))
-        shadow.coefs[:, lattice.sums != sums[nearest]] *= 2
+        shadow.coefs[:, lattice.grid != sums[nearest]] *= 2
         return Tables(lattice.terms, own, shadow, smooth and len(sums) == count)
 
     def _variation(self, tables: Tables, count: int = 256) -> float:

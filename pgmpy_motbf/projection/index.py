@@ -22,11 +22,7 @@ class Summand(NamedTuple):
 
 
 class Index(NamedTuple):
-    """A hidden index whose value, ``grid[index]``, is a sum of functions of the parents plus a little noise.
-
-    The noise has mean zero. Each summand adds a variance of ``step**2 / 4``, and a continuous parent a
-    further third of the squared change of its function over a cell.
-    """
+    """A hidden index whose value, ``grid[index]``, is a sum of functions of the parents plus a little noise."""
 
     terms: list[Term | Total]
     name: Hidden
@@ -47,6 +43,31 @@ def spread(positions: np.ndarray, size: int) -> np.ndarray:
     return np.where(distance < 0.5, 0.75 - distance**2, 0.5 * np.maximum(1.5 - distance, 0.0) ** 2)
 
 
+def grid_step(noise: float, summands: int) -> float:
+    """Return the step at which `index_terms` adds about this `noise` variance, if a parent's cell spans one step."""
+    return (noise / (0.6 * summands)) ** 0.5
+
+
+def added_up(
+    tables: Sequence[tuple[Hashable, Axis, np.ndarray]],
+    given: Mapping[Hashable, Axis],
+    start: float,
+    step: float,
+    names: Iterator[Hidden],
+    most: float = np.inf,
+) -> Index:
+    """Return an index of at `most` so many points, from each parent's (point, function, *given) table."""
+    terms: list[Term | Total] = []
+    for variable, axis, table in tables:
+        name, size = next(names), len(table)
+        terms.append(Term((name, variable, *given), (index_axis(size), axis, *given.values()), table))
+    if len(terms) > 1:
+        name = next(names)
+        terms.append(Total.of({term.variables[0]: term.axes[0].size for term in terms}, name, most))
+        size = terms[-1].axes[-1].size
+    return Index(terms, name, start + step * np.arange(size))
+
+
 def index_terms(
     summands: Sequence[Summand],
     step: float,
@@ -55,24 +76,17 @@ def index_terms(
 ) -> Index:
     """Return the index for the sum of `summands` on a grid of this `step`, with hidden `names` as needed.
 
-    The summands' values have a further axis for each of the discrete variables that are `given`.
+    The summands' values have a further axis for each of the discrete variables that are `given`. The noise has
+    mean zero. Each summand adds a variance of ``step**2 / 4``, and a continuous parent a further third of the
+    squared change of its function over a cell.
     """
-    given = given or {}
-    terms: list[Term | Total] = []
-    start, sizes = 0.0, {}
+    start, tables = 0.0, []
     for variable, axis, values in summands:
-        lowest, name = values.min() - step / 2, next(names)
+        lowest = values.min() - step / 2
         positions = (values - lowest) / step
-        sizes[name] = size = max(int(np.ceil(positions.max() + 1.5)), 3)
-        terms.append(
-            Term((name, variable, *given), (index_axis(size), axis, *given.values()), spread(positions, size))
-        )
+        tables.append((variable, axis, spread(positions, max(int(np.ceil(positions.max() + 1.5)), 3))))
         start += lowest
-    if len(terms) > 1:
-        name = next(names)
-        terms.append(Total.of(dict(sizes.items()), name))
-        size = terms[-1].axes[-1].size
-    return Index(terms, name, start + step * np.arange(size))
+    return added_up(tables, given or {}, start, step, names)
 
 
 def gaussian_blur(size: int, variance: float) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from ...bases import sparse_rows
 from .features import TREND_REACH, Standardised, one_hot
 from .pilot import LOG_ROOT_TWO_PI, normal_masses
-from .regression import MIN_SPREAD, ridge
+from .regression import MIN_SPREAD, ridge, unproven_variance
 from .sample import Inputs, Sample
 from .scales import linear_scale
 
@@ -69,8 +69,7 @@ def _pooled(sums: np.ndarray, sizes: tuple[int, ...]) -> tuple[np.ndarray, float
     total, crossed, rows = sums.sum(axis=0), shifts @ sums[:, 0], sums[:, 0, 0]
     gram = np.block([[total[:-1, :-1], crossed[:, :-1].T], [crossed[:, :-1], (shifts * rows) @ shifts.T]])
     moment, size, variance = np.append(total[:-1, -1], crossed[:, -1]), len(total) - 1, 1.0
-    # A line through as many rows as it has coefficients fits them by necessity.
-    unproven = np.exp(-(max(rows.sum() - size, 0.0) ** 2)) * (total[-1, -1] > 0)
+    unproven = unproven_variance(rows.sum(), size) * (total[-1, -1] > 0)
     for _ in range(3):
         # Each effect is thought about as large as the child's own spread.
         fit = ridge(gram, moment, np.where(np.arange(len(moment)), max(variance, MIN_SPREAD**2), 1e-6))

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...bases import Axis
 from ...engine import Hidden, Term, Total, index_axis
-from ...projection import Summand, index_terms, stand_ins
+from ...projection import Summand, grid_step, index_terms, stand_ins
 from ...tables import Column, Family
 from .continuous import Mixture
 from .gaussian import ConditionalGaussian
@@ -72,8 +72,7 @@ class LinesSketch:
         self.probe = Sample.of(family.take(slice(PROBE_ROWS)))
         self.starts, self.slopes = gaussian.lines(self.reaches[0])
         rises = np.abs(self.slopes) * np.ptp(self.reaches, axis=0)
-        # A summand and its parent's cells add variances of a quarter and a third of a squared step.
-        wanted = gaussian.sds * (_GRID_NOISE / (0.6 * len(rises))) ** 0.5
+        wanted = gaussian.sds * grid_step(_GRID_NOISE, len(rises))
         spans, count = rises.sum(axis=0), len(wanted)
         self.steps = np.max(
             [

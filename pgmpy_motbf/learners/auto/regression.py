@@ -47,6 +47,11 @@ def stacked(groups: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate(groups), np.repeat(np.arange(len(groups)), [len(group) for group in groups])
 
 
+def unproven_variance(rows: float, coefficients: float) -> float:
+    """Return the standard variance kept in doubt: a line through as few rows as coefficients fits by necessity."""
+    return np.exp(-(max(rows - coefficients, 0.0) ** 2))
+
+
 class _Spread:
     """The log of the residuals' standard deviation, linear in features, for a t distribution of 12 degrees."""
 
@@ -108,8 +113,7 @@ class Regression:
         rough = ridge((features * weights) @ features.T, features @ (weights * y), precisions).coefs
         log_sd = np.full(len(y), np.log(max(moments(y - rough @ features, weights)[1], MIN_SPREAD)))
         spread, trust = spread_design and _Spread(spread_design, sample), np.ones(len(y))
-        # A line through as many rows as it has coefficients fits them by necessity.
-        unproven = np.exp(-(max(weights.sum() - np.count_nonzero(groups < 2), 0.0) ** 2)) * (sd > 0)
+        unproven = unproven_variance(weights.sum(), (groups < 2).sum()) * (sd > 0)
         for _ in range(4 if spread else 2):
             working = weights * trust * np.exp(-2 * log_sd)
             weighted = features * working

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...bases import Axis
 from ...engine import Hidden, Term, Total, index_axis
-from ...projection import Summand, gaussian_blur, index_terms, softmax_terms, stand_ins
+from ...projection import Summand, gaussian_blur, grid_step, index_terms, softmax_terms, stand_ins
 from ...tables import Column, Family
 from .classes import Softmax, best_softmax
 from .continuous import best_scales, waves
@@ -52,7 +52,7 @@ class _Sums:
             [np.ptp(self._varied(at, parent.values), axis=1).max() for at, parent in enumerate(parents)]
         )
         self.step = max(
-            (noise / (0.6 * len(parents))) ** 0.5,
+            grid_step(noise, len(parents)),
             ranges.max() / _MAX_PART_STEPS,
             ranges.sum() / _MAX_SUM_STEPS,
         )
