@@ -7,10 +7,10 @@ import numpy as np
 from pgmpy.base import DAG
 from pgmpy.parameter_estimator.base import BaseParameterEstimator
 
+from ..data import Family, Table
 from ..factors import MoTBFCPD
 from ..learners.methods import learn_cpds
 from ..learners.prior import with_prior
-from ..tables import Family, Table
 from .problem import Problem
 from .reading import nodes_of
 

@@ -7,6 +7,7 @@ from math import prod
 
 import numpy as np
 
+from ..data import Family, Table
 from ..engine import ROW_AXIS, ROWS, Integrator, Term
 from ..inference.blocks import log_densities
 from ..inference.network import Network
@@ -15,7 +16,6 @@ from ..learners.auto.extent import Extent, find_extents
 from ..learners.auto.gaussian import ConditionalGaussian
 from ..learners.auto.local import LocalPilot
 from ..learners.softmax import softmax
-from ..tables import Family, Table
 from .guesses import Guesser
 from .hidden import ByNode, CopyFitter, HiddenFamily, SumFitter
 from .problem import Problem, concatenated

@@ -4,12 +4,12 @@ from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 
+from ..data import Table
 from ..engine import ROWS, Points, Term, condition, restrict, row_design, scaled
 from ..inference.blocks import blocks, group_rows
 from ..inference.hubs import find_hub, normalised, state_logs
 from ..inference.network import Network
 from ..inference.question import ImpossibleEvidenceError
-from ..tables import Table
 
 # Entries of fixed terms at the rows that are kept from step to step.
 _KEPT_ENTRIES = 20_000_000

@@ -6,16 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .. import tables
+from ..data import Family, frame, read_table
+from ..data.labels import find_columns
+from ..data.levels import Levels
 from ..factors import MoTBFCPD, MoTBFFactor
 from ..factors.factor import name_list
 from ..learners import least_squares
 from ..learners.methods import check_options, learn_cpds
 from ..learners.prior import with_joint_prior, with_prior
 from ..learners.spans import find_spans
-from ..tables import Family, read_table
-from ..tables.labels import find_columns
-from ..tables.levels import Levels
 
 
 def _family(frame: pd.DataFrame, variables: list[Hashable], **settings: Any) -> Family:
@@ -165,7 +164,7 @@ def learn_marginal(
     if cells.dtype.kind in "iuf" and not (discrete or state_names or continuous):
         continuous = [name]
     return learn_conditional(
-        tables.frame({name: cells.array}),
+        frame({name: cells.array}),
         name,
         [],
         domains=domains,

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from ..bases import Curves, States
+from ..data import Column, Table
 from ..engine import Term
 from ..factors.sampling import draw_child
 from ..inference.batch import answer_rows
@@ -14,7 +15,6 @@ from ..inference.blocks import log_densities
 from ..inference.network import Network
 from ..inference.summaries import Summary
 from ..learners.auto.sample import whole_copies
-from ..tables import Column, Table
 
 # Draws stay this far inside a posterior, so that none stretches a variable's range by chance.
 _TAIL = 2e-4

@@ -5,8 +5,8 @@ from collections.abc import Hashable
 import numpy as np
 from sklearn.cluster import kmeans_plusplus
 
+from ..data import Column, Table
 from ..learners.softmax import softmax
-from ..tables import Column, Table
 from .problem import Problem
 
 # Rows on which the centres are found.

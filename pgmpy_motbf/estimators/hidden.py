@@ -8,6 +8,7 @@ from math import prod
 import numpy as np
 
 from ..bases import sparse_rows
+from ..data import Column, Family, Table
 from ..learners.auto.classes import Frequencies, MixedChances
 from ..learners.auto.clusters import Freedom, class_pilot
 from ..learners.auto.continuous import Mixture
@@ -17,7 +18,6 @@ from ..learners.auto.local import LocalPilot
 from ..learners.auto.sample import Inputs, Sample, unrounded
 from ..learners.frequencies import frequencies
 from ..limits import check_coefficients
-from ..tables import Column, Family, Table
 from .problem import Problem, concatenated
 
 ByNode = dict[Hashable, np.ndarray]

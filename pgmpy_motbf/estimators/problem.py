@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from ..bases import States
+from ..data import Family, Table
 from ..engine import Hidden
 from ..factors import MoTBFCPD
 from ..factors.cpd import as_tabular
 from ..inference.network import Network
-from ..tables import Family, Table
 
 
 @dataclass(frozen=True)

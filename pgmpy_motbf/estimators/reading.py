@@ -10,12 +10,12 @@ import pandas as pd
 from pgmpy.factors.discrete import TabularCPD
 
 from ..bases import Cells, States
+from ..data import Column, Table, frame, read_table
+from ..data.labels import find_columns
 from ..factors import MoTBFCPD
 from ..factors.factor import name_list
 from ..inference.network import check_parents
 from ..learners.auto.extent import Extent
-from ..tables import Column, Table, frame, read_table
-from ..tables.labels import find_columns
 from .problem import Problem
 
 

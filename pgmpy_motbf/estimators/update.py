@@ -12,12 +12,12 @@ import numpy as np
 import pandas as pd
 from pgmpy.factors.discrete import TabularCPD
 
+from ..data import Column, Table, decode, encode, frame
+from ..data.labels import find_columns
 from ..factors import MoTBFCPD
 from ..factors.cpd import as_tabular
 from ..inference.network import Network
 from ..learners.frequencies import count_table
-from ..tables import Column, Table, decode, encode, frame
-from ..tables.labels import find_columns
 from .base import Memory
 from .em import HybridEM
 from .hybrid import HybridEstimator

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
+from ..data import Table
 from ..engine import Total
 from ..factors import MoTBFCPD
 from ..inference.batch import answer_rows
@@ -15,7 +16,6 @@ from ..inference.network import Network
 from ..learners.auto import fit_families
 from ..learners.auto.clusters import Freedom, tamed
 from ..limits import TooLargeError
-from ..tables import Table
 from .classes import ClassFinder, Run
 from .filling import drawn, has_blind_spot, resampled, roughly_filled, with_signs_of
 from .hidden import ByNode

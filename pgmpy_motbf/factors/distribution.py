@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from .. import tables
 from ..bases import RARE, Axis, Basis, Curves, States, check_moment, means
+from ..data import decode, frame
 from ..engine import ROWS, Integrator, Points, Term, Total, restrict
 from .modes import joint_mode
 from .sampling import draw_first
@@ -207,8 +207,8 @@ class Distribution(ABC):
         for variable in variables:
             term = self._marginal(variable, *drawn).ordered([variable, *drawn])
             drawn[variable] = draw_first(term, drawn, n, rng)
-        columns = {variable: tables.decode(drawn[variable], axis) for variable, axis in self.axes.items()}
-        return tables.frame(columns) if len(columns) > 1 else np.asarray(columns[variables[0]])
+        columns = {variable: decode(drawn[variable], axis) for variable, axis in self.axes.items()}
+        return frame(columns) if len(columns) > 1 else np.asarray(columns[variables[0]])
 
 
 def _numbers(variable: Hashable, axis: Axis, values: Any) -> np.ndarray:

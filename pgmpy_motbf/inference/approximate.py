@@ -10,8 +10,8 @@ import pandas as pd
 from pgmpy import inference as stock
 from sklearn.exceptions import ConvergenceWarning
 
-from .. import tables
 from ..bases import States
+from ..data import encode
 from ..engine import Term
 from ..factors import MoTBFFactor
 from ..factors.factor import name_list
@@ -199,7 +199,7 @@ class ApproxInference(HybridInference, stock.ApproxInference):
 
     def _read(self, samples: pd.DataFrame, variables: list[Hashable]) -> Sample:
         axes = self._axes(variables)
-        drawn = {v: column.values for v, column in tables.encode(samples, axes).items()}
+        drawn = {v: column.values for v, column in encode(samples, axes).items()}
         for variable, axis in axes.items():
             lower, upper = (0, axis.size) if isinstance(axis, States) else axis.domain
             values = drawn.get(variable, np.empty(0))

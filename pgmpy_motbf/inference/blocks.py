@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..bases import States
+from ..data import Column, equal_rows
 from ..engine import ROW_AXIS, ROWS, Hidden, Integrator, Points, Term, Terms, condition
-from ..tables import Column, equal_rows
 from .doubt import shadow_terms
 from .evidence import indicators
 from .hubs import Hub

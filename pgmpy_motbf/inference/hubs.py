@@ -11,8 +11,8 @@ import numpy as np
 from scipy.special import log_softmax, logsumexp
 
 from ..bases import States
+from ..data import Column, equal_rows
 from ..engine import ROW_AXIS, ROWS, Term
-from ..tables import Column, equal_rows
 from .network import Network
 
 _LEAST_CHILDREN = 5

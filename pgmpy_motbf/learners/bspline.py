@@ -9,9 +9,9 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ..bases import Axis, Splines, gauss_legendre
+from ..data import Column, Family
 from ..engine import Points, Term, row_design
 from ..factors import MoTBFCPD
-from ..tables import Column, Family
 from .spans import Span, Spans
 from .strata import SMOOTH, Fit, check_family, finished, least_shape, levels, quantiles
 

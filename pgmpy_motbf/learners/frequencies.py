@@ -4,9 +4,9 @@ from math import prod
 
 import numpy as np
 
+from ..data import Family
 from ..engine import Term
 from ..limits import check_coefficients
-from ..tables import Family
 
 # Rows' worth of the overall frequencies that a combination of parents may be given.
 _STRENGTHS = 0.5 * 2.0 ** np.arange(6)

@@ -6,8 +6,8 @@ from typing import Any
 
 from joblib import Parallel, delayed
 
+from ..data import Family
 from ..factors import MoTBFCPD
-from ..tables import Family
 from . import bspline, least_squares, split
 from .spans import find_spans
 

@@ -12,11 +12,11 @@ from pgmpy.factors.discrete import TabularCPD
 from scipy.stats import norm, qmc
 
 from ..bases import Axis, Curves, Splines, States
+from ..data import Column, Family, encode, frame
 from ..engine import ROWS, Integrator, Points, restrict
 from ..factors import MoTBFFactor
 from ..factors.algebra import from_discrete
 from ..limits import TooLargeError
-from ..tables import Column, Family, encode, frame
 
 MAX_PSEUDO_ROWS = 1_000_000
 """Pseudo-rows that one prior may add."""
@@ -44,7 +44,7 @@ def with_prior(family: Family, prior: Any, equivalent_sample_size: float) -> Fam
     Examples
     --------
     >>> import pandas as pd
-    >>> from pgmpy_motbf.tables import read_table
+    >>> from pgmpy_motbf.data import read_table
     >>> family = read_table(pd.DataFrame({"x": [0.41, 1.27, 1.32]}), ["x"]).family("x", [])
     >>> blended = with_prior(family, norm(5, 1), equivalent_sample_size=3)
     >>> round(float(np.average(blended.child.values, weights=blended.weights)), 6)

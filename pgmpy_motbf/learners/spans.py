@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..bases import Recording
-from ..tables import Column, Family, continuous_columns
+from ..data import Column, Family, continuous_columns
 
 _LEAST_MARGIN = 0.02
 

@@ -8,9 +8,9 @@ import numpy as np
 from scipy.special import xlogy
 
 from ..bases import Axis, Splines
+from ..data import Column, Family
 from ..engine import Term, along
 from ..factors import MoTBFCPD
-from ..tables import Column, Family
 from .least_squares.equations import fit_marginal
 from .least_squares.families import blend, written
 from .least_squares.rows import Outcomes, outcomes_of

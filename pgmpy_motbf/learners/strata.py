@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from ..data import Column, Family
 from ..engine import Points, Term, restrict
 from ..factors import MoTBFCPD
 from ..limits import TooLargeError, check_coefficients
-from ..tables import Column, Family
 
 SMOOTH = -1
 """The level of a value that has a density, and is neither a state nor an atom."""

@@ -9,9 +9,9 @@ from pgmpy.base import DAG
 from pgmpy.models import DynamicBayesianNetwork
 from pgmpy.parameter_estimator.base import DiscreteParameterEstimator
 
+from ..data import read_table
 from ..estimators import Estimator, HybridEstimator, Memory, updated
 from ..inference.exact import VariableElimination
-from ..tables import read_table
 from .binning import Binning
 from .display import Display
 from .prediction import Prediction

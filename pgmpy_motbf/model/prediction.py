@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .. import tables
 from ..bases import Curves, States, means
+from ..data import Column, decode, encode, frame
 from ..engine import Term
 from ..factors.factor import name_list
 from ..inference.batch import Answers, answer_rows
@@ -63,9 +63,9 @@ class Prediction(CheckedGraph):
         Show a bar once the work has taken two seconds.
     """
 
-    def _encoded(self, data: pd.DataFrame, errors: str) -> tuple[dict[Hashable, tables.Column], np.ndarray]:
+    def _encoded(self, data: pd.DataFrame, errors: str) -> tuple[dict[Hashable, Column], np.ndarray]:
         """Return the columns that are nodes, and which rows hold a cell that could not be read."""
-        columns = tables.encode(data, self.compiled().axes, errors=errors)
+        columns = encode(data, self.compiled().axes, errors=errors)
         if not len(data):
             raise ValueError("The table has no rows.")
         if len(data.columns) and not columns:
@@ -111,7 +111,7 @@ class Prediction(CheckedGraph):
         return float(self.score_samples(data).sum())
 
     def _targets(
-        self, columns: dict[Hashable, tables.Column], variables: Iterable[Hashable] | None, discrete: bool
+        self, columns: dict[Hashable, Column], variables: Iterable[Hashable] | None, discrete: bool
     ) -> list[Hashable]:
         """Return the given variables, or the nodes of one kind that are absent, or else those with gaps."""
         network, kind = self.compiled(), "discrete" if discrete else "continuous"
@@ -181,12 +181,12 @@ class Prediction(CheckedGraph):
             values, axis = np.where(blank, np.nan, guesses[node]), axes[node]
             if node in columns:
                 values = np.where(np.isnan(columns[node].values), values, columns[node].values)
-            cells = tables.decode(values, axis) if isinstance(axis, States) else values
+            cells = decode(values, axis) if isinstance(axis, States) else values
             if node in columns:
                 result.isetitem(list(data.columns).index(node), cells)
             else:
                 added[node] = cells
-        return pd.concat([result, tables.frame(added, data.index)], axis=1) if added else result
+        return pd.concat([result, frame(added, data.index)], axis=1) if added else result
 
     def predict_probability(
         self,

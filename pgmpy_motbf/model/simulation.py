@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from pgmpy.factors.discrete import TabularCPD
 
-from .. import tables
 from ..bases import Axis, Splines, States
+from ..data import decode, frame
 from ..engine import Term
 from ..factors import MoTBFCPD
 from ..factors.cpd import as_tabular
@@ -77,8 +77,8 @@ class Simulation(CheckedGraph):
             if not (isinstance(axis, States) or node in seen.points):
                 values = axis.recording.round(values)
             if node not in hidden:
-                columns[node] = tables.decode(values, axis)
-        return tables.frame(columns)
+                columns[node] = decode(values, axis)
+        return frame(columns)
 
     def do(self, nodes: Hashable | Iterable[Hashable] | Mapping, inplace: bool = False) -> Any:
         """Cut the edges into `nodes`, and return a model that is still complete.

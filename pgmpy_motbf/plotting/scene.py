@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .. import tables
 from ..bases import Axis, Basis, States
+from ..data import encode, frame
 from ..engine import Term
 from .windows import Span, Window, data_span, joined, knot_span, mass_span
 from .words import assignment, rounded, text
@@ -91,12 +91,12 @@ def _read_rows(data: Any, axes: Mapping[Hashable, Axis], held: Mapping[Hashable,
         return {}
     shown = [variable for variable in axes if variable not in held]
     if isinstance(data, Mapping):
-        data = tables.frame(data)
+        data = frame(data)
     elif not isinstance(data, pd.DataFrame):
         if len(shown) > 1 or np.ndim(data) != 1:
             raise ValueError(f"`data` must be a DataFrame with the columns {shown}.")
-        data = tables.frame({shown[0]: data})
-    columns = tables.encode(data, axes, errors="coerce")
+        data = frame({shown[0]: data})
+    columns = encode(data, axes, errors="coerce")
     for variable in shown:
         if variable not in columns:
             raise ValueError(f"`data` has no column {variable!r}; the plot is over {shown}.")

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from pgmpy.structure_score import BaseStructureScore
 
-from ..tables import read_table
-from ..tables.labels import listed
+from ..data import read_table
+from ..data.labels import listed
 from .families import family_bic
 from .variables import Variable
 

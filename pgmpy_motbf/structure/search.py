@@ -10,9 +10,9 @@ import pandas as pd
 from pgmpy.base import DAG
 from pgmpy.causal_discovery import ExpertKnowledge, HillClimbSearch
 
+from ..data.labels import listed
 from ..estimators.hybrid import HybridEstimator
 from ..model import HybridBayesianNetwork
-from ..tables.labels import listed
 from .score import HybridBIC
 from .width import POINTS, allowed_entries, largest_clique
 

@@ -7,7 +7,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
-from ..tables import frame
+from ..data import frame
 from .score import HybridBIC
 
 # Numbers with more distinct values than this are never taken for codes.

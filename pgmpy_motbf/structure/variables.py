@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import digamma, ndtri
 
-from ..tables import Column
+from ..data import Column
 
 # In a regression, rarer states share the last place; in a table of counts they do not.
 _MAX_STATES = 24

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import qmc
 
-from .. import tables
+from ..data import Table, decode, encode, frame
 from ..estimators.filling import drawn
 from ..model import HybridBayesianNetwork
 
@@ -21,9 +21,9 @@ _BLOCK_ROWS = 400
 def completed(data: pd.DataFrame, network: HybridBayesianNetwork) -> pd.DataFrame:
     """Return `data` with each row's gaps drawn from their posterior under `network`."""
     compiled = network.compiled()
-    table = tables.Table(tables.encode(data, compiled.axes), np.ones(len(data)))
+    table = Table(encode(data, compiled.axes), np.ones(len(data)))
     columns = drawn(compiled, table, 1, every_gap=True).columns
-    return tables.frame({name: tables.decode(columns[name].values, compiled.axes[name]) for name in data})
+    return frame({name: decode(columns[name].values, compiled.axes[name]) for name in data})
 
 
 def averaged_over_gaps(
@@ -35,17 +35,17 @@ def averaged_over_gaps(
     if not len(gappy):
         return answer(data)
     pool, axes = network.simulate(_POOL, seed=0, show_progress=False), network.compiled().axes
-    pooled, seen = tables.encode(pool, axes), tables.encode(data, axes)
+    pooled, seen = encode(pool, axes), encode(data, axes)
     places = (qmc.Sobol(len(seen), seed=0).random(_DRAWS).T * _POOL).astype(np.intp)
     draws = {name: np.sort(pooled[name].values)[own] for name, own in zip(seen, places)}
 
     def mean_answer(rows: np.ndarray) -> np.ndarray:
         cells = {name: column.values[rows, None] for name, column in seen.items()}
         filled = {
-            name: tables.decode(np.where(np.isnan(own), draws[name], own).ravel(), axes[name])
+            name: decode(np.where(np.isnan(own), draws[name], own).ravel(), axes[name])
             for name, own in cells.items()
         }
-        return answer(tables.frame(filled)).reshape(len(rows), _DRAWS, -1).mean(axis=1)
+        return answer(frame(filled)).reshape(len(rows), _DRAWS, -1).mean(axis=1)
 
     whole = np.flatnonzero(~gaps.any(axis=1))
     parts = [mean_answer(gappy[at : at + _BLOCK_ROWS]) for at in range(0, len(gappy), _BLOCK_ROWS)]

@@ -18,11 +18,11 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from .. import tables
+from ..data import encode, frame
+from ..data.labels import listed
 from ..estimators.hybrid import HybridEstimator
 from ..model import HybridBayesianNetwork
 from ..structure.search import score_for
-from ..tables.labels import listed
 from .draws import averaged_over_gaps, completed
 from .graphs import build_graph
 
@@ -72,7 +72,7 @@ class _NetworkEstimator(BaseEstimator):
             X = pd.DataFrame(validate_data(self, cells, reset=reset, dtype=None, ensure_all_finite=False))
         if reset:
             self._labels = list(X.columns)
-        return tables.frame({label: X.iloc[:, at].array for at, label in enumerate(self._labels)})
+        return frame({label: X.iloc[:, at].array for at, label in enumerate(self._labels)})
 
     def _name_target(self, y: Any) -> Hashable:
         if self.target is not None:
@@ -103,7 +103,7 @@ class _NetworkEstimator(BaseEstimator):
         declared["discrete" if classes else "continuous"].append(target)
         # A column with no value, as in a small fold, has nothing to tell.
         features = {label: cells.array for label, cells in data.items() if cells.notna().any()}
-        data = tables.frame({**features, target: values})
+        data = frame({**features, target: values})
 
         def estimator(nodes: Any) -> HybridEstimator:
             types: dict = {
@@ -135,14 +135,14 @@ class _NetworkEstimator(BaseEstimator):
         check_is_fitted(self, "network_")
         data = self._features(X, reset=False)
         axes, domains, columns = self.network_.compiled().axes, self.network_.domains, dict(data.items())
-        for name, column in tables.encode(data, axes, errors="coerce").items():
+        for name, column in encode(data, axes, errors="coerce").items():
             unread = np.isinf(column.values)
             if name not in domains:
                 columns[name] = self._known_states(name, columns[name], unread)
             elif column.intervals is None and not unread.any():
                 # Past its domain a value has no density, yet an outlier should still get a prediction.
                 columns[name] = np.clip(column.values, *domains[name])
-        return tables.frame(columns)
+        return frame(columns)
 
     def _known_states(self, name: Hashable, cells: pd.Series, unseen: np.ndarray) -> pd.Series:
         if not unseen.any() or self.handle_unknown == "ignore":

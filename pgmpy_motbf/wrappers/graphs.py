@@ -5,11 +5,11 @@ from typing import Any
 
 import networkx as nx
 
+from ..data.labels import listed
 from ..model import HybridBayesianNetwork
 from ..structure import HybridBIC
 from ..structure.search import find_edges
 from ..structure.trees import augmenting_edges
-from ..tables.labels import listed
 
 STRUCTURES = ("auto", "naive", "tan", "discriminative", "learned")
 

@@ -6,9 +6,9 @@ import pytest
 from pgmpy.factors.discrete import TabularCPD
 
 from pgmpy_motbf import HybridBayesianNetwork, ImpossibleEvidenceError, VariableElimination
+from pgmpy_motbf.data import Table, encode
 from pgmpy_motbf.estimators.counting import Counter
 from pgmpy_motbf.inference.hubs import find_hub
-from pgmpy_motbf.tables import Table, encode
 from tests.networks import random_network
 
 GRAPH = {"r": "", "C": "r", "a": "C", "b": "Ca", "D": "Cb", "e": "C", "f": "Ce", "G": "C", "h": "f"}

@@ -15,9 +15,9 @@ from pgmpy_motbf import (
     learn_conditional,
     learn_marginal,
 )
+from pgmpy_motbf.data import read_table
 from pgmpy_motbf.factors.cpd import improper
 from pgmpy_motbf.learners.methods import check_options, learn_cpds
-from pgmpy_motbf.tables import read_table
 
 CHOICES = [
     {"method": "least_squares"},

@@ -7,9 +7,9 @@ from pgmpy.factors.discrete import TabularCPD
 from scipy import special, stats
 
 from pgmpy_motbf import MoTBFCPD, MoTBFFactor, TooLargeError, learn_conditional, learn_joint, learn_marginal
+from pgmpy_motbf.data import read_table
 from pgmpy_motbf.learners.methods import learn_cpds
 from pgmpy_motbf.learners.prior import with_prior
-from pgmpy_motbf.tables import read_table
 
 RNG = np.random.default_rng(0)
 DATA = pd.DataFrame(

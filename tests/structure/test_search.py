@@ -8,8 +8,8 @@ from pgmpy.inference import VariableElimination
 
 from benchmarks.structure import masked, simulate, skeleton_errors
 from pgmpy_motbf import HybridBIC, learn_network
+from pgmpy_motbf.data import frame
 from pgmpy_motbf.structure.search import find_edges
-from pgmpy_motbf.tables import frame
 
 
 def treewidth(edges):

@@ -10,7 +10,7 @@ from math import prod
 
 import numpy as np
 
-from ...tables import Family, Table
+from ...data import Family, Table
 from .continuous import Mixture, fit_density
 from .extent import Extent
 from .local import PILOT_ROWS, LocalPilot

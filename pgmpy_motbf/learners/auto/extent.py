@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...tables import Column, Family, continuous_columns
+from ...data import Column, Family, continuous_columns
 from .sample import moments
 
 # The domain reaches this many of the data's ranges past them, so that a wild new value still has a density.

@@ -7,9 +7,9 @@ from math import prod
 import numpy as np
 
 from ...bases import Axis
+from ...data import Column, Family
 from ...engine import Hidden, Term, Total, index_axis
 from ...projection import Summand, grid_step, index_terms, stand_ins
-from ...tables import Column, Family
 from .continuous import Mixture
 from .gaussian import ConditionalGaussian
 from .knots import TREND_SDS, need_of

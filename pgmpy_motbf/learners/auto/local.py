@@ -7,8 +7,8 @@ from math import prod
 import numpy as np
 
 from ...bases import Axis, Splines
+from ...data import Column, Family
 from ...projection import bin_edges, bin_matrix, deconvolve
-from ...tables import Column, Family
 from .classes import MixedChances, fit_chances
 from .continuous import Mixture, fit_density
 from .extent import Extent

@@ -11,11 +11,11 @@ from joblib import Parallel, delayed
 from threadpoolctl import ThreadpoolController
 
 from ...bases import Axis, Splines
+from ...data import Family
 from ...engine import Hidden
 from ...factors import MoTBFCPD
 from ...limits import MAX_REGRESSION_SIZE, TooLargeError
 from ...projection import unused_parent
-from ...tables import Family
 from ..frequencies import frequency_table
 from .extent import find_extents
 from .gaussian import ConditionalGaussian

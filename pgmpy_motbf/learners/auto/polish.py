@@ -7,8 +7,8 @@ from scipy.interpolate import PchipInterpolator
 from scipy.sparse import csr_array
 
 from ...bases import Splines, States
+from ...data import Family
 from ...engine import Points, Term, row_design
-from ...tables import Family
 
 # Below this the pilots have seen all that the rows can tell.
 MIN_ROWS = 1500

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...tables import Column, Family
-from ...tables.rows import SPARSE_COLUMN, count_places
+from ...data import Column, Family
+from ...data.rows import SPARSE_COLUMN, count_places
 
 _GOLDEN = (5**0.5 - 1) / 2
 # Copies that merged rows may be spread over: enough to draw the shape of a few dozen distinct values.

@@ -7,10 +7,10 @@ from typing import Protocol
 import numpy as np
 
 from ...bases import Axis
+from ...data import Column, Family
 from ...engine import Hidden, Term, Total
 from ...limits import check_coefficients
 from ...projection import collocation, stand_ins
-from ...tables import Column, Family
 from .extent import Extent
 from .knots import Need, Ruler, information, need_of
 from .local import LocalPilot

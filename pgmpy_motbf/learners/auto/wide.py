@@ -7,9 +7,9 @@ from math import prod
 import numpy as np
 
 from ...bases import Axis
+from ...data import Column, Family
 from ...engine import Hidden, Term, Total, index_axis
 from ...projection import Summand, gaussian_blur, grid_step, index_terms, softmax_terms, stand_ins
-from ...tables import Column, Family
 from .classes import Softmax, best_softmax
 from .continuous import best_scales, waves
 from .extent import Extent

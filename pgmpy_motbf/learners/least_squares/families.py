@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from ...bases import Axis, States
+from ...data import Column, Family
 from ...engine import Term, along
 from ...factors import MoTBFCPD, MoTBFFactor
 from ...limits import TooLargeError
-from ...tables import Column, Family
 from ..spans import Spans
 from ..strata import SMOOTH, check_size, finished, least_shape, level_count, report, strata
 from .equations import fit_conditional, fit_density, fit_marginal

@@ -6,7 +6,7 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from ...tables import Column, Family
+from ...data import Column, Family
 from ..spans import Span, Spans
 from ..strata import SMOOTH, level_count, levels, quantiles
 from .series import series

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from pgmpy_motbf.data import read_table
 from pgmpy_motbf.limits import MAX_STATES
-from pgmpy_motbf.tables import read_table
 
 MEASURED = [f"{x:.2f}" for x in np.random.default_rng(0).normal(50, 5, 40)]
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pgmpy_motbf.bases import REAL, Recording
-from pgmpy_motbf.tables import read_table
+from pgmpy_motbf.data import read_table
 
 RNG = np.random.default_rng(0)
 NORMAL, UNIFORM, GAMMA = RNG.normal(size=2000), RNG.random(2000), RNG.gamma(2, size=2000)

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from pgmpy_motbf.tables import read_table, rows
+from pgmpy_motbf.data import read_table, rows
 
 
 def mixed_table(seed, size=60):

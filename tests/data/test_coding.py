@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from pgmpy_motbf.bases import REAL, Recording, Splines, States
-from pgmpy_motbf.tables import decode, encode, frame
+from pgmpy_motbf.data import decode, encode, frame
 
 
 def basis(recording=REAL):
