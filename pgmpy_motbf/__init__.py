@@ -7,15 +7,14 @@ with warnings.catch_warnings():
     warnings.filterwarnings("ignore", "`pgmpy.estimators", FutureWarning)
     import pgmpy.inference  # noqa: F401
 
+from .cpds import DeterministicCPD, DistributionCPD, GaussianCPD
 from .estimators import HybridEM, HybridEstimator
 from .estimators.densities import learn_conditional, learn_joint, learn_marginal
 from .factors import MoTBFCPD, MoTBFFactor
 from .factors.tails import UnresolvedWarning
 from .handover import hand_over, make_ges_terminate
 from .inference import ApproxInference, BeliefPropagation, CausalInference, VariableElimination
-from .inference.doubt import UnresolvedEvidenceError
-from .inference.question import ImpossibleEvidenceError
-from .known import DeterministicCPD, DistributionCPD
+from .inference.question import ImpossibleEvidenceError, UnresolvedEvidenceError
 from .limits import TooLargeError
 from .model import HybridBayesianNetwork
 from .structure import HybridBIC, edge_weight, learn_network
@@ -33,6 +32,7 @@ __all__ = [
     "CausalInference",
     "DeterministicCPD",
     "DistributionCPD",
+    "GaussianCPD",
     "HybridBIC",
     "HybridBayesianNetwork",
     "HybridEM",

@@ -18,21 +18,15 @@ MAX_SLICED = 20
 MAX_PIECES = 20_000
 """Hypercubes that ``to_sympy`` writes out."""
 
-MAX_DISTRIBUTION_TABLE = 8_000_000
-"""Coefficients in the table of a hand-written distribution."""
-
-MAX_FORMULA_TABLE = 30_000_000
-"""Coefficients in one table of a formula."""
+MAX_TABULATED = 8_000_000
+"""Coefficients in a table that ``to_motbf`` makes."""
 
 MAX_SETTINGS = 4_096
-"""Joint states of the discrete parents of a hand-written function, which is called once for each."""
+"""Joint states of the discrete parents of a function that cannot be traced, and so is called for each."""
 
 
 class TooLargeError(ValueError):
     """A table or a query would pass one of the stated limits."""
-
-    rows: tuple[int, ...] = ()
-    """The positions of some rows of a table that are too costly to answer."""
 
 
 def check_coefficients(count: float, what: str, remedy: str) -> None:

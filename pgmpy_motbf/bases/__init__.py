@@ -4,7 +4,8 @@ from .basis import Basis, sparse_rows
 from .cells import Cells, common_cells, common_recording, flat_axis, product_cells
 from .curves import Curves
 from .gauss import gauss_legendre, gauss_nodes, legendre_transform
-from .moments import RARE, check_moment, means, rough_moments
+from .moments import RARE, check_moment, has_moment, means, rough_moments
+from .reals import Reals, Stretch
 from .recording import REAL, Recording
 from .splines import Splines
 from .states import States
@@ -18,15 +19,18 @@ __all__ = [
     "Basis",
     "Cells",
     "Curves",
+    "Reals",
     "Recording",
     "Splines",
     "States",
+    "Stretch",
     "check_moment",
     "common_cells",
     "common_recording",
     "flat_axis",
     "gauss_legendre",
     "gauss_nodes",
+    "has_moment",
     "legendre_transform",
     "means",
     "product_cells",

@@ -85,6 +85,10 @@ class Basis(ABC):
         """The least and greatest value at which a function is not zero."""
         return min((self.lower, *self.recording.atoms)), max((self.upper, *self.recording.atoms))
 
+    @cached_property
+    def _atoms(self) -> np.ndarray:
+        return np.array(self.recording.atoms)
+
     def holds(self, x: float) -> bool:
         """Whether a value is within the edges or on an atom."""
         return self.lower <= x <= self.upper or x in self.recording.atoms
@@ -97,10 +101,11 @@ class Basis(ABC):
         inside = np.minimum(np.maximum(x, self.lower), self.upper)
         index, values = self.smooth_local(inside)
         values[inside != x] = 0.0
-        for position, atom in enumerate(self.recording.atoms if atoms else (), self.smooth_size):
-            hit = x == atom
+        if atoms and len(own := self._atoms):
+            nearest = np.minimum(own.searchsorted(x), len(own) - 1)
+            hit = np.flatnonzero(own[nearest] == x)
             values[hit] = 0.0
-            values[hit, 0], index[hit, 0] = 1.0, position
+            values[hit, 0], index[hit, 0] = 1.0, self.smooth_size + nearest[hit]
         return index, values
 
     def design(self, x: np.ndarray, atoms: bool = True) -> np.ndarray:

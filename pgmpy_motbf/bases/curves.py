@@ -1,6 +1,6 @@
 """Distribution functions of one continuous variable, for one density or one for each row."""
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.polynomial import legendre
@@ -62,6 +62,35 @@ class Curves:
         return cls(
             edges, values.reshape(len(coefs), -1, order) @ legendre_transform(order).T, lumps, basis.recording
         )
+
+    @staticmethod
+    def quantiles_of(basis: Basis, coefs: np.ndarray, tails: np.ndarray, upper: np.ndarray) -> np.ndarray:
+        """Return the values, not rounded, that cut off `tails`: from the top where `upper`, else from the bottom.
+
+        The (row, function) coefficients have one row, or one for each value. Only the cell that holds a value
+        gets a series, which for many rows is far quicker than `of`.
+        """
+        each = _functions(basis)
+        masses = np.maximum(coefs @ (each.masses * basis.integrals[:, None]), 0.0)
+        rows = np.arange(len(tails)) if len(coefs) > 1 else np.zeros(len(tails), dtype=np.intp)
+        x = np.empty(len(tails))
+        for top in False, True:
+            own = np.flatnonzero(upper == top)
+            ordered = masses[rows[own] if len(coefs) > 1 else [0]][:, :: -1 if top else 1]
+            through, at = ordered.cumsum(axis=1), np.arange(len(own)) * (len(coefs) > 1)
+            wanted = np.maximum(tails[own] * through[at, -1], 5e-324)
+            passed = (through[:, :-1] < wanted[:, None]).sum(axis=1)
+            share = np.clip(
+                1 - (through[at, passed] - wanted) / np.maximum(ordered[at, passed], 5e-324), 0, 1
+            )
+            part, share = (masses.shape[1] - 1 - passed, 1 - share) if top else (passed, share)
+            cells = np.minimum(part // 2, len(each.widths) - 1)
+            live, _ = basis.local(each.edges[cells] + each.widths[cells] / 2, atoms=False)
+            weights = coefs[rows[own][:, None], live] * basis.integrals[live]
+            slope = np.einsum("rf,rfd->dr", weights, each.series[live, cells[:, None]]) / 2
+            t = _solve(legendre.legint(slope, lbnd=-1), slope, 2 * share * slope[0], 2 * share - 1)
+            x[own] = each.edges[part // 2] + (part % 2) * each.widths[cells] * (t + 1) / 2
+        return x
 
     @cached_property
     def _mirror(self) -> "Curves":
@@ -153,6 +182,12 @@ class Curves:
         steps = np.union1d(self.recording.round(near), lumps)
         masses = self.cdf(steps) - self.cdf(steps - unit)
         return float(steps[masses.argmax()])
+
+
+@lru_cache(maxsize=128)
+def _functions(basis: Basis) -> Curves:
+    """Return each function of a basis as a density."""
+    return Curves.of(basis, np.eye(basis.size))
 
 
 def _solve(mass: np.ndarray, slope: np.ndarray, wanted: np.ndarray, t: np.ndarray) -> np.ndarray:

@@ -77,6 +77,17 @@ class Integrator:
         outcome = self._solve(terms, _marginals_job(variables, order, means_only))
         return Marginals(dict(zip(variables, outcome.terms)), outcome.log_total)
 
+    def posteriors(
+        self, terms: Terms, variables: Sequence[Hashable], joint: bool, order: Order = "greedy"
+    ) -> Outcome:
+        """Return the whole outcome of `integrate` or, unless `joint`, of `marginals`."""
+        return self._solve(terms, _posteriors_job(variables, joint, order))
+
+    def cost(self, terms: Terms, variables: Sequence[Hashable], joint: bool) -> float:
+        """Return about the nanoseconds that `posteriors` takes by the exact rule. Only shapes are read."""
+        program = self._exact(terms, _posteriors_job(variables, joint, "greedy"))
+        return program.plan.cost if self.compiler.fits(program) else np.inf
+
     def better_apart(
         self, terms: Terms, variables: Sequence[Hashable], order: Order = "greedy", means_only: bool = False
     ) -> bool:
@@ -140,3 +151,11 @@ def _marginals_job(variables: Sequence[Hashable], order: Order, means_only: bool
     if len(variables) == 1:
         return Job(keep=tuple(variables), order=order, means_only=means_only)
     return Job(probed=tuple(variables), order=order, means_only=means_only, as_functions=True)
+
+
+def _posteriors_job(variables: Sequence[Hashable], joint: bool, order: Order) -> Job:
+    return (
+        Job(keep=tuple(variables), order=order)
+        if joint or not variables
+        else _marginals_job(variables, order, False)
+    )

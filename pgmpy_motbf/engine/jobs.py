@@ -56,9 +56,12 @@ class Outcome(NamedTuple):
         For each shared term, the part of the total that each coefficient carries, times the row's weight.
     rules : mapping
         The rules that gave these results.
+    error : float
+        How far the results differ from those of a shorter rule; zero for the exact one.
     """
 
     log_total: np.ndarray
     terms: list[Term]
     shares: list[np.ndarray]
     rules: Mapping[Hashable, Rule]
+    error: float = 0.0

@@ -80,7 +80,7 @@ class Ladder:
             outcome = run(compiler, terms, program, weights)
             excess = _distance(previous, outcome, self.job.means_only) / self.tolerance
             if excess <= 1:
-                return outcome
+                return outcome._replace(error=excess * self.tolerance)
             # The gap shrinks about as fast as the cost grows, so a wide one foretells a long climb.
             if program.plan.cost * excess**0.5 > ceiling:
                 break

@@ -86,7 +86,7 @@ def stacked(parts: Sequence[Term]) -> Term:
 def _joined(outcomes: list[Outcome], terms: Terms, job: Job) -> Outcome:
     if len(outcomes) == 1:
         return outcomes[0]
-    log_totals, results, shares, rules = zip(*outcomes)
+    log_totals, results, shares, rules, _ = zip(*outcomes)
     totals = [
         np.concatenate(parts) if ROWS in terms[position].variables else np.sum(parts, axis=0)
         for position, parts in zip(job.shared, zip(*shares))

@@ -1,7 +1,7 @@
 """Terms: the small tables whose product, summed over hidden indices, is a potential."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from enum import Enum
 from functools import cached_property
 from math import prod
@@ -80,14 +80,7 @@ class Term:
         return {}
 
     def __getstate__(self) -> dict:
-        return {"variables": self.variables, "axes": self.axes, "coefs": self.coefs}
-
-    @cached_property
-    def log_peak(self) -> float:
-        """The log of the largest coefficient, apart from the ends of cut tails, where mass piles up."""
-        own = self.axes[0]
-        piled = isinstance(own, Basis) and any(own.recording.cut) and own.smooth_size > 8
-        return float(np.log((self.coefs[3:-3] if piled else self.coefs).max()))
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def axis(self, variable: Hashable) -> Axis:
         """Return the axis of `variable`."""

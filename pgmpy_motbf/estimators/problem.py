@@ -75,7 +75,9 @@ class Problem:
         """Return the checked network of the learned `cpds` and the fixed ones."""
         self._trial.remove_cpds(*self._trial.cpds)
         self._trial.add_cpds(*cpds.values(), *self.fixed.values())
-        return self._trial.compiled()
+        network = self._trial.compiled()
+        # EM counts the coefficients of tables.
+        return self._trial.to_motbf().compiled() if network.has_laws else network
 
     def parameters(self, cpds: Mapping[Hashable, MoTBFCPD]) -> list[Any]:
         """Return every node's CPD as users get it: pgmpy's own table where a family is all discrete."""

@@ -1,7 +1,7 @@
 """Conditional distributions."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from pgmpy.factors.discrete import TabularCPD
@@ -27,22 +27,6 @@ def improper(term: Term, within: float = NORMALISED_WITHIN) -> str | None:
     return None
 
 
-class Shadow(NamedTuple):
-    """What a CPD that was converted from a known one keeps, so that queries can tell when to doubt it.
-
-    Attributes
-    ----------
-    terms : Terms
-        The CPD, changed by about as much as it may be wrong. An answer that they change is not to be trusted.
-    lower, upper : float
-        Evidence on the variable between these is ordinary, and needs no check unless it conflicts.
-    """
-
-    terms: Terms
-    lower: float
-    upper: float
-
-
 class MoTBFCPD(MoTBFFactor):
     """The distribution of a discrete or continuous `variable`, given any mix of parents.
 
@@ -57,10 +41,6 @@ class MoTBFCPD(MoTBFFactor):
         last is that of `variable`.
     evidence : sequence, optional
         The parents, in order. By default, in their order in `terms`.
-
-    Attributes
-    ----------
-    shadow : Shadow or None
 
     Examples
     --------
@@ -85,7 +65,6 @@ class MoTBFCPD(MoTBFFactor):
         self.variables = [variable, *(parents if evidence is None else evidence)]
         if len(self.terms) == 1:
             self.terms = (self.dense(),)
-        self.shadow: Shadow | None = None
         self._checked: tuple[Terms, str | None] = ((), None)
 
     @classmethod
@@ -150,7 +129,6 @@ class MoTBFCPD(MoTBFFactor):
         if self.variable not in variables:
             raise ValueError(f"A CPD cannot lose its own variable {self.variable!r}; pass inplace=False.")
         changed = MoTBFCPD(self.variable, terms, [other for other in variables if other != self.variable])
-        self.shadow = None
         return super()._result(changed.terms, changed.variables, inplace)
 
     def reduce(self, values: Iterable[tuple[Hashable, Any]] | Mapping, inplace: bool = True) -> Any:

@@ -11,9 +11,10 @@ from numpy.typing import ArrayLike
 from ..bases import RARE, Axis, Basis, Curves, States, check_moment, means
 from ..data import decode, frame
 from ..engine import ROWS, Integrator, Points, Term, Total, restrict
+from .expectation import expectation
 from .modes import joint_mode
 from .sampling import draw_first
-from .tails import check_tail
+from .tails import Posterior, check_tail
 
 _BLOCK_ROWS = 20_000
 
@@ -70,7 +71,7 @@ class Distribution(ABC):
         if (values < 0).any():
             # Rounding leaves a density a little below zero where it vanishes.
             scale = max(np.abs(term.coefs).max() for term in self.terms if isinstance(term, Term))
-            values[(values < 0) & (values > -1e-12 * scale)] = 0.0
+            values[(values < 0) & (isinstance(self.terms[0], Posterior) | (values > -1e-12 * scale))] = 0.0
         return values.reshape(shape)[()]
 
     def logpdf(self, x: ArrayLike | pd.DataFrame | Mapping) -> Any:
@@ -188,6 +189,43 @@ class Distribution(ABC):
         names = list(self._continuous())
         matrix = [[self._covariance(first, second) for second in names] for first in names]
         return pd.DataFrame(matrix, index=labels(names), columns=labels(names))
+
+    def expect(
+        self,
+        func: Callable[[Any], Any] | None = None,
+        lb: float | None = None,
+        ub: float | None = None,
+        conditional: bool = False,
+    ) -> float:
+        """Return the expected value of a function of the one continuous variable, as in SciPy.
+
+        Parameters
+        ----------
+        func : callable, optional
+            By default, the variable itself.
+        lb, ub : float, optional
+            Only values from `lb` to `ub`, both included, count.
+        conditional : bool
+            Divide by the probability of those values.
+
+        Examples
+        --------
+        >>> from pgmpy_motbf import MoTBFFactor
+        >>> flat = MoTBFFactor.from_sympy(1, domains={"x": (0, 2)})
+        >>> round(flat.expect(lambda x: x**2), 6), round(flat.expect(lb=1.5, conditional=True), 6)
+        (1.333333, 1.75)
+        """
+        curves, span = self._curves(), (-np.inf if lb is None else lb, np.inf if ub is None else ub)
+        term = self._marginal(*self.axes)
+        basis = term.basis(term.variables[0])
+        if func is None and np.isinf(span).all():
+            return self.mean()
+        # A range that lies in a tail is only as good as that tail.
+        below, above = self.cdf(span[1]), self.sf(np.nextafter(span[0], -np.inf))
+        total, mass = expectation(func or np.positive, basis, term.coefs, curves, *span)
+        if conditional and not (mass > 0 and min(below, above) > 0):
+            raise ValueError(f"The values from {span[0]} to {span[1]} have no probability to condition on.")
+        return total / mass if conditional else total
 
     def mode(self) -> Any:
         """Return where the density is highest: a value for one variable, or a dict for several."""

@@ -1,62 +1,52 @@
 """What can be said of the tails of a distribution whose domain cuts them off."""
 
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..bases import RARE, Curves
+from ..bases import Curves
 from ..engine import Term
+
+TAIL_ERROR = 0.02
+"""The relative error of a small probability past which it comes with a warning."""
 
 
 class UnresolvedWarning(UserWarning):
-    """A probability is smaller than the model resolves, so only its being small can be relied on."""
+    """A probability is smaller than the answer resolves, so only its being small can be relied on."""
 
 
 @dataclass(frozen=True, eq=False)
 class Posterior(Term):
-    """A posterior in a network of converted CPDs.
+    """A posterior that was made from laws, and so is accurate only so far.
 
     Attributes
     ----------
-    shadow : callable
-        Returns the same posterior from the CPDs' shadows.
-    allowed : float
-        The relative difference between the two that is put up with.
+    tail_errors : ndarray, (below or above, edge), optional
+        For one variable, the relative error of the probability beyond each edge of its basis.
     """
 
-    shadow: Callable[[], Term]
-    allowed: float
-
-    def __reduce__(self) -> tuple:
-        # The shadow holds the whole network.
-        return Term, (self.variables, self.axes, self.coefs)
+    tail_errors: np.ndarray | None = None
 
 
-def warn_unresolved(what: str, probability: float) -> None:
-    """Tell the user that the probability of `what` has no reliable digits."""
+def warn_unresolved(what: str, probability: float, error: float) -> None:
+    """Tell the user that the probability of `what` has this relative error."""
+    size = f"may be off by {error:.0%}" if error < 1 else "is small, but may be wholly wrong"
     warnings.warn(
-        f"The probability of {what} is below what the model resolves: it is small, but need not be "
-        f"{probability:.3g}. A lower `tolerance` reaches further into the tails.",
+        f"The probability of {what} is given as {probability:.3g}, and {size}. Ask `get_state_probability` "
+        "about that event, or give it as evidence: the answer then aims at it.",
         UnresolvedWarning,
         stacklevel=4,
     )
 
 
 def check_tail(term: Term, curves: Curves, x: np.ndarray, upper: bool) -> None:
-    """Warn if the probability above (or else up to) some `x` is small and not right in relative terms."""
-    (variable,), tail = term.variables, Curves.sf if upper else Curves.cdf
-    cut = term.basis(variable).recording.cut[upper]
-    if not (cut or isinstance(term, Posterior)):
-        return
-    x = x[np.isfinite(x)]
-    found = tail(curves, x)
-    doubtful = cut & (found == 0)
-    if isinstance(term, Posterior) and (found < RARE).any():
-        shadow = term.shadow()
-        other = tail(Curves.of(shadow.basis(variable), shadow.coefs), x)
-        doubtful |= (found < RARE) & (np.abs(other - found) > term.allowed * found)
-    if doubtful.any():
-        at = np.flatnonzero(doubtful)[found[doubtful].argmax()]
-        warn_unresolved(f"{variable!r} {'>' if upper else '<='} {x[at]:.6g}", found[at])
+    """Warn if the small probability above (or else up to) some `x` is not right in relative terms."""
+    (variable,), x = term.variables, x[np.isfinite(x)]
+    basis, found = term.basis(variable), (Curves.sf if upper else Curves.cdf)(curves, x)
+    errors = np.where(basis.recording.cut[upper] & (found == 0), np.inf, 0.0)
+    if isinstance(term, Posterior) and term.tail_errors is not None:
+        errors += (found > 0) * np.interp(x, basis.edges, np.minimum(term.tail_errors[int(upper)], 1e6))
+    if errors.max(initial=0.0) > TAIL_ERROR:
+        at = np.where(errors > TAIL_ERROR, found, -1.0).argmax()
+        warn_unresolved(f"{variable!r} {'>' if upper else '<='} {x[at]:.6g}", found[at], errors[at])

@@ -1,6 +1,5 @@
 """Approximate inference, for networks too wide for the exact kind."""
 
-import warnings
 from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -8,14 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pgmpy import inference as stock
-from sklearn.exceptions import ConvergenceWarning
 
-from ..bases import States
+from ..bases import Cells, Reals, States
 from ..data import encode
 from ..engine import Term
 from ..factors import MoTBFFactor
 from ..factors.factor import name_list
+from ..factors.tails import warn_unresolved
 from ..limits import TooLargeError
+from ..projection.draws import COVERAGE
 from . import samplers
 from .ancestral import check_count
 from .conditional import conditionals
@@ -24,9 +24,13 @@ from .histogram import histogram
 from .information import pair_information, ranking
 from .intervention import read_situation
 from .loopy import loopy_marginals
+from .map import most_probable
+from .network import Network
+from .part import Diagnostics
 from .posterior import draw_posterior, factors_of
-from .question import Question, as_factor
-from .samplers import Diagnostics, Sample
+from .question import Question, as_factor, warn_if_poor
+from .routes import by_sampling, table_terms, without_sampling
+from .samplers import Sample, of_draws
 
 METHODS = ("auto", "likelihood_weighting", "gibbs", "loopy")
 
@@ -35,6 +39,8 @@ _ENOUGH_WEIGHT = 0.05
 # Bytes within which an exact sum counts as cheap.
 _SMALL = 5e7
 _ROUNDS = 100
+# The draws that must fall in each state for its probability to be within a tenth.
+_LEAST_HITS = 100
 _REMEDIES = {
     "likelihood_weighting": "A few samples carry nearly all the weight. Raise `n_samples`, or try 'gibbs'.",
     "gibbs": "The chains have not mixed. Raise `n_samples`, or try 'likelihood_weighting'.",
@@ -57,12 +63,8 @@ class ApproxInference(HybridInference, stock.ApproxInference):
     Attributes
     ----------
     diagnostics_ : Diagnostics or None
-        The effective sample size, or the convergence, of the last answer.
+        The `method` of the last answer, its estimated `error`, and its effective sample size or convergence.
     """
-
-    def __init__(self, model: Any) -> None:
-        super().__init__(model)
-        self.diagnostics_: Diagnostics | None = None
 
     def query(
         self,
@@ -98,6 +100,8 @@ class ApproxInference(HybridInference, stock.ApproxInference):
             "auto" draws from the exact posterior where that is cheap. Elsewhere it is likelihood weighting,
             or Gibbs sampling if that does better on unlikely evidence.
             "loopy" gives marginals only; it has no noise, but is biased where the network has loops.
+            Where a question involves CPDs that are not tables, "auto" takes the routes of
+            `VariableElimination`, and "gibbs" and "loopy" give way to its adaptive sampler.
         max_iter : int
             The most rounds of messages.
         """
@@ -105,6 +109,9 @@ class ApproxInference(HybridInference, stock.ApproxInference):
         targets = question.targets
         if samples is not None:
             return self.get_distribution(samples, targets, joint=joint)
+        if self._has_laws(question, method, n_samples):
+            terms = self._from_laws(question, joint, method, n_samples, seed)
+            return as_factor(terms[0]) if joint else {v: as_factor(term) for v, term in zip(targets, terms)}
         if joint and len(targets) > 1:
             sample = self._sample(question, method, n_samples, seed, show_progress)
             return as_factor(histogram(self._axes(targets), sample.drawn, sample.weights))
@@ -130,6 +137,9 @@ class ApproxInference(HybridInference, stock.ApproxInference):
         targets = list(question.targets)
         if samples is not None:
             sample = self._read(samples, targets)
+        elif self._has_laws(question, method, n_samples):
+            question.seed = seed or 0
+            return self._noted(question, most_probable(question))
         elif len(targets) > 1:
             sample = self._sample(question, method, n_samples, seed, show_progress)
         else:
@@ -161,12 +171,13 @@ class ApproxInference(HybridInference, stock.ApproxInference):
         n_samples: int = 10_000,
         seed: Seed = None,
     ) -> float:
-        """Estimate the log of the probability of the evidence, by likelihood weighting."""
+        """Estimate the log of the probability of the evidence: by likelihood weighting, if all CPDs are tables."""
         check_count(n_samples, 1)
         network, seen = read_situation(self.network, evidence, virtual_evidence)
-        estimate, diagnostics = samplers.log_evidence(
-            Question(network, [], seen), n_samples, np.random.default_rng(seed)
-        )
+        question = Question(network, [], seen, seed or 0)
+        if not network.terms.keys() >= network.ancestral(seen.variables):
+            return self._noted(question, question.log_evidence())
+        estimate, diagnostics = samplers.log_evidence(question, n_samples, np.random.default_rng(seed))
         self._report(diagnostics)
         return estimate
 
@@ -184,6 +195,8 @@ class ApproxInference(HybridInference, stock.ApproxInference):
         The estimate is that of a histogram, so it falls short where two variables nearly fix one another.
         """
         question = self._with_others(target, variables, evidence, virtual_evidence)
+        if self._has_laws(question, "auto", n_samples):
+            return super().mutual_information(target, variables, evidence, virtual_evidence)
         sample = self._sample(question, "auto", n_samples, seed, True)
         bins = round(sample.size ** (1 / 3)) + 1
 
@@ -193,9 +206,37 @@ class ApproxInference(HybridInference, stock.ApproxInference):
 
         return ranking(question.targets[1:], nats)
 
+    def _has_laws(self, question: Question, method: str, n_samples: int) -> bool:
+        """Check the settings, and say whether a question involves a CPD that is not a table."""
+        if method not in METHODS:
+            raise ValueError(f"`method` must be one of {METHODS}; got {method!r}.")
+        check_count(n_samples, 1)
+        return not question.part(question.nodes).is_tabular
+
+    def _from_laws(
+        self, question: Question, joint: bool, method: str, n_samples: int, seed: Seed
+    ) -> list[Term]:
+        """Return the joint posterior, or the marginals, from the laws themselves."""
+        part = question.part(question.nodes)
+        question.check_evidence()
+        if method == "likelihood_weighting":
+            answer = by_sampling(part, joint, seed or 0, adaptive=False, least=n_samples, most=n_samples)
+        else:
+            answer = (
+                method == "auto"
+                and not part.is_tabular
+                and without_sampling(part, joint)
+                or by_sampling(part, joint, seed or 0, least=n_samples)
+            )
+        return self._noted(question, question.accept(answer, part.nodes))
+
     def _axes(self, variables: Iterable[Hashable]) -> dict:
-        network = self.network
-        return {variable: network.axis(variable) for variable in variables}
+        """Return the axes on which to make a histogram."""
+        axes = {variable: self.network.axis(variable) for variable in variables}
+        bounded = {
+            v: np.clip(axis.domain, -1e100, 1e100) for v, axis in axes.items() if isinstance(axis, Reals)
+        }
+        return {**axes, **{v: Cells(own, 1, recording=axes[v].recording) for v, own in bounded.items()}}  # type: ignore[union-attr]
 
     def _read(self, samples: pd.DataFrame, variables: list[Hashable]) -> Sample:
         axes = self._axes(variables)
@@ -207,7 +248,7 @@ class ApproxInference(HybridInference, stock.ApproxInference):
                 raise ValueError(
                     f"`samples` needs a column {variable!r} with a value from {axis} in every row."
                 )
-        self.diagnostics_ = Diagnostics("samples", True, len(samples))
+        self.diagnostics_ = of_draws("samples", len(samples))
         return Sample(drawn, np.full(len(samples), 1 / len(samples)), self.diagnostics_)
 
     def _marginals(
@@ -221,8 +262,24 @@ class ApproxInference(HybridInference, stock.ApproxInference):
     ) -> dict[Hashable, Term]:
         if method != "loopy":
             sample = self._sample(question, method, n_samples, seed, progress)
-            steps = conditionals(factors_of(question), question.network.integrator)
-            return {v: steps[v].average(sample.drawn, sample.weights) for v in question.targets}
+            steps = conditionals(factors_of(question.part(question.nodes)), question.network.integrator)
+            found = {v: steps[v].average(sample.drawn, sample.weights) for v in question.targets}
+            rare = {
+                v: own.coefs
+                for v, own in found.items()
+                if isinstance(own.axes[0], States) and own.coefs.min() * sample.size < _LEAST_HITS
+            }
+            if rare and method == "auto":
+                return dict(zip(question.targets, self._from_laws(question, False, method, n_samples, seed)))
+            for variable, shares in rare.items():
+                state = found[variable].axes[0].names[shares.argmin()]  # type: ignore[union-attr]
+                if shares.min() * sample.size < _LEAST_HITS / 10:
+                    warn_unresolved(
+                        str({variable: state}),
+                        shares.min(),
+                        COVERAGE / max(shares.min() * sample.size, 1) ** 0.5,
+                    )
+            return found
         if max_iter < 1:
             raise ValueError(f"`max_iter` must be 1 or more; got {max_iter!r}.")
         _check_evidence(question)
@@ -231,11 +288,8 @@ class ApproxInference(HybridInference, stock.ApproxInference):
         return marginals
 
     def _sample(self, question: Question, method: str, n_samples: int, seed: Seed, progress: bool) -> Sample:
-        if method not in METHODS:
-            raise ValueError(f"`method` must be one of {METHODS}; got {method!r}.")
         if method == "loopy":
             raise ValueError("method='loopy' gives only marginals: pass joint=False, or use a sampler.")
-        check_count(n_samples, 1)
         _check_evidence(question)
         rng = np.random.default_rng(seed)
         if method == "likelihood_weighting":
@@ -249,22 +303,29 @@ class ApproxInference(HybridInference, stock.ApproxInference):
 
     def _report(self, diagnostics: Diagnostics) -> None:
         self.diagnostics_ = diagnostics
-        if not diagnostics.converged:
-            message = f"This answer is unreliable. {_REMEDIES[diagnostics.method]} {diagnostics}"
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warn_if_poor(diagnostics, _REMEDIES.get(diagnostics.method, ""))
+
+
+def _small(question: Question) -> Network:
+    """Return the network for exact sums that are cheap, which refuses any other."""
+    network = question.network.within(_SMALL)
+    network.exact = True
+    return network
 
 
 def _check_evidence(question: Question) -> None:
     """Refuse impossible evidence, as far as small exact sums can tell."""
     with suppress(TooLargeError):
-        Question(question.network.within(_SMALL), question.targets, question.evidence).possible_terms()
+        small = Question(_small(question), question.targets, question.evidence)
+        small.check_evidence()
+        small.require(table_terms(small.part(small.nodes))[1], small.nodes)
 
 
 def _best_sample(question: Question, count: int, rng: np.random.Generator, progress: bool) -> Sample:
     """Return independent draws if they come cheap, or else those of the sampler that does better."""
     with suppress(TooLargeError):
-        drawn = draw_posterior(question.network.within(_SMALL), question.evidence, count, rng)
-        return Sample(drawn, np.full(count, 1 / count), Diagnostics("independent", True, count))
+        drawn = draw_posterior(_small(question), question.evidence, count, rng)
+        return Sample(drawn, np.full(count, 1 / count), of_draws("independent", count))
     weighted = samplers.likelihood_weighting(question, count, rng)
     if weighted.diagnostics.converged and weighted.size >= _ENOUGH_WEIGHT * count:
         return weighted

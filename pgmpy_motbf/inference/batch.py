@@ -1,6 +1,7 @@
 """Scores and posteriors for the rows of a whole table."""
 
 from collections.abc import Collection, Hashable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +9,14 @@ from joblib import Parallel, delayed
 from pgmpy import config
 from tqdm.auto import tqdm
 
-from ..bases import States
+from ..bases import Basis
+from ..limits import TooLargeError
 from .blocks import Columns, Group, blocks, distinct, group_rows
-from .doubt import allowed_doubt, past_cut
 from .hubs import Hub, find_hub, normalised, state_logs
+from .law_rows import answer_part, parts
 from .network import Network
+from .part import Diagnostics
+from .question import past_cut, warn_if_poor
 from .summaries import Found, Summary, answer_block, joined
 
 
@@ -22,7 +26,7 @@ class Answers(NamedTuple):
     Attributes
     ----------
     log_likelihoods : ndarray, (row,)
-        Minus infinity for an impossible row, and NaN for one beyond what hand-written CPDs resolve. With
+        Minus infinity for an impossible row, and NaN for one past the end of a table that cuts a tail. With
         `summary`, only that much is meaningful.
     summaries : dict
         For each wanted variable with an empty cell, an array with a first axis of rows; NaN where it is observed.
@@ -40,7 +44,7 @@ def _past_domains(network: Network, columns: Columns, count: int) -> tuple[np.nd
     logs, culprits = np.zeros(count), tuple[Hashable, ...]()
     for node, column in columns.items():
         axis = network.axes[node]
-        if not isinstance(axis, States):
+        if isinstance(axis, Basis):
             rows = np.flatnonzero((column.values < axis.lower) | (column.values > axis.upper))
             rows = rows[~np.isin(column.values[rows], axis.recording.atoms)]
             logs[rows] += np.where(past_cut(axis, column.values[rows]), np.nan, -np.inf)
@@ -50,7 +54,7 @@ def _past_domains(network: Network, columns: Columns, count: int) -> tuple[np.nd
 
 def _can_be_impossible(network: Network, group: Group) -> bool:
     """Within the domains, a component of positive CPDs cannot make a row impossible."""
-    return bool(group.censored) or not all(network.terms[node][-1].positive for node in group.component.nodes)
+    return bool(group.censored) or not all(network.laws[node].positive for node in group.component.nodes)
 
 
 class _Table:
@@ -68,6 +72,7 @@ class _Table:
         )
         self.logs, self.culprits = _past_domains(network, columns, count)
         self.summaries: dict[Hashable, np.ndarray] = {}
+        self.poor: list[Diagnostics] = []
 
     def solve(self, groups: list[Group], wanted: set[Hashable], summary: Summary | None) -> Iterator[Found]:
         """Yield what is found for each group."""
@@ -76,21 +81,45 @@ class _Table:
             (g, slice(None)) if summary and summary.random else distinct(network, columns, g) for g in groups
         ]
         self.progress.total += sum(len(group.rows) for group, _ in cut)
-        settings = wanted, summary, allowed_doubt(network)
-        results = Parallel(self.n_jobs, return_as="generator")(
-            task(network.integrator, block, *settings)
-            for group, _ in cut
+        tabular = [group for group, _ in cut if network.terms.keys() >= set(group.component.nodes)]
+        results = Parallel(self.n_jobs if tabular else 1, return_as="generator")(
+            task(network.integrator, block, wanted, summary)
+            for group in tabular
             for block in blocks(network, columns, group)
         )
-        parts, places = list[Found](), iter(cut)
-        for part in results:
-            if not parts:
-                group, spread = next(places)
-            parts.append(part)
-            self.progress.update(len(part[0]))
-            if sum(len(logs) for logs, _ in parts) == len(group.rows):
-                (logs, found), parts = joined(parts), []
-                yield logs[spread], {variable: values[spread] for variable, values in found.items()}
+        for group, spread in cut:
+            found, left = [], len(group.rows) * (network.terms.keys() >= set(group.component.nodes))
+            while left:
+                rows, answer = next(results)
+                found.append(answer or self._by_routes(group._replace(rows=rows), wanted, summary))
+                self.progress.update(len(rows) * (answer is not None))
+                left -= len(rows)
+            logs, values = joined(found) if found else self._by_routes(group, wanted, summary)
+            yield logs[spread], {variable: own[spread] for variable, own in values.items()}
+        # joblib warns of a generator that is not run to its end.
+        next(results, None)
+
+    def _by_routes(self, group: Group, wanted: set[Hashable], summary: Summary | None) -> Found:
+        """Answer rows that are not one contraction of tables."""
+        if group.message or (summary and summary.random):
+            raise TooLargeError("The empty cells of some rows are too costly to integrate out.")
+        places, own = zip(*parts(self.network, self.columns, group, wanted if summary else set()))
+        jobs = (delayed(answer_part)(part, summary) for part in own)
+        answers = (
+            Parallel(self.n_jobs, return_as="generator")(jobs)
+            if len(own) > 1
+            else [answer_part(own[0], summary)]
+        )
+        found = []
+        for answer, poor in answers:
+            found.append(answer)
+            self.poor += poor
+            self.progress.update(len(answer[0]))
+        (logs, values), order = (
+            joined(found),
+            np.argsort(np.concatenate(places), kind="stable") if group.censored else slice(None),
+        )
+        return logs[order], {variable: own[order] for variable, own in values.items()}
 
     def score(self, group: Group, logs: np.ndarray) -> None:
         """Add the log totals of a group."""
@@ -143,7 +172,24 @@ def answer_rows(
     show_progress: bool = False,
 ) -> Answers:
     """Score `count` rows or, given a `summary`, apply it to the posterior of each `wanted` empty cell."""
-    hub, targets, linked, alone = find_hub(network, columns, count), set(wanted), [], []
+    settings = network, columns, count, wanted, summary, n_jobs, show_progress
+    if hub := find_hub(network, columns, count):
+        with suppress(TooLargeError):
+            return _answer_rows(*settings, hub)
+    return _answer_rows(*settings, None)
+
+
+def _answer_rows(
+    network: Network,
+    columns: Columns,
+    count: int,
+    wanted: Collection[Hashable],
+    summary: Summary | None,
+    n_jobs: int | None,
+    show_progress: bool,
+    hub: Hub | None,
+) -> Answers:
+    targets, linked, alone = set(wanted), [], []
     for group in group_rows(network, columns, count, wanted, hub):
         if hub and hub.name in group.component.hidden:
             linked.append(group)
@@ -160,4 +206,9 @@ def answer_rows(
         table.in_one_pass(alone, targets, summary)
         if hub:
             table.through(hub, linked, targets, summary)
+    if table.poor:
+        worst = max(table.poor, key=lambda own: own.error or 0.0)
+        warn_if_poor(
+            worst, f"That is the worst of {len(table.poor)} rows whose empty cells were hard to sample."
+        )
     return Answers(table.logs, table.summaries, table.culprits)

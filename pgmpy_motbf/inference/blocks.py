@@ -13,7 +13,6 @@ import numpy as np
 from ..bases import States
 from ..data import Column, equal_rows
 from ..engine import ROW_AXIS, ROWS, Hidden, Integrator, Points, Term, Terms, condition
-from .doubt import shadow_terms
 from .evidence import indicators
 from .hubs import Hub
 from .network import Component, Network
@@ -54,15 +53,12 @@ class Block(NamedTuple):
         Those of the component's CPDs, then the group's message and the indicators of its censored cells.
     points : dict
         The observed values of the other variables in those CPDs.
-    shadow : list or None
-        Like `terms`, from the shadows of the CPDs, if they have any.
     """
 
     rows: np.ndarray
     component: Component
     terms: Terms
     points: dict[Hashable, np.ndarray]
-    shadow: Terms | None = None
 
 
 def group_rows(
@@ -133,7 +129,7 @@ def _block_rows(terms: Terms, observed: Collection[Hashable]) -> int:
 def blocks(network: Network, columns: Columns, group: Group) -> Iterator[Block]:
     """Cut a group of rows into blocks."""
     nodes, given = group.component.nodes, group.given(network)
-    terms, shadow = network.terms_of(nodes), shadow_terms(network, nodes)
+    terms = network.terms_of(nodes)
     step = min(_block_rows(terms, set(given)), _INTERVAL_ROWS if group.censored else len(group.rows))
     for start in range(0, len(group.rows), step):
         rows, likelihoods = group.rows[start : start + step], []
@@ -143,7 +139,7 @@ def blocks(network: Network, columns: Columns, group: Group) -> Iterator[Block]:
             cells, coefs = indicators(network.axes[node], columns[node].intervals[rows])  # type: ignore[arg-type,index]
             likelihoods.append(Term((ROWS, node), (ROW_AXIS, cells), coefs))
         points = {node: columns[node].values[rows] for node in given}
-        yield Block(rows, group.component, terms + likelihoods, points, shadow and shadow + likelihoods)
+        yield Block(rows, group.component, terms + likelihoods, points)
 
 
 def log_totals(

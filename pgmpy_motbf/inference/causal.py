@@ -7,13 +7,21 @@ from typing import Any
 from pgmpy import inference as stock
 
 from .exact import HybridInference, VariableElimination
+from .part import Diagnostics
 
 
 class CausalInference(stock.CausalInference):
-    """pgmpy's class, with a `query` that works on hybrid networks. Its other methods are unchanged."""
+    """pgmpy's class, with a `query` that works on hybrid networks. Its other methods are unchanged.
+
+    Attributes
+    ----------
+    diagnostics_ : Diagnostics or None
+        The `method` of the last answer and its estimated `error`.
+    """
 
     def __init__(self, model: Any) -> None:
         unwrap(stock.CausalInference.__init__)(self, model)
+        self.diagnostics_: Diagnostics | None = None
 
     def query(
         self,
@@ -37,4 +45,6 @@ class CausalInference(stock.CausalInference):
             raise ValueError(
                 f"`inference_algo` must be 've', 'bp' or an object for this model; got {inference_algo!r}."
             )
-        return inference_algo.query(variables, evidence=evidence, do=do, **kwargs)  # type: ignore[attr-defined]
+        answer = inference_algo.query(variables, evidence=evidence, do=do, **kwargs)  # type: ignore[attr-defined]
+        self.diagnostics_ = inference_algo.diagnostics_
+        return answer

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pgmpy.factors.discrete import DiscreteFactor
 
-from ..bases import Axis, Basis, Cells, States
+from ..bases import Axis, Basis, Cells, Reals, States
 from ..engine import Term
 from ..factors import MoTBFFactor
 from ..factors.algebra import from_discrete, with_states
@@ -27,18 +27,21 @@ class Evidence(NamedTuple):
     likelihoods : list of Term
         For each interval, list of states and piece of virtual evidence, a function of its variable. It acts
         as an observed child: the variable stays unknown, blocks no path and can be queried.
+    intervals : dict
+        In place of that, the ``pandas.Interval`` of each number whose law is not a table.
     given : mapping
         The evidence as the user wrote it, for messages.
     """
 
     points: dict[Hashable, float]
     likelihoods: list[Term]
+    intervals: dict[Hashable, pd.Interval]
     given: Mapping[Hashable, Any]
 
     @property
     def variables(self) -> list[Hashable]:
         """Every variable about which something is known."""
-        return [*self.points, *(term.variables[0] for term in self.likelihoods)]
+        return [*self.points, *self.intervals, *(term.variables[0] for term in self.likelihoods)]
 
 
 def indicators(basis: Basis, intervals: Sequence[pd.Interval]) -> tuple[Cells, np.ndarray]:
@@ -67,7 +70,7 @@ def indicators(basis: Basis, intervals: Sequence[pd.Interval]) -> tuple[Cells, n
     return Cells(edges, 1, recording=recording), np.concatenate([smooth, atoms], axis=1).astype(float)
 
 
-def _likelihood(variable: Hashable, axis: Axis, value: Any) -> Term | None:
+def _likelihood(variable: Hashable, axis: Axis | Reals, value: Any) -> Term | pd.Interval | None:
     """Return the indicator of an interval or of several states; None if `value` is a single value."""
     if isinstance(axis, States):
         several = isinstance(value, list | set | frozenset | tuple | np.ndarray | pd.Series | pd.Index)
@@ -84,6 +87,8 @@ def _likelihood(variable: Hashable, axis: Axis, value: Any) -> Term | None:
         return None
     if isinstance(value.left, pd.Timestamp | pd.Timedelta):
         raise ValueError(f"The interval for {variable!r} must be between numbers; got {value}.")
+    if isinstance(axis, Reals):
+        return value
     cells, coefs = indicators(axis, [value])
     return Term((variable,), (cells,), coefs[0])
 
@@ -115,12 +120,14 @@ def read_evidence(
         evidence = evidence.to_dict()
     if not isinstance(evidence, Mapping | None):
         raise TypeError(f"`evidence` must be a dict from variable to value; got {type(evidence).__name__}.")
-    points, likelihoods = {}, [_virtual(network, factor) for factor in virtual_evidence or ()]
+    points, intervals, likelihoods = {}, {}, [_virtual(network, factor) for factor in virtual_evidence or ()]
     for variable, value in (evidence or {}).items():
         axis = network.axis(variable)
-        likelihood = _likelihood(variable, axis, value)
+        likelihood = None if type(value) is float else _likelihood(variable, axis, value)
         if likelihood is None:
             points[variable] = position(variable, axis, value)
+        elif isinstance(likelihood, pd.Interval):
+            intervals[variable] = likelihood
         else:
             likelihoods.append(likelihood)
-    return Evidence(points, likelihoods, evidence or {})
+    return Evidence(points, likelihoods, intervals, evidence or {})

@@ -1,4 +1,4 @@
-"""Exact inference behind pgmpy's own classes and signatures."""
+"""Inference behind pgmpy's own classes and signatures."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
@@ -15,6 +15,7 @@ from .information import pair_information, ranking
 from .intervention import read_situation
 from .map import max_marginal, most_probable
 from .network import Network
+from .part import Diagnostics
 from .question import Question, as_factor
 
 
@@ -25,8 +26,13 @@ class HybridInference:
     ----------
     model : HybridBayesianNetwork
     exact : bool
-        Demand the exact quadrature rule however slow it is. By default a slow query uses fewer nodes
-        where two shorter rules agree within the model's `tolerance`.
+        Never sample, and never shorten the exact rule for tables, however slow it is. A question that needs
+        sampling is then refused.
+
+    Attributes
+    ----------
+    diagnostics_ : Diagnostics or None
+        The `method` of the last answer and its estimated `error`.
     """
 
     def __init__(self, model: Any, exact: bool = False) -> None:
@@ -38,6 +44,7 @@ class HybridInference:
         model.check_model()
         self.model, self.exact = model, exact
         self.variables = model.nodes()
+        self.diagnostics_: Diagnostics | None = None
 
     @property
     def network(self) -> Network:
@@ -63,15 +70,22 @@ class HybridInference:
 
     def _query(self, question: Question, order: str | Sequence[Hashable] | None, joint: bool) -> Any:
         if joint:
-            return as_factor(question.joint(read_order(question, order)))
-        return {v: as_factor(term) for v, term in question.marginals(read_order(question, order)).items()}
+            return self._noted(question, as_factor(question.joint(read_order(question, order))))
+        marginals = question.marginals(read_order(question, order))
+        return self._noted(question, {v: as_factor(term) for v, term in marginals.items()})
+
+    def _noted(self, question: Question, answer: Any) -> Any:
+        """Return the answer to a question, and keep how it was found."""
+        self.diagnostics_ = question.diagnostics
+        return answer
 
     def log_evidence(
         self, evidence: Mapping | None = None, virtual_evidence: Iterable | None = None
     ) -> float:
         """Return the log of the probability of the evidence: a density in the variables given as points."""
         network, seen = read_situation(self.network, evidence, virtual_evidence)
-        return Question(network, [], seen).log_evidence()
+        question = Question(network, [], seen)
+        return self._noted(question, question.log_evidence())
 
     def mutual_information(
         self,
@@ -86,10 +100,13 @@ class HybridInference:
         """
         question = self._with_others(target, variables, evidence, virtual_evidence)
         network, seen = question.network, question.evidence
-        return ranking(
-            question.targets[1:],
-            lambda other: pair_information(Question(network, [target, other], seen).joint()),
-        )
+
+        def nats(other: Hashable) -> float:
+            pair = Question(network, [target, other], seen)
+            pair.reports = question.reports
+            return pair_information(pair.joint())
+
+        return self._noted(question, ranking(question.targets[1:], nats))
 
     def _with_others(
         self,
@@ -123,7 +140,7 @@ class ExactInference(HybridInference):
         If every unknown is discrete, this is pgmpy's number: other variables are maximised out, not summed.
         """
         question = self._question(variables, evidence, or_all=True)
-        return max_marginal(question, read_order(question, elimination_order))
+        return self._noted(question, max_marginal(question, read_order(question, elimination_order)))
 
 
 def read_order(question: Question, order: str | Iterable[Hashable] | None) -> Order:
@@ -150,7 +167,7 @@ def read_order(question: Question, order: str | Iterable[Hashable] | None) -> Or
 
 
 class VariableElimination(ExactInference, stock.VariableElimination):
-    """Exact posteriors in a hybrid network. pgmpy's own class becomes this one when given such a network.
+    """Posteriors in a hybrid network. pgmpy's own class becomes this one when given such a network.
 
     Examples
     --------
@@ -221,7 +238,7 @@ class VariableElimination(ExactInference, stock.VariableElimination):
         continuous one; otherwise it is the best of a grid, polished. The arguments are those of `query`.
         """
         question = self._question(variables, evidence, virtual_evidence, do, or_all=True)
-        return most_probable(question, read_order(question, elimination_order))
+        return self._noted(question, most_probable(question, read_order(question, elimination_order)))
 
     def induced_graph(self, elimination_order: Sequence[Hashable]) -> nx.Graph:
         """Return the graph that eliminating all nodes in this order induces."""
@@ -284,4 +301,5 @@ class BeliefPropagation(ExactInference, stock.BeliefPropagation):
         do: Mapping | None = None,
     ) -> dict[Hashable, Any]:
         """Return the mode of the joint posterior of `variables`, as `VariableElimination.map_query` does."""
-        return most_probable(self._question(variables, evidence, virtual_evidence, do, or_all=True))
+        question = self._question(variables, evidence, virtual_evidence, do, or_all=True)
+        return self._noted(question, most_probable(question))

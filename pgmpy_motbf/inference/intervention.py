@@ -4,22 +4,24 @@ from collections.abc import Hashable, Iterable, Mapping
 from copy import copy
 from typing import Any
 
-import numpy as np
-
-from ..bases import Axis, States, flat_axis
-from ..engine import Term
+from ..bases import Basis
 from ..factors.factor import position
 from .evidence import Evidence, read_evidence
-from .network import Network
+from .network import Answers, Network
 
 
-def forced_position(variable: Hashable, axis: Axis, value: Any) -> float:
+def forced_position(network: Network, variable: Hashable, value: Any) -> float:
     """Return the number, or the position of the state, at which a variable is to be held."""
-    found = position(variable, axis, value)
-    if not isinstance(axis, States) and not axis.holds(found):
-        raise ValueError(
-            f"Cannot set {variable!r} to {value}: the model describes it only on {axis}. Widen its domain."
-        )
+    found = position(variable, network.axis(variable), value)
+    for term in network.terms_of(child for child in network.children[variable] if child in network.terms):
+        if (
+            variable in term.variables
+            and isinstance(axis := term.axis(variable), Basis)
+            and not axis.holds(found)
+        ):  # type: ignore[union-attr]
+            raise ValueError(
+                f"Cannot set {variable!r} to {value}: its children's tables describe it only on {axis}. Widen its domain."
+            )
     return found
 
 
@@ -35,15 +37,12 @@ def read_situation(
         raise TypeError(f"`do` must be a dict from variable to value; got {type(do).__name__}.")
     if not do:
         return network, seen
-    points = {variable: forced_position(variable, network.axis(variable), do[variable]) for variable in do}
+    points = {variable: forced_position(network, variable, do[variable]) for variable in do}
     both = [variable for variable in seen.variables if variable in do]
     if both:
         raise ValueError(f"A variable can't be in both `do` and `evidence`: {both[0]!r}.")
     cut = copy(network)
     cut.parents = {**network.parents, **dict.fromkeys(do, ())}
     cut.children = {node: tuple(c for c in own if c not in do) for node, own in network.children.items()}
-    cut.terms = dict(network.terms)
-    for variable in do:
-        flat = flat_axis(network.axes[variable])
-        cut.terms[variable] = [Term((variable,), (flat,), np.ones(flat.size))]
+    cut.forced, cut.answers = set(do), Answers()
     return cut, seen._replace(points={**seen.points, **points}, given={**seen.given, **do})

@@ -8,9 +8,9 @@ from ..engine import Term, Terms
 from ..engine.arithmetic import LINEAR
 from ..engine.jobs import Job
 from .conditional import Conditional, conditionals, visible
+from .part import Diagnostics
 from .posterior import factors_of
 from .question import Question
-from .samplers import Diagnostics
 
 _SETTLED = 1e-6
 # Messages keep half of their old value from this round on, which calms most oscillations.
@@ -50,7 +50,7 @@ class _Factor:
 
 def loopy_marginals(question: Question, max_iter: int) -> tuple[dict[Hashable, Term], Diagnostics]:
     """Pass messages up and down until they settle. The result is exact if the network has no loops."""
-    terms = [own for own in factors_of(question) if visible(own)]
+    terms = [own for own in factors_of(question.part(question.nodes)) if visible(own)]
     homes = conditionals(terms, question.network.integrator)
     factors = [_Factor(own, homes, question) for own in terms]
     beliefs = {variable: np.zeros(home.axis.size) for variable, home in homes.items()}
@@ -68,4 +68,4 @@ def loopy_marginals(question: Question, max_iter: int) -> tuple[dict[Hashable, T
         if change < _SETTLED:
             break
     marginals = {v: Term((v,), (homes[v].axis,), densities[v]) for v in question.targets}
-    return marginals, Diagnostics("loopy", bool(change < _SETTLED), iterations=iteration)
+    return marginals, Diagnostics("loopy", None, bool(change < _SETTLED), iterations=iteration)

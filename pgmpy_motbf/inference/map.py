@@ -1,6 +1,7 @@
 """The most probable values of some variables, with all others integrated out."""
 
 from collections.abc import Hashable
+from contextlib import suppress
 from math import prod
 from typing import Any
 
@@ -12,17 +13,45 @@ from ..engine import Hidden, Term, Terms, Total, axes_by_variable
 from ..engine.arithmetic import MAXIMAL
 from ..engine.jobs import Job, Order
 from ..factors.climbing import Point
-from ..factors.modes import highest_point
+from ..factors.modes import highest_point, joint_mode
+from ..limits import TooLargeError
+from .elimination import DegenerateError, drawn
+from .gaussians import whole_block
+from .part import Answer, Diagnostics
+from .peak import climbed
+from .quadrature import Quadrature, TooCostlyError
 from .question import Question
+from .routes import budget, sampler, table_terms
+from .sampling import NoDrawsError
+from .tabulation import tabulation
 
 # A CPD of many parents that would pass this size as one table stays a chain of terms.
 _DENSE_ENTRIES = 2_000_000
+# Posterior draws from which the best are climbed, where there are no tables.
+_CANDIDATES = 4000
+
+
+def _tables(question: Question) -> list[Term | Total]:
+    """Return terms whose product is proportional to the posterior, in which every target has an axis."""
+    question.check_evidence()
+    part = question.part(question.nodes)
+    if part.is_tabular:
+        terms, log_total = table_terms(part)
+        question.reports.append(Diagnostics("contraction", 0.0))
+    elif tables := tabulation(part, set(part.targets)):
+        factors, log_total, diagnostics = Quadrature(tables, budget(part)).factors()
+        terms = [term for own in factors for term in own]
+        question.reports.append(diagnostics)
+    else:
+        raise TooCostlyError
+    question.require(log_total, part.nodes)
+    return terms
 
 
 def _over_targets(question: Question, order: Order) -> list[Terms]:
     """Return factors over the targets alone whose product is proportional to their posterior."""
     targets, joined, axes = set(question.targets), nx.utils.UnionFind(), question.network.axes
-    terms = question.possible_terms()
+    terms = _tables(question)
     others = [[variable for variable in term.variables if variable not in targets] for term in terms]
     for own in others:
         joined.union(*own)
@@ -53,16 +82,36 @@ def _peak(question: Question, order: Order) -> Point:
         (axis,) = term.axes
         at = term.coefs.argmax() if isinstance(axis, States) else Curves.of(axis, term.coefs).mode()
         return {term.variables[0]: float(at)}
-    point = highest_point(_over_targets(question, order), question.network.integrator)
-    question.require(0.0 if point else -np.inf, question.nodes)
-    return point
+    part = question.part(question.nodes)
+    with (
+        np.errstate(all="ignore"),
+        suppress(TooCostlyError, DegenerateError, *[TooLargeError] * (not part.network.exact)),
+    ):
+        if block := whole_block(part):
+            question.check_evidence()
+            log_total, lines = block.solve(part.points)
+            question.accept(Answer([], log_total, Diagnostics("closed_form", 0.0)), part.nodes)
+            return drawn(lines, dict.fromkeys(lines, 0.0))
+        point = highest_point(_over_targets(question, order), question.network.integrator)
+        question.require(0.0 if point else -np.inf, question.nodes)
+        return point
+    if len(part.targets) < len(part.unknown):
+        return joint_mode(question.joint(order))
+    try:
+        with np.errstate(all="ignore"):
+            draws, diagnostics = sampler(part).draws(_CANDIDATES)
+            question.accept(Answer([], 0.0, diagnostics), part.nodes)
+            return climbed(part, draws)
+    except NoDrawsError:
+        question.require(-np.inf, part.nodes, Diagnostics("sampling", np.inf))
+        raise
 
 
 def most_probable(question: Question, order: Order = "greedy") -> dict[Hashable, Any]:
     """Return the state or number of each target at the mode of their joint posterior."""
     point, axes = _peak(question, order), question.network.axes
     return {
-        v: axis.names[int(point[v])] if isinstance(axis := axes[v], States) else point[v]
+        v: axis.names[int(point[v])] if isinstance(axis := axes[v], States) else float(point[v])
         for v in question.targets
     }
 
@@ -75,7 +124,9 @@ def max_marginal(question: Question, order: Order = "greedy") -> float:
     network, evidence = question.network, question.evidence
     unknown = [node for node in question.nodes if node not in evidence.points]
     if len(unknown) > len(question.targets) and all(isinstance(network.axes[v], States) for v in unknown):
-        factors = _over_targets(Question(network, unknown, evidence), "greedy")
+        whole = Question(network, unknown, evidence)
+        with np.errstate(all="ignore"):
+            factors, question.reports = _over_targets(whole, "greedy"), whole.reports
         terms = [term for own in factors for term in own]
         job = Job(keep=tuple(question.targets), order=order)
         program = network.integrator.compiler.affordable(network.integrator.compiler.program(terms, job))

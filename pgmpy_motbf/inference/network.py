@@ -1,23 +1,45 @@
-"""A checked network as the engine sees it: terms for each node, and which of them a question needs."""
+"""A checked network as inference sees it: a law for each node, and which of them a question needs."""
 
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from copy import copy
 from dataclasses import replace
-from functools import cached_property, reduce
-from operator import or_
-from typing import NamedTuple
+from math import prod
+from typing import Any, NamedTuple
 
 import networkx as nx
+import numpy as np
+from pgmpy.factors.continuous import LinearGaussianCPD
 from pgmpy.factors.discrete import TabularCPD
 
-from ..bases import Axis, Splines, States
+from ..bases import Axis, Basis, Reals, Splines, States
+from ..cpds import LAW_TYPES, FunctionLaw, Kind, Law, Prior, TableLaw, function_law, gaussian_law
 from ..engine import Integrator, Term, Terms, Total
 from ..factors import MoTBFCPD
 from ..factors.algebra import from_discrete, with_states
-from ..factors.cpd import Shadow, improper
+from ..factors.cpd import improper
 
 # pgmpy accepts a table whose columns sum to one this closely.
 _TABLE_NORMALISED_WITHIN = 0.01
+# A function of states alone is also held as a table, up to this many entries.
+_SMALL_TABLE = 10_000
+# How far a table holds its last values for a parent that has no bound.
+_FAR = 1e100
+# Coefficients of answers past which all are forgotten.
+_REMEMBERED = 2_000_000
+
+
+class Answers(dict):
+    """Answers by their questions, up to a bounded size."""
+
+    _size = 0
+
+    def keep(self, question: Hashable, answer: Any) -> None:
+        """Remember an answer."""
+        own = 100 * len(question[0]) + sum(term.coefs.size for term in answer.posteriors)  # type: ignore[index]
+        if (size := self._size + own) > _REMEMBERED:
+            self.clear()
+            size = own
+        self._size, self[question] = size, answer
 
 
 class Component(NamedTuple):
@@ -33,39 +55,59 @@ class Network:
     Parameters
     ----------
     graph : networkx.DiGraph
-    cpds : mapping from node to TabularCPD or MoTBFCPD
+    cpds : mapping from node to CPD
     integrator : Integrator
 
     Attributes
     ----------
     order : list
         The nodes, parents first.
+    laws : dict
     axes : dict
-        The states of each discrete node, and the basis of each continuous one in its own CPD.
+        The states of each discrete node; for a continuous one, the basis of its table or else its bounds.
     terms : dict
-        The terms of each node's CPD, with parents' states in the parents' own order.
-    shadows : dict
-        The shadow of each CPD that has one, by the last of its `terms`.
+        The terms of each CPD that is a table, with parents' states in the parents' own order.
+    forced : collection
+        The nodes that an intervention has set.
+    exact : bool
+        Whether sampling and shortened rules are forbidden.
     """
 
-    def __init__(
-        self, graph: nx.DiGraph, cpds: Mapping[Hashable, TabularCPD | MoTBFCPD], integrator: Integrator
-    ) -> None:
-        self.integrator, self.tolerance = integrator, integrator.tolerance
+    def __init__(self, graph: nx.DiGraph, cpds: Mapping[Hashable, Any], integrator: Integrator) -> None:
+        self.integrator, self.tolerance, self.exact = integrator, integrator.tolerance, False
         self.order = list(nx.topological_sort(graph))
         self.rank = {node: rank for rank, node in enumerate(self.order)}
         self.parents = {node: tuple(graph.predecessors(node)) for node in self.order}
         self.children = {node: tuple(graph.successors(node)) for node in self.order}
-        self.axes: dict[Hashable, Axis] = {}
+        self.laws: dict[Hashable, Law] = {}
+        self.axes: dict[Hashable, Axis | Reals] = {}
         self.terms: dict[Hashable, Terms] = {}
-        self.shadows: dict[Term | Total, Shadow] = {}
+        self.forced: Collection[Hashable] = ()
+        self.prior, self.answers = Prior(self.laws, self.rank), Answers()
         for node in self.order:
-            cpd = cpds.get(node)
-            self.terms[node] = [self._agreed(node, t) for t in proper_terms(node, cpd, self.parents[node])]
-            self.axes[node] = self.terms[node][-1].axes[0]
-            if isinstance(cpd, MoTBFCPD) and cpd.shadow:
-                terms = [self._agreed(node, term) for term in cpd.shadow.terms]
-                self.shadows[self.terms[node][-1]] = cpd.shadow._replace(terms=terms)
+            self.laws[node] = self._law(node, cpds.get(node))
+            self.axes[node] = self.laws[node].axis
+        self.has_laws = len(self.terms) < len(self.order)
+        self.has_cuts = any(
+            isinstance(axis, Basis) and any(axis.recording.cut) for axis in self.axes.values()
+        )
+
+    def _law(self, node: Hashable, cpd: Any) -> Law:
+        parents = self.parents[node]
+        if not isinstance(cpd, LAW_TYPES):
+            self.terms[node] = [self._agreed(node, term) for term in proper_terms(node, cpd, parents)]
+            return TableLaw(node, parents, self.terms[node], self.integrator)
+        check_parents(node, cpd.variables[1:], parents)
+        if isinstance(cpd, LinearGaussianCPD):
+            return gaussian_law(cpd, self.axes)
+        law = function_law(cpd, self.axes, self.prior)
+        axes: list = [law.axis, *(self.axes[parent] for parent in law.parents)]
+        if (
+            all(isinstance(axis, States) for axis in axes)
+            and prod(axis.size for axis in axes) <= _SMALL_TABLE
+        ):
+            self.terms[node] = [Term((node, *law.parents), tuple(axes), _table_of_states(law, axes))]
+        return law
 
     def _agreed(self, node: Hashable, term: Term | Total) -> Term | Total:
         for parent, axis in zip(term.variables[1:], term.axes[1:]):
@@ -83,44 +125,40 @@ class Network:
                     if isinstance(own, States)
                     else "states, but it is continuous"
                 )
-            elif not set(axis.recording.atoms) <= set(own.recording.atoms):
+            elif isinstance(own, Basis) and not set(axis.recording.atoms) <= set(own.recording.atoms):
                 problem = f"the atoms {axis.recording.atoms}, but its own are {own.recording.atoms}"
             elif axis.domain[0] <= own.domain[0] and own.domain[1] <= axis.domain[1]:
                 continue
             elif isinstance(axis, Splines):
                 # A learned CPD acts past its last knots as at them, however far another's parent goes.
+                lower, upper = np.clip(own.domain, -_FAR, _FAR)
                 held = Splines(
-                    axis.knots,
-                    axis.degree,
-                    (min(axis.lower, own.domain[0]), max(axis.upper, own.domain[1])),
-                    axis.recording,
+                    axis.knots, axis.degree, (min(axis.lower, lower), max(axis.upper, upper)), axis.recording
                 )
                 term = replace(
                     term, axes=tuple(held if v == parent else a for v, a in zip(term.variables, term.axes))
                 )
-            else:
-                problem = f"the domain {axis.domain}, which does not cover its own, {own.domain}"
+            elif not axis.domain[0] <= (ends := self.domain(parent))[0] <= ends[1] <= axis.domain[1]:
+                problem = f"the domain {axis.domain}, which does not cover its own, {ends}"
             if problem:
                 raise ValueError(f"The CPD of {node!r} gives its parent {parent!r} {problem}.")
         return term
 
-    @cached_property
-    def roots(self) -> dict[Hashable, int]:
-        """For each node, a bit for each root that it descends from: related nodes share one."""
-        bits: dict[Hashable, int] = {}
-        for rank, node in enumerate(self.order):
-            bits[node] = reduce(or_, [bits[parent] for parent in self.parents[node]], 0) or 1 << rank
-        return bits
+    def domain(self, node: Hashable) -> tuple[float, float]:
+        """Return the least and greatest value of a continuous node, or where its prior all but ends."""
+        axis = self.axes[node]
+        return axis.domain if isinstance(axis, Basis) else self.prior.range(node)
 
     def within(self, max_memory: float = float("inf"), tolerance: float = 0.0) -> "Network":
         """Return the same network with a smaller budget or a looser tolerance, for work that should be cheap."""
         small = copy(self)
+        small.answers = Answers()
         small.integrator = Integrator(
             max(tolerance, self.integrator.tolerance), min(max_memory, self.integrator.max_memory)
         )
         return small
 
-    def axis(self, variable: Hashable) -> Axis:
+    def axis(self, variable: Hashable) -> Axis | Reals:
         """Return the axis of a node that a user has named."""
         if not isinstance(variable, Hashable) or variable not in self.axes:
             shown = ", ".join(map(repr, self.order[:20])) + (", ..." if len(self.order) > 20 else "")
@@ -159,6 +197,16 @@ class Network:
     def terms_of(self, nodes: Iterable[Hashable]) -> list[Term | Total]:
         """Return the terms of the CPDs of `nodes`."""
         return [term for node in nodes for term in self.terms[node]]
+
+
+def _table_of_states(law: FunctionLaw, axes: list[States]) -> np.ndarray:
+    codes, *given = np.ix_(*(np.arange(axis.size) for axis in axes))
+    values = dict(zip(law.parents, given))
+    table = law.value(values) == codes if law.kind is Kind.FORMULA else law.probabilities(values)
+    table = table.reshape(
+        len(table), *[1] * (len(axes) - table.ndim), *table.shape[1 + (table.ndim > len(axes)) :]
+    )
+    return np.broadcast_to(table, [axis.size for axis in axes]).astype(float)
 
 
 def proper_terms(node: Hashable, cpd: TabularCPD | MoTBFCPD | None, parents: Collection[Hashable]) -> Terms:

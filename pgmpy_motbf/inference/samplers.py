@@ -10,9 +10,11 @@ from scipy.special import logsumexp, softmax
 from tqdm.auto import trange
 
 from ..bases import States
+from ..projection.draws import COVERAGE
 from .ancestral import Draws, draw_forward
 from .blocks import log_totals
 from .conditional import Conditional, conditionals, sweep
+from .part import Diagnostics
 from .posterior import factors_of, informed, observed
 from .question import ImpossibleEvidenceError, Question
 
@@ -20,30 +22,6 @@ MIXED_BELOW = 1.1
 """The split R-hat under which chains count as having mixed."""
 
 _CHAINS, _LEAST_SWEEPS, _DOUBLINGS = 200, 20, 3
-
-
-class Diagnostics(NamedTuple):
-    """How far an approximate answer can be trusted. A field that the method lacks is None.
-
-    Attributes
-    ----------
-    method : str
-        "independent" stands for draws from the exact posterior, and "samples" for the user's own.
-    converged : bool
-        Whether the weights are even enough, the chains have mixed, or the messages have settled.
-    effective_sample_size : float
-        How many independent draws would be as informative.
-    r_hat : float
-        The largest split R-hat of any variable, across Gibbs chains.
-    iterations : int
-        Gibbs sweeps, or rounds of messages.
-    """
-
-    method: str
-    converged: bool
-    effective_sample_size: float | None = None
-    r_hat: float | None = None
-    iterations: int | None = None
 
 
 class Sample(NamedTuple):
@@ -104,9 +82,14 @@ def log_evidence(question: Question, count: int, rng: np.random.Generator) -> tu
     return float(logsumexp(logs) - np.log(count)), _of_weights(softmax(logs), count)
 
 
+def of_draws(method: str, effective: float, converged: bool = True) -> Diagnostics:
+    """Return the diagnostics of an answer from so many effective draws."""
+    return Diagnostics(method, COVERAGE * effective**-0.5, converged, effective**-0.5, effective)
+
+
 def _of_weights(weights: np.ndarray, count: int) -> Diagnostics:
     effective = min(float(1 / (weights @ weights)), len(weights))
-    return Diagnostics("likelihood_weighting", effective >= min(count / 2, 100), effective)
+    return of_draws("likelihood_weighting", effective, effective >= min(count / 2, 100))
 
 
 def likelihood_weighting(question: Question, count: int, rng: np.random.Generator) -> Sample:
@@ -147,7 +130,7 @@ def gibbs(question: Question, count: int, rng: np.random.Generator, progress: bo
     _require_rows(logs, max(count, _CHAINS))
     # The weights are ignored: chains that start apart show a mode that others have missed.
     state = {v: np.resize(starts[v], _CHAINS) for v in core.targets}
-    steps = list(conditionals(factors_of(core), network.integrator).values())
+    steps = list(conditionals(factors_of(core.part(core.nodes)), network.integrator).values())
     kept, sweeps = max(2 * ceil(count / _CHAINS / 2), _LEAST_SWEEPS), 0
     shown = progress and config.SHOW_PROGRESS
     for stride in [1, *(2**doubling for doubling in range(_DOUBLINGS + 1))]:
@@ -170,5 +153,5 @@ def gibbs(question: Question, count: int, rng: np.random.Generator, progress: bo
     return Sample(
         draw_forward(network, question.nodes, drawn, total, rng),
         np.full(total, 1 / total),
-        Diagnostics("gibbs", r_hat < MIXED_BELOW, effective, r_hat, sweeps),
+        of_draws("gibbs", effective, r_hat < MIXED_BELOW)._replace(r_hat=r_hat, iterations=sweeps),
     )

@@ -1,14 +1,13 @@
 """The log totals of one block of rows, and what is wanted of its posteriors."""
 
 from collections.abc import Callable, Hashable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..engine import ROW_AXIS, ROWS, Integrator, Points, Term, Total, condition
 from ..limits import TooLargeError
 from .blocks import Block
-from .doubt import moved
 
 Found = tuple[np.ndarray, dict[Hashable, np.ndarray]]
 """The log total of each row of a block, and the summary of each wanted variable."""
@@ -20,14 +19,14 @@ class Summary(NamedTuple):
     Attributes
     ----------
     function : callable
-        From a term over (`ROWS`, variable) to an array with a first axis of rows.
+        From a term over (`ROWS`, variable), or a `NormalMixture`, to an array with a first axis of rows.
     means_only : bool
         Whether it reads only masses and means.
     random : bool
         Whether equal rows are to get answers of their own.
     """
 
-    function: Callable[[Term], np.ndarray]
+    function: Callable[[Any], np.ndarray]
     means_only: bool = False
     random: bool = False
 
@@ -86,16 +85,12 @@ def _answer(integrator: Integrator, block: Block, wanted: list[Hashable], summar
 
 
 def answer_block(
-    integrator: Integrator, block: Block, wanted: set[Hashable], summary: Summary | None, allowed: float
-) -> Found:
-    """Answer a block, with a log total of NaN for each row that the shadows move by more than is `allowed`."""
-    own = [variable for variable in block.component.hidden if variable in wanted]
+    integrator: Integrator, block: Block, wanted: set[Hashable], summary: Summary | None
+) -> tuple[np.ndarray, Found | None]:
+    """Return a block's rows, and what is found for them: None if its tables are too wide to contract."""
     try:
-        log_total, found = _answer(integrator, block, own, summary)
-    except TooLargeError as error:
-        error.rows = tuple(block.rows[:5])
-        raise
-    if block.shadow and (own or summary is None):
-        log_shadow = _answer(integrator, block._replace(terms=block.shadow), [], None)[0]
-        log_total[moved(log_total, log_shadow, allowed)] = np.nan
-    return log_total, found
+        return block.rows, _answer(
+            integrator, block, [v for v in block.component.hidden if v in wanted], summary
+        )
+    except TooLargeError:
+        return block.rows, None

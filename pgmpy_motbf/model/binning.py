@@ -56,7 +56,7 @@ class Binning(CheckedGraph):
             Bins have names that every file format keeps, such as ``from_m1p5_to_2`` for (-1.5, 2]. Its
             ``graph["bins"][node]`` maps each name to its ``pandas.Interval``.
         """
-        network = self.compiled()
+        network = (self.to_motbf() if self.compiled().has_laws else self).compiled()
         continuous = [node for node in self if not isinstance(network.axes[node], States)]
         wanted = dict(bins) if isinstance(bins, Mapping) else dict.fromkeys(continuous, bins)
         for node in wanted:

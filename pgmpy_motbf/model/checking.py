@@ -1,27 +1,34 @@
-"""A model's CPDs as inference takes them: checked, converted to polynomials, and kept until the model changes."""
+"""A model's CPDs as inference takes them: checked, and kept until the model changes."""
 
 from collections.abc import Hashable
+from contextlib import suppress
 from copy import copy
 from typing import Any
 
 import networkx as nx
+import numpy as np
 from pgmpy.factors.continuous import LinearGaussianCPD
 from pgmpy.factors.discrete import TabularCPD
 from pgmpy.utils import compat_fns
 
-from ..bases import States
+from ..bases import Reals, States
+from ..cpds import LAW_TYPES, FunctionCPD
 from ..engine import Integrator
 from ..factors import MoTBFCPD
-from ..inference.network import Network, check_parents, proper_terms
-from ..known import KNOWN_TYPES, convert
+from ..inference.network import Answers, Network
+from ..projection.cpds import tabulate
 from .graph import GraphWithCPDs
 
 
 def _fingerprint(cpd: Any) -> Any:
     """Return what changes when a CPD is edited in place."""
     if isinstance(cpd, LinearGaussianCPD):
-        return list(cpd.beta), cpd.std, list(cpd.evidence)
-    if isinstance(cpd, KNOWN_TYPES):
+        return (
+            np.asarray(cpd.beta).tobytes(),
+            cpd.std if type(cpd.std) is float else np.asarray(cpd.std).tobytes(),
+            [*cpd.evidence],
+        )
+    if isinstance(cpd, FunctionCPD):
         return type(cpd), cpd.fn, cpd.variables, [list(names) for names in cpd.state_names.values()]
     if isinstance(cpd, TabularCPD):
         return (
@@ -36,52 +43,27 @@ def _fingerprint(cpd: Any) -> Any:
 class CheckedGraph(GraphWithCPDs):
     """The `check_model` of a `HybridBayesianNetwork`, and what follows from its CPDs."""
 
-    # What the hand-written CPDs were converted from, and the polynomials.
-    _conversion: tuple[Any, dict[Hashable, MoTBFCPD]] = None, {}
-
     def compiled(self, exact: bool = False) -> Network:
         """Return the checked network that inference works on, made anew only if the model has changed."""
         # networkx empties this cache whenever a node or an edge changes.
         cache = self.__networkx_cache__
         state = self.tolerance, self.max_memory, [_fingerprint(cpd) for cpd in self._cpds.values()]
         if cache.get("motbf_state") != state:
-            for node in self:
-                self._check_cpd(node)
-            network = Network(self, self._tables(), Integrator(self.tolerance, self.max_memory))
+            network = Network(self, self._cpds, Integrator(self.tolerance, self.max_memory))
             strict = copy(network)
-            strict.integrator = Integrator(0.0, self.max_memory)
+            strict.integrator, strict.exact, strict.answers = (
+                Integrator(0.0, self.max_memory),
+                True,
+                Answers(),
+            )
             cache.update(motbf_state=state, motbf_networks=(network, strict))
         return cache["motbf_networks"][exact]
 
-    def _check_cpd(self, node: Hashable) -> None:
-        cpd, parents = self._cpds.get(node), list(self.predecessors(node))
-        if isinstance(cpd, KNOWN_TYPES):
-            check_parents(node, cpd.variables[1:], parents)
-        else:
-            proper_terms(node, cpd, parents)
-
-    def _tables(self) -> dict[Hashable, Any]:
-        """Return the CPDs, with hand-written ones as polynomials if all their ancestors have CPDs."""
-        tables = {cpd.variable: cpd for cpd in self.cpds if not isinstance(cpd, KNOWN_TYPES)}
-        if len(tables) == len(self.cpds):
-            return tables
-        ready, state = self._convertible()
-        if self._conversion[0] != state:
-            for node in ready:
-                self._check_cpd(node)
-            self._conversion = state, convert(ready, self.tolerance)
-        return {**tables, **self._conversion[1]}
-
-    def _convertible(self) -> tuple[dict[Hashable, Any], Any]:
-        """Return the CPDs whose ancestors all have one, parents first, and all that their conversion depends on."""
-        ready = {}
-        for node in nx.topological_sort(self):
-            if node in self._cpds and all(parent in ready for parent in self.predecessors(node)):
-                ready[node] = self._cpds[node]
-        return ready, (self.tolerance, {node: _fingerprint(cpd) for node, cpd in ready.items()})
-
     def to_motbf(self) -> Any:
-        """Return a copy in which each hand-written CPD is the `MoTBFCPD` that queries use in its place.
+        """Return a copy in which each hand-written CPD is an `MoTBFCPD`, over the range of its prior.
+
+        One that cannot be brought within the model's `tolerance`, as is usual for a formula, comes with a warning
+        that gives its error. Queries do not need this copy, and are more accurate without it.
 
         Examples
         --------
@@ -93,9 +75,8 @@ class CheckedGraph(GraphWithCPDs):
         >>> round(float(model.to_motbf().get_cpds("x").pdf(1.0)), 9)
         0.25
         """
-        self.check_model()
-        twin, tables = self.copy(), self._tables()
-        twin._cpds = {node: tables[node].copy() for node in twin._cpds}
+        network, twin = self.compiled(), self.copy()
+        twin._cpds.update(tabulate(network.laws, network.prior, network.terms, twin._cpds, self.tolerance))
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
@@ -110,13 +91,34 @@ class CheckedGraph(GraphWithCPDs):
         self.compiled()
         return True
 
+    def _ready(self) -> Network:
+        """Return the network of the nodes that have a CPD, as all their ancestors do."""
+        if self._cpds.keys() >= self.nodes.keys():
+            with suppress(ValueError):
+                return self.compiled()
+        ready: dict[Hashable, Any] = {}
+        for node in nx.topological_sort(self):
+            if (
+                node in self._cpds
+                and set(self._cpds[node].variables[1:]) == set(self.pred[node]) <= ready.keys()
+            ):
+                ready[node] = self._cpds[node]
+        graph = nx.DiGraph(nx.subgraph_view(self, filter_node=ready.__contains__).edges)
+        graph.add_nodes_from(ready)
+        return Network(graph, ready, Integrator(self.tolerance, self.max_memory))
+
     def _own_axes(self) -> dict[Hashable, Any]:
         """Return the axis of each node that has a CPD, whether or not the model is complete."""
+        laws = any(isinstance(cpd, LAW_TYPES) for cpd in self._cpds.values())
+        known = self._ready().axes if laws else {}
         return {
-            cpd.variable: cpd.axes[cpd.variable]
+            cpd.variable: known[cpd.variable]
+            if isinstance(cpd, LAW_TYPES)
+            else cpd.axes[cpd.variable]
             if isinstance(cpd, MoTBFCPD)
             else States(cpd.state_names.get(cpd.variable, list(range(cpd.variable_card))))
-            for cpd in self._tables().values()
+            for cpd in self.cpds
+            if cpd.variable in known or not isinstance(cpd, LAW_TYPES)
         }
 
     @property
@@ -126,8 +128,17 @@ class CheckedGraph(GraphWithCPDs):
 
     @property
     def domains(self) -> dict[Hashable, tuple[float, float]]:
-        """The least and greatest value of each continuous node."""
-        return {node: axis.domain for node, axis in self._own_axes().items() if not isinstance(axis, States)}
+        """The least and greatest value of each continuous node.
+
+        Where a distribution or a formula has no bound, it is about nine standard deviations out in the prior.
+        Evidence and interventions may go further.
+        """
+        axes = {node: axis for node, axis in self._own_axes().items() if not isinstance(axis, States)}
+        network = self._ready() if any(isinstance(axis, Reals) for axis in axes.values()) else None
+        return {
+            v: network.domain(v) if network and isinstance(axis, Reals) else axis.domain
+            for v, axis in axes.items()
+        }
 
     def get_cardinality(self, node: Hashable | None = None) -> Any:
         """Return the number of states of a discrete `node`, or a dict for all of them."""
@@ -135,9 +146,3 @@ class CheckedGraph(GraphWithCPDs):
         if node is not None and self._require(node) not in sizes:
             raise ValueError(f"{node!r} has no states: it is continuous, or has no CPD yet.")
         return sizes if node is None else sizes[node]
-
-    def copy(self) -> Any:
-        """Return an independent model with the same graph, roles, settings and CPDs."""
-        twin = super().copy()
-        twin._conversion = self._conversion
-        return twin

@@ -1,18 +1,18 @@
 """A network to look at: as a picture, and as a table in Jupyter."""
 
+import warnings
 from collections.abc import Hashable, Mapping
-from contextlib import suppress
 from html import escape
 from itertools import islice
 from typing import Any
 
-from ..bases import Axis, States
+from ..bases import Axis, Cells, Reals, States
 from ..engine import Term
+from ..factors.tails import UnresolvedWarning
 from ..inference.evidence import Evidence
 from ..inference.intervention import read_situation
 from ..inference.network import Network
 from ..inference.question import Question
-from ..limits import TooLargeError
 from .checking import CheckedGraph
 
 _TABLE_ROWS, _LISTED = 60, 8
@@ -50,15 +50,13 @@ class Display(CheckedGraph):
         network, seen = read_situation(whole, evidence, None, do)
         posteriors, priors = _marginals(network, seen), {}
         if seen.variables:
-            # Evidence can make a query cheap whose prior is not, and the picture is whole without it.
-            with suppress(TooLargeError):
-                priors = _marginals(whole, Evidence({}, [], {}))
+            priors = _marginals(whole, Evidence({}, [], {}, {}))
         findings = {node: finding(value, node in (do or ())) for node, value in seen.given.items()}
         monitors = [
             Monitor(
                 node,
                 node in latents,
-                whole.axes[node],
+                _shown_axis(whole, node, posteriors.get(node) or priors.get(node), seen.points.get(node)),
                 posteriors.get(node),
                 priors.get(node),
                 seen.points.get(node),
@@ -97,14 +95,25 @@ class Display(CheckedGraph):
 
 def _marginals(network: Network, evidence: Evidence) -> dict[Hashable, Term]:
     unknown = [node for node in network.order if node not in evidence.points]
-    if not unknown:
-        Question(network, [], evidence).possible_terms()
-        return {}
-    try:
+    with warnings.catch_warnings():
+        # A picture cannot show so small a probability anyway.
+        warnings.simplefilter("ignore", UnresolvedWarning)
         return Question(network, unknown, evidence).marginals()
-    except TooLargeError:
-        # A single node needs only its own and the evidence's ancestors.
-        return {node: Question(network, [node], evidence).joint() for node in unknown}
+
+
+def _shown_axis(network: Network, node: Hashable, term: Term | None, point: float | None) -> Axis:
+    """Return an axis that holds all that is drawn of a node."""
+    axis = network.axes[node]
+    if not isinstance(axis, Reals):
+        return axis
+    ends = [
+        *network.domain(node),
+        *(term.basis(node).domain if term else ()),
+        *([] if point is None else [point]),
+    ]
+    return Cells(
+        [min(ends), max(max(ends), min(ends) + 1e-9 * max(abs(min(ends)), 1))], 1, recording=axis.recording
+    )
 
 
 def _cell(tag: str, words: str) -> str:
@@ -125,7 +134,7 @@ def _described(axis: Axis) -> tuple[str, str]:
     steps = f", in steps of {recording.unit:g}" if recording.unit else ""
     atoms = f", with atoms at {_listed([f'{atom:g}' for atom in recording.atoms])}" if recording.atoms else ""
     lower, upper = axis.domain
-    digits = next(digits for digits in range(4, 18) if f"{lower:.{digits - 2}g}" != f"{upper:.{digits - 2}g}")
+    digits = next((n for n in range(4, 18) if f"{lower:.{n - 2}g}" != f"{upper:.{n - 2}g}"), 17)
     return f"continuous{steps}{atoms}", "[{:.12g}, {:.12g}]".format(
         *(float(f"{end:.{digits}g}") for end in axis.domain)
     )

@@ -9,11 +9,11 @@ from pgmpy import logger
 from pgmpy.base import DAG
 from pgmpy.factors.discrete import TabularCPD
 
+from ..cpds import LAW_TYPES
 from ..factors import MoTBFCPD
-from ..known import KNOWN_TYPES
 from ..limits import MAX_MEMORY
 
-CPD_TYPES = (TabularCPD, MoTBFCPD, *KNOWN_TYPES)
+CPD_TYPES = (TabularCPD, MoTBFCPD, *LAW_TYPES)
 
 
 class GraphWithCPDs(DAG):

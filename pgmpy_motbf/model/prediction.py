@@ -13,14 +13,15 @@ from ..data import Column, decode, encode, frame
 from ..engine import Term
 from ..factors.factor import name_list
 from ..inference.batch import Answers, answer_rows
-from ..inference.doubt import UnresolvedEvidenceError
-from ..inference.question import ImpossibleEvidenceError
+from ..inference.question import ImpossibleEvidenceError, UnresolvedEvidenceError
 from ..inference.summaries import Summary
-from ..limits import TooLargeError
+from ..projection.normals import NormalMixture
 from .checking import CheckedGraph
 
 
-def _best_guess(posterior: Term) -> np.ndarray:
+def _best_guess(posterior: Term | NormalMixture) -> np.ndarray:
+    if isinstance(posterior, NormalMixture):
+        return posterior.mean()
     axis = posterior.axes[1]
     return posterior.coefs.argmax(axis=1) if isinstance(axis, States) else means(axis, posterior.coefs)
 
@@ -29,19 +30,20 @@ def _probabilities(posterior: Term) -> np.ndarray:
     return np.maximum(posterior.coefs, 0.0)
 
 
-def _central_interval(posterior: Term, tail: float) -> np.ndarray:
-    curves = Curves.of(posterior.basis(posterior.variables[1]), posterior.coefs)
-    tails = np.full(len(posterior.coefs), tail)
+def _central_interval(posterior: Term | NormalMixture, tail: float) -> np.ndarray:
+    closed = isinstance(posterior, NormalMixture)
+    curves: Any = posterior if closed else Curves.of(posterior.axes[1], posterior.coefs)  # type: ignore[union-attr,arg-type]
+    tails = np.full(len(curves.means if closed else curves.series), tail)
     return np.column_stack([curves.ppf(tails), curves.isf(tails)])
 
 
 def _unresolved(data: pd.DataFrame, logs: np.ndarray, errors: str) -> np.ndarray:
-    """Return which rows lie too far out for the model's hand-written CPDs, or refuse the table for them."""
+    """Return which rows lie past the end of a table that cuts a tail, or refuse the table for them."""
     rows = np.isnan(logs)
     if errors == "raise" and rows.any():
         raise UnresolvedEvidenceError(
-            f"Each of {rows.sum()} rows, such as those at {data.index[rows][:5].tolist()} (which errors='coerce' "
-            "leaves empty),"
+            f"{rows.sum()} rows, such as those at {data.index[rows][:5].tolist()}, lie past the end of a table that "
+            "was made from a distribution. Use the distribution itself, or pass errors='coerce' to leave them empty."
         )
     return rows
 
@@ -79,15 +81,7 @@ class Prediction(CheckedGraph):
         return columns, unread
 
     def _answers(self, data: pd.DataFrame, columns: dict, *settings: Any) -> Answers:
-        try:
-            return answer_rows(self.compiled(), columns, len(data), *settings)
-        except TooLargeError as error:
-            if not error.rows:
-                raise
-            raise TooLargeError(
-                f"The empty cells of the rows at {data.index[list(error.rows)].tolist()} are too costly to "
-                f"integrate out. Fill some in, or leave out rows with so many. {error}"
-            ) from None
+        return answer_rows(self.compiled(), columns, len(data), *settings)
 
     def score_samples(
         self, data: pd.DataFrame, errors: str = "raise", n_jobs: int | None = 1, show_progress: bool = True

@@ -2,13 +2,15 @@
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pgmpy.factors.discrete import TabularCPD
 
-from ..bases import Axis, Splines, States
+from ..bases import Reals, Splines, States
+from ..cpds import DeterministicCPD
 from ..data import decode, frame
 from ..engine import Term
 from ..factors import MoTBFCPD
@@ -16,9 +18,9 @@ from ..factors.cpd import as_tabular
 from ..inference.ancestral import check_count
 from ..inference.evidence import read_evidence
 from ..inference.intervention import forced_position, read_situation
+from ..inference.network import Network
 from ..inference.posterior import draw_posterior
 from ..inference.question import Question
-from ..known import DeterministicCPD, exact_values
 from .checking import CheckedGraph
 
 
@@ -36,7 +38,7 @@ class Simulation(CheckedGraph):
         seed: int | np.random.Generator | None = None,
         show_progress: bool = True,
     ) -> pd.DataFrame:
-        """Draw independent rows from the network: from the exact posterior, if there is evidence.
+        """Draw independent rows from the network: from the posterior, if there is evidence.
 
         Parameters
         ----------
@@ -67,10 +69,6 @@ class Simulation(CheckedGraph):
         check_count(n_samples)
         network, seen = read_situation(self.compiled(), evidence, virtual_evidence, do)
         drawn = draw_posterior(network, seen, n_samples, np.random.default_rng(seed))
-        for node in network.order:
-            # Polynomials blur a formula a little, and a sample need not.
-            if isinstance(cpd := self._cpds[node], DeterministicCPD) and node not in seen.variables:
-                drawn[node] = exact_values(cpd, network.axes, drawn)
         hidden, columns = () if include_latents else self.latents, {}
         for node in self:
             axis, values = network.axes[node], drawn.pop(node)
@@ -94,8 +92,7 @@ class Simulation(CheckedGraph):
         named: Any = [nodes] if single else nodes
         names = [self._require(node) for node in named]
         if isinstance(nodes, Mapping):
-            axes = self.compiled().axes
-            cpds = [_root(_point_mass(node, axes[node], value)) for node, value in nodes.items()]
+            cpds = [_held(self.compiled(), node, value) for node, value in nodes.items()]
         else:
             cpds = [self._orphaned(node) for node in names if node in self._cpds and self.in_degree(node)]
         model = self if inplace else self.copy()
@@ -111,14 +108,21 @@ class Simulation(CheckedGraph):
         return _root(Question(network, [node], read_evidence(network, None)).joint())
 
 
-def _point_mass(node: Hashable, axis: Axis, value: Any) -> Term:
-    at = forced_position(node, axis, value)
+def _constant(value: float, parents: Mapping) -> float:
+    return value
+
+
+def _held(network: Network, node: Hashable, value: Any) -> Any:
+    """Return the CPD of a node that is held at a value."""
+    at, axis = forced_position(network, node, value), network.axes[node]
+    if isinstance(axis, Reals) or not (isinstance(axis, States) or axis.holds(at)):
+        return DeterministicCPD(node, partial(_constant, at))
     if not isinstance(axis, States):
         # The old atoms stay, since the children's CPDs refer to them.
         recording = replace(axis.recording, atoms=tuple(sorted({*axis.recording.atoms, at})))
         axis = Splines([axis.lower, axis.upper], 0, recording=recording)
         at = 1 + recording.atoms.index(at)
-    return Term((node,), (axis,), (np.arange(axis.size) == at).astype(float))
+    return _root(Term((node,), (axis,), (np.arange(axis.size) == at).astype(float)))
 
 
 def _root(term: Term) -> TabularCPD | MoTBFCPD:

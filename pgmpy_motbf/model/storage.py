@@ -11,9 +11,7 @@ import networkx as nx
 from joblib import wrap_non_picklable_objects
 
 from .. import saving
-from ..factors import MoTBFCPD
-from ..known import KNOWN_TYPES
-from ..known.cpds import FunctionCPD
+from ..cpds import FunctionCPD, saved_form
 from .checking import CheckedGraph
 
 _PGMPY_FORMATS = ("bif", "xmlbif", "xml", "uai", "xdsl", "net", "xbn", "json")
@@ -25,8 +23,8 @@ class Storage(CheckedGraph):
     def save(self, filename: str | os.PathLike, filetype: str | None = None) -> None:
         """Write the model to one file, from which `load` gives the same answers to the last bit.
 
-        The file holds no code, so a `DistributionCPD` or `DeterministicCPD` comes back as the `MoTBFCPD` that
-        queries use in its place. If writing fails, an older file of that name stays as it was.
+        The file holds no code: the function of a `DistributionCPD` or `DeterministicCPD` is saved as the
+        expression that it computes. If writing fails, an older file of that name stays as it was.
 
         Parameters
         ----------
@@ -50,16 +48,16 @@ class Storage(CheckedGraph):
                 f"A hybrid network cannot be saved as {asked!r}. Use its own format, as in "
                 "save('model.motbf'), or bin it first, as in to_discrete().save('model.bif')."
             )
-        tables, cpds, projections = self._tables(), [], []
-        for cpd in self.cpds:
-            if isinstance(cpd, FunctionCPD) and cpd.variable not in tables:
+        cpds = self.cpds
+        if functions := [at for at, cpd in enumerate(cpds) if isinstance(cpd, FunctionCPD)]:
+            network = self._ready()
+        for at in functions:
+            if (node := cpds[at].variable) not in network.laws:
                 raise ValueError(
-                    f"The CPD of {cpd.variable!r} is a function, which is saved as polynomials. To "
-                    "find them, each of its ancestors needs a CPD: add those first."
+                    f"The CPD of {node!r} is a function, which is saved as an expression. To find that, each of "
+                    "its ancestors needs a CPD: add those first."
                 )
-            cpds.append(tables[cpd.variable] if isinstance(cpd, FunctionCPD) else cpd)
-            if isinstance(cpds[-1], KNOWN_TYPES) and cpd.variable in tables:
-                projections.append(tables[cpd.variable])
+            cpds[at] = saved_form(cpds[at], network.laws[node], network.axes)
         content = {
             "nodes": [[node, attributes] for node, attributes in self.nodes(data=True)],
             "edges": [[u, v, self.edges[u, v]] for u, v in _edges_as_added(self)],
@@ -67,7 +65,6 @@ class Storage(CheckedGraph):
             "tolerance": self.tolerance,
             "max_memory": self.max_memory,
             "cpds": cpds,
-            "projections": projections,
         }
         saving.write(filename, content)
 
@@ -91,7 +88,6 @@ class Storage(CheckedGraph):
         tolerance: float,
         max_memory: float,
         cpds: list,
-        projections: list[MoTBFCPD],
     ) -> Any:
         model = cls(tolerance=tolerance, max_memory=max_memory)
         model.graph.update(graph)
@@ -102,21 +98,17 @@ class Storage(CheckedGraph):
         for u, v, attributes in edges:
             model.edges[u, v].update(attributes)
         model.add_cpds(*cpds)
-        if projections:
-            # Found anew, the polynomials of linear Gaussians would have other knots.
-            model._conversion = model._convertible()[1], {cpd.variable: cpd for cpd in projections}
         return model
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
-        cpds = state.pop("_cpds"), state.pop("_conversion", self._conversion)
-        # A conversion that no CPD needs any more may still hold the functions that it came from.
-        needed = any(isinstance(cpd, KNOWN_TYPES) for cpd in self._cpds.values())
-        return {**state, "cpds": _WithCode(cpds) if needed else (cpds[0], (None, {}))}
+        cpds = state.pop("_cpds")
+        has_code = any(isinstance(cpd, FunctionCPD) for cpd in cpds.values())
+        return {**state, "cpds": _WithCode([cpds]) if has_code else (cpds,)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        self._cpds, self._conversion = self.__dict__.pop("cpds")
+        (self._cpds,) = self.__dict__.pop("cpds")
 
 
 class _WithCode(tuple):

@@ -17,9 +17,10 @@ from typing import IO, Any, TypeVar
 import numpy as np
 from networkx import NetworkXException
 
+from .migrations import migrated
 from .values import Decoder, Encoder
 
-FORMAT, VERSION = "pgmpy_motbf", 1
+FORMAT, VERSION = "pgmpy_motbf", 2
 _DOCUMENT = "model.json"
 _NUMBERS = np.dtype("<f8")
 # How zipfile, json, NumPy, networkx and our own constructors object to nonsense.
@@ -124,7 +125,8 @@ def read(path: str | os.PathLike, build: Callable[..., Built]) -> Built:
                 "Upgrade pgmpy_motbf."
             )
         with _reporting_damage(name):
-            if version != VERSION:
+            if version not in range(1, VERSION + 1):
                 raise ValueError(f"there is no format {version!r}")
+            document = migrated(document)
             arrays = [_array(archive, number) for number in range(len(archive.namelist()) - 1)]
             return build(**Decoder(document["shared"], arrays).fields(document["model"]))

@@ -1,6 +1,7 @@
 """The classes that a file can hold: the fields of each, and how it is checked and built from them."""
 
 from collections.abc import Callable, Hashable
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +10,12 @@ from pgmpy.factors.continuous import LinearGaussianCPD
 from pgmpy.factors.discrete import TabularCPD
 
 from ..bases import Axis, Cells, Recording, Splines, States
+from ..cpds import DeterministicCPD, DistributionCPD, GaussianCPD, SavedFunction
+from ..cpds.expression import OPERATIONS, Expression
+from ..cpds.families import Categorical, Family, Formula, Normal, Scipy, stock_family
+from ..cpds.laws import Traced
 from ..engine import Hidden, Term, Total
 from ..factors import MoTBFCPD
-from ..factors.cpd import Shadow
 from ..limits import MAX_COEFFICIENTS
 
 # Quadrature takes memory that grows as the square of this, and no accurate polynomial comes near it.
@@ -44,7 +48,7 @@ class Record(NamedTuple):
     def fields(self, value: Any) -> dict[str, Any]:
         """Return the fields of an instance. Coefficients stay arrays; other numbers become lists."""
         fields = {name: getattr(value, name) for name in self.names.split()}
-        for name in fields.keys() & {"knots", "edges", "beta"}:
+        for name in fields.keys() & {"knots", "edges", "beta", "std", "constants"}:
             fields[name] = np.asarray(fields[name]).tolist()
         for name in fields.keys() & {"coefs", "values"}:
             fields[name] = np.asarray(fields[name], dtype=float)
@@ -116,16 +120,11 @@ def _check_terms(terms: tuple) -> None:
     _require(all(isinstance(t, Term | Total) for t in terms) and isinstance(terms[-1], Term), "bad terms")
 
 
-def _shadow(terms: tuple, lower: float, upper: float) -> Shadow:
+def _motbf(variables: list, terms: tuple, details: dict) -> MoTBFCPD:
     _check_terms(terms)
-    return Shadow(terms, float(lower), float(upper))
-
-
-def _motbf(variables: list, terms: tuple, details: dict, shadow: Shadow | None) -> MoTBFCPD:
-    _check_terms(terms)
-    _require(isinstance(details, dict) and isinstance(shadow, Shadow | None), "a CPD has bad details")
+    _require(isinstance(details, dict), "a CPD has bad details")
     cpd = MoTBFCPD(variables[0], terms, variables[1:])
-    cpd.details, cpd.shadow = details, shadow
+    cpd.details = details
     return cpd
 
 
@@ -142,6 +141,46 @@ def _linear_gaussian(variable: Hashable, beta: list, std: float, evidence: list)
     return LinearGaussianCPD(variable, _numbers(beta), float(std), evidence)
 
 
+def _gaussian(
+    variable: Hashable,
+    beta: list,
+    std: Any,
+    evidence: list,
+    state_names: dict,
+    recording: Recording,
+    details: dict,
+) -> GaussianCPD:
+    _require(isinstance(recording, Recording) and isinstance(details, dict), "a Gaussian has bad details")
+    cpd = GaussianCPD(variable, beta, std, evidence, state_names)
+    cpd.recording, cpd.details = recording, details
+    return cpd
+
+
+def _expression(inputs: int, constants: list, steps: tuple, outputs: tuple) -> Expression:
+    table = np.array(constants, dtype=float).reshape(len(constants), -1 if constants else 1)
+    for slots, (name, *operands) in enumerate(steps, inputs + len(table)):
+        _require(name in OPERATIONS, f"this version of NumPy and SciPy has no operation {name!r}")
+        # A further operand of a ufunc would be where it writes.
+        _require(len(operands) == getattr(OPERATIONS[name], "nin", len(operands)), f"{name} has bad operands")
+        _require(all(slot in range(slots) for slot in operands), "an expression reads a value that it lacks")
+    _require(
+        all(slot in range(inputs + len(table) + len(steps)) for slot in outputs),
+        "an expression has bad results",
+    )
+    return Expression(inputs, table, steps, outputs)
+
+
+def _function(states: dict, strides: tuple, branches: tuple, branch_of: tuple) -> SavedFunction:
+    settings = prod(own.size for own, stride in zip(states.values(), strides, strict=True) if stride)
+    _require(all(number in range(len(branches)) for number in branch_of), "a function has bad branches")
+    _require(len(branch_of) == settings or (len(branches) == settings == 1), "a function lacks some settings")
+    for family, expression in branches:
+        _require(
+            isinstance(family, Family) and expression.inputs == len(states), "a function has a bad branch"
+        )
+    return SavedFunction(states, strides, branches, branch_of)
+
+
 RECORDS = (
     Record(range, "start stop step", _range),
     Record(pd.Interval, "left right closed", pd.Interval),
@@ -152,9 +191,18 @@ RECORDS = (
     Record(Cells, "edges order rates recording", _cells, shared=True),
     Record(Term, "variables axes coefs", _term, shared=True),
     Record(Total, "variables axes", _total, shared=True),
-    Record(Shadow, "terms lower upper", _shadow),
-    Record(MoTBFCPD, "variables terms details shadow", _motbf),
+    Record(MoTBFCPD, "variables terms details", _motbf),
     Record(TabularCPD, "variables values state_names", _tabular),
+    Record(Normal, "", Normal),
+    Record(Scipy, "name", stock_family),
+    Record(Categorical, "states counts", Categorical),
+    Record(Formula, "states", Formula),
+    Record(Expression, "inputs constants steps outputs", _expression),
+    Record(Traced, "family expression", Traced),
+    Record(SavedFunction, "states strides branches branch_of", _function),
+    Record(DistributionCPD, "variable fn parents state_names", DistributionCPD),
+    Record(DeterministicCPD, "variable fn parents state_names", DeterministicCPD),
+    Record(GaussianCPD, "variable beta std evidence state_names recording details", _gaussian),
     Record(LinearGaussianCPD, "variable beta std evidence", _linear_gaussian),
 )
 BY_NAME = {record.name: record for record in RECORDS}

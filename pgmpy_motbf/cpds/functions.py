@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from copy import copy
-from functools import partial
-from typing import Any
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
-from pgmpy.factors.continuous import LinearGaussianCPD
-from scipy import special, stats
+from scipy import stats
 
+from ..bases import States
 from ..factors.factor import name_list
-from .laws import Law, is_distribution
+from .expression import Expression
+from .families import is_distribution, is_stock
+from .laws import Traced
 
 
 class FunctionCPD:
@@ -76,8 +78,6 @@ class FunctionCPD:
 class DistributionCPD(FunctionCPD):
     """A scipy distribution whose parameters depend on the parents.
 
-    The network finds its domain and turns it into polynomials, within the network's `tolerance`.
-
     Parameters
     ----------
     variable : Hashable
@@ -142,33 +142,62 @@ def _softmax(fn: Callable, parents: Mapping[Hashable, Any]) -> dict[Hashable, np
     logits = fn(parents)
     if not isinstance(logits, Mapping):
         raise TypeError(f"A softmax needs a dict from each state to its logit; got {type(logits).__name__}.")
-    return dict(zip(logits, special.softmax(np.array(np.broadcast_arrays(*logits.values()), float), axis=0)))
+    total = reduce(np.logaddexp, logits.values())
+    return {state: np.exp(logit - total) for state, logit in logits.items()}
 
 
-def _linear_gaussian(cpd: LinearGaussianCPD, parents: Mapping[Hashable, Any]) -> Law:
-    for parent in cpd.evidence:
-        if not isinstance(parents[parent], np.ndarray):
+class SavedFunction(NamedTuple):
+    """The function of a loaded CPD: expressions, in place of code.
+
+    Attributes
+    ----------
+    states : dict
+        The `States` of each discrete parent, and None for each other.
+    strides, branches, branch_of
+        As in `FunctionLaw`.
+    """
+
+    states: dict[Hashable, States | None]
+    strides: tuple[int, ...]
+    branches: tuple[Traced, ...]
+    branch_of: tuple[int, ...]
+
+    def __call__(self, parents: Mapping[Hashable, Any]) -> Any:
+        inputs = [own.code(parents[v], v) if own else parents[v] for v, own in self.states.items()]
+        setting = sum(stride * code for stride, code in zip(self.strides, inputs) if stride)
+        branch = self.branches[self.branch_of[setting] if self.branch_of else 0]
+        family, parameters = branch(inputs, setting)
+        return family.frozen(*parameters)
+
+    def parts(self, cpd: FunctionCPD, states: Sequence[States | None]) -> tuple:
+        """Return the last three fields, for a CPD whose parents now have these states."""
+        if list(self.states.items()) != list(zip(cpd.parents, states)):
             raise ValueError(
-                f"a LinearGaussianCPD cannot have the discrete parent {parent!r}; use DistributionCPD"
+                f"The CPD of {cpd.variable!r} was saved for parents with the states {self.states}, and they now have "
+                f"{dict(zip(cpd.parents, states))}. Give it its function again."
             )
-    mean = cpd.beta[0] + sum(slope * parents[parent] for slope, parent in zip(cpd.beta[1:], cpd.evidence))
-    return Law(stats.norm, {"loc": mean, "scale": cpd.std})
+        return self[1:]
 
 
-def as_function(cpd: FunctionCPD | LinearGaussianCPD) -> FunctionCPD:
-    """Return pgmpy's linear Gaussian as a `DistributionCPD`, and one of ours as it is."""
-    if isinstance(cpd, FunctionCPD):
-        return cpd
-    if np.shape(cpd.beta) != (len(cpd.evidence) + 1,):
-        raise ValueError(
-            f"The CPD of {cpd.variable!r} needs an intercept and one slope for each of {cpd.evidence}; its "
-            f"`beta` is {cpd.beta}."
-        )
-    return DistributionCPD(cpd.variable, partial(_linear_gaussian, cpd), cpd.evidence)
+def saved_form(cpd: FunctionCPD, law: Any, axes: Mapping[Hashable, Any]) -> FunctionCPD:
+    """Return a CPD with the expressions of its `law` in place of its function, or say why there are none."""
+    for branch in law.branches:
+        family = getattr(branch.family, "counts", None) or branch.family
+        if not isinstance(branch, Traced) or not is_stock(family):
+            reason = getattr(branch, "reason", "its distribution is not one of those that SciPy has by name")
+            raise ValueError(
+                f"The CPD of {cpd.variable!r} cannot be saved as data: {reason}. Write it with NumPy's and "
+                "scipy.special's ufuncs (`ndtr` for `norm.cdf`), or save `to_motbf()`, or pickle the model."
+            )
+    twin, states = cpd.copy(), {v: axes[v] if isinstance(axes[v], States) else None for v in law.parents}
+    twin.fn = SavedFunction(states, law.strides, law.branches, law.branch_of)
+    return twin
 
 
 def _parts(value: Any) -> Any:
     """Return what a function or a frozen distribution is made of; None for anything else."""
+    if isinstance(value, Expression):
+        return value.constants, value.steps, value.outputs
     if isinstance(value, partial):
         return value.func, value.args, value.keywords
     if hasattr(value, "__code__") and not hasattr(value, "__self__"):
@@ -191,4 +220,4 @@ def _alike(first: Any, second: Any, depth: int = 12) -> bool:
         return len(first) == len(second) and all(_alike(a, b, depth - 1) for a, b in zip(first, second))
     if _parts(first) is not None:
         return _alike(_parts(first), _parts(second), depth - 1)
-    return np.array_equal(first, second)
+    return np.array_equal(first, second, equal_nan=isinstance(first, np.ndarray) and first.dtype == float)

@@ -1,0 +1,353 @@
+"""Families of distributions, whose methods take a value and then parameters: numbers, or arrays that broadcast.
+
+Probabilities are passed as normal scores, which keep their digits in both tails. An invalid parameter gives NaN.
+"""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special, stats
+
+from ..bases import States
+from .quantiles import interpolated
+
+LOG_ROOT_TWO_PI = 0.9189385332046727
+HUGE, TINY = 1e300, 1e-300
+"""What stands for a parameter that has overflowed or underflowed, as under a vague prior."""
+
+# The highest normal score whose probability is not rounded to one. Many of SciPy's `isf` go no further.
+_LAST_SCORE = 8.2
+# The families whose quantile is a closed form that costs no more than a spline.
+_QUICK = frozenset(
+    "cauchy expon genextreme genpareto gumbel_l gumbel_r halfcauchy laplace logistic lognorm loguniform pareto "  # noqa: SIM905
+    "rayleigh triang uniform weibull_max weibull_min".split()
+)
+
+
+class Kind(Enum):
+    """What a node's values are."""
+
+    DENSITY = "a number with a density"
+    COUNT = "a whole number"
+    STATES = "one of some states"
+    FORMULA = "a number or a state that its parents fix"
+
+
+def _from_tails(scores: Any, below: Callable, above: Callable) -> np.ndarray:
+    """Return quantiles by whichever of two functions takes the smaller tail. SciPy spends no time on a NaN."""
+    tail, upper = special.ndtr(-np.abs(np.clip(scores, -37.0, 37.0))), np.greater(scores, 0)
+    top = above(np.where(upper, tail, np.nan))
+    if (lost := upper & ~np.isfinite(top)).any():
+        top = np.where(lost, above(np.where(lost, special.ndtr(-_LAST_SCORE), np.nan)), top)
+    return np.where(upper, top, below(np.where(upper, np.nan, tail)))
+
+
+def _to_scores(below: Any, above: Any) -> np.ndarray:
+    return np.where(below < 0.5, special.ndtri(below), -special.ndtri(above))
+
+
+def _positive(scale: Any) -> Any:
+    if isinstance(scale, float):
+        return min(scale, HUGE) if scale > 0 else np.nan
+    return np.where(scale < 0, np.nan, np.clip(scale, TINY, HUGE))
+
+
+@dataclass(frozen=True)
+class Normal:
+    """The Gaussian, by its mean and standard deviation: the commonest family, without SciPy's overhead."""
+
+    kind = Kind.DENSITY
+
+    def support(self, loc: Any, scale: Any) -> tuple[Any, Any]:
+        invalid = np.where(np.isnan(loc) | np.isnan(_positive(scale)), np.nan, 0.0)
+        return invalid - np.inf, invalid + np.inf
+
+    def score(self, x: Any, loc: Any, scale: Any) -> Any:
+        return (x - loc) / _positive(scale)
+
+    def log_density(self, x: Any, loc: Any, scale: Any) -> Any:
+        scale = _positive(scale)
+        return -0.5 * np.square((x - loc) / scale) - (np.log(scale) + LOG_ROOT_TWO_PI)
+
+    def quantile(self, scores: Any, loc: Any, scale: Any) -> Any:
+        return loc + _positive(scale) * scores
+
+    def frozen(self, loc: Any, scale: Any) -> Any:
+        return stats.norm(loc, scale)
+
+
+@dataclass(frozen=True)
+class Scipy:
+    """One of SciPy's `rv_continuous` or `rv_discrete`, by its shapes, its location and any scale."""
+
+    distribution: Any
+
+    @property
+    def name(self) -> str:
+        return self.distribution.name
+
+    @property
+    def kind(self) -> Kind:
+        return Kind.COUNT if isinstance(self.distribution, stats.rv_discrete) else Kind.DENSITY
+
+    def _finite(self, parameters: Sequence[Any]) -> list[Any]:
+        finite = [own if isinstance(own, float) else np.clip(own, -HUGE, HUGE) for own in parameters]
+        return finite if self.kind is Kind.COUNT else [*finite[:-1], _positive(finite[-1])]
+
+    def support(self, *parameters: Any) -> tuple[Any, Any]:
+        return self.distribution.support(*self._finite(parameters))
+
+    def score(self, x: Any, *parameters: Any) -> Any:
+        # SciPy does not floor the argument of every discrete `cdf`.
+        given = np.floor(x) if self.kind is Kind.COUNT else x, *self._finite(parameters)
+        return _to_scores(self.distribution.cdf(*given), self.distribution.sf(*given))
+
+    def log_density(self, x: Any, *parameters: Any) -> Any:
+        method = self.distribution.logpmf if self.kind is Kind.COUNT else self.distribution.logpdf
+        return method(x, *self._finite(parameters))
+
+    def _exact(self, parameters: Sequence[Any], scores: Any) -> np.ndarray:
+        own = self.distribution
+        return _from_tails(scores, lambda q: own.ppf(q, *parameters), lambda q: own.isf(q, *parameters))
+
+    def quantile(self, scores: Any, *parameters: Any) -> Any:
+        finite = self._finite(parameters)
+        if self.kind is Kind.COUNT:
+            return _count_quantile(self, np.clip(scores, -_LAST_SCORE, _LAST_SCORE), finite)
+        *shapes, loc, scale = finite
+        if self.distribution.name in _QUICK or any(np.ndim(shape) for shape in shapes):
+            standard = self._exact((*shapes, 0.0, 1.0), scores)
+        else:
+            standard = _standard_quantile(self, tuple(map(float, shapes)))(scores)
+        # At a bound itself a density may be infinite, and a child's scale zero.
+        return loc + scale * np.where(standard == 0, TINY, standard)
+
+    def frozen(self, *parameters: Any) -> Any:
+        return self.distribution(*parameters)
+
+
+@lru_cache(maxsize=512)
+def _standard_quantile(family: Scipy, shapes: tuple[float, ...]) -> Callable:
+    return interpolated(partial(family._exact, (*shapes, 0.0, 1.0)), *family.distribution.support(*shapes))
+
+
+def _count_quantile(family: Any, scores: Any, parameters: Sequence[Any]) -> np.ndarray:
+    """Return the least count whose score reaches `scores`, by doubling a bracket and then halving it.
+
+    SciPy's own search is slow for most families, and for some fails in the tails.
+    """
+    lower, upper = family.support(*parameters)
+    scores, lower, upper, *spread = np.broadcast_arrays(scores, lower, upper, *parameters)
+    shape, wanted = scores.shape, scores.ravel()
+    alike = not any(np.ndim(own) for own in parameters)
+
+    def reached(counts: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        if not alike:
+            return ~(family.score(counts, *(own.flat[rows] for own in spread)) < wanted[rows])
+        distinct, places = np.unique(counts, return_inverse=True)
+        return ~(family.score(distinct, *parameters)[places] < wanted[rows])
+
+    low, most = np.maximum(lower.ravel(), -_MAX_COUNT) - 1.0, np.minimum(upper.ravel(), _MAX_COUNT)
+    high, rows = np.minimum(np.maximum(low, 0.0) + 8, most), np.flatnonzero(~np.isnan(low))
+    while len(rows := rows[~reached(high[rows], rows) & (high[rows] < most[rows])]):
+        low[rows], high[rows] = high[rows], np.minimum(4 * np.abs(high[rows]), most[rows])
+    while len(rows := np.flatnonzero(high - low > 1)):
+        middle = np.floor((low[rows] + high[rows]) / 2)
+        enough = reached(middle, rows)
+        high[rows[enough]], low[rows[~enough]] = middle[enough], middle[~enough]
+    return high.reshape(shape)
+
+
+# Whole numbers are exact in floating point up to here.
+_MAX_COUNT = 2.0**52
+
+
+@dataclass(frozen=True)
+class RandomVariable:
+    """One of SciPy's new-style objects, which holds its own parameters."""
+
+    variable: Any
+
+    @property
+    def kind(self) -> Kind:
+        counts = any(own.__name__ == "DiscreteDistribution" for own in type(self.variable).__mro__)
+        return Kind.COUNT if counts else Kind.DENSITY
+
+    def support(self) -> tuple[Any, Any]:
+        return self.variable.support()
+
+    def score(self, x: Any) -> Any:
+        x = np.floor(x) if self.kind is Kind.COUNT else x
+        return _to_scores(self.variable.cdf(x), self.variable.ccdf(x))
+
+    def log_density(self, x: Any) -> Any:
+        return self.variable.logpmf(x) if self.kind is Kind.COUNT else self.variable.logpdf(x)
+
+    def _exact(self, scores: Any) -> np.ndarray:
+        return _from_tails(scores, self.variable.icdf, self.variable.iccdf)
+
+    def quantile(self, scores: Any) -> Any:
+        alone = np.ndim(self.support()[0]) == 0
+        if self.kind is Kind.COUNT:
+            scores = np.clip(scores, -_LAST_SCORE, _LAST_SCORE)
+            return _count_quantile(self, scores, ()) if alone else self._exact(scores)
+        return _own_quantile(self)(scores) if alone else self._exact(scores)
+
+    def frozen(self) -> Any:
+        return self.variable
+
+
+@lru_cache(maxsize=64)
+def _own_quantile(family: RandomVariable) -> Callable:
+    return interpolated(family._exact, *map(float, family.support()))
+
+
+@dataclass(frozen=True)
+class Categorical:
+    """Named states. The parameters are their probabilities, or those of `counts` whose values 0, 1, ... they name."""
+
+    states: States
+    counts: Scipy | RandomVariable | None = None
+    kind = Kind.STATES
+
+    def probabilities(self, *parameters: Any) -> np.ndarray:
+        """Return an array with a first axis of states."""
+        if self.counts:
+            parameters = tuple(
+                np.exp(self.counts.log_density(k, *parameters)) for k in range(self.states.size)
+            )
+        table = np.array(np.broadcast_arrays(*parameters), dtype=float)
+        return np.where((table >= 0).all(axis=0) & (np.abs(table.sum(axis=0) - 1) < 1e-6), table, np.nan)
+
+    def log_density(self, codes: Any, *parameters: Any) -> Any:
+        return np.log(picked(self.probabilities(*parameters), codes))
+
+    def frozen(self, *parameters: Any) -> Any:
+        return dict(zip(self.states.names, self.probabilities(*parameters)))
+
+
+def picked(table: np.ndarray, codes: Any) -> np.ndarray:
+    """Return the entries of a (state, ...) table at `codes`, which broadcast against its other axes."""
+    if not np.ndim(codes):
+        return table[int(codes)]
+    table = table.reshape(len(table), *[1] * (np.ndim(codes) + 1 - table.ndim), *table.shape[1:])
+    return np.take_along_axis(table, np.array(codes, np.intp, ndmin=table.ndim), axis=0)[0]
+
+
+@dataclass(frozen=True)
+class Formula:
+    """No chance at all: the one parameter is the number, or the name or position of one of the `states`."""
+
+    states: States | None = None
+    kind = Kind.FORMULA
+
+    def value(self, result: Any) -> np.ndarray:
+        """Return numbers, or positions of states."""
+        given = np.asarray(result, dtype=object if isinstance(result, str) else None)
+        if self.states is None:
+            if given.dtype.kind not in "biuf":
+                raise ValueError(
+                    f"it gave {given.flat[0]!r}, which is not a number. For a discrete node give `state_names`; "
+                    "for a distribution use DistributionCPD"
+                )
+            return np.clip(given.astype(float, copy=False), -HUGE, HUGE)
+        if given.dtype == bool and self.states.names in ((False, True), (0, 1)):
+            return given.astype(np.intp)
+        places, distinct = pd.factorize(given.ravel(), use_na_sentinel=False)
+        return np.array([self._code(own) for own in distinct.tolist()], np.intp)[places].reshape(given.shape)
+
+    def _code(self, value: Any) -> int:
+        assert self.states
+        by_position = self.states.find(value) < 0 and value in range(self.states.size)
+        return int(value) if by_position else self.states.code(value, "the node")
+
+    def log_density(self, x: Any, result: Any) -> Any:
+        return np.where(agree(x, self.value(result)), 0.0, -np.inf)
+
+    def frozen(self, result: Any) -> Any:
+        return result
+
+
+def agree(first: Any, second: Any) -> Any:
+    """Whether two numbers differ only by the rounding of a few operations, as 0.1 + 0.2 and 0.3 do."""
+    return np.abs(first - second) <= 1e-12 * np.abs(first)
+
+
+Family = Normal | Scipy | RandomVariable | Categorical | Formula
+
+# New-style classes that are old-style families: their names there, and their parameters in that order.
+_OLD_STYLE: dict[str, tuple[str, Callable]] = {
+    "Normal": ("norm", lambda own: (own.mu, own.sigma)),
+    "StandardNormal": ("norm", lambda own: (0.0, 1.0)),
+    "Uniform": ("uniform", lambda own: (own.a, own.b - own.a)),
+    "Logistic": ("logistic", lambda own: (0.0, 1.0)),
+    "Binomial": ("binom", lambda own: (own.n, own.p, 0.0)),
+}
+
+
+def is_distribution(value: object) -> bool:
+    """Whether `value` is one of SciPy's distributions, with all its parameters."""
+    if isinstance(value, stats.rv_continuous | stats.rv_discrete):
+        return not value.shapes
+    return isinstance(value, stats.distributions.rv_frozen) or hasattr(value, "iccdf")
+
+
+def is_stock(family: Family) -> bool:
+    """Whether a family is known by its name alone."""
+    if isinstance(family, Scipy):
+        return vars(stats).get(family.distribution.name) is family.distribution
+    return not isinstance(family, RandomVariable)
+
+
+def stock_family(name: str) -> Normal | Scipy:
+    """Return the family that `scipy.stats` has under this name."""
+    distribution = vars(stats).get(name)
+    if not isinstance(distribution, stats.rv_continuous | stats.rv_discrete):
+        raise ValueError(f"this version of SciPy has no distribution {name!r}")
+    return Normal() if name == "norm" else Scipy(distribution)
+
+
+def _numbers(value: Any) -> tuple[Any, Sequence[Any]]:
+    if hasattr(value, "iccdf"):
+        if type(value).__name__ in _OLD_STYLE and type(value).__module__.startswith("scipy."):
+            name, parameters = _OLD_STYLE[type(value).__name__]
+            return stock_family(name), parameters(value)
+        return RandomVariable(value), ()
+    frozen = value if isinstance(value, stats.distributions.rv_frozen) else value()
+    own = frozen.dist
+    defaults = {"loc": 0.0} if isinstance(own, stats.rv_discrete) else {"loc": 0.0, "scale": 1.0}
+    names = [*(own.shapes or "").replace(",", " ").split(), *defaults]
+    given = {**defaults, **dict(zip(names, frozen.args)), **frozen.kwds}
+    by_name = type(vars(stats).get(own.name)) is type(own)
+    return stock_family(own.name) if by_name else Scipy(own), [given[name] for name in names]
+
+
+def read_distribution(value: Any, names: Sequence[Hashable] | None) -> tuple[Family, Sequence[Any]]:
+    """Return the family and the parameters of what a function gave. With `names`, the node has those states.
+
+    Examples
+    --------
+    >>> read_distribution(stats.norm(scale=2), None)
+    (Normal(), [0.0, 2])
+    """
+    if isinstance(value, Mapping):
+        if names is not None and set(names) != set(value):
+            raise ValueError(f"it gave probabilities for {list(value)}, but the states are {list(names)}")
+        order = list(value) if names is None else names
+        return Categorical(States(order)), [value[name] for name in order]
+    if not is_distribution(value):
+        raise TypeError(
+            f"it returned a {type(value).__name__}, and not a frozen scipy distribution "
+            "or a dict of probabilities. For a plain value use DeterministicCPD"
+        )
+    family, parameters = _numbers(value)
+    if family == Scipy(stats.bernoulli) and not np.any(parameters[1]) and len(names or "01") == 2:
+        return Categorical(States(names or (0, 1))), [1 - parameters[0], parameters[0]]
+    if names is not None and family.kind is not Kind.COUNT:
+        raise ValueError("it has `state_names`, but its distribution is continuous")
+    return family if names is None else Categorical(States(names), family), parameters

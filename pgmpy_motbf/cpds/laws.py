@@ -1,0 +1,263 @@
+"""A node's law: its distribution given its parents, with no table and no range."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import log_ndtr, ndtri_exp
+
+from ..bases import Basis, Reals, States
+from ..factors.sampling import choose
+from .expression import Expression
+from .families import Categorical, Family, Formula, Kind, Normal
+
+Values = Mapping[Hashable, Any]
+"""For each parent a number or the position of a state, or arrays of them that broadcast."""
+
+
+class Line(NamedTuple):
+    """A variable that is `intercept`, plus `slopes` times some parents, plus Gaussian noise of this `variance`."""
+
+    intercept: Any
+    slopes: dict[Hashable, Any]
+    variance: Any
+
+
+class Law(ABC):
+    """What inference asks of a node. Every method takes the values of the parents last.
+
+    A number has `score` and `quantile`, states have `probabilities`, and a formula has a `value`.
+
+    Attributes
+    ----------
+    positive : bool
+        Whether it is sure that no value within the axis is impossible.
+    cost : float
+        About the nanoseconds that one value takes, by which a query chooses its route.
+    """
+
+    variable: Hashable
+    parents: tuple[Hashable, ...]
+    axis: States | Basis | Reals
+    kind: Kind
+    positive: bool
+    cost: float
+
+    @abstractmethod
+    def log_density(self, x: Any, given: Values) -> Any:
+        """Return the log of the density at `x`, or of the probability of a state, a count or a formula's value."""
+
+    @abstractmethod
+    def quantile(self, scores: Any, given: Values) -> Any:
+        """Return the values at which the distribution function is that of a standard normal at `scores`."""
+
+    @abstractmethod
+    def probabilities(self, given: Values) -> np.ndarray:
+        """Return the probabilities of the states, along a first axis."""
+
+    def score(self, x: Any, given: Values) -> Any:
+        """Return the normal score of the probability up to and including `x`."""
+        raise NotImplementedError
+
+    def value(self, given: Values) -> Any:
+        """Return the number, or the position of the state, that a formula comes to."""
+        raise NotImplementedError
+
+    def is_linear(self, unknown: Collection[Hashable]) -> bool:
+        """Whether the law is a `Line` in these parents, whatever the others are."""
+        return False
+
+    def line(self, unknown: Collection[Hashable], given: Values) -> Line:
+        """Return the law as a `Line` in the `unknown` parents, given the others."""
+        raise NotImplementedError
+
+    def draw(self, given: Values, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Draw `count` values, not yet rounded, for as many rows of the parents."""
+        if self.kind is Kind.FORMULA:
+            return np.broadcast_to(self.value(given), count)
+        if self.kind is not Kind.STATES:
+            return self.quantile(rng.standard_normal(count), given)
+        table = self.probabilities(given).T
+        return np.where(
+            np.isnan(table[..., 0]), -1, choose(np.broadcast_to(table, (count, table.shape[-1])), rng)
+        )
+
+    def log_mass(self, lower: Any, upper: Any, given: Values) -> Any:
+        """Return the log of the probability of a number above `lower`, up to and including `upper`."""
+        first, last, _ = _in_lower_tail(self.score(lower, given), self.score(upper, given))
+        return np.where(first == last, -np.inf, last + np.log(-np.expm1(first - last)))
+
+    def quantile_within(self, lower: Any, upper: Any, scores: Any, given: Values) -> Any:
+        """Like `quantile`, for the law that is cut down to the numbers from `lower` to `upper`."""
+        first, last, sign = _in_lower_tail(self.score(lower, given), self.score(upper, given))
+        logs = np.logaddexp(first + log_ndtr(-sign * scores), last + log_ndtr(sign * scores))
+        found = self.quantile(sign * np.clip(ndtri_exp(np.minimum(logs, -1e-300)), -1e150, None), given)
+        return np.clip(
+            found, *((np.floor(lower) + 1, np.floor(upper)) if self.kind is Kind.COUNT else (lower, upper))
+        )
+
+
+def _in_lower_tail(low: Any, high: Any) -> tuple[Any, Any, Any]:
+    """Mirror two normal scores if they lie high; return the logs of the probabilities below them, and the sign."""
+    sign = np.where(low > -high, -1.0, 1.0)
+    return log_ndtr(np.minimum(sign * low, sign * high)), log_ndtr(np.maximum(sign * low, sign * high)), sign
+
+
+class Traced(NamedTuple):
+    """A family, and the expression of its parameters."""
+
+    family: Family
+    expression: Expression
+
+    def __call__(self, inputs: Sequence[Any], setting: Any) -> tuple[Family, Sequence[Any]]:
+        return self.family, self.expression(inputs, setting)
+
+
+class Untraced(NamedTuple):
+    """A user's function under one setting, which takes flat arrays; and the `reason` that it was not traced."""
+
+    family: Family
+    function: Callable[[Sequence[Any]], tuple[Family, Sequence[Any]]]
+    reason: str
+
+    def __call__(self, inputs: Sequence[Any], setting: Any) -> tuple[Family, Sequence[Any]]:
+        return self.function(inputs)
+
+
+@dataclass(eq=False)
+class FunctionLaw(Law):
+    """A law whose parameters are functions of the parents.
+
+    Attributes
+    ----------
+    variable : Hashable
+    parents : tuple
+    axis : States or Reals
+    strides : tuple of int
+        What each parent's state adds to the setting, which numbers the joint states; zero for a number.
+    branches : tuple of Traced or Untraced
+    branch_of : tuple of int
+        The branch of each setting.
+    """
+
+    variable: Hashable
+    parents: tuple[Hashable, ...]
+    axis: States | Reals
+    strides: tuple[int, ...]
+    branches: tuple[Traced | Untraced, ...]
+    branch_of: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        families = [branch.family for branch in self.branches]
+        self.kind, self.positive = families[0].kind, families == [Normal()] * len(families)
+        self._is_simple = len(self.branches) == 1 and isinstance(self.branches[0], Traced)
+        self.cost = max(map(_cost, self.branches)) * (1 if self._is_simple else 2)
+        self._is_linear: dict[tuple, bool] = {}
+
+    def _setting(self, inputs: Sequence[Any]) -> Any:
+        return sum([stride * code for stride, code in zip(self.strides, inputs) if stride])
+
+    def _apply(self, method: str, given: Values, *x: Any) -> Any:
+        """Call a method of the family, with the parameters at `given`."""
+        inputs = [given[parent] for parent in self.parents]
+        setting = self._setting(inputs)
+        if self._is_simple:
+            family, parameters = self.branches[0](inputs, setting)
+            return getattr(family, method)(*x, *parameters)
+        arrays = np.broadcast_arrays(setting, *x, *inputs)
+        settings, *flat = (own.ravel() for own in arrays)
+        branch_of, result = np.array(self.branch_of)[settings], None
+        order = np.argsort(branch_of, kind="stable")
+        for rows in np.split(order, np.flatnonzero(np.diff(branch_of[order])) + 1):
+            own = [array[rows] for array in flat]
+            family, parameters = self.branches[branch_of[rows[0]] if len(rows) else 0](
+                own[len(x) :], settings[rows]
+            )
+            found = getattr(family, method)(*own[: len(x)], *parameters)
+            found = np.array(np.broadcast_arrays(*found) if method == "support" else found)
+            lead = found.shape[: method in ("support", "probabilities")]
+            if result is None:
+                result = np.empty((*lead, len(settings)), found.dtype if method == "value" else float)
+            result[..., rows] = found.reshape(*lead, -1)
+        assert result is not None
+        return result.reshape((*result.shape[:-1], *arrays[0].shape))
+
+    def support(self, given: Values) -> tuple[Any, Any]:
+        """Return the least and greatest possible number, which are NaN where a parameter is invalid."""
+        return self._apply("support", given)
+
+    def log_density(self, x: Any, given: Values) -> Any:
+        return self._apply("log_density", given, x)
+
+    def score(self, x: Any, given: Values) -> Any:
+        return self._apply("score", given, x) if np.ndim(x) or np.isfinite(x) else x
+
+    def quantile(self, scores: Any, given: Values) -> Any:
+        return self._apply("quantile", given, scores)
+
+    def probabilities(self, given: Values) -> np.ndarray:
+        return self._apply("probabilities", given)
+
+    def value(self, given: Values) -> Any:
+        return self._apply("value", given)
+
+    def is_linear(self, unknown: Collection[Hashable]) -> bool:
+        if self.plain_line:
+            return True
+        places = tuple([at for at, parent in enumerate(self.parents) if parent in unknown])
+        if places not in self._is_linear:
+            self._is_linear[places] = all(_is_linear(branch, places) for branch in self.branches)
+        return self._is_linear[places]
+
+    @cached_property
+    def plain_line(self) -> Line | None:
+        """The law as one `Line` of plain numbers in all its parents, if it is one."""
+        if any(self.strides) or not (
+            self._is_simple and _is_linear(self.branches[0], range(len(self.parents)))
+        ):
+            return None
+        intercept, slopes, variance = self._line(self.parents, {})
+        return Line(float(intercept), {v: float(slope) for v, slope in slopes.items()}, float(variance))
+
+    def line(self, unknown: Collection[Hashable], given: Values) -> Line:
+        if not (plain := self.plain_line):
+            return self._line(unknown, given)
+        intercept, slopes = plain.intercept, {}
+        for parent, slope in plain.slopes.items():
+            if parent in unknown:
+                slopes[parent] = slope
+            else:
+                intercept = intercept + slope * given[parent]
+        return Line(intercept, slopes, plain.variance)
+
+    def _line(self, unknown: Collection[Hashable], given: Values) -> Line:
+        places = [at for at, parent in enumerate(self.parents) if parent in unknown]
+        if self.kind is Kind.FORMULA and not places:
+            return Line(self.value(given), {}, 0.0)
+        inputs = [None if parent in unknown else given[parent] for parent in self.parents]
+        setting, merged = self._setting(inputs), list[Any]()
+        for number, branch in enumerate(self.branches):
+            assert isinstance(branch, Traced)
+            (intercept, *sd), slopes = branch.expression.slopes(inputs, setting, places)
+            variance = np.where(sd[0] < 0, np.nan, np.clip(sd[0], 1e-100, 1e100) ** 2)[()] if sd else 0.0
+            own = [1.0 * intercept, variance, *(1.0 * slopes.get(at, 0.0) for at in places)]
+            here = np.array(self.branch_of)[setting] == number if number else True
+            merged = [np.where(here, new, old)[()] for new, old in zip(own, merged)] or own
+        return Line(merged[0], {self.parents[at]: slope for at, slope in zip(places, merged[2:])}, merged[1])
+
+
+def _is_linear(branch: Traced | Untraced, unknown: Collection[int]) -> bool:
+    if branch.family == Formula() and not unknown:
+        return True
+    if isinstance(branch, Untraced) or branch.family not in (Normal(), Formula()):
+        return False
+    mean, *sd = branch.expression.degrees(unknown)
+    return mean <= 1 and not any(sd)
+
+
+def _cost(branch: Traced | Untraced) -> float:
+    steps = 4.0 * len(branch.expression.steps) if isinstance(branch, Traced) else 50.0
+    return steps + {Normal: 8.0, Formula: 4.0, Categorical: 30.0}.get(type(branch.family), 60.0)

@@ -1,0 +1,274 @@
+"""From a user's function to a checked law: traced where that can be done, and compared with it on draws."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import product
+from math import prod
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from ..bases import Reals, Recording, States
+from ..limits import MAX_SETTINGS, TooLargeError
+from .expression import Expression
+from .families import Categorical, Family, Formula, Kind, read_distribution
+from .functions import DeterministicCPD, FunctionCPD, SavedFunction
+from .gaussian import strides_of
+from .laws import FunctionLaw, Traced, Untraced
+from .prior import TIER, Prior
+from .tracing import trace
+
+# Up to this many joint states of the discrete parents, the function is called for each. Past it they are symbols.
+_FEW_SETTINGS = 64
+# The rows on which a function of such symbols is checked, one call each.
+_CHECKED_ROWS = np.arange(0, 3 * TIER, 8)
+
+
+class _Reader:
+    """Calls the function of one CPD, and reads what it returns.
+
+    Attributes
+    ----------
+    names : sequence or None
+        The node's states, once they are known.
+    """
+
+    def __init__(self, cpd: FunctionCPD, axes: Mapping[Hashable, Any]) -> None:
+        self.cpd, self.names = cpd, cpd.state_names.get(cpd.variable)
+        self.states = [axis if isinstance(axis := axes[parent], States) else None for parent in cpd.parents]
+
+    def _read(self, result: Any) -> tuple[Family, Sequence[Any]]:
+        if isinstance(self.cpd, DeterministicCPD):
+            return Formula(None if self.names is None else States(self.names)), [result]
+        return read_distribution(result, self.names)
+
+    def result(self, setting: Sequence[int | None], inputs: Sequence[Any]) -> Any:
+        """Return what the function gives, with the discrete parents at these positions of their states."""
+        # Copies, since a function may change its arguments.
+        given = [
+            np.array(x, float, ndmin=1) if own is None else own.names[code]
+            for own, code, x in zip(self.states, setting, inputs)
+        ]  # type: ignore[index]
+        try:
+            return self.cpd(dict(zip(self.cpd.parents, given)))
+        except Exception as error:
+            raise ValueError(
+                f"The function of {self.cpd.variable!r} failed with {type(error).__name__}: {error}. It gets a "
+                f"dict of {self.cpd.parents}: one state for each discrete parent, and an array for each "
+                "continuous one (so use np.where and np.maximum, not `if` and `max`)."
+            ) from error
+
+    def checked(self, result: Any, count: int) -> tuple[Family, list[Any]]:
+        """Return the family and the parameters of a result for `count` values of the parents."""
+        try:
+            family, parameters = self._read(result)
+            arrays = (
+                [family.value(result)]
+                if isinstance(family, Formula)
+                else [np.asarray(own, float) for own in parameters]
+            )
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"The function of {self.cpd.variable!r} cannot be used: {error}.") from None
+        for own in arrays:
+            if own.shape not in ((), (1,), (count,)):
+                raise ValueError(
+                    f"The function of {self.cpd.variable!r} gave values of shape {own.shape} for {count} values "
+                    "of its parents. It must work on arrays, entry by entry."
+                )
+        if isinstance(family, Categorical):
+            self.names = list(family.states.names)
+        return family, [result] if isinstance(family, Formula) else [
+            own if own.ndim else float(own) for own in arrays
+        ]
+
+    def call(self, setting: Sequence[int | None], inputs: Sequence[Any]) -> tuple[Family, list[Any]]:
+        """Return the family and the parameters under one setting, at flat arrays of the parents."""
+        return self.checked(self.result(setting, inputs), len(inputs[0]) if inputs else 1)
+
+    def traced(self, inputs: Sequence[Any]) -> Traced:
+        """Return the function as an expression; `inputs` are as for `trace`."""
+        own = None if self.names is None else States(self.names)
+        return Traced(
+            *trace(lambda given: self._read(self.cpd(dict(zip(self.cpd.parents, given)))), inputs, own)
+        )
+
+
+def _same(first: tuple[Family, Sequence[Any]], second: tuple[Family, Sequence[Any]]) -> bool:
+    if first[0] != second[0]:
+        return False
+    read: Any = first[0].value if isinstance(first[0], Formula) else np.asarray
+    pairs = [np.broadcast_arrays(read(a), read(b)) for a, b in zip(first[1], second[1])]
+    # Sums in another order differ in the last digits of their terms, which may be far larger than they are.
+    slack = [1e-13 * np.nanmedian(np.abs(np.append(a, 0.0))) for a, _ in pairs]
+    return all(
+        np.allclose(a, b, 1e-9, np.nan_to_num(own), equal_nan=True) for (a, b), own in zip(pairs, slack)
+    )
+
+
+def _branch(
+    reader: _Reader, setting: Sequence[int | None], draws: Sequence[Any], found: tuple
+) -> Traced | Untraced:
+    """Return the function under one setting, as an expression if that gives what was `found` at the draws."""
+    family, parameters = found
+    if all(reader.states):
+        if isinstance(family, Formula):
+            value = family.value(parameters[0]).item()
+            # A position is read as a name first, so it stands for its state only where the names are no numbers.
+            named = family.states and isinstance(family.states.names[value], Real | np.bool_)
+            parameters = [family.states.names[value] if named else value]  # type: ignore[union-attr]
+        slots = tuple(range(len(setting), len(setting) + len(parameters)))
+        return Traced(family, Expression(len(setting), np.array(parameters, float).reshape(-1, 1), (), slots))
+    try:
+        traced = reader.traced([own and [own.names[code]] for own, code in zip(reader.states, setting)])  # type: ignore[index]
+        if _same(found, traced(draws, 0)):
+            return traced
+        reason = "what it does to symbols is not what it does to arrays"
+    except Exception as error:
+        reason = str(error)
+    return Untraced(family, partial(reader.call, setting), reason)
+
+
+def _merged(branches: Sequence[Traced | Untraced]) -> tuple[tuple, tuple[int, ...]]:
+    """Return the branches, with those that differ only in their constants as one, and the branch of each setting."""
+    groups: dict[Any, list[int]] = {}
+    for setting, own in enumerate(branches):
+        traced = isinstance(own, Traced) and (own.family, own.expression.steps, own.expression.outputs)
+        groups.setdefault(traced or setting, []).append(setting)
+    merged, branch_of = [], np.empty(len(branches), dtype=int)
+    for number, settings in enumerate(groups.values()):
+        branch_of[settings], first = number, branches[settings[0]]
+        if isinstance(first, Traced):
+            constants = np.repeat(first.expression.constants, len(branches), axis=1)
+            constants[:, settings] = np.hstack([branches[at].expression.constants for at in settings])  # type: ignore[union-attr]
+            first = Traced(first.family, replace(first.expression, constants=constants))
+        merged.append(first)
+    return tuple(merged), tuple(branch_of.tolist())
+
+
+def _note_booleans(reader: _Reader, results: Sequence[Any]) -> None:
+    is_open = isinstance(reader.cpd, DeterministicCPD) and reader.names is None
+    if is_open and all(np.asarray(own).dtype == bool for own in results):
+        reader.names = [False, True]
+
+
+def _of_symbols(reader: _Reader, draws: Sequence[np.ndarray]) -> Traced | None:
+    """Return one expression for all settings, if it agrees with the function on rows of many different ones."""
+    rng = np.random.default_rng(0)
+    rows = [[x[row : row + 1] for x in draws] for row in _CHECKED_ROWS]
+    # The draws seldom hold a rare state.
+    rows += [
+        [rng.integers(own.size, size=1) if own else x for own, x in zip(reader.states, row)]
+        for row in rows[:32]
+    ]
+    results = [reader.result([x[0] for x in row], row) for row in rows]
+    _note_booleans(reader, results)
+    found = [reader.checked(result, 1) for result in results]
+    try:
+        traced = reader.traced(reader.states)
+        return traced if all(_same(own, traced(row, 0)) for own, row in zip(found, rows)) else None
+    except Exception:
+        return None
+
+
+def _branches(reader: _Reader, prior: Prior) -> tuple[tuple[int, ...], tuple, tuple[int, ...]]:
+    """Return the strides, the branches and the branch of each setting, as `FunctionLaw` takes them."""
+    parents, sizes = reader.cpd.parents, [own.size for own in reader.states if own]
+    if prod(sizes) > _FEW_SETTINGS and (traced := _of_symbols(reader, [prior[parent] for parent in parents])):
+        return (0,) * len(parents), (traced,), ()
+    if prod(sizes) > MAX_SETTINGS:
+        raise TooLargeError(
+            f"The discrete parents of {reader.cpd.variable!r} have {prod(sizes)} joint states, and its function "
+            f"cannot be traced; the limit is then {MAX_SETTINGS}. Write it with arithmetic, comparisons and "
+            "np.where, or combine the parents in steps."
+        )
+    settings = list(product(*(range(own.size) if own else [None] for own in reader.states)))
+    draws = [np.zeros(3 * TIER) if own else prior[parent] for own, parent in zip(reader.states, parents)]
+    results = [reader.result(setting, draws) for setting in settings]
+    _note_booleans(reader, results)
+    found = [reader.checked(result, 1 if all(reader.states) else 3 * TIER) for result in results]
+    if len({family.kind for family, _ in found}) > 1:
+        raise ValueError(
+            f"{reader.cpd.variable!r} is continuous for some states of its parents and discrete for others. "
+            "For a value that is sometimes exactly zero, add a DeterministicCPD."
+        )
+    strides = iter(strides_of(sizes))
+    branches = [_branch(reader, setting, draws, own) for setting, own in zip(settings, found)]
+    return tuple(next(strides) if own else 0 for own in reader.states), *_merged(branches)
+
+
+def _probes(law: FunctionLaw, states: Sequence[States | None], prior: Prior) -> dict[Hashable, np.ndarray]:
+    """Return the parents' values at which a law must be valid: their draws, or each setting if none is a number."""
+    if all(states) and len(law.branch_of) > 0:
+        return {
+            v: np.arange(len(law.branch_of)) // stride % own.size
+            for v, stride, own in zip(law.parents, law.strides, states)
+        }  # type: ignore[union-attr]
+    return {parent: prior[parent][: 2 * TIER] for parent in law.parents}
+
+
+def _refuse(law: FunctionLaw, states: Sequence[States | None], given: Mapping, invalid: np.ndarray) -> None:
+    if not np.any(invalid):
+        return
+    row = int(np.argmax(invalid))
+    place = {
+        v: own.names[given[v][row]] if own else float(f"{given[v][row]:.6g}")
+        for v, own in zip(law.parents, states)
+    }
+    raise invalid_law(law, f" at {place}" if place else "")
+
+
+def invalid_law(law: Any, place: str) -> ValueError:
+    """Return the refusal of a law that gave NaN."""
+    fault = {
+        Kind.FORMULA: "The function of {!r} is not finite",
+        Kind.STATES: "The distribution of {!r} has probabilities that are negative or do not sum to one",
+    }.get(law.kind, "The distribution of {!r} has invalid parameters")
+    return ValueError(
+        f"{fault.format(law.variable)}{place}. It must be valid wherever its parents can be: clip it."
+    )
+
+
+def _axis(law: FunctionLaw, states: Sequence[States | None], prior: Prior) -> States | Reals:
+    """Check a law on draws of its parents, and return its states or its bounds."""
+    family, given = law.branches[0].family, _probes(law, states, prior)
+    if isinstance(family, Formula):
+        _refuse(law, states, given, np.isnan(law.value(given)))
+        return family.states or Reals()
+    if isinstance(family, Categorical):
+        _refuse(law, states, given, np.isnan(law.probabilities(given)[0]))
+        return family.states
+    lows, highs = np.broadcast_arrays(*law.support(given))
+    _refuse(law, states, given, np.isnan(lows))
+    if law.kind is Kind.COUNT and (np.nan_to_num(lows, neginf=0.0) % 1).any():
+        raise ValueError(f"The discrete distribution of {law.variable!r} must be on whole numbers.")
+    if not (law.positive or all(states)):
+        # A bound that moves with a continuous parent is none. Rare settings are seen under every draw.
+        rng = np.random.default_rng(0)
+        mixed = {
+            v: rng.integers(own.size, size=3 * TIER) if own else prior[v]
+            for v, own in zip(law.parents, states)
+        }
+        moved = {v: x if own else np.roll(x, 1) for (v, x), own in zip(mixed.items(), states)}
+        lows, highs = (
+            np.where(np.abs(here - there) > 0, end, here)
+            for here, there, end in zip(law.support(mixed), law.support(moved), (-np.inf, np.inf))
+        )
+    return Reals(
+        float(np.nanmin(lows)), float(np.nanmax(highs)), Recording(unit=float(law.kind is Kind.COUNT))
+    )
+
+
+def function_law(cpd: FunctionCPD, axes: Mapping[Hashable, Any], prior: Prior) -> FunctionLaw:
+    """Return the law of a CPD whose parents have these axes and draws, or refuse a function that is not one."""
+    reader = _Reader(cpd, axes)
+    with np.errstate(all="ignore"):
+        parts = (
+            cpd.fn.parts(cpd, reader.states)
+            if isinstance(cpd.fn, SavedFunction)
+            else _branches(reader, prior)
+        )
+        law = FunctionLaw(cpd.variable, tuple(cpd.parents), Reals(), *parts)
+        law.axis = _axis(law, reader.states, prior)
+    return law

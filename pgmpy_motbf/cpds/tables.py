@@ -1,0 +1,98 @@
+"""A table is its own law."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtr
+
+from ..bases import Basis, Cells, Curves, Splines, States
+from ..engine import ROWS, Integrator, Points, Term, Terms, condition, restrict
+from ..factors.sampling import draw_child
+from .families import Kind
+from .laws import Law, Values
+
+# Rows whose distributions are held at once.
+_BLOCK_ROWS = 8192
+
+
+@dataclass(eq=False)
+class TableLaw(Law):
+    """The law of a learned CPD, or of one that is written as polynomials.
+
+    Examples
+    --------
+    >>> ramp = TableLaw("x", (), [Term(("x",), (Splines([0, 1], 1),), np.array([0.0, 2.0]))], Integrator())
+    >>> ramp.quantile(np.zeros(1), {}) ** 2
+    array([0.5])
+    """
+
+    variable: Hashable
+    parents: tuple[Hashable, ...]
+    terms: Terms
+    integrator: Integrator
+
+    def __post_init__(self) -> None:
+        self.axis = self.terms[-1].axes[0]
+        self.kind = Kind.STATES if isinstance(self.axis, States) else Kind.DENSITY
+        self.cost = 40.0 if self.kind is Kind.STATES else 1500.0
+
+    @property
+    def positive(self) -> bool:  # type: ignore[override]
+        return self.terms[-1].positive
+
+    def _by_blocks(self, function: Any, given: Values, *x: Any) -> np.ndarray:
+        """Call a function on flat blocks of the parents' points and of `x`, and give its result their shape."""
+        arrays = np.broadcast_arrays(*x, *(given[parent] for parent in self.parents))
+        shape, flat = arrays[0].shape if arrays else (), [own.ravel() for own in arrays]
+        parts = []
+        for start in range(0, max(int(np.prod(shape)), 1), _BLOCK_ROWS):
+            own = [array[start : start + _BLOCK_ROWS] for array in flat]
+            parts.append(function(dict(zip(self.parents, map(np.nan_to_num, own[len(x) :]))), *own[: len(x)]))
+        result = np.concatenate(parts, axis=-1)
+        return result.reshape((*result.shape[:-1], *shape))
+
+    def _coefs(self, points: Mapping[Hashable, np.ndarray]) -> np.ndarray:
+        """Return the (row, function) coefficients of the variable; one row serves all if it has no parents."""
+        terms = restrict(self.terms, Points(points))
+        term = terms[0] if len(terms) == 1 else self.integrator.contract(terms, [self.variable])
+        assert isinstance(term, Term)
+        return term.coefs if ROWS in term.variables else term.coefs[None]
+
+    def log_density(self, x: Any, given: Values) -> Any:
+        def logs(points: dict, own: np.ndarray) -> np.ndarray:
+            left, scale = condition(self.terms, Points({**points, self.variable: np.nan_to_num(own)}))
+            return scale + (self.integrator.integrate(left).log_total if left else 0.0)
+
+        return self._by_blocks(logs, given, x)
+
+    def probabilities(self, given: Values) -> np.ndarray:
+        return self._by_blocks(lambda points: np.maximum(self._coefs(points).T, 0.0), given)
+
+    def quantile(self, scores: Any, given: Values) -> Any:
+        def values(points: dict, own: np.ndarray) -> np.ndarray:
+            assert isinstance(self.axis, Basis)
+            return Curves.quantiles_of(self.axis, self._coefs(points), ndtr(-np.abs(own)), own > 0)
+
+        return self._by_blocks(values, given, scores)
+
+    @cached_property
+    def _unrounded(self) -> Terms:
+        """The terms without the recording unit: queries give children the value before rounding."""
+        *links, last = self.terms
+        own = last.axes[0]
+        if isinstance(own, States) or not own.recording.unit:
+            return self.terms
+        assert isinstance(last, Term) and isinstance(own, Splines | Cells)
+        recording = replace(own.recording, unit=0.0)
+        real = (
+            Splines(own.knots, own.degree, (own.lower, own.upper), recording)
+            if isinstance(own, Splines)
+            else Cells(own.edges, own.order, own.rates, recording)
+        )
+        return [*links, Term(last.variables, (real, *last.axes[1:]), last.coefs)]
+
+    def draw(self, given: Values, count: int, rng: np.random.Generator) -> np.ndarray:
+        return draw_child(self._unrounded, given, count, rng)

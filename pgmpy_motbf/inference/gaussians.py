@@ -1,0 +1,122 @@
+"""Finding the parts of a question that are linear-Gaussian given the rest, and answering from them."""
+
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..cpds import Kind, Values
+from ..projection.normals import JOINT_ERROR, NORMAL_ERROR, NormalMixture, joint_normal_term, normal_term
+from .elimination import Solution, covariances, drawn, eliminate
+from .part import Answer, Diagnostics, Part
+
+# A joint table past this many coefficients takes a second to write.
+_MAX_JOINT = 3e7
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianBlock:
+    """Unknown variables that can be integrated out in closed form, and the nodes whose laws mention them."""
+
+    part: Part
+    variables: Collection[Hashable]
+    nodes: Sequence[Hashable]
+
+    def solve(self, given: Values, last: Sequence[Hashable] = ()) -> Solution:
+        """Integrate the variables out, at values of all the other members of the nodes' families."""
+        laws, unknown, equations, exact = self.part.network.laws, self.variables, [], False
+        for node in self.nodes:
+            constant, coefs, variance = laws[node].line(unknown, given)
+            if node in unknown:
+                coefs[node] = -1.0
+            else:
+                constant = constant - given[node]
+            exact |= laws[node].kind is Kind.FORMULA
+            equations.append((coefs, constant, variance))
+        return eliminate(equations, last, exact)
+
+    def moments(
+        self, given: Values, targets: Sequence[Hashable]
+    ) -> tuple[Any, dict[Hashable, tuple[Any, Any]]]:
+        """Return the log of the integral, and the mean and variance of each target."""
+        log_total, lines = self.solve(given, targets if len(targets) == 1 else ())
+        if len(targets) < 2:
+            return log_total, {v: (lines[v].intercept, lines[v].variance) for v in targets}
+        means, spreads = drawn(lines, dict.fromkeys(lines, 0.0)), covariances(lines)
+        lost = {v: self.moments(given, [v])[1][v] for v in targets if np.isnan(spreads[v][v]).any()}
+        return log_total, {v: lost.get(v, (means[v], spreads[v][v])) for v in targets}
+
+
+def _linear_variables(part: Part, kept: Collection[Hashable], as_parents: bool) -> set[Hashable]:
+    laws, points = part.network.laws, part.points
+    linear = {v for v in part.unknown if v not in kept and v not in part.weighted and laws[v].is_linear(())}
+    for node in reversed(part.nodes):
+        law = laws[node]
+        parents = [parent for parent in law.parents if parent in linear]
+        # A node that is drawn, or that has only an interval, needs values of its parents.
+        needs_values = not (node in linear or node in points or as_parents) or part.is_tail(node)
+        if parents and (needs_values or not law.is_linear(parents)):
+            held: list[Hashable] = []
+            for parent in () if needs_values else parents:
+                held += [parent] * law.is_linear([*held, parent])
+            linear -= set(parents) - set(held)
+    for node in part.unknown:
+        # A formula of other variables is no noise to integrate, though as a target it is a Gaussian of no spread.
+        is_idle = laws[node].kind is Kind.FORMULA and linear.isdisjoint(laws[node].parents)
+        if is_idle and not (as_parents and node in part.targets and not part.children[node]):
+            linear.discard(node)
+    return linear
+
+
+def gaussian_blocks(part: Part, kept: Collection[Hashable], as_parents: bool) -> list[GaussianBlock]:
+    """Return the blocks that are independent given all other nodes, among which are those that are `kept`.
+
+    Unless `as_parents`, a block's variables have no unknown children outside it.
+    """
+    linear = _linear_variables(part, kept, as_parents)
+    others = {*part.points, *(node for node in part.unknown if node not in linear)}
+    return [
+        GaussianBlock(part, dict.fromkeys(variables), nodes)
+        for variables, nodes in part.network.components(set(part.nodes), others)
+    ]
+
+
+def whole_block(part: Part) -> GaussianBlock | None:
+    """Return all of a part as one block, if it is linear-Gaussian."""
+    laws, unknown = part.network.laws, dict.fromkeys(part.unknown)
+    if part.weighted or not all([laws[node].is_linear(unknown) for node in part.nodes]):
+        return None
+    return GaussianBlock(part, unknown, part.nodes)
+
+
+def as_mixture(part: Part, variable: Hashable, weights: Any, mean: Any, variance: Any) -> NormalMixture:
+    """Return a target's posterior from arrays with a first axis of rows, and then one for each other variable."""
+    shaped = np.broadcast_arrays(weights, np.nan_to_num(mean), np.sqrt(np.nan_to_num(variance)))
+    recording = part.network.axes[variable].recording  # type: ignore[union-attr]
+    return NormalMixture(*(own.reshape(len(own), -1) for own in shaped), recording)  # type: ignore[arg-type]
+
+
+def closed_form(block: GaussianBlock, joint: bool) -> Answer | None:
+    """Answer a part that is one block; None if a joint table of its targets would be too large, or singular."""
+    part = block.part
+    targets, axes = part.targets, part.network.axes
+    if joint and len(targets) > 1:
+        log_total, lines = block.solve(part.points, targets)
+        lines = {v: lines[v] for v in targets}
+        means, spreads = drawn(lines, dict.fromkeys(targets, 0.0)), covariances(lines, targets)
+        covariance = np.array([[spreads[a][b] for b in targets] for a in targets], dtype=float)
+        recordings = [axes[v].recording for v in targets]  # type: ignore[union-attr]
+        most = min(_MAX_JOINT, part.network.integrator.max_memory / 32)
+        term = joint_normal_term(targets, np.array([means[v] for v in targets]), covariance, recordings, most)
+        return term and Answer([term], float(log_total), Diagnostics("closed_form", JOINT_ERROR))
+    log_total, moments = block.moments(part.points, targets)
+    if part.rows:
+        posteriors: list = [as_mixture(part, v, np.ones(part.rows), *moments[v]) for v in targets]
+    elif log_total > -np.inf:
+        posteriors = [
+            normal_term(v, float(m), float(s) ** 0.5, axes[v].recording) for v, (m, s) in moments.items()
+        ]  # type: ignore[union-attr]
+    else:
+        posteriors = []
+    return Answer(posteriors, log_total, Diagnostics("closed_form", NORMAL_ERROR * bool(targets)))

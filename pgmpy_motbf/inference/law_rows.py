@@ -1,0 +1,95 @@
+"""Blocks of rows whose component has laws, or tables too wide to contract: they take the routes of a query."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..bases import Cells, States
+from ..data import equal_rows
+from ..engine import ROW_AXIS, ROWS, Term
+from .blocks import Columns, Group
+from .evidence import read_evidence
+from .network import Network
+from .part import Diagnostics, Part
+from .routes import by_sampling, row_of, without_sampling
+from .summaries import Found, Summary, joined
+
+# Rows that are tried together, and into how many parts they are cut if their posteriors need too many cells.
+_ROWS, _PARTS = 4096, 8
+
+
+def parts(
+    network: Network, columns: Columns, group: Group, wanted: set[Hashable]
+) -> Iterator[tuple[np.ndarray, Part]]:
+    """Yield places among a group's rows, each with a part that holds them. Censored cells in one are alike."""
+    rows, (hidden, nodes) = group.rows, group.component
+    ends = [
+        [getattr(own, end) for own in columns[v].intervals[rows]]
+        for v in group.censored
+        for end in ("left", "right", "closed_left", "closed_right")
+    ]  # type: ignore[index]
+    kinds = equal_rows(np.array(ends, dtype=float), len(rows))
+    for alike in np.split(np.argsort(kinds, kind="stable"), np.bincount(kinds).cumsum()[:-1]):
+        seen = read_evidence(network, {v: columns[v].intervals[rows[alike[0]]] for v in group.censored})  # type: ignore[index]
+        for start in range(0, len(alike), step := _ROWS if hidden else 16 * _ROWS):
+            own = alike[start : start + step]
+            points = {v: columns[v].values[rows[own]] for v in group.given(network)}
+            points.update(
+                {v: x.astype(np.intp) for v, x in points.items() if isinstance(network.axes[v], States)}
+            )
+            yield (
+                own,
+                Part(
+                    network,
+                    nodes,
+                    [v for v in hidden if v in wanted],
+                    points,
+                    seen.intervals,
+                    seen.likelihoods,
+                    len(own),
+                ),
+            )
+
+
+def _one_row(part: Part, summary: Summary | None, reports: list[Diagnostics]) -> Found:
+    answer = without_sampling(part, False) or by_sampling(part, False, tails=False)
+    found: dict[Hashable, Any] = {}
+    if answer.log_total > -np.inf:
+        reports.append(answer.diagnostics)
+    for at, variable in enumerate(part.targets if summary else ()):
+        # An impossible row has no posterior; the caller discards this stand-in.
+        term = answer.posteriors[at] if answer.log_total > -np.inf else _stand_in(part, variable)
+        found[variable] = summary.function(Term((ROWS, variable), (ROW_AXIS, term.axes[0]), term.coefs[None]))  # type: ignore[union-attr]
+    return np.array([answer.log_total]), found
+
+
+def _stand_in(part: Part, variable: Hashable) -> Term:
+    axis = part.network.axes[variable]
+    axis = axis if isinstance(axis, States) else Cells([0.0, 1.0], 1)
+    return Term((variable,), (axis,), np.ones(axis.size) / axis.size)
+
+
+def _rows(part: Part, summary: Summary | None, reports: list[Diagnostics]) -> Found:
+    if part.rows == 1:
+        return _one_row(row_of(part, 0), summary, reports)
+    if not part.unknown:
+        with np.errstate(all="ignore"):
+            logs = sum(part.network.laws[v].log_density(part.points[v], part.points) for v in part.nodes)
+        return np.where(np.isnan(logs), -np.inf, np.broadcast_to(logs, part.rows)), {}
+    answer = None if part.is_tabular or (summary and summary.random) else without_sampling(part, False)
+    if answer is None:
+        step = -(-part.rows // _PARTS)
+        return joined(
+            [_rows(row_of(part, slice(at, at + step)), summary, reports) for at in range(0, part.rows, step)]
+        )
+    logs = np.broadcast_to(np.where(np.isnan(answer.log_total), -np.inf, answer.log_total), part.rows)
+    return logs, {
+        v: summary.function(own) for v, own in zip(part.targets, answer.posteriors)
+    } if summary else {}
+
+
+def answer_part(part: Part, summary: Summary | None) -> tuple[Found, Sequence[Diagnostics]]:
+    """Return what is found for a part's rows, and the diagnostics of those that came out poorly."""
+    reports: list[Diagnostics] = []
+    return _rows(part, summary, reports), [own for own in reports if not own.converged]

@@ -1,0 +1,163 @@
+"""Fitting components to weighted draws: a step of the cross-entropy method."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from .proposal import Component
+
+# Past this many dimensions a covariance costs more than it gains, and only the mean moves.
+_MAX_COVARIANCE = 300
+# Several modes are looked for in this many dimensions at most, with this many draws for each parameter of a mean.
+_MAX_CLUSTERED, _DRAWS_A_PARAMETER, _MAX_CLUSTERS = 12, 10, 6
+_CLUSTERED_DRAWS, _CLUSTER_STEPS = 600, 6
+# The draws that a state's last frequency is worth, so that one that was not seen is not dropped at once.
+_MEMORY = 10.0
+
+
+class Batch(NamedTuple):
+    """Draws, and the logs of their importance weights.
+
+    Attributes
+    ----------
+    scores : ndarray, (dimension, draw)
+    choices : dict
+        As in `Choices.made`.
+    values : dict
+        Those of the wanted nodes.
+    logs : ndarray, (draw,)
+    """
+
+    scores: np.ndarray
+    choices: dict[Hashable, tuple[np.ndarray, np.ndarray]]
+    values: dict[Hashable, np.ndarray]
+    logs: np.ndarray
+
+
+def effective_size(weights: np.ndarray) -> float:
+    """Return how many independent draws weights that sum to one are worth."""
+    return float(1 / (weights @ weights))
+
+
+def clipped(logs: np.ndarray, count: int) -> np.ndarray:
+    """Return weights that sum to one and are worth about `count` draws or more, by capping the largest.
+
+    Examples
+    --------
+    >>> clipped(np.log([1.0, 2.0, 1000.0]), 2)
+    array([0.2, 0.4, 0.4])
+    """
+    weights = softmax(logs)
+    if effective_size(weights) >= count:
+        return weights
+    hits = int(np.isfinite(logs).sum())
+    rank = min(count, hits, max(hits // 2, 16))
+    return softmax(np.minimum(logs, np.partition(logs, -rank)[-rank]))
+
+
+def _tilts(batch: Batch, weights: np.ndarray) -> dict[Hashable, np.ndarray]:
+    """Return the factors that would give each state its weighted frequency."""
+    tilts, size = {}, effective_size(weights)
+    for name, (table, codes) in batch.choices.items():
+        seen, drawn = (
+            np.bincount(codes, weights, len(table)),
+            np.bincount(codes, minlength=len(table)) / len(codes),
+        )
+        expected = table[:, 0] if table.shape[1] == 1 else table @ weights
+        tilt = (size * seen + _MEMORY * drawn + expected) / np.maximum(expected, 1e-30)
+        tilts[name] = tilt / tilt[expected.argmax()]
+    return tilts
+
+
+def fitted(batch: Batch, weights: np.ndarray, last: Component) -> Component:
+    """Return one Gaussian for the weighted draws, which keeps from the `last` what they do not clearly change."""
+    tilts, dimensions = _tilts(batch, weights), len(batch.scores)
+    if not dimensions:
+        return Component(tilts=tilts)
+    rows = np.flatnonzero(weights > 1e-4 * weights.max())
+    noise, own = last.whitened(batch.scores[:, rows]), weights[rows] / weights[rows].sum()
+    mean, chance = noise @ own[:, None], dimensions / effective_size(own)
+    root = last.root
+    if dimensions <= _MAX_COVARIANCE:
+        centred = noise - mean
+        variances, directions = np.linalg.eigh((centred * own) @ centred.T)
+        # Chance alone spreads the logs of the variances this far (Marchenko and Pastur).
+        logs, reach = (
+            np.log(np.maximum(variances, max(min(chance, 1.0) ** 2 / 4, 1e-12))),
+            2 * np.sqrt(chance),
+        )
+        logs = np.where(
+            np.abs(logs) > 2 * reach,
+            logs * (1 - (reach / np.maximum(np.abs(logs), 1e-9)) ** 2),
+            np.sign(logs) * np.maximum(np.abs(logs) - reach, 0.0) * 1.5,
+        )
+        root = np.dot(root, directions * np.exp(logs / 2))
+    # James and Stein's shrinkage, for the many dimensions in which nothing moves.
+    shrinkage = max(
+        1 - max(dimensions - 2, 0) / dimensions * chance / max(float(np.square(mean).sum()), 1e-300), 0.0
+    )
+    return Component(last.mean + np.dot(last.root, shrinkage * mean), root, tilts=tilts)
+
+
+def broadened(component: Component, limit: Component) -> Component:
+    """Return a component that is wider wherever it is narrower than `limit`: a tail past a threshold needs that."""
+    if not np.ndim(component.root):
+        return component
+    directions, widths, _ = np.linalg.svd(replace(limit, mean=0.0).whitened(component.root))
+    return replace(
+        component, root=np.dot(limit.root, directions * np.maximum(widths, np.minimum(2.5 * widths, 1.0)))
+    )
+
+
+def clustered(
+    batch: Batch, weights: np.ndarray, whole: Component, rng: np.random.Generator
+) -> list[tuple[float, Component]]:
+    """Return a mixture for the weighted draws, by a few steps of EM: a posterior may bend, or have several modes."""
+    dimensions, size = len(batch.scores), min(effective_size(weights), _CLUSTERED_DRAWS)
+    count = int(min(size // (_DRAWS_A_PARAMETER * (dimensions + 1)), _MAX_CLUSTERS))
+    if count < 2 or not 0 < dimensions <= _MAX_CLUSTERED:
+        return [(1.0, whole)]
+    rows = weights.cumsum().searchsorted((np.arange(_CLUSTERED_DRAWS) + 0.5) / _CLUSTERED_DRAWS)
+    points = whole.whitened(batch.scores[:, rows]).T
+    # Centres are picked as in k-means++.
+    distances = np.square(points - points[rng.integers(len(points))]).sum(axis=1)[None]
+    for _ in range(count - 1):
+        nearest = distances.min(axis=0).cumsum()
+        distances = np.vstack(
+            [
+                distances,
+                np.square(points - points[nearest.searchsorted(rng.random() * nearest[-1])]).sum(axis=1),
+            ]
+        )
+    shares = (distances == distances.min(axis=0)) * 1.0
+    for _ in range(_CLUSTER_STEPS):
+        shares = shares[shares.mean(axis=1) * size > dimensions + 3]
+        if not len(shares):
+            return [(1.0, whole)]
+        masses = shares.sum(axis=1)
+        means = shares @ points / masses[:, None]
+        centred = points - means[:, None]
+        covariances = (centred * shares[..., None]).swapaxes(1, 2) @ centred / masses[:, None, None]
+        doubt = (dimensions / (masses / len(points) * size))[:, None, None]
+        # Narrow directions are kept narrow: a ridge must not be rounded off.
+        floor = np.linalg.eigvalsh(covariances)[:, :1, None] * doubt + 1e-12
+        roots = np.linalg.cholesky(covariances * (1 + doubt) + floor * np.eye(dimensions))
+        noise = centred @ np.linalg.inv(roots).swapaxes(1, 2)
+        logs = np.log(masses) - np.log(np.diagonal(roots, axis1=1, axis2=2)).sum(axis=1)
+        shares = softmax(logs[:, None] - 0.5 * np.square(noise).sum(axis=2), axis=0)
+    # Light modes get more than their share, so that they are not lost before they are resolved.
+    masses = masses / masses.sum() + 0.3 / len(masses)
+    return [
+        (
+            mass / masses.sum(),
+            replace(
+                whole,
+                mean=whole.mean + np.dot(whole.root, mean[:, None]),
+                root=np.dot(whole.root, 1.15 * root),
+            ),
+        )
+        for mass, mean, root in zip(masses, means, roots)
+    ]

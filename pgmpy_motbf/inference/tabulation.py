@@ -1,0 +1,234 @@
+"""The laws of a part as tables at the nodes of some meshes, with the evidence already in them."""
+
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..bases import States
+from ..cpds import Kind, Values
+from ..engine import ROW_AXIS, ROWS, Points, Term, Total, condition, index_axis
+from ..projection.mesh import Mesh
+from ..projection.normals import tidy
+from .gaussians import GaussianBlock, gaussian_blocks
+from .part import Part
+
+Scope = tuple[Hashable, ...]
+Meshes = Mapping[Hashable, Mesh]
+
+# The nodes that a mesh is expected to have, and the entries up to which a block's table is never too large.
+_USUAL_NODES, _SMALL_TABLE = 100, 20_000
+# Nanoseconds that an equation of a block takes at one entry.
+_EQUATION_COST = 25.0
+
+
+class Factor(NamedTuple):
+    """A log function of the unknown variables of `scope`, which reads the values of `members`."""
+
+    scope: Scope
+    members: Sequence[Hashable]
+    function: Callable[[Values], Any]
+    cost: float
+
+
+@dataclass(eq=False)
+class Tabulation:
+    """Which variables of a part get an axis, and the factors over them.
+
+    Attributes
+    ----------
+    part : Part
+    factors : list of Factor
+    blocks : dict
+        The scope of each block that is integrated in closed form.
+    formulas : dict
+        The scope of each formula that is put into its children, and needs no axis.
+    counted : dict
+        The scope of each numeric formula of discrete variables that has an axis: its values are its atoms.
+    tables : list
+        The nodes whose own terms are used.
+    """
+
+    part: Part
+    factors: list[Factor] = field(default_factory=list)
+    blocks: dict[GaussianBlock, Scope] = field(default_factory=dict)
+    formulas: dict[Hashable, Scope] = field(default_factory=dict)
+    counted: dict[Hashable, Scope] = field(default_factory=dict)
+    tables: list[Hashable] = field(default_factory=list)
+
+    def scope(self, members: Sequence[Hashable]) -> Scope:
+        """Return the variables with an axis that some nodes stand for."""
+        unknown = [member for member in members if member not in self.part.points]
+        return tuple(dict.fromkeys([v for member in unknown for v in self.formulas.get(member, (member,))]))
+
+    def add(self, members: Sequence[Hashable], function: Callable[[Values], Any], cost: float) -> None:
+        """Add a factor."""
+        laws = self.part.network.laws
+        cost += sum([laws[member].cost for member in members if member in self.formulas])
+        self.factors.append(Factor(self.scope(members), members, function, cost))
+
+    @property
+    def numbers(self) -> list[Hashable]:
+        """The variables that need a mesh, parents first."""
+        used, axes = {v for factor in self.factors for v in factor.scope}, self.part.network.axes
+        return [v for v in self.part.unknown if v in used and not isinstance(axes[v], States)]
+
+    def is_smooth(self, variable: Hashable) -> bool:
+        """Whether a variable with an axis has a density."""
+        law = self.part.network.laws[variable]
+        is_number = law.kind is Kind.FORMULA and not isinstance(law.axis, States)
+        return law.kind is Kind.DENSITY or (is_number and variable not in self.counted)
+
+    def size(self, scope: Scope, meshes: Meshes | None = None) -> float:
+        """Return the entries of a table, or without `meshes` a guess."""
+        axes = self.part.network.axes
+        return prod(
+            [
+                float(
+                    axis.size
+                    if isinstance(axis := axes[v], States)
+                    else meshes[v].size
+                    if meshes
+                    else _USUAL_NODES
+                )
+                for v in scope
+            ]
+        )
+
+    def cost(self, meshes: Meshes) -> float:
+        """Return about the nanoseconds that evaluating the factors takes."""
+        rows, points = max(self.part.rows, 1), self.part.points
+        return sum(
+            self.size(own.scope, meshes) * own.cost * (rows if any(v in points for v in own.members) else 1)
+            for own in self.factors
+        )
+
+    def values(self, scope: Scope, members: Sequence[Hashable], meshes: Meshes) -> dict[Hashable, Any]:
+        """Return the values of `members`, with axes (row, *scope) that broadcast."""
+        network, points, flat = self.part.network, self.part.points, (1,) * len(scope)
+        values: dict[Hashable, Any] = {}
+        for at, variable in enumerate(scope):
+            nodes = meshes[variable].nodes if variable in meshes else np.arange(network.axes[variable].size)  # type: ignore[union-attr]
+            values[variable] = nodes.reshape(1, *flat[:at], -1, *flat[at + 1 :])
+        waiting = list(members)
+        while waiting:
+            member = waiting[-1]
+            if member in points:
+                values[member] = points[member].reshape(-1, *flat) if self.part.rows else points[member]
+            elif member not in values:
+                if absent := [parent for parent in network.parents[member] if parent not in values]:
+                    waiting += absent
+                    continue
+                values[member] = network.laws[member].value(values)
+            waiting.pop()
+        return values
+
+    def atoms(self, node: Hashable, meshes: Meshes) -> np.ndarray:
+        """Return the values that a counted formula can take."""
+        law = self.part.network.laws[node]
+        found = np.unique(law.value(self.values(self.counted[node], law.parents, meshes)))
+        return np.unique(tidy(found[~np.isnan(found)]))
+
+    def logs(self, meshes: Meshes) -> dict[Scope, np.ndarray]:
+        """Return the sum of the factors over each scope, with axes (row, *scope). An invalid law counts as zero."""
+        sums: dict[Scope, Any] = {}
+        rank = self.part.network.rank.__getitem__
+        for scope, members, function, _ in self.factors:
+            scope = tuple(sorted(scope, key=rank))
+            sums[scope] = sums.get(scope, 0.0) + function(self.values(scope, members, meshes))
+        for scope, logs in sums.items():
+            logs = np.array(logs, float, copy=None, ndmin=len(scope) + 1)
+            logs = np.where(logs < np.inf, logs, -np.inf)
+            sums[scope] = np.broadcast_to(logs, (len(logs), *(int(self.size((v,), meshes)) for v in scope)))
+        return sums
+
+    def terms(self, logs: Mapping[Scope, np.ndarray], meshes: Meshes) -> tuple[list[Term | Total], Any]:
+        """Return terms whose sum over all nodes is the integral, and the log of what they were divided by."""
+        part, axes = self.part, self.part.network.axes
+        likelihoods = [term for term in part.likelihoods if term.variables[0] not in meshes]
+        terms, log_scale = condition([*part.network.terms_of(self.tables), *likelihoods], Points(part.points))
+        for at, term in enumerate(terms):
+            for variable in meshes.keys() & term.variables:
+                assert isinstance(term, Term)
+                mesh, basis = meshes[variable], term.basis(variable)
+                term = terms[at] = term.mapped(variable, basis.design(mesh.nodes), index_axis(mesh.size))
+        for scope, own in logs.items():
+            peaks = own.max(axis=tuple(range(1, own.ndim)), keepdims=True)
+            log_scale = log_scale + (peaks.ravel() if part.rows else peaks.item())
+            if scope:
+                coefs = np.exp(own - np.where(peaks > -np.inf, peaks, 0.0))
+                kept = tuple(index_axis(meshes[v].size) if v in meshes else axes[v] for v in scope)
+                batched = len(coefs) > 1
+                terms.append(
+                    Term((ROWS, *scope), (ROW_AXIS, *kept), coefs) if batched else Term(scope, kept, coefs[0])
+                )  # type: ignore[arg-type]
+        return terms, log_scale
+
+
+def _blocks(part: Part, kept: Collection[Hashable]) -> list[GaussianBlock]:
+    """Return the blocks whose closed form is no larger than the tables that it replaces."""
+    plain, found = Tabulation(part), []
+    for block in gaussian_blocks(part, kept, as_parents=True):
+        families = [(node, *part.network.parents[node]) for node in block.nodes]
+        outside = plain.scope([v for family in families for v in family if v not in block.variables])
+        if plain.size(outside) <= max(_SMALL_TABLE, sum(plain.size(plain.scope(own)) for own in families)):
+            found.append(block)
+    return found
+
+
+def _log_density(law: Any, values: Values) -> Any:
+    return law.log_density(values[law.variable], values)
+
+
+def _log_integral(block: GaussianBlock, values: Values) -> Any:
+    return block.solve(values).log_total
+
+
+def tabulation(part: Part, kept: Collection[Hashable]) -> Tabulation | None:
+    """Return how to tabulate a part with an axis for each of `kept`, or None if a formula would be blurred."""
+    network, found, blocks = part.network, Tabulation(part), _blocks(part, kept)
+    closed = {node for block in blocks for node in block.nodes}
+    for node in part.nodes:
+        law, members = network.laws[node], (node, *network.parents[node])
+        if node in closed:
+            continue
+        if node in network.terms and found.formulas.keys().isdisjoint(members):
+            found.tables.append(node)
+            continue
+        if part.is_tail(node):
+            found.add(law.parents, partial(law.log_mass, *part.ends(node)), 3 * law.cost)
+            continue
+        if law.kind is Kind.FORMULA:
+            scope = found.scope(law.parents)
+            smooth, is_number = any(map(found.is_smooth, scope)), not isinstance(law.axis, States)
+            shown = node in part.points or node in part.targets or node in part.weighted
+            if is_number and not shown and (smooth or part.rows or not scope):
+                found.formulas[node] = scope
+                continue
+            if smooth or (is_number and part.rows and node not in part.points):
+                return None
+            if is_number and node not in part.points:
+                found.counted[node] = scope
+        found.add(members, partial(_log_density, law), law.cost)
+    for block in blocks:
+        members = tuple(
+            {
+                v: None
+                for node in block.nodes
+                for v in (node, *network.parents[node])
+                if v not in block.variables
+            }
+        )
+        found.add(members, partial(_log_integral, block), _EQUATION_COST * len(block.nodes))
+        found.blocks[block] = found.scope(members)
+    for node in found.numbers:
+        if node in part.weighted:
+            # The mesh of a density ends where its interval does.
+            function = partial(
+                lambda v, own, values: part.log_likelihood(v, values[v], own), node, node in found.counted
+            )
+            found.add((node,), function, 0.0)
+    return found

@@ -1,0 +1,342 @@
+"""Weighted draws as polynomials, with their point masses, their far tails and their errors.
+
+The distribution function of the draws is read at edges that are even in normal scores. Between them its normal
+score is a monotone cubic on a scale that is logarithmic in the tails, and the density is the derivative of that.
+"""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+from scipy.interpolate import PchipInterpolator
+from scipy.special import ndtr, ndtri
+
+from ..bases import Basis, Cells, Reals, Recording, States, Stretch, gauss_nodes, has_moment, rough_moments
+from ..engine import Term
+from ..factors.tails import Posterior
+from ..limits import check_coefficients
+from .mesh import Mesh, atoms_basis, never_negative
+from .normals import tidy
+
+REPLICATES = 16
+"""Independent sets of draws, whose spread gives the error. Draw i belongs to set i modulo this."""
+
+COVERAGE = 2.5
+"""The standard errors in a reported error, which make it a bound about 39 times in 40."""
+
+_LEVELS, _ORDER = np.arange(-8.75, 8.8, 0.25), 5
+# A value that is drawn this often has a probability of its own. Cells hold at least the second number of draws.
+_REPEATS, _CELL_DRAWS = 5, 12
+# More distinct whole numbers than this are held as a density, rounded.
+_MAX_ATOMS = 5000
+# A cell is cut where the draws leave its curve by this many standard errors of its mass.
+_MISFIT = 1.6
+# Tails are refined, and their errors count, down to this probability.
+_AIMED_TAIL = 3e-6
+_JOINT_ENTRIES = 4_000_000
+
+
+class Draws(NamedTuple):
+    """Values of one variable, their weights, which sum to one, and the replicate of each."""
+
+    values: np.ndarray
+    weights: np.ndarray
+    replicates: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Draws":
+        """Return some of the draws."""
+        return Draws(*(own[rows] for own in self))
+
+
+class Estimate(NamedTuple):
+    """A posterior from draws.
+
+    Attributes
+    ----------
+    term : Term
+    noise : float
+        The largest standard error: of the mean in units of the spread, of the distribution function, and
+        relative for the standard deviation and for each state.
+    bias : float
+        How far the term is from the draws, in the same units.
+    tail_noise : float
+        The largest relative standard error of the probability of a tail.
+    """
+
+    term: Term
+    noise: float
+    bias: float = 0.0
+    tail_noise: float = 0.0
+
+
+def standard_errors(sums: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """Return the standard errors of weighted means, from (replicate, ...) sums and the weight of each replicate."""
+    deviations = sums - np.multiply.outer(totals, sums.sum(axis=0))
+    return np.sqrt(np.square(deviations).sum(axis=0) * REPLICATES / (REPLICATES - 1))
+
+
+def _binned(draws: Draws, bins: np.ndarray, size: int) -> np.ndarray:
+    return np.bincount(draws.replicates * size + bins, draws.weights, REPLICATES * size).reshape(
+        REPLICATES, size
+    )
+
+
+def _relative_errors(sums: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    means = np.maximum(sums.sum(axis=0), 1e-300)
+    return standard_errors(sums / means, totals)
+
+
+def _atoms(x: np.ndarray, axis: Basis | Reals, countable: bool) -> np.ndarray:
+    """Return which of some sorted values have a probability of their own."""
+    if isinstance(axis, Basis):
+        return np.isin(x, axis.recording.atoms)
+    starts = np.flatnonzero(np.append(True, x[1:] != x[:-1]))
+    counts = np.diff(np.append(starts, len(x)))
+    # Far from zero, floating point alone makes values repeat.
+    apart = np.diff(x[starts]) > 64 * np.spacing(np.abs(x[starts[1:]]))
+    repeated = (counts >= _REPEATS) & (
+        (np.append(apart, True) & np.append(True, apart)) | (counts > len(x) / 100)
+    )
+    rest = x[starts[~repeated]]
+    if (countable or (len(rest) < len(x) / 4 and not (rest % 1).any())) and len(starts) <= _MAX_ATOMS:
+        return np.ones(len(x), dtype=bool)
+    if repeated.sum() > _MAX_ATOMS:
+        repeated &= counts > len(x) / 100
+    return np.repeat(repeated | (len(rest) < 2), counts)
+
+
+def _stretch(x: np.ndarray, below: np.ndarray) -> Stretch:
+    """Return the scale for sorted values. An end at which the farthest draws pile up is a bound."""
+    low, centre, high = x[np.minimum(below.searchsorted([0.25, 0.5, 0.75]), len(x) - 1)]
+    scale, few = high - low or x[-1] - x[0], min(_CELL_DRAWS, len(x) // 2)
+    piled = (
+        x[few] - x[0] < 2e-3 * min(scale, centre - x[0]),
+        x[-1] - x[-1 - few] < 2e-3 * min(scale, x[-1] - centre),
+    )
+    margins = np.maximum([x[1] - x[0], x[-1] - x[-2]], 4 * np.spacing(np.abs(x[[0, -1]])))
+    lower, upper = np.where(piled, x[[0, -1]] + [-1, 1] * margins, [-np.inf, np.inf])
+    return Stretch(
+        max(lower, 0.0) if piled[0] and x[0] > 0 else lower,
+        min(upper, 0.0) if piled[1] and x[-1] < 0 else upper,
+        centre,
+        scale,
+    )
+
+
+def _normal_scores(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, Stretch]:
+    """Return points and the normal scores of the weight below them, for sorted values whose weights sum to one."""
+    below, above = weights.cumsum() - weights / 2, (weights[::-1].cumsum() - weights[::-1] / 2)[::-1]
+    stretch = _stretch(x, below)
+
+    def scores(rows: np.ndarray) -> np.ndarray:
+        return np.where(below[rows] < 0.5, ndtri(below[rows]), -ndtri(above[rows]))
+
+    def apart(rows: np.ndarray) -> np.ndarray:
+        rows = np.unique(rows)
+        for measure in lambda own: stretch(x[own]), scores:
+            key = measure(rows)
+            rows = rows[np.append(True, key[1:] > np.maximum.accumulate(key)[:-1]) & np.isfinite(key)]
+        return rows
+
+    tails = ndtr(-np.abs(_LEVELS))
+    rows = np.where(_LEVELS < 0, below.searchsorted(tails), len(x) - 1 - above[::-1].searchsorted(tails))
+    rows = np.clip(rows, 0, len(x) - 1)
+    rows = apart(np.r_[rows[0], rows[np.unique(rows // _CELL_DRAWS, return_index=True)[1]][1:-1], rows[-1]])
+    if len(rows) < 2:
+        return x[[0, -1]], np.array([-1.0, 1.0]), stretch
+    # The curve is checked at a sample of the draws, and on both sides of the widest gaps.
+    gaps = np.diff(x[rows[0] : rows[-1] + 1]) / np.diff(x[rows]).repeat(np.diff(rows))
+    widest = rows[0] + np.flatnonzero(gaps > 0.1)
+    checks = np.unique(np.r_[rows[0] : rows[-1] : 1 + len(x) // 4096, widest, widest + 1])
+    t, wanted, squares = stretch(x[checks]), scores(checks), np.square(weights)
+    for _ in range(10):
+        cells = np.minimum(rows.searchsorted(checks, "right"), len(rows) - 1) - 1
+        side = np.where(wanted < 0, 1.0, -1.0)
+        misfits = np.abs(
+            ndtr(side * PchipInterpolator(stretch(x[rows]), scores(rows))(t)) - ndtr(side * wanted)
+        )
+        misfits /= _MISFIT * np.sqrt(np.add.reduceat(squares[: rows[-1]], rows[:-1]))[cells] + 1e-300
+        worst = np.lexsort((misfits, cells))[np.append(np.diff(cells) > 0, True)]
+        finer = apart(np.append(rows, checks[worst[misfits[worst] > 1]]))
+        if len(finer) <= len(rows):
+            break
+        rows = finer
+    return x[rows], scores(rows), stretch
+
+
+def _density(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, tuple[bool, bool]]:
+    """Return edges, the (cell, node) density of sorted values, and whether each tail goes on past the edges."""
+    points, scores, stretch = _normal_scores(x, weights)
+    t = stretch(points)
+    curve = PchipInterpolator(t, scores)
+    # A polynomial cannot follow a cell that spans a factor of more than about two.
+    parts = np.clip(np.ceil(np.maximum(np.diff(t) / 0.6, np.abs(np.diff(scores**2)) / 5)), 1, 40).astype(int)
+    edges = np.unique(Mesh(points, np.empty(0), stretch).cut(parts))
+    nodes, widths = gauss_nodes(edges, _ORDER)
+    at_nodes, at_edges = stretch(nodes), curve(stretch(edges))
+    values = (
+        np.exp(-0.5 * curve(at_nodes) ** 2) * np.maximum(curve(at_nodes, 1), 0.0) * stretch.slope(nodes)
+        + 1e-300
+    )
+    at_edges[[0, -1]] = -np.inf, np.inf
+    masses = np.maximum(np.where(at_edges[1:] < 0, np.diff(ndtr(at_edges)), -np.diff(ndtr(-at_edges))), 0.0)
+    values *= (masses / (values * widths).sum(axis=1))[:, None]
+    return edges, never_negative(values), (bool(np.isinf(stretch.lower)), bool(np.isinf(stretch.upper)))
+
+
+def _moment_errors(draws: Draws, totals: np.ndarray, basis: Basis, coefs: np.ndarray) -> tuple[float, float]:
+    """Return the noise and the bias of the mean and the standard deviation, where they exist."""
+    (mean, sd), noises, biases = rough_moments(basis, coefs), [0.0], [0.0]
+    inside = np.clip(draws.values, *basis.domain)
+    distances = inside - draws.weights @ inside
+    # The mean of a cost that is nearly always zero is far smaller than its standard deviation.
+    spread = min(1.25 * draws.weights @ np.abs(distances), sd)
+    for power, scale in (1, spread), (2, sd):
+        if spread > 0 and has_moment(basis, coefs, power):
+            sums = np.bincount(draws.replicates, draws.weights * (distances / scale) ** power, REPLICATES)
+            noises.append(float(standard_errors(sums, totals)) / power)
+            biases.append(
+                abs(draws.weights @ inside - mean) / scale if power == 1 else abs(sums.sum() ** 0.5 - 1)
+            )
+    return max(noises), float(max(biases))
+
+
+def estimate(variable: Hashable, axis: States | Basis | Reals, draws: Draws, countable: bool) -> Estimate:
+    """Return the distribution of one variable. It is `countable` if it is sure to have no density."""
+    totals = np.bincount(draws.replicates, draws.weights, REPLICATES)
+    if isinstance(axis, States):
+        sums = _binned(draws, draws.values, axis.size)
+        return Estimate(
+            Term((variable,), (axis,), sums.sum(axis=0)), float(_relative_errors(sums, totals).max())
+        )
+    draws = draws.take(np.argsort(draws.values))
+    on_atom = _atoms(draws.values, axis, countable)
+    atoms, places = np.unique(tidy(draws.values[on_atom]), return_inverse=True)
+    lumps, rest = np.bincount(places, draws.weights[on_atom], len(atoms)), draws.take(~on_atom)
+    recording = Recording(axis.recording.unit, axis.recording.origin, tuple(atoms.tolist()))
+    if (mass := rest.weights.sum()) > 0:
+        order = slice(None)
+        if not (rest.values % 1).any() and isinstance(axis, Reals) and rest.values[-1] < 2**50:
+            # A count of very many values is a density, rounded.
+            shifts = (np.arange(len(rest.values)) * 0.6180339887) % 1 - 0.5
+            rest, recording = rest._replace(values=rest.values + shifts), replace(recording, unit=1.0)
+            order = np.argsort(rest.values)  # type: ignore[assignment]
+        edges, values, (below, above) = _density(rest.values[order], rest.weights[order] / mass)
+        lowest, highest = draws.values[[0, -1]] if len(atoms) else (np.inf, -np.inf)
+        cut = (
+            below and lowest not in atoms and edges[0] > axis.lower,
+            above and highest not in atoms and edges[-1] < axis.upper,
+        )
+        basis: Basis = Cells(edges, _ORDER, recording=replace(recording, cut=(bool(cut[0]), bool(cut[1]))))
+        coefs = np.append(mass * values, lumps)
+    else:
+        rarest = np.array([lumps[0], lumps[-1]]) < _AIMED_TAIL
+        basis = atoms_basis(
+            replace(
+                recording,
+                unit=0.0,
+                cut=(bool(rarest[0] and atoms[0] > axis.lower), bool(rarest[1] and atoms[-1] < axis.upper)),
+            )
+        )
+        coefs = np.append(0.0, lumps)
+    points = np.union1d(basis.edges, atoms)
+    ends = draws.values.searchsorted(points + 16 * np.spacing(np.abs(points)), "right")
+    bins = np.repeat(np.arange(len(points) + 1), np.diff(ends, prepend=0, append=len(draws.values)))
+    sums = _binned(draws, bins, len(points) + 1)
+    tails = np.array([sums.cumsum(axis=1)[:, :-1], sums[:, ::-1].cumsum(axis=1)[:, -2::-1]])
+    relative = np.array([_relative_errors(own, totals) for own in tails])
+    noise, bias = _moment_errors(draws, totals, basis, coefs)
+    noise = max(noise, float(standard_errors(tails[0], totals).max()))
+    aimed = tails.sum(axis=1) > _AIMED_TAIL
+    term = Posterior((variable,), (basis,), coefs, 2 * relative[:, points.searchsorted(basis.edges)])
+    return Estimate(term, noise, bias, float(relative[aimed].max(initial=0.0)))
+
+
+def joint_estimate(
+    marginals: Mapping[Hashable, Estimate], values: Mapping[Hashable, np.ndarray], weights: np.ndarray
+) -> Estimate:
+    """Return a joint distribution with these marginals, in which the variables are independent within each box."""
+    terms = [own.term for own in marginals.values()]
+    numbers = [at for at, term in enumerate(terms) if isinstance(term.axes[0], Cells)]
+    fixed = prod(term.coefs.size for at, term in enumerate(terms) if at not in numbers)
+    room = (_JOINT_ENTRIES / fixed) ** (1 / max(len(numbers), 1))
+    check_coefficients(
+        fixed * 8.0 ** len(numbers),
+        f"The joint table of {list(marginals)}",
+        "Ask for fewer, or pass joint=False.",
+    )
+    axes, maps, flat = [], [], np.zeros(len(weights), dtype=np.intp)
+    for term in terms:
+        axis, x = term.axes[0], values[term.variables[0]]
+        if isinstance(axis, Cells):
+            axis, spread = _shortened(axis, term.coefs, max(int(room), 8))
+            index = axis.local(np.clip(x, *axis.domain))[0][:, 0]
+            boxes = np.where(
+                index < axis.smooth_size, index // axis.order, index - axis.smooth_size + len(axis.edges) - 1
+            )
+        else:
+            spread = np.eye(axis.size)
+            atoms = np.array(() if isinstance(axis, States) else axis.recording.atoms)
+            boxes = x if isinstance(axis, States) else 1 + ((atoms[1:] + atoms[:-1]) / 2).searchsorted(x)
+        axes.append(axis)
+        maps.append(spread)
+        flat = flat * spread.shape[1] + boxes
+    shape = [own.shape[1] for own in maps]
+    joint = Term(tuple(marginals), tuple(axes), np.bincount(flat, weights, prod(shape)).reshape(shape))
+    for variable, axis, spread in zip(marginals, axes, maps):
+        joint = joint.mapped(variable, spread, axis)
+    noise = max(own.noise for own in marginals.values())
+    bias = max(_covariance_gap(joint, values, weights), *(own.bias for own in marginals.values()))
+    return Estimate(Posterior(joint.variables, joint.axes, joint.coefs), noise, bias)
+
+
+def _shortened(cells: Cells, coefs: np.ndarray, most: int) -> tuple[Cells, np.ndarray]:
+    """Return about `most` functions for a density, and the (function, cell or atom) density within each box."""
+    count = len(cells.edges) - 1
+    order = 3 if 3 * count <= most else 2 if most > 24 else 1
+    masses = (coefs * cells.integrals)[: cells.smooth_size].reshape(count, -1).sum(axis=1)
+    edges = cells.edges
+    if order * count > most:
+        # The squared error of a box goes as its mass times its width squared.
+        needs = np.append(0.0, np.cbrt(masses * np.diff(edges) ** 2).cumsum())
+        edges = np.unique(
+            edges[
+                np.minimum(
+                    needs.searchsorted(np.linspace(1e-6, 1 - 1e-6, most // order + 1) * needs[-1]), count
+                )
+            ]
+        )
+    short = Cells(edges, order, recording=cells.recording)
+    fine, weights = cells.nodes.ravel(), (coefs * cells.integrals)[: cells.smooth_size]
+    values = (weights @ short.design(fine, atoms=False) / short.integrals)[: short.smooth_size].reshape(
+        -1, order
+    )
+    values = never_negative(values + 1e-300) if order > 1 else values + 1e-300
+    values /= (values * short.integrals[: short.smooth_size].reshape(-1, order)).sum(axis=1, keepdims=True)
+    boxes = np.append(
+        np.repeat(np.arange(len(values)), order), len(values) + np.arange(len(cells.recording.atoms))
+    )
+    spread = np.zeros((short.size, boxes[-1] + 1))
+    spread[np.arange(short.size), boxes] = np.append(values, np.ones(len(cells.recording.atoms)))
+    return short, spread
+
+
+def _covariance_gap(joint: Term, values: Mapping[Hashable, np.ndarray], weights: np.ndarray) -> float:
+    """Return how far the covariances of a term are from those of the draws, in standard deviations."""
+    numbers = [v for v, axis in zip(joint.variables, joint.axes) if isinstance(axis, Cells)]
+    marginals = {v: joint.summed([other for other in joint.variables if other != v]) for v in numbers}
+    numbers = [v for v in numbers if has_moment(joint.basis(v), marginals[v].coefs, 2)]
+    centres = {v: weights @ values[v] for v in numbers}
+    sds, gaps = {v: np.sqrt(weights @ (values[v] - centres[v]) ** 2) for v in numbers}, [0.0]
+    for at, first in enumerate(numbers):
+        for second in numbers[: at + 1]:
+            term = joint
+            for v, power in ({first: 2} if first == second else {first: 1, second: 1}).items():
+                term = term.weighted(v, term.basis(v).moments(power, centres[v]))
+            drawn = weights @ ((values[first] - centres[first]) * (values[second] - centres[second]))
+            gaps.append(
+                abs(float(term.summed(term.variables).coefs) - drawn) / (2 * sds[first] * sds[second])
+            )
+    return float(max(gaps))

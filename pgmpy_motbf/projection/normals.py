@@ -1,0 +1,158 @@
+"""Gaussians, and mixtures of them, as polynomials."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize.elementwise import find_root
+from scipy.special import ndtr
+
+from ..bases import REAL, Cells, Recording, gauss_nodes
+from ..cpds import LOG_ROOT_TWO_PI
+from ..factors.tails import Posterior
+from .mesh import ORDER, atoms_basis, finest, never_negative
+
+NORMAL_ERROR = 1e-7
+"""The most mass that these polynomials misplace."""
+
+# Edges in standard deviations, on which tails keep four digits as far as 1e-30.
+_HALF = np.r_[0.8:4.1:0.8, 4.5:12.1:0.5]
+_SCORES = np.r_[-_HALF[::-1], 0.0, _HALF]
+_DENSITIES = np.exp(-0.5 * gauss_nodes(_SCORES, ORDER)[0].ravel() ** 2 - LOG_ROOT_TWO_PI)
+_TAIL_ERRORS = ndtr(_SCORES[0]) / ndtr([_SCORES, -_SCORES])
+# A component this light, or this narrow for its place, cannot be told from nothing, or from a point.
+_LIGHTEST, _NARROWEST = 1e-30, 2e-15
+# A joint table reaches this many standard deviations, in cells this many conditional ones wide.
+_JOINT_REACH, _JOINT_STEP, _JOINT_ORDER = 6.0, 2.0, 7
+JOINT_ERROR = 2e-5
+"""The like for a joint table."""
+
+
+class NormalMixture(NamedTuple):
+    """Mixtures of Gaussians, with axes (row, component). A component of no spread is a point mass."""
+
+    weights: np.ndarray
+    means: np.ndarray
+    sds: np.ndarray
+    recording: Recording = REAL
+
+    def mean(self) -> np.ndarray:
+        """Return the mean of each row."""
+        return (self.weights * self.means).sum(axis=1)
+
+    def ppf(self, q: np.ndarray) -> np.ndarray:
+        """Return a quantile of each row."""
+        sds = np.maximum(self.sds, 1e-300)
+
+        def excess(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            return (self.weights[rows] * ndtr((x[:, None] - self.means[rows]) / sds[rows])).sum(axis=1) - q[
+                rows
+            ]
+
+        reach = 40 * sds + np.spacing(np.abs(self.means))
+        with np.errstate(all="ignore"):
+            found = find_root(
+                excess,
+                ((self.means - reach).min(axis=1), (self.means + reach).max(axis=1)),
+                args=(np.arange(len(q)),),
+            )
+        return self.recording.round(found.x)
+
+    def isf(self, q: np.ndarray) -> np.ndarray:
+        """Return the value of each row above which lies a probability of `q`."""
+        return self.ppf(1 - q)
+
+
+def normal_term(variable: Hashable, mean: float, sd: float, recording: Recording) -> Posterior:
+    """Return one Gaussian.
+
+    Examples
+    --------
+    >>> term = normal_term("x", 5.0, 2.0, REAL)
+    >>> round(float(term.coefs @ term.axes[0].moments(2, 5.0)), 9)
+    4.0
+    """
+    if not sd > _NARROWEST * abs(mean):
+        return mixture_term(variable, NormalMixture(*np.array([1.0, mean, sd])[:, None, None], recording))
+    cells = Cells(
+        mean + sd * _SCORES, ORDER, recording=Recording(recording.unit, recording.origin, (), (True, True))
+    )
+    return Posterior((variable,), (cells,), _DENSITIES / sd, _TAIL_ERRORS)
+
+
+def mixture_term(variable: Hashable, mixture: NormalMixture) -> Posterior:
+    """Return the first row of a mixture."""
+    held = mixture.weights[0] > _LIGHTEST
+    (means, sds), places = np.unique(
+        [mixture.means[0, held], mixture.sds[0, held]], axis=1, return_inverse=True
+    )
+    weights, points = (
+        np.bincount(places.ravel(), mixture.weights[0, held]),
+        ~(sds > _NARROWEST * np.abs(means)),
+    )
+    atoms, places = np.unique(tidy(means[points]), return_inverse=True)
+    lumps = np.bincount(places, weights[points], len(atoms))
+    recording = replace(mixture.recording, atoms=tuple(atoms.tolist()))
+    if points.all():
+        return Posterior((variable,), (atoms_basis(recording),), np.append(0.0, lumps))
+    means, sds, weights = means[~points], sds[~points], weights[~points]
+    cells = Cells(
+        finest(means[:, None] + sds[:, None] * _SCORES), ORDER, recording=replace(recording, cut=(True, True))
+    )
+    values = np.zeros(cells.smooth_size)
+    for mean, sd, weight in zip(means, sds, weights):
+        near = slice(*ORDER * cells.edges[:-1].searchsorted(mean + sd * _SCORES[[0, -1]] - 1e-6 * sd))
+        values[near] += (
+            weight / sd * np.exp(-0.5 * ((cells.nodes.ravel()[near] - mean) / sd) ** 2 - LOG_ROOT_TWO_PI)
+        )
+    values = never_negative(values.reshape(-1, ORDER))
+    masses = np.append(
+        0.0, (values.ravel() * cells.integrals[: cells.smooth_size]).reshape(-1, ORDER).sum(axis=1).cumsum()
+    )
+    tails = np.array([masses, masses[-1] - masses])
+    return Posterior(
+        (variable,), (cells,), np.append(values, lumps), _LIGHTEST / np.maximum(tails, [[_LIGHTEST], [1e-16]])
+    )
+
+
+def tidy(values: np.ndarray) -> np.ndarray:
+    """Drop the binary dust that keeps 0.1 + 0.2 from being 0.3."""
+    distinct, places = np.unique(values, return_inverse=True)
+    short = np.array([float(f"{value:.13g}") for value in distinct])
+    # A value that is not near a short one is left as it is.
+    return np.where(np.abs(short - distinct) <= 16 * np.spacing(np.abs(distinct)), short, distinct)[
+        places
+    ].reshape(np.shape(values))
+
+
+def joint_normal_term(
+    variables: Sequence[Hashable],
+    means: np.ndarray,
+    covariance: np.ndarray,
+    recordings: Sequence[Recording],
+    most: float,
+) -> Posterior | None:
+    """Return a Gaussian of several variables, or None if that takes more than `most` coefficients."""
+    sds = np.sqrt(np.diag(covariance))
+    if (
+        not (sds > _NARROWEST * np.abs(means)).all()
+        or np.linalg.eigvalsh(correlation := covariance / np.outer(sds, sds))[0] < 1e-9
+    ):
+        return None
+    precision = np.linalg.inv(correlation)
+    counts = np.ceil(2 * _JOINT_REACH * np.sqrt(np.diag(precision)) / _JOINT_STEP)
+    if np.prod(counts * _JOINT_ORDER) > most:
+        return None
+    edges = [np.linspace(-_JOINT_REACH, _JOINT_REACH, int(count) + 1) for count in counts]
+    scores = np.ix_(*(gauss_nodes(own, _JOINT_ORDER)[0].ravel() for own in edges))
+    logs = 0.5 * np.linalg.slogdet(precision)[1] - np.log(sds).sum() - len(sds) * LOG_ROOT_TWO_PI
+    for at, own in enumerate(scores):
+        logs = logs - own * (
+            0.5 * precision[at, at] * own + sum(precision[at, k] * scores[k] for k in range(at))
+        )
+    axes = [
+        Cells(mean + sd * own, _JOINT_ORDER, recording=replace(recording, cut=(True, True)))
+        for mean, sd, own, recording in zip(means, sds, edges, recordings)
+    ]
+    return Posterior(tuple(variables), tuple(axes), np.exp(np.maximum(logs, -700.0)))
