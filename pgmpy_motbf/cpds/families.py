@@ -3,6 +3,7 @@
 Probabilities are passed as normal scores, which keep their digits in both tails. An invalid parameter gives NaN.
 """
 
+import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
@@ -14,16 +15,14 @@ import pandas as pd
 from scipy import special, stats
 
 from ..bases import States
-from .quantiles import interpolated
+from .quantiles import LAST_SCORE, count_quantile, interpolated
 
 LOG_ROOT_TWO_PI = 0.9189385332046727
 HUGE, TINY = 1e300, 1e-300
 """What stands for a parameter that has overflowed or underflowed, as under a vague prior."""
 
-# The highest normal score whose probability is not rounded to one. Many of SciPy's `isf` go no further.
-_LAST_SCORE = 8.2
-# The families whose quantile is a closed form that costs no more than a spline.
-_QUICK = frozenset(
+# The families whose quantile is a closed form.
+QUICK = frozenset(
     "cauchy expon genextreme genpareto gumbel_l gumbel_r halfcauchy laplace logistic lognorm loguniform pareto "  # noqa: SIM905
     "rayleigh triang uniform weibull_max weibull_min".split()
 )
@@ -43,7 +42,7 @@ def _from_tails(scores: Any, below: Callable, above: Callable) -> np.ndarray:
     tail, upper = special.ndtr(-np.abs(np.clip(scores, -37.0, 37.0))), np.greater(scores, 0)
     top = above(np.where(upper, tail, np.nan))
     if (lost := upper & ~np.isfinite(top)).any():
-        top = np.where(lost, above(np.where(lost, special.ndtr(-_LAST_SCORE), np.nan)), top)
+        top = np.where(lost, above(np.where(lost, special.ndtr(-LAST_SCORE), np.nan)), top)
     return np.where(upper, top, below(np.where(upper, np.nan, tail)))
 
 
@@ -105,7 +104,12 @@ class Scipy:
     def score(self, x: Any, *parameters: Any) -> Any:
         # SciPy does not floor the argument of every discrete `cdf`.
         given = np.floor(x) if self.kind is Kind.COUNT else x, *self._finite(parameters)
-        return _to_scores(self.distribution.cdf(*given), self.distribution.sf(*given))
+        below = self.distribution.cdf(*given)
+        # SciPy spends no time on a NaN, and the complement has enough digits unless it is small.
+        far = below > 0.999
+        return _to_scores(
+            below, np.where(far, self.distribution.sf(np.where(far, given[0], np.nan), *given[1:]), 1 - below)
+        )
 
     def log_density(self, x: Any, *parameters: Any) -> Any:
         method = self.distribution.logpmf if self.kind is Kind.COUNT else self.distribution.logpdf
@@ -113,14 +117,17 @@ class Scipy:
 
     def _exact(self, parameters: Sequence[Any], scores: Any) -> np.ndarray:
         own = self.distribution
-        return _from_tails(scores, lambda q: own.ppf(q, *parameters), lambda q: own.isf(q, *parameters))
+        with warnings.catch_warnings():
+            # Its searches complain of the far tails that a sampler tries on purpose.
+            warnings.simplefilter("ignore", RuntimeWarning)
+            return _from_tails(scores, lambda q: own.ppf(q, *parameters), lambda q: own.isf(q, *parameters))
 
     def quantile(self, scores: Any, *parameters: Any) -> Any:
         finite = self._finite(parameters)
         if self.kind is Kind.COUNT:
-            return _count_quantile(self, np.clip(scores, -_LAST_SCORE, _LAST_SCORE), finite)
+            return count_quantile(self, scores, finite, *self.distribution.stats(*finite, moments="mv"))
         *shapes, loc, scale = finite
-        if self.distribution.name in _QUICK or any(np.ndim(shape) for shape in shapes):
+        if any(np.ndim(shape) for shape in shapes):
             standard = self._exact((*shapes, 0.0, 1.0), scores)
         else:
             standard = _standard_quantile(self, tuple(map(float, shapes)))(scores)
@@ -133,38 +140,11 @@ class Scipy:
 
 @lru_cache(maxsize=512)
 def _standard_quantile(family: Scipy, shapes: tuple[float, ...]) -> Callable:
-    return interpolated(partial(family._exact, (*shapes, 0.0, 1.0)), *family.distribution.support(*shapes))
-
-
-def _count_quantile(family: Any, scores: Any, parameters: Sequence[Any]) -> np.ndarray:
-    """Return the least count whose score reaches `scores`, by doubling a bracket and then halving it.
-
-    SciPy's own search is slow for most families, and for some fails in the tails.
-    """
-    lower, upper = family.support(*parameters)
-    scores, lower, upper, *spread = np.broadcast_arrays(scores, lower, upper, *parameters)
-    shape, wanted = scores.shape, scores.ravel()
-    alike = not any(np.ndim(own) for own in parameters)
-
-    def reached(counts: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        if not alike:
-            return ~(family.score(counts, *(own.flat[rows] for own in spread)) < wanted[rows])
-        distinct, places = np.unique(counts, return_inverse=True)
-        return ~(family.score(distinct, *parameters)[places] < wanted[rows])
-
-    low, most = np.maximum(lower.ravel(), -_MAX_COUNT) - 1.0, np.minimum(upper.ravel(), _MAX_COUNT)
-    high, rows = np.minimum(np.maximum(low, 0.0) + 8, most), np.flatnonzero(~np.isnan(low))
-    while len(rows := rows[~reached(high[rows], rows) & (high[rows] < most[rows])]):
-        low[rows], high[rows] = high[rows], np.minimum(4 * np.abs(high[rows]), most[rows])
-    while len(rows := np.flatnonzero(high - low > 1)):
-        middle = np.floor((low[rows] + high[rows]) / 2)
-        enough = reached(middle, rows)
-        high[rows[enough]], low[rows[~enough]] = middle[enough], middle[~enough]
-    return high.reshape(shape)
-
-
-# Whole numbers are exact in floating point up to here.
-_MAX_COUNT = 2.0**52
+    return interpolated(
+        partial(family._exact, (*shapes, 0.0, 1.0)),
+        *family.distribution.support(*shapes),
+        family.name in QUICK,
+    )
 
 
 @dataclass(frozen=True)
@@ -194,8 +174,12 @@ class RandomVariable:
     def quantile(self, scores: Any) -> Any:
         alone = np.ndim(self.support()[0]) == 0
         if self.kind is Kind.COUNT:
-            scores = np.clip(scores, -_LAST_SCORE, _LAST_SCORE)
-            return _count_quantile(self, scores, ()) if alone else self._exact(scores)
+            moments = self.variable.mean(), self.variable.variance()
+            return (
+                count_quantile(self, scores, (), *moments)
+                if alone
+                else self._exact(np.minimum(scores, LAST_SCORE))
+            )
         return _own_quantile(self)(scores) if alone else self._exact(scores)
 
     def frozen(self) -> Any:

@@ -12,7 +12,7 @@ from scipy.special import log_ndtr, ndtri_exp
 from ..bases import Basis, Reals, States
 from ..factors.sampling import choose
 from .expression import Expression
-from .families import Categorical, Family, Formula, Kind, Normal
+from .families import QUICK, Categorical, Family, Formula, Kind, Normal, Scipy
 
 Values = Mapping[Hashable, Any]
 """For each parent a number or the position of a state, or arrays of them that broadcast."""
@@ -35,8 +35,8 @@ class Law(ABC):
     ----------
     positive : bool
         Whether it is sure that no value within the axis is impossible.
-    cost : float
-        About the nanoseconds that one value takes, by which a query chooses its route.
+    cost, draw_cost : float
+        About the nanoseconds that a density takes and that a quantile takes, by which a query chooses its route.
     """
 
     variable: Hashable
@@ -45,6 +45,7 @@ class Law(ABC):
     kind: Kind
     positive: bool
     cost: float
+    draw_cost: float
 
     @abstractmethod
     def log_density(self, x: Any, given: Values) -> Any:
@@ -155,6 +156,7 @@ class FunctionLaw(Law):
         self.kind, self.positive = families[0].kind, families == [Normal()] * len(families)
         self._is_simple = len(self.branches) == 1 and isinstance(self.branches[0], Traced)
         self.cost = max(map(_cost, self.branches)) * (1 if self._is_simple else 2)
+        self.draw_cost = self.cost + max(map(_search_cost, self.branches))
         self._is_linear: dict[tuple, bool] = {}
 
     def _setting(self, inputs: Sequence[Any]) -> Any:
@@ -256,6 +258,16 @@ def _is_linear(branch: Traced | Untraced, unknown: Collection[int]) -> bool:
         return False
     mean, *sd = branch.expression.degrees(unknown)
     return mean <= 1 and not any(sd)
+
+
+def _search_cost(branch: Traced | Untraced) -> float:
+    family = branch.family
+    if family.kind is not Kind.DENSITY or isinstance(family, Normal) or not isinstance(family, Scipy):
+        return 600.0 * (family.kind is Kind.COUNT)
+    moving = isinstance(branch, Untraced) or any(
+        branch.expression.degrees(range(branch.expression.inputs))[:-2]
+    )
+    return 3000.0 * (moving and family.name not in QUICK)
 
 
 def _cost(branch: Traced | Untraced) -> float:

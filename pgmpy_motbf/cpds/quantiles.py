@@ -1,22 +1,30 @@
-"""Quantiles that SciPy finds by iteration, read from a spline instead."""
+"""Quantiles faster than SciPy's: those of a density from a spline, and those of a count by a short search."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from scipy.interpolate import CubicSpline
 
 from ..bases import Stretch
 
+LAST_SCORE = 8.2
+"""The highest normal score whose probability is not rounded to one. Many of SciPy's `isf` go no further."""
+
+# Whole numbers are exact in floating point up to here.
+_MAX_COUNT = 2.0**52
 # The spline covers normal scores this far out, in steps that leave a smooth quantile function right to 1e-7.
 _REACH, _STEP = 10.0, 1 / 16
 # The error, in normal scores, past which a step is left to SciPy: it holds a kink or a gap.
 _ALLOWED = 1e-5
 
 
-def interpolated(exact: Callable[[np.ndarray], np.ndarray], lower: float, upper: float) -> Callable:
+def interpolated(
+    exact: Callable[[np.ndarray], np.ndarray], lower: float, upper: float, far: bool = False
+) -> Callable:
     """Return a fast form of a function from normal scores to the quantiles of one distribution within bounds.
 
-    Past the scores at which floating point tells quantiles apart, it stays at the last of them.
+    Past the spline's end it stays at the last value, unless the `exact` function is cheap and sound that `far`.
 
     Examples
     --------
@@ -42,8 +50,46 @@ def interpolated(exact: Callable[[np.ndarray], np.ndarray], lower: float, upper:
         steps = np.minimum(offsets.astype(np.intp), len(rough) - 1)
         within, (a, b, c, d) = (offsets - steps) * _STEP, spline.c.take(steps, axis=1)
         found = np.array(stretch.inverse(((a * within + b) * within + c) * within + d))
-        if (hard := rough[steps]).any():
-            found[hard] = exact(np.clip(np.asarray(wanted)[hard], scores[0], scores[-1]))
+        if (hard := rough[steps] | (far & ((wanted < scores[0]) | (wanted > scores[-1])))).any():
+            found[hard] = exact(
+                np.clip(np.asarray(wanted)[hard], *((-np.inf, np.inf) if far else scores[[0, -1]]))
+            )
         return found
 
     return quantile
+
+
+def count_quantile(
+    family: Any, scores: Any, parameters: Sequence[Any], mean: Any, variance: Any
+) -> np.ndarray:
+    """Return the least count whose score reaches `scores`: a normal guess, a bracket that grows, and then halving.
+
+    SciPy's own search is slow for most families, and for some fails in the tails.
+    """
+    scores = np.clip(scores, -LAST_SCORE, LAST_SCORE)
+    guess = np.nan_to_num(np.floor(mean + np.sqrt(variance) * scores), posinf=0.0, neginf=0.0)
+    scores, guess, lower, upper, *spread = np.broadcast_arrays(
+        scores, guess, *family.support(*parameters), *parameters
+    )
+    wanted, alike = scores.ravel(), not any(np.ndim(own) for own in parameters)
+
+    def reached(counts: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        if not alike:
+            return ~(family.score(counts, *(own.flat[rows] for own in spread)) < wanted[rows])
+        distinct, places = np.unique(counts, return_inverse=True)
+        return ~(family.score(distinct, *parameters)[places] < wanted[rows])
+
+    low, high = np.maximum(lower.ravel(), -_MAX_COUNT) - 1.0, np.minimum(upper.ravel(), _MAX_COUNT)
+    trial, step = guess.ravel().copy(), 1.0
+    while len(rows := np.flatnonzero(high - low > 1)):
+        inside = (trial[rows] > low[rows]) & (trial[rows] < high[rows])
+        own = (
+            trial[rows]
+            if step == 1
+            else np.where(inside, trial[rows], np.floor((low[rows] + high[rows]) / 2))
+        )
+        own = np.clip(own, low[rows] + 1, high[rows] - 1)
+        enough = reached(own, rows)
+        high[rows[enough]], low[rows[~enough]] = own[enough], own[~enough]
+        trial[rows], step = own + np.where(enough, -step, step), min(3 * step, _MAX_COUNT)
+    return high.reshape(scores.shape)

@@ -37,7 +37,7 @@ class TableLaw(Law):
     def __post_init__(self) -> None:
         self.axis = self.terms[-1].axes[0]
         self.kind = Kind.STATES if isinstance(self.axis, States) else Kind.DENSITY
-        self.cost = 40.0 if self.kind is Kind.STATES else 1500.0
+        self.cost, self.draw_cost = (40.0, 40.0) if self.kind is Kind.STATES else (200.0, 1500.0)
 
     @property
     def positive(self) -> bool:  # type: ignore[override]

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ..bases import RARE, Axis, Basis, Curves, States, check_moment, means
+from ..bases import Axis, Basis, Curves, States, check_moment, means
 from ..data import decode, frame
 from ..engine import ROWS, Integrator, Points, Term, Total, restrict
 from .expectation import expectation
 from .modes import joint_mode
 from .sampling import draw_first
-from .tails import Posterior, check_tail
+from .tails import SMALL, Posterior, check_tail
 
 _BLOCK_ROWS = 20_000
 
@@ -104,7 +104,7 @@ class Distribution(ABC):
         blocks = np.array_split(values.ravel(), 1 + values.size // _BLOCK_ROWS)
         found = np.concatenate([method(curves, block) for block in blocks])
         x, probabilities = (found, values.ravel()) if share else (values.ravel(), found)
-        rare = (probabilities < RARE) & ((probabilities > 0) | (not share))
+        rare = (probabilities < SMALL) & ((probabilities > 0) | (not share))
         if rare.any() and isinstance(self.terms[0], Term) and len(self.terms) == 1:
             check_tail(self.terms[0], curves, x[rare], upper=method in (Curves.sf, Curves.isf))
         return found.reshape(values.shape)[()]

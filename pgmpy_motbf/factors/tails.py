@@ -8,8 +8,8 @@ import numpy as np
 from ..bases import Curves
 from ..engine import Term
 
-TAIL_ERROR = 0.02
-"""The relative error of a small probability past which it comes with a warning."""
+SMALL, TAIL_ERROR = 0.02, 0.02
+"""A probability under the first comes with a warning if its relative error may pass the second."""
 
 
 class UnresolvedWarning(UserWarning):

@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ..cpds import Kind, Values
+from ..cpds import Kind, Law, Values
 from ..projection.normals import JOINT_ERROR, NORMAL_ERROR, NormalMixture, joint_normal_term, normal_term
 from .elimination import Solution, covariances, drawn, eliminate
 from .part import Answer, Diagnostics, Part
+
+EQUATION_COST = 30.0
+"""About the nanoseconds that a node of a block takes, for each value of the other variables."""
 
 # A joint table past this many coefficients takes a second to write.
 _MAX_JOINT = 3e7
@@ -48,38 +51,59 @@ class GaussianBlock:
         return log_total, {v: lost.get(v, (means[v], spreads[v][v])) for v in targets}
 
 
-def _linear_variables(part: Part, kept: Collection[Hashable], as_parents: bool) -> set[Hashable]:
-    laws, points = part.network.laws, part.points
-    linear = {v for v in part.unknown if v not in kept and v not in part.weighted and laws[v].is_linear(())}
-    for node in reversed(part.nodes):
-        law = laws[node]
-        parents = [parent for parent in law.parents if parent in linear]
-        # A node that is drawn, or that has only an interval, needs values of its parents.
-        needs_values = not (node in linear or node in points or as_parents) or part.is_tail(node)
-        if parents and (needs_values or not law.is_linear(parents)):
-            held: list[Hashable] = []
-            for parent in () if needs_values else parents:
-                held += [parent] * law.is_linear([*held, parent])
-            linear -= set(parents) - set(held)
+def _dropping(law: Law, linear: set[Hashable], wholly: bool) -> None:
+    """Take out of `linear` all of a law's parents, or else as few as leave it linear in the rest."""
+    parents = [parent for parent in law.parents if parent in linear]
+    if parents and (wholly or not law.is_linear(parents)):
+        held: list[Hashable] = []
+        for parent in () if wholly else parents:
+            held += [parent] * law.is_linear([*held, parent])
+        linear -= set(parents) - set(held)
+
+
+def _blocks(
+    part: Part, linear: set[Hashable], nodes: Collection[Hashable], idle: Collection[Hashable] = ()
+) -> list[GaussianBlock]:
+    """Return the blocks of the `linear` variables, within `nodes`."""
+    laws = part.network.laws
     for node in part.unknown:
-        # A formula of other variables is no noise to integrate, though as a target it is a Gaussian of no spread.
-        is_idle = laws[node].kind is Kind.FORMULA and linear.isdisjoint(laws[node].parents)
-        if is_idle and not (as_parents and node in part.targets and not part.children[node]):
+        # A formula of other variables is no noise to integrate, though it may stay as a Gaussian of no spread.
+        if laws[node].kind is Kind.FORMULA and linear.isdisjoint(laws[node].parents) and node not in idle:
             linear.discard(node)
-    return linear
-
-
-def gaussian_blocks(part: Part, kept: Collection[Hashable], as_parents: bool) -> list[GaussianBlock]:
-    """Return the blocks that are independent given all other nodes, among which are those that are `kept`.
-
-    Unless `as_parents`, a block's variables have no unknown children outside it.
-    """
-    linear = _linear_variables(part, kept, as_parents)
     others = {*part.points, *(node for node in part.unknown if node not in linear)}
     return [
-        GaussianBlock(part, dict.fromkeys(variables), nodes)
-        for variables, nodes in part.network.components(set(part.nodes), others)
+        GaussianBlock(part, dict.fromkeys(variables), own)
+        for variables, own in part.network.components(nodes, others)
     ]
+
+
+def _candidates(part: Part) -> set[Hashable]:
+    return {v for v in part.unknown if v not in part.weighted and part.network.laws[v].is_linear(())}
+
+
+def tabulated_blocks(part: Part, kept: Collection[Hashable]) -> list[GaussianBlock]:
+    """Return blocks whose integral is a density of the nodes around them, among which are those that are `kept`."""
+    linear = _candidates(part).difference(kept)
+    for node in reversed(part.nodes):
+        _dropping(part.network.laws[node], linear, wholly=part.is_tail(node))
+    return _blocks(part, linear, set(part.nodes), [v for v in part.targets if not part.children[v]])
+
+
+def drawn_blocks(part: Part, as_parents: bool) -> list[GaussianBlock]:
+    """Return blocks with evidence that can be integrated once the nodes above them are drawn.
+
+    With `as_parents` they may have children of any kind, which are drawn after them.
+    """
+    laws, linear = part.network.laws, _candidates(part)
+    evidence = {v for v in part.nodes if v in part.points and laws[v].is_linear(())}
+    above = part.network.ancestral(evidence) if as_parents else set(part.nodes)
+    linear &= above
+    for node in reversed(part.nodes):
+        if node in above:
+            _dropping(laws[node], linear, wholly=node not in linear and node not in evidence)
+    inside = linear | evidence
+    blocks = _blocks(part, linear, inside)
+    return [block for block in blocks if len(block.nodes) > len(block.variables)]
 
 
 def whole_block(part: Part) -> GaussianBlock | None:

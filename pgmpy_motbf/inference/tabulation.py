@@ -13,7 +13,7 @@ from ..cpds import Kind, Values
 from ..engine import ROW_AXIS, ROWS, Points, Term, Total, condition, index_axis
 from ..projection.mesh import Mesh
 from ..projection.normals import tidy
-from .gaussians import GaussianBlock, gaussian_blocks
+from .gaussians import EQUATION_COST, GaussianBlock, tabulated_blocks
 from .part import Part
 
 Scope = tuple[Hashable, ...]
@@ -21,8 +21,6 @@ Meshes = Mapping[Hashable, Mesh]
 
 # The nodes that a mesh is expected to have, and the entries up to which a block's table is never too large.
 _USUAL_NODES, _SMALL_TABLE = 100, 20_000
-# Nanoseconds that an equation of a block takes at one entry.
-_EQUATION_COST = 25.0
 
 
 class Factor(NamedTuple):
@@ -171,7 +169,7 @@ class Tabulation:
 def _blocks(part: Part, kept: Collection[Hashable]) -> list[GaussianBlock]:
     """Return the blocks whose closed form is no larger than the tables that it replaces."""
     plain, found = Tabulation(part), []
-    for block in gaussian_blocks(part, kept, as_parents=True):
+    for block in tabulated_blocks(part, kept):
         families = [(node, *part.network.parents[node]) for node in block.nodes]
         outside = plain.scope([v for family in families for v in family if v not in block.variables])
         if plain.size(outside) <= max(_SMALL_TABLE, sum(plain.size(plain.scope(own)) for own in families)):
@@ -222,7 +220,7 @@ def tabulation(part: Part, kept: Collection[Hashable]) -> Tabulation | None:
                 if v not in block.variables
             }
         )
-        found.add(members, partial(_log_integral, block), _EQUATION_COST * len(block.nodes))
+        found.add(members, partial(_log_integral, block), EQUATION_COST * len(block.nodes))
         found.blocks[block] = found.scope(members)
     for node in found.numbers:
         if node in part.weighted:

@@ -1,5 +1,6 @@
 """Integrating the true laws by adaptive importance sampling on scrambled Sobol points."""
 
-from .sampler import NoDrawsError, Sampler
+from .adaptation import NoDrawsError
+from .sampler import Sampler
 
 __all__ = ["NoDrawsError", "Sampler"]

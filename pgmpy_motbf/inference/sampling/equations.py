@@ -2,80 +2,47 @@
 
 No one input need do for every draw, as with a maximum. So each draw picks its own pivot, and the pivots share
 each point of the solution by their squared slopes, which also keeps the weights bounded (the co-area formula).
+A narrow interval is a point that is drawn evenly within it.
 """
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize.elementwise import find_root
 
 from ...cpds import LOG_ROOT_TWO_PI, Kind, agree
 from ...limits import TooLargeError
 from .integrand import Integrand, Values
 from .proposal import Choices
+from .roots import COARSE, FINE, is_monotone, solve
 
-# The scores at which a formula is read to bracket its roots: few if it is monotone in the pivot.
-_COARSE = np.array([-37.0, -8.0, -2.0, 0.0, 2.0, 8.0, 37.0])
-_FINE = (
-    np.r_[
-        -37.0,
-        -12.0,
-        -8.0,
-        -7.0,
-        -6.0,
-        -5.0:-3.0:0.25,
-        -3.0:3.0:0.125,
-        3.0:5.0:0.25,
-        5.0,
-        6.0,
-        7.0,
-        8.0,
-        12.0,
-        37.0,
-    ]
-    + 0.013
-)
+# The step of a finite difference, in normal scores.
 _STEP = 1e-5
 # Equations that must be solved again within another's search multiply its cost.
 _MAX_NESTING = 2
-_PILOT_DRAWS = 128
+# An interval that holds a smaller share of the first draws, and has draws on both sides, is narrow.
+_NARROW = 0.004
+_PILOT_DRAWS = 64
 
 
-@dataclass
-class _Draws:
-    """Some draws, which solving changes.
+@dataclass(frozen=True)
+class _Own:
+    """The name, among a draw's values, of something that belongs to an equation."""
 
-    Attributes
-    ----------
-    scores : ndarray, (dimension, draw)
-    values : dict
-    picks : dict
-        For each equation, the position of its pivot, and a uniform number that picks among several roots.
-    roots : dict
-        For each equation, how many roots it has.
-    """
+    what: str
+    node: Hashable
+
+
+class _Draws(NamedTuple):
+    """Some draws, which solving changes: their (dimension, draw) scores, and their values."""
 
     scores: np.ndarray
     values: Values
-    picks: dict[Hashable, tuple[np.ndarray, np.ndarray]]
-    roots: dict[Hashable, np.ndarray]
 
-    def take(self, rows: np.ndarray) -> "_Draws":
-        values = {node: own[rows] if np.ndim(own) else own for node, own in self.values.items()}
-        picks = {node: (pivots[rows], shares[rows]) for node, (pivots, shares) in self.picks.items()}
-        return _Draws(
-            self.scores[:, rows], values, picks, {node: own[rows] for node, own in self.roots.items()}
-        )
-
-    def put(self, rows: np.ndarray, other: "_Draws") -> None:
-        self.scores[:, rows] = other.scores
-        for mine, theirs in (self.values, other.values), (self.roots, other.roots):
-            for node, own in mine.items():
-                if np.ndim(own):
-                    mine[node] = own.copy()
-                    mine[node][rows] = theirs[node]
+    def take(self, rows: np.ndarray, names: Sequence[Hashable]) -> "_Draws":
+        values = {name: own[rows] if np.ndim(own := self.values[name]) else own for name in names}
+        return _Draws(self.scores.take(rows, axis=1), values)
 
 
 @dataclass(eq=False)
@@ -112,175 +79,175 @@ class Equations:
         return list(moved)
 
     def _disturbed(self, node: Hashable, moved: Sequence[Hashable]) -> list[Hashable]:
-        """Return the equations before `node` that no longer hold once some nodes have moved."""
-        earlier = list(self.pivots)[: list(self.pivots).index(node)] if node in self.pivots else self.pivots
-        return [other for other in earlier if not set(moved).isdisjoint(self.integrand.law(other).parents)]
+        """Return the equations before `node` that no longer hold once some nodes have moved, or once those do."""
+        found, changed = [], set(moved)
+        for other in self.pivots:
+            if other == node:
+                break
+            if not changed.isdisjoint(self.integrand.law(other).parents):
+                found.append(other)
+                changed.update(self.pivots[other])
+        return found
 
-    def _excess(self, node: Hashable, values: Values) -> Any:
-        return self.integrand.law(node).value(values) - self.integrand.part.points[node]
+    def _excess(self, node: Hashable, draws: _Draws) -> np.ndarray:
+        return self.integrand.number(node, *draws) - draws.values[_Own("level", node)]
 
     def _shift(self, draws: _Draws, moved: Sequence[Hashable], scores: Any) -> None:
         draws.scores[self.integrand.noises[moved[0]]] = scores
         for node in moved:
-            draws.values[node] = np.broadcast_to(
-                self.integrand.number(node, draws.scores, draws.values), draws.scores.shape[1]
-            )
+            draws.values[node] = self.integrand.number(node, *draws)
 
     def _solve_for(self, node: Hashable, pivot: Hashable, draws: _Draws, depth: int) -> None:
         """Move one noise of all `draws` to a root of an equation, keeping the earlier equations true."""
-        moved, count = self._moved(pivot, draws.values), draws.scores.shape[1]
+        moved = self._moved(pivot, draws.values)
         disturbed = self._disturbed(node, moved)
         if disturbed and depth == _MAX_NESTING:
             raise TooLargeError(
                 f"The formula {node!r} shares its inputs with too many other observed formulas to be solved for. "
-                "Give some of them as narrow intervals, or observe their inputs."
+                "Give some of them as intervals, or observe their inputs."
             )
+        read = {
+            v for own in (*moved, node) for v in (own, *self.integrand.law(own).parents) if v in draws.values
+        }
+        names = list(draws.values) if disturbed else [*read, _Own("level", node)]
 
-        def excess(scores: Any, own: _Draws) -> np.ndarray:
+        def moved_to(scores: np.ndarray, own: _Draws) -> np.ndarray:
             self._shift(own, moved, scores)
             for other in disturbed:
                 self._solve(other, own, depth + 1)
-            valid = np.all([own.roots[other] > 0 for other in disturbed], axis=0)
-            return np.where(
-                valid, np.broadcast_to(self._excess(node, own.values), own.scores.shape[1]), np.nan
-            )
+            held = np.all([own.values[_Own("roots", other)] > 0 for other in disturbed], axis=0)
+            return np.where(held, self._excess(node, own), np.nan)
 
-        def scanned(grid: np.ndarray, rows: np.ndarray) -> np.ndarray:
-            parts = np.array_split(grid, 1 + len(grid) * len(rows) // 20_000)
-            found = [
-                excess(np.repeat(own, len(rows)), draws.take(np.tile(rows, len(own))))
-                for own in parts
-                if len(own)
-            ]
-            return np.concatenate(found).reshape(len(grid), len(rows))
+        def excess(scores: np.ndarray, rows: np.ndarray) -> np.ndarray:
+            return moved_to(scores, draws.take(rows, names))
 
+        count = draws.scores.shape[1]
         if (node, pivot) not in self._grids:
-            steps = np.diff(scanned(_FINE, np.arange(min(count, _PILOT_DRAWS))), axis=0)
-            plain = (
-                np.isfinite(steps[4:-4]).all()
-                and not ((steps > 0).any(axis=0) & (steps < 0).any(axis=0)).any()
-            )
-            self._grids[node, pivot] = _COARSE if plain else _FINE
-        grid = self._grids[node, pivot]
-        heights = scanned(grid, np.arange(count))
-        crossings = ((heights[1:] > 0) != (heights[:-1] > 0)) & ~np.isnan(heights[1:] + heights[:-1])
-        roots = crossings.sum(axis=0)
-        rows = np.flatnonzero(roots)
-        cells = (crossings.cumsum(axis=0) <= draws.picks[node][1] * roots).sum(axis=0)[rows]
-        scores = draws.scores[self.integrand.noises[pivot]].copy()
-        if len(rows):
-            found = find_root(
-                lambda x, own: excess(x.ravel(), draws.take(own.ravel())).reshape(x.shape),
-                (grid[cells], grid[cells + 1]),
-                args=(rows,),
-                tolerances={"xatol": 1e-12},
-            )
-            scores[rows] = np.nan_to_num(found.x)
-        # A change of sign may be a jump, and no root.
-        usual = np.nanmin(np.abs(np.diff(heights, axis=0))[cells, rows][None], axis=0, initial=np.inf)
-        roots[rows] *= np.abs(excess(scores, draws)[rows]) <= np.minimum(
-            1e-6 * usual, 1e-6 * abs(self.integrand.part.points[node]) or np.inf
-        ) + 4 * np.spacing(abs(self.integrand.part.points[node]))
-        draws.roots[node] = roots
+            self._grids[node, pivot] = COARSE if is_monotone(excess, min(count, _PILOT_DRAWS)) else FINE
+        shares, level = draws.values[_Own("share", node)], draws.values[_Own("level", node)]
+        scores, roots = solve(excess, self._grids[node, pivot], shares, np.abs(level).max())
+        moved_to(np.where(roots > 0, scores, draws.scores[self.integrand.noises[pivot]]), draws)
+        draws.values[_Own("roots", node)] = roots
 
     def _solve(self, node: Hashable, draws: _Draws, depth: int = 0) -> None:
         """Solve one equation in each draw, for the pivot that the draw picked."""
+        changed: Values = {}
         for at, pivot in enumerate(self.pivots[node]):
-            if len(rows := np.flatnonzero(draws.picks[node][0] == at)):
-                own = draws.take(rows)
+            if len(rows := np.flatnonzero(draws.values[_Own("pivot", node)] == at)):
+                own = draws.take(rows, list(draws.values))
+                before = dict(own.values)
                 self._solve_for(node, pivot, own, depth)
-                draws.put(rows, own)
+                draws.scores[:, rows] = own.scores
+                for name in (name for name, values in own.values.items() if values is not before[name]):
+                    if name not in changed:
+                        changed[name] = np.array(draws.values[name])
+                    changed[name][rows] = own.values[name]
+        draws.values.update(changed)
 
     def _slopes(self, nodes: Sequence[Hashable], pivots: Sequence[Hashable], draws: _Draws) -> np.ndarray:
         """Return the (equation, pivot, draw) derivatives in the noises."""
         slopes = np.zeros((len(nodes), len(pivots), draws.scores.shape[1]))
         for at, pivot in enumerate(pivots):
-            own = _Draws(draws.scores, dict(draws.values), {}, {})
-            moved, here = self._moved(pivot, own.values), draws.scores[self.integrand.noises[pivot]].copy()
+            own, noise = _Draws(draws.scores, dict(draws.values)), self.integrand.noises[pivot]
+            moved, here = self._moved(pivot, own.values), draws.scores[noise].copy()
             touched = [
-                (k, node)
-                for k, node in enumerate(nodes)
-                if not set(moved).isdisjoint(self.integrand.law(node).parents)
+                k for k, v in enumerate(nodes) if not set(moved).isdisjoint(self.integrand.law(v).parents)
             ]
             for sign in 1, -1:
                 self._shift(own, moved, here + sign * _STEP)
-                for k, node in touched:
-                    slopes[k, at] += sign / (2 * _STEP) * self._excess(node, own.values)
-            draws.scores[self.integrand.noises[pivot]] = here
+                for k in touched:
+                    slopes[k, at] += sign / (2 * _STEP) * self._excess(nodes[k], own)
+            draws.scores[noise] = here
         return np.nan_to_num(slopes)
 
+    def _has_density(self, node: Hashable, draws: _Draws) -> bool:
+        """Whether the first draws, which are spread wide, seldom or never meet the evidence on a formula."""
+        held = np.all([draws.values[_Own("roots", other)] > 0 for other in self.pivots], axis=0)
+        x = self.integrand.number(node, *draws)[np.broadcast_to(held, draws.scores.shape[1])]
+        if (interval := self.integrand.part.intervals.get(node)) is None:
+            return np.count_nonzero(agree(draws.values[_Own("level", node)], x)) < 2
+        inside = x[(x >= interval.left) & (x <= interval.right)]
+        is_narrow = len(inside) < _NARROW * min(
+            len(x), 100 * (x < interval.left).sum(), 100 * (x > interval.right).sum()
+        )
+        return bool(is_narrow and len(np.unique(inside)) == len(inside))
+
     def _examine(self, node: Hashable, draws: _Draws) -> None:
-        """Settle, on the first draws, whether a formula's value has a density, and which inputs to solve for."""
+        """Settle, on the first draws, whether to solve a formula and for which inputs."""
         self._examined.add(node)
-        valid = np.all([own > 0 for own in draws.roots.values()], axis=0)
-        hits = agree(self.integrand.part.points[node], self.integrand.law(node).value(draws.values)) & valid
-        if np.count_nonzero(np.broadcast_to(hits, draws.scores.shape[1])) > 1 or not (
-            inputs := self._inputs(node)
-        ):
+        if not (self._has_density(node, draws) and (inputs := self._inputs(node))):
             return
-        slopes = np.abs(self._slopes([node], inputs, draws)[0])
-        if not slopes.any():
-            return
+        slopes = self._slopes([node], inputs, draws)[0]
         # Inputs that leave the earlier equations alone are enough if one of them always counts.
-        private = np.array([not self._disturbed(node, self._moved(v, draws.values)) for v in inputs])
-        counts = slopes.any(axis=0) & (np.abs(draws.scores).max(axis=0) < 6)
-        enough = private.any() and slopes[private].any(axis=0)[counts].all()
-        self.pivots[node] = [v for v, own in zip(inputs, private) if own or not enough]
+        shared = [self._disturbed(node, self._moved(v, draws.values)) for v in inputs]
+        private, counts = (
+            np.array([not own for own in shared]),
+            slopes.any(axis=0) & (np.abs(draws.scores) < 6).all(axis=0),
+        )
+        if slopes[private].any(axis=0)[counts].all() and slopes[private].any():
+            self.pivots[node] = [v for v, own in zip(inputs, private) if own]
+        elif slopes.any():
+            self.pivots[node] = list(
+                dict.fromkeys(inputs + [v for own in shared for other in own for v in self.pivots[other]])
+            )
 
     def _log_jacobians(self, draws: _Draws) -> np.ndarray:
         """Return the log of each draw's share of its solution, over the determinant of its pivots' slopes."""
         pivots = list({v: None for own in self.pivots.values() for v in own})
-        slopes, rows = self._slopes(list(self.pivots), pivots, draws), np.arange(draws.scores.shape[1])
-        logs = np.zeros(len(rows))
+        noises, rows = np.array([self.integrand.noises[v] for v in pivots]), np.arange(draws.scores.shape[1])
+        slopes, logs = self._slopes(list(self.pivots), pivots, draws), np.zeros(len(rows))
         for at, (node, own) in enumerate(self.pivots.items()):
-            places = np.array([pivots.index(v) for v in own])
-            chosen, row = places[draws.picks[node][0]], slopes[at]
-            scale = np.abs(row[places]).max(axis=0)
-            pivot, shares = row[chosen, rows], np.square(row[places] / scale).sum(axis=0)
-            logs += np.log(np.abs(pivot) / scale / shares * draws.roots[node] * len(own)) - np.log(scale)
-            logs -= (
-                0.5 * draws.scores[np.array([self.integrand.noises[v] for v in pivots])[chosen], rows] ** 2
-                + LOG_ROOT_TWO_PI
-            )
+            places, row = np.array([pivots.index(v) for v in own]), slopes[at]
+            chosen, scale = places[draws.values[_Own("pivot", node)]], np.abs(row[places]).max(axis=0)
+            pivot, squares = row[chosen, rows], np.square(row[places] / scale).sum(axis=0)
+            logs += np.log(
+                np.abs(pivot) / scale / squares * draws.values[_Own("roots", node)] * len(own)
+            ) - np.log(scale)
+            logs -= 0.5 * draws.scores[noises[chosen], rows] ** 2 + LOG_ROOT_TWO_PI
             # Later equations see this pivot as a function of the other noises.
             for later in slopes[at + 1 :]:
                 later -= np.nan_to_num(later[chosen, rows] / pivot) * row
                 later[chosen, rows] = 0.0
         return np.where(logs < np.inf, logs, -np.inf)
 
-    def _snap(self, node: Hashable, values: Values) -> None:
+    def _snap(self, level: float, values: Values) -> None:
         """Make exact the ties that a solution has to rounding, as between a minimum and the input that is it."""
-        observed = self.integrand.part.points[node]
-        for other in self.integrand.free:
-            if other in values and values[other].dtype == float:
-                values[other] = np.where(
-                    np.abs(values[other] - observed) <= 1e-9 * abs(observed), observed, values[other]
+        for node in self.integrand.free:
+            if node in values and values[node].dtype == float:
+                values[node] = np.where(
+                    np.abs(values[node] - level) <= 1e-9 * abs(level), level, values[node]
                 )
 
-    def draw(self, scores: np.ndarray, choices: Choices, values: dict) -> Any:
-        """Give `values` all free nodes, such that the equations hold, and return the logs of the weights for that."""
-        integrand, draws, logs = self.integrand, _Draws(scores, values, {}, {}), 0.0
-        waiting, free = list[Hashable](), set(integrand.free)
+    def draw(self, scores: np.ndarray, choices: Choices, values: Values) -> Any:
+        """Give `values` the nodes that come before the blocks, such that the equations hold; return log weights."""
+        integrand, draws, logs = self.integrand, _Draws(scores, values), 0.0
+        early = {node for node in integrand.free if node not in integrand.late}
         for node in integrand.nodes:
-            waiting += [node] * (node in free)
-            if not integrand.is_equation(node):
+            integrand.draw([node] * (node in early), scores, choices, values)
+            if node not in integrand.equations:
                 continue
-            integrand.draw(waiting, scores, choices, values)
-            waiting = []
+            interval, level = integrand.part.intervals.get(node), _Own("level", node)
+            values[level] = (
+                integrand.part.points[node]
+                if interval is None
+                else interval.left + interval.length * choices.uniform()
+            )
             if node not in self._examined:
                 self._examine(node, draws)
             if pivots := self.pivots.get(node):
                 states = [v for v in integrand.choices if v in values]
-                logs -= integrand.log_states(states, values)
-                draws.picks[node] = (
-                    choices.pick((node, "pivot", self), np.full(len(pivots), 1 / len(pivots))),
-                    choices.uniform(),
+                logs -= integrand.log_states(states, values) - (
+                    0.0 if interval is None else np.log(interval.length)
                 )
-                draws.roots[node] = np.zeros(scores.shape[1], dtype=int)
+                values[_Own("pivot", node)] = choices.pick(
+                    _Own("pivot", node), np.full(len(pivots), 1 / len(pivots))
+                )
+                values[_Own("share", node)], values[_Own("roots", node)] = (
+                    choices.uniform(),
+                    np.zeros(scores.shape[1], int),
+                )
                 self._solve(node, draws)
-                self._snap(node, values)
+                for other in self.pivots.keys() & integrand.part.points.keys():
+                    self._snap(integrand.part.points[other], values)
                 logs += integrand.log_states(states, values)
-        if self.pivots:
-            logs += self._log_jacobians(draws)
-        integrand.draw(waiting, scores, choices, values)
-        return logs
+        return logs + self._log_jacobians(draws) if self.pivots else logs

@@ -13,9 +13,18 @@ from .proposal import Component
 _MAX_COVARIANCE = 300
 # Several modes are looked for in this many dimensions at most, with this many draws for each parameter of a mean.
 _MAX_CLUSTERED, _DRAWS_A_PARAMETER, _MAX_CLUSTERS = 12, 10, 6
-_CLUSTERED_DRAWS, _CLUSTER_STEPS = 600, 6
+_CLUSTERED_DRAWS, _CLUSTER_STEPS, _MAX_SHIFTS = 600, 6, 40
 # The draws that a state's last frequency is worth, so that one that was not seen is not dropped at once.
 _MEMORY = 10.0
+
+
+Mixture = list[tuple[float, Component]]
+"""Components and their shares."""
+
+
+def scaled(share: float, mixture: Mixture) -> Mixture:
+    """Return a mixture as this share of a larger one."""
+    return [(share * own, component) for own, component in mixture]
 
 
 class Batch(NamedTuple):
@@ -89,11 +98,10 @@ def fitted(batch: Batch, weights: np.ndarray, last: Component) -> Component:
             np.log(np.maximum(variances, max(min(chance, 1.0) ** 2 / 4, 1e-12))),
             2 * np.sqrt(chance),
         )
-        logs = np.where(
-            np.abs(logs) > 2 * reach,
-            logs * (1 - (reach / np.maximum(np.abs(logs), 1e-9)) ** 2),
-            np.sign(logs) * np.maximum(np.abs(logs) - reach, 0.0) * 1.5,
-        )
+        logs = logs * np.maximum(1 - (reach / np.maximum(np.abs(logs), 1e-9)) ** 2, 0.0)
+        if dimensions > _MAX_CLUSTERED and (weights == weights.max()).sum() > 1:
+            # Capped weights show the spread of a wide proposal, from which many dimensions take long to return.
+            logs = np.minimum(logs, 0.0)
         root = np.dot(root, directions * np.exp(logs / 2))
     # James and Stein's shrinkage, for the many dimensions in which nothing moves.
     shrinkage = max(
@@ -112,27 +120,53 @@ def broadened(component: Component, limit: Component) -> Component:
     )
 
 
-def clustered(
-    batch: Batch, weights: np.ndarray, whole: Component, rng: np.random.Generator
-) -> list[tuple[float, Component]]:
+def _resampled(batch: Batch, weights: np.ndarray, frame: Component) -> np.ndarray:
+    """Return (draw, dimension) equally weighted draws, as noise of a component."""
+    rows = weights.cumsum().searchsorted((np.arange(_CLUSTERED_DRAWS) + 0.5) / _CLUSTERED_DRAWS)
+    return frame.whitened(batch.scores[:, rows]).T
+
+
+def _nearest(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Return (cluster, draw) ones where a draw is nearest to each of some centres, picked as in k-means++."""
+    distances = np.square(points - points[rng.integers(len(points))]).sum(axis=1)[None]
+    for _ in range(count - 1):
+        least = distances.min(axis=0).cumsum()
+        centre = points[least.searchsorted(rng.random() * least[-1])]
+        distances = np.vstack([distances, np.square(points - centre).sum(axis=1)])
+    return (distances == distances.min(axis=0)) * 1.0
+
+
+def shifted(batch: Batch, weights: np.ndarray, whole: Component, limit: Component) -> Mixture:
+    """Return a copy of `limit` for each noise that is alone far out in many draws, as when any one part may fail."""
+    if len(batch.scores) < 3:
+        return []
+    points = _resampled(batch, weights, limit)
+    farthest = np.abs(points).argmax(axis=1)
+    reach = points[np.arange(len(points)), farthest]
+    second = np.partition(np.abs(points), -2, axis=1)[:, -2]
+    groups, counts = np.unique(
+        (2 * farthest + (reach > 0))[np.abs(reach) > np.maximum(second + 1, 3)], return_counts=True
+    )
+    if len(groups) < 3 or len(groups) > _MAX_SHIFTS or counts.sum() < 0.7 * len(points):
+        return []
+    mixture = []
+    for group, count in zip(groups, counts):
+        own = points[2 * farthest + (reach > 0) == group]
+        mean = own.mean(axis=0)
+        mean *= np.abs(mean) > 3 / np.sqrt(max(len(np.unique(own[:, 0])), 2))
+        moved = replace(limit, mean=limit.mean + np.dot(limit.root, mean[:, None]), tilts=whole.tilts)
+        mixture.append((0.5 * count / counts.sum() + 0.5 / len(groups), moved))
+    return mixture
+
+
+def clustered(batch: Batch, weights: np.ndarray, whole: Component, rng: np.random.Generator) -> Mixture:
     """Return a mixture for the weighted draws, by a few steps of EM: a posterior may bend, or have several modes."""
     dimensions, size = len(batch.scores), min(effective_size(weights), _CLUSTERED_DRAWS)
     count = int(min(size // (_DRAWS_A_PARAMETER * (dimensions + 1)), _MAX_CLUSTERS))
     if count < 2 or not 0 < dimensions <= _MAX_CLUSTERED:
         return [(1.0, whole)]
-    rows = weights.cumsum().searchsorted((np.arange(_CLUSTERED_DRAWS) + 0.5) / _CLUSTERED_DRAWS)
-    points = whole.whitened(batch.scores[:, rows]).T
-    # Centres are picked as in k-means++.
-    distances = np.square(points - points[rng.integers(len(points))]).sum(axis=1)[None]
-    for _ in range(count - 1):
-        nearest = distances.min(axis=0).cumsum()
-        distances = np.vstack(
-            [
-                distances,
-                np.square(points - points[nearest.searchsorted(rng.random() * nearest[-1])]).sum(axis=1),
-            ]
-        )
-    shares = (distances == distances.min(axis=0)) * 1.0
+    points = _resampled(batch, weights, whole)
+    shares = _nearest(points, count, rng)
     for _ in range(_CLUSTER_STEPS):
         shares = shares[shares.mean(axis=1) * size > dimensions + 3]
         if not len(shares):

@@ -1,21 +1,40 @@
 """A part of a network as a function of standard normal noise: each node is its quantile function of its own."""
 
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...bases import States
-from ...cpds import Kind, Law, invalid_law
+from ...bases import States, Stretch
+from ...cpds import LOG_ROOT_TWO_PI, Kind, Law, invalid_law
 from ...cpds.families import picked
 from ..elimination import drawn
-from ..gaussians import GaussianBlock
+from ..gaussians import EQUATION_COST, GaussianBlock
 from ..part import Part
 from .proposal import Choices
 
 Values = dict[Hashable, Any]
+
+# Nanoseconds of calling a law, however few the values.
+_CALL_COST = 2e4
+
+
+class Centred(NamedTuple):
+    """A number that is drawn near its own posterior, whatever its parents: ``stretch(x)`` is normal."""
+
+    stretch: Stretch
+    mean: float
+    sd: float
+
+
+def is_equation(part: Part, node: Hashable) -> bool:
+    """Whether a node is a formula that is observed to be some number, or to lie between two."""
+    law = part.network.laws[node]
+    if law.kind is not Kind.FORMULA or isinstance(law.axis, States):
+        return False
+    return node in part.points or (node in part.intervals and np.isfinite(part.intervals[node].length))
 
 
 @dataclass(eq=False)
@@ -27,10 +46,16 @@ class Integrand:
     part : Part
     blocks : sequence of GaussianBlock
         What is integrated in closed form at each draw.
+    centred : mapping
+        The numbers that their own evidence fixes better than their parents do.
+    work : float
+        About the nanoseconds spent so far. It is counted and not timed, so that answers repeat.
     """
 
     part: Part
     blocks: Sequence[GaussianBlock]
+    centred: Mapping[Hashable, Centred] = field(default_factory=dict)
+    work: float = 0.0
 
     def law(self, node: Hashable) -> Law:
         """Return a node's law."""
@@ -41,13 +66,13 @@ class Integrand:
         """The nodes outside the blocks. Those that bear on observed formulas come first."""
         closed = {node for block in self.blocks for node in block.nodes}
         nodes = [node for node in self.part.nodes if node not in closed]
-        early = self.part.network.ancestral([node for node in nodes if self.is_equation(node)])
+        early = self.part.network.ancestral([node for node in nodes if is_equation(self.part, node)])
         return sorted(nodes, key=lambda node: node not in early)
 
-    def is_equation(self, node: Hashable) -> bool:
-        """Whether a node is a formula that is observed to be some number."""
-        law = self.law(node)
-        return node in self.part.points and law.kind is Kind.FORMULA and not isinstance(law.axis, States)
+    @cached_property
+    def equations(self) -> list[Hashable]:
+        """The formulas that may have to be solved."""
+        return [node for node in self.nodes if is_equation(self.part, node)]
 
     @cached_property
     def free(self) -> list[Hashable]:
@@ -55,68 +80,104 @@ class Integrand:
         return [node for node in self.nodes if node not in self.part.points and not self.part.is_tail(node)]
 
     @cached_property
+    def late(self) -> dict[Hashable, None]:
+        """The free nodes that descend from a block, and so are drawn after it."""
+        below = {v for block in self.blocks for v in block.variables}
+        for node in self.free:
+            below.update([node] * (not below.isdisjoint(self.law(node).parents)))
+        return dict.fromkeys(node for node in self.free if node in below)
+
+    @cached_property
+    def _shown(self) -> list[list[Hashable]]:
+        """For each block, the variables whose values are needed outside it."""
+        needed = {*self.part.targets, *(parent for node in self.nodes for parent in self.law(node).parents)}
+        return [[v for v in block.variables if v in needed] for block in self.blocks]
+
+    @cached_property
     def noises(self) -> dict[Hashable, int]:
         """The dimension of each number that is drawn."""
         own = [node for node in self.free if self.law(node).kind in (Kind.DENSITY, Kind.COUNT)]
-        own += [v for block in self.blocks for v in self.part.targets if v in block.variables]
-        return {node: at for at, node in enumerate(own)}
+        return {node: at for at, node in enumerate(own + [v for shown in self._shown for v in shown])}
 
     @cached_property
     def choices(self) -> list[Hashable]:
         """The nodes whose state is drawn."""
         return [node for node in self.free if self.law(node).kind is Kind.STATES]
 
-    @cached_property
-    def cost(self) -> float:
-        """About the nanoseconds of a draw."""
-        closed = sum(30.0 * len(block.nodes) for block in self.blocks)
-        return closed + sum(self.law(node).cost for node in self.nodes)
+    def count(self, cost: float, draws: int) -> None:
+        """Add a call on so many draws to the work."""
+        self.work += _CALL_COST + cost * draws
 
-    def number(self, node: Hashable, scores: np.ndarray, values: Values) -> Any:
+    def number(self, node: Hashable, scores: np.ndarray, values: Values) -> np.ndarray:
         """Return what a formula comes to, or a number that is drawn, given its parents among `values`."""
-        law = self.law(node)
+        law, own = self.law(node), scores[self.noises[node]] if node in self.noises else None
+        self.count(law.cost if node in self.centred else law.draw_cost, scores.shape[1])
         if law.kind is Kind.FORMULA:
-            return law.value(values)
+            return np.broadcast_to(law.value(values), scores.shape[1])
+        if node in self.centred:
+            stretch, mean, sd = self.centred[node]
+            return stretch.inverse(mean + sd * own)
         if node in self.part.intervals:
-            return law.quantile_within(*self.part.ends(node), scores[self.noises[node]], values)
-        return law.quantile(scores[self.noises[node]], values)
+            return law.quantile_within(*self.part.ends(node), own, values)
+        return law.quantile(own, values)
 
     def draw(self, nodes: Iterable[Hashable], scores: np.ndarray, choices: Choices, values: Values) -> None:
         """Give `values` those of some free nodes."""
         for node in nodes:
-            if self.law(node).kind is Kind.STATES:
-                values[node] = choices.pick(node, self.law(node).probabilities(values))
+            if (law := self.law(node)).kind is Kind.STATES:
+                self.count(law.cost, scores.shape[1])
+                values[node] = choices.pick(node, law.probabilities(values))
             else:
-                values[node] = np.broadcast_to(self.number(node, scores, values), scores.shape[1])
+                values[node] = self.number(node, scores, values)
 
-    def log_weights(self, scores: np.ndarray, values: Values, skipped: Sequence[Hashable] = ()) -> np.ndarray:
-        """Return the log of the likelihood of the evidence, and give `values` the targets that are in blocks.
+    def integrate_blocks(self, scores: np.ndarray, values: Values) -> Any:
+        """Return the log of the blocks' integrals, and give `values` draws of those variables that are needed."""
+        logs = 0.0
+        for block, shown in zip(self.blocks, self._shown):
+            log_total, lines = block.solve(values, shown)
+            values.update(drawn(lines, {v: scores[self.noises[v]] for v in shown}))
+            self.count(EQUATION_COST * len(block.nodes), scores.shape[1] if np.ndim(log_total) else 1000)
+            logs = logs + log_total
+        return logs
 
-        The evidence on `skipped` nodes is left out. A draw at which a law is invalid gets NaN.
-        """
+    def log_weights(self, scores: np.ndarray, values: Values, solved: Sequence[Hashable] = ()) -> np.ndarray:
+        """Return the log of the likelihood of the evidence, but for that on the `solved` formulas."""
         part, logs = self.part, np.zeros(scores.shape[1])
-        for node in (node for node in self.nodes if node not in skipped):
+        for node in self.nodes:
             law = self.law(node)
-            if node in part.points:
+            if node in part.points and node not in solved:
+                self.count(law.cost, len(logs))
                 logs += law.log_density(part.points[node], values)
             elif node in part.intervals and law.kind is not Kind.FORMULA:
+                self.count(3 * law.cost, len(logs))
                 logs += law.log_mass(*part.ends(node), values)
             if node in part.weighted and not part.is_tail(node):
                 logs += part.log_likelihood(node, values[node], interval=law.kind is Kind.FORMULA)
-        for block in self.blocks:
-            wanted = [v for v in part.targets if v in block.variables]
-            log_total, lines = block.solve(values, wanted)
-            values.update(drawn(lines, {v: scores[self.noises[v]] for v in wanted}))
-            logs += log_total
+        for node, (stretch, _, sd) in self.centred.items():
+            logs += self.law(node).log_density(values[node], values) - np.log(
+                stretch.slope(values[node]) / sd
+            )
+            logs += 0.5 * scores[self.noises[node]] ** 2 + LOG_ROOT_TWO_PI
         return logs
 
     def log_states(self, nodes: Iterable[Hashable], values: Values) -> Any:
         """Return the log of the probability of the states that some nodes have in `values`."""
         return sum(np.log(picked(self.law(node).probabilities(values), values[node])) for node in nodes)
 
-    def refuse_invalid(self, values: Values, log_priors: np.ndarray) -> None:
-        """Raise an error if some node is NaN at draws of these prior weights that are not negligible together."""
-        weights = np.exp(log_priors - log_priors.max())
+    def invalid(self, values: Values, log_priors: np.ndarray) -> np.ndarray:
+        """Return the draws at which a law gave NaN, unless their prior weights are so large that it is an error."""
+        found = np.zeros(len(log_priors), dtype=bool)
         for node in self.free:
-            if weights @ np.isnan(values[node]) > 10 * self.part.network.tolerance * weights.sum():
-                raise invalid_law(self.law(node), " under this evidence")
+            if values[node].dtype == float and (own := np.isnan(values[node]) & ~found).any():
+                found |= own
+                # Weights of one on average are those of draws that cover the prior, and not only a corner of it.
+                if (
+                    np.exp(np.minimum(log_priors[own], 10.0)).sum() > _MAX_INVALID * len(own)
+                    and not self.centred
+                ):
+                    raise invalid_law(self.law(node), " under this evidence")
+        return found
+
+
+# The prior probability of invalid draws that is put up with: overflow under a vague prior gives some.
+_MAX_INVALID = 0.01

@@ -26,8 +26,10 @@ class Component:
     mean : ndarray, (dimension, 1), or float
     root : ndarray, (dimension, dimension), or float
     jumps : float
-        The probability that any one noise is far out, or that any one choice is even among its possible states.
-        It finds the tails of sums of heavy tails, and rare states, in any number of dimensions.
+        The probability that any one noise is far out. That finds the tail of a sum of heavy tails, or the
+        failure of any one of many parts.
+    evenness : float
+        The probability that any one choice is made evenly among its possible states, however rare they are.
     tilts : dict
         For some choices, the factor on each state's probability.
     """
@@ -35,6 +37,7 @@ class Component:
     mean: Any = 0.0
     root: Any = 1.0
     jumps: float = 0.0
+    evenness: float = 0.0
     tilts: Mapping[Hashable, np.ndarray] = field(default_factory=dict)
 
     @cached_property
@@ -125,20 +128,20 @@ class Choices:
         """Return a state for each draw, where the model has these (state,) or (state, draw) probabilities."""
         table = np.nan_to_num(probabilities.reshape(len(probabilities), -1), nan=1 / len(probabilities))
         tilts = np.array([own.tilts.get(name, np.ones(len(table))) for own in self._components])
-        jumps = np.array([[own.jumps] for own in self._components])
+        evenness = np.array([[own.evenness] for own in self._components])
         even, totals = (table > 0) / np.maximum((table > 0).sum(axis=0), 1), np.maximum(tilts @ table, 1e-300)
         if table.shape[1] == 1:
             # One small table then serves all draws.
-            proposed = (1 - jumps) * tilts * table.T / totals + jumps * even.T
+            proposed = (1 - evenness) * tilts * table.T / totals + evenness * even.T
             cumulative = proposed.cumsum(axis=1).T.take(self._members, axis=1)
         else:
-            own, rest = jumps[self._members, 0], picked(totals, self._members)
+            own, rest = evenness[self._members, 0], picked(totals, self._members)
             cumulative = ((1 - own) / rest * tilts.T[:, self._members] * table + own * even).cumsum(axis=0)
         codes = (cumulative[:-1] <= self.uniform() * cumulative[-1]).sum(axis=0)
         if table.shape[1] == 1:
             self._ratios *= (proposed / np.maximum(table.T, 1e-30)).take(codes, axis=1)
         else:
-            self._ratios *= (1 - jumps) * tilts[:, codes] / totals + jumps * (
+            self._ratios *= (1 - evenness) * tilts[:, codes] / totals + evenness * (
                 picked(even, codes) / np.maximum(picked(table, codes), 1e-30)
             )
         self.made[name] = table, codes
