@@ -81,11 +81,15 @@ class Expression:
     def _start(self, inputs: Sequence[Any], setting: Any) -> list[Any]:
         return [*inputs, *[own if type(own) is float else own[setting] for own in self._constants]]
 
-    def __call__(self, inputs: Sequence[Any], setting: Any) -> list[Any]:
-        """Return the outputs. The inputs and the setting are numbers, or arrays that broadcast."""
+    def __call__(self, inputs: Sequence[Any], setting: Any, apply: Callable | None = None) -> list[Any]:
+        """Return the outputs. The inputs and the setting are numbers, or arrays that broadcast.
+
+        Values of another kind need `apply`, which gets each operation and the list of its operands.
+        """
         slots = self._start(inputs, setting)
         for (name, *operands), spent in zip(self.steps, self._spent):
-            slots.append(OPERATIONS[name](*[slots[slot] for slot in operands]))
+            values = [slots[slot] for slot in operands]
+            slots.append(apply(OPERATIONS[name], values) if apply else OPERATIONS[name](*values))
             for slot in spent:
                 slots[slot] = None
         return [slots[slot] for slot in self.outputs]

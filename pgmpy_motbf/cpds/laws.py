@@ -159,6 +159,11 @@ class FunctionLaw(Law):
         self.draw_cost = self.cost + max(map(_search_cost, self.branches))
         self._is_linear: dict[tuple, bool] = {}
 
+    @property
+    def expression(self) -> Expression | None:
+        """The one expression that serves every setting, if there is one."""
+        return self.branches[0].expression if self._is_simple and not any(self.strides) else None  # type: ignore[union-attr]
+
     def _setting(self, inputs: Sequence[Any]) -> Any:
         return sum([stride * code for stride, code in zip(self.strides, inputs) if stride])
 

@@ -17,9 +17,9 @@ from ..factors.modes import highest_point, joint_mode
 from ..limits import TooLargeError
 from .elimination import DegenerateError, drawn
 from .gaussians import whole_block
-from .part import Answer, Diagnostics
+from .part import Answer, Diagnostics, TooCostlyError
 from .peak import climbed
-from .quadrature import Quadrature, TooCostlyError
+from .quadrature import Quadrature
 from .question import Question
 from .routes import budget, sampler, table_terms
 from .sampling import NoDrawsError

@@ -14,6 +14,10 @@ from ..engine import Points, Term, restrict
 from .network import Network
 
 
+class TooCostlyError(Exception):
+    """A route would take longer than is allowed, or cannot hold the answer."""
+
+
 class Diagnostics(NamedTuple):
     """How an answer was found, and how far it can be trusted. A field that the method lacks is None.
 

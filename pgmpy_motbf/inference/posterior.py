@@ -22,8 +22,8 @@ from .elimination import DegenerateError
 from .elimination import drawn as solved
 from .evidence import Evidence
 from .network import Network
-from .part import Diagnostics, Part
-from .quadrature import Quadrature, TooCostlyError
+from .part import Diagnostics, Part, TooCostlyError
+from .quadrature import Quadrature
 from .question import Question, warn_if_poor
 from .routes import budget, sampler
 from .sampling import NoDrawsError

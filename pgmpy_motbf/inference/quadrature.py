@@ -14,7 +14,7 @@ from ..projection.mesh import Mesh, never_negative
 from ..projection.normals import NORMAL_ERROR, mixture_term
 from .first_mesh import MAX_COUNTS, first_mesh, prior_given
 from .gaussians import as_mixture
-from .part import Answer, Diagnostics, Part
+from .part import Answer, Diagnostics, Part, TooCostlyError
 from .tabulation import Meshes, Scope, Tabulation, tabulation
 
 _ROUNDS = 40
@@ -59,10 +59,6 @@ class Round(NamedTuple):
         return np.nan_to_num(np.atleast_2d(self.marginals[variable].coefs)) / self.meshes[variable].weights
 
 
-class TooCostlyError(Exception):
-    """The tables would take longer than is allowed, or cannot hold the answer."""
-
-
 def _weights(meshes: Meshes) -> list[Term]:
     return [Term((v,), (index_axis(mesh.size),), mesh.weights) for v, mesh in meshes.items()]
 
@@ -92,7 +88,7 @@ class Quadrature:
         tables, meshes, integrator = self.tables, dict(meshes), self.tables.part.network.integrator
         most = integrator.max_memory / (64 * max(tables.part.rows, 1))
         for node, scope in tables.counted.items():
-            if tables.size(scope, meshes) > min(self.budget / 100, most):
+            if node not in tables.gates and tables.size(scope, meshes) > min(self.budget / 100, most):
                 raise TooCostlyError
             atoms = tables.atoms(node, meshes)
             meshes[node] = Mesh(np.empty(0), atoms, Stretch(atoms[0], atoms[-1], 0.0, 1.0))
@@ -109,7 +105,7 @@ class Quadrature:
             whole = [*terms, *_weights(meshes), *balance]
             if not whole:
                 return Round(meshes, [], {}, log_scale, logs, False)
-            if meshes:
+            if meshes or tables.gates:
                 self._spend(integrator.cost(whole, asked, False) if not tables.tables else 0.0, rounds)
             outcome = integrator.posteriors(whole, asked, joint=False)
             lost = ~(

@@ -12,8 +12,8 @@ from ..engine.jobs import Order
 from ..limits import TooLargeError
 from .elimination import DegenerateError
 from .gaussians import closed_form, whole_block
-from .part import Answer, Diagnostics, Part
-from .quadrature import TooCostlyError, quadrature
+from .part import Answer, Diagnostics, Part, TooCostlyError
+from .quadrature import quadrature
 from .sampling import NoDrawsError, Sampler
 
 # Nanoseconds that quadrature may always take, and the draws that it may take as long as: it is far more accurate.

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..bases import States
-from ..cpds import Kind, Values
+from ..cpds import Kind, Values, agree
 from ..engine import ROW_AXIS, ROWS, Points, Term, Total, condition, index_axis
 from ..projection.mesh import Mesh
 from ..projection.normals import tidy
+from .gates import Partial, chained
 from .gaussians import EQUATION_COST, GaussianBlock, tabulated_blocks
 from .part import Part
 
@@ -20,7 +21,7 @@ Scope = tuple[Hashable, ...]
 Meshes = Mapping[Hashable, Mesh]
 
 # The nodes that a mesh is expected to have, and the entries up to which a block's table is never too large.
-_USUAL_NODES, _SMALL_TABLE = 100, 20_000
+_USUAL_NODES, _SMALL_TABLE = 100, 5_000
 
 
 class Factor(NamedTuple):
@@ -46,6 +47,8 @@ class Tabulation:
         The scope of each formula that is put into its children, and needs no axis.
     counted : dict
         The scope of each numeric formula of discrete variables that has an axis: its values are its atoms.
+    gates : list
+        The formulas of many discrete inputs that are chains of tables.
     tables : list
         The nodes whose own terms are used.
     """
@@ -55,6 +58,7 @@ class Tabulation:
     blocks: dict[GaussianBlock, Scope] = field(default_factory=dict)
     formulas: dict[Hashable, Scope] = field(default_factory=dict)
     counted: dict[Hashable, Scope] = field(default_factory=dict)
+    gates: list[Hashable] = field(default_factory=list)
     tables: list[Hashable] = field(default_factory=list)
 
     def scope(self, members: Sequence[Hashable]) -> Scope:
@@ -72,6 +76,7 @@ class Tabulation:
     def numbers(self) -> list[Hashable]:
         """The variables that need a mesh, parents first."""
         used, axes = {v for factor in self.factors for v in factor.scope}, self.part.network.axes
+        used.update(v for node in self.gates for v in (node, *self.part.network.parents[node]))
         return [v for v in self.part.unknown if v in used and not isinstance(axes[v], States)]
 
     def is_smooth(self, variable: Hashable) -> bool:
@@ -124,10 +129,41 @@ class Tabulation:
             waiting.pop()
         return values
 
+    def _axis(self, variable: Hashable, meshes: Meshes) -> Any:
+        return index_axis(meshes[variable].size) if variable in meshes else self.part.network.axes[variable]
+
+    def _gate(self, node: Hashable, meshes: Meshes) -> tuple[list[Term], Partial]:
+        """Return the terms of a gate's partial results, and its value."""
+        law: Any = self.part.network.laws[node]
+        scopes = [self.scope([parent]) for parent in law.parents]
+        inputs = [
+            Partial(
+                {v: self._axis(v, meshes) for v in scope},
+                np.broadcast_to(
+                    self.values(scope, [parent], meshes)[parent],
+                    (1, *(self._axis(v, meshes).size for v in scope)),
+                )[0],
+            )
+            for parent, scope in zip(law.parents, scopes)
+        ]
+        terms, result = chained(node, law.expression, inputs)
+        return terms, result._replace(values=law.branches[0].family.value(result.values))
+
+    def _gate_terms(self, node: Hashable, meshes: Meshes) -> list[Term]:
+        terms, result = self._gate(node, meshes)
+        if node in self.part.points:
+            holds = agree(self.part.points[node], result.values)
+            return [*terms, Term(tuple(result.axes), tuple(result.axes.values()), np.array(holds, float))]
+        places = meshes[node].atoms.searchsorted(tidy(result.values)) if node in meshes else result.values
+        return [*terms, result.indicator(node, self._axis(node, meshes), places)]
+
     def atoms(self, node: Hashable, meshes: Meshes) -> np.ndarray:
         """Return the values that a counted formula can take."""
         law = self.part.network.laws[node]
-        found = np.unique(law.value(self.values(self.counted[node], law.parents, meshes)))
+        if node in self.gates:
+            found = np.unique(self._gate(node, meshes)[1].values)
+        else:
+            found = np.unique(law.value(self.values(self.counted[node], law.parents, meshes)))
         return np.unique(tidy(found[~np.isnan(found)]))
 
     def logs(self, meshes: Meshes) -> dict[Scope, np.ndarray]:
@@ -145,7 +181,7 @@ class Tabulation:
 
     def terms(self, logs: Mapping[Scope, np.ndarray], meshes: Meshes) -> tuple[list[Term | Total], Any]:
         """Return terms whose sum over all nodes is the integral, and the log of what they were divided by."""
-        part, axes = self.part, self.part.network.axes
+        part = self.part
         likelihoods = [term for term in part.likelihoods if term.variables[0] not in meshes]
         terms, log_scale = condition([*part.network.terms_of(self.tables), *likelihoods], Points(part.points))
         for at, term in enumerate(terms):
@@ -153,12 +189,13 @@ class Tabulation:
                 assert isinstance(term, Term)
                 mesh, basis = meshes[variable], term.basis(variable)
                 term = terms[at] = term.mapped(variable, basis.design(mesh.nodes), index_axis(mesh.size))
+        terms += [term for node in self.gates for term in self._gate_terms(node, meshes)]
         for scope, own in logs.items():
             peaks = own.max(axis=tuple(range(1, own.ndim)), keepdims=True)
             log_scale = log_scale + (peaks.ravel() if part.rows else peaks.item())
             if scope:
                 coefs = np.exp(own - np.where(peaks > -np.inf, peaks, 0.0))
-                kept = tuple(index_axis(meshes[v].size) if v in meshes else axes[v] for v in scope)
+                kept = tuple(self._axis(v, meshes) for v in scope)
                 batched = len(coefs) > 1
                 terms.append(
                     Term((ROWS, *scope), (ROW_AXIS, *kept), coefs) if batched else Term(scope, kept, coefs[0])
@@ -172,7 +209,9 @@ def _blocks(part: Part, kept: Collection[Hashable]) -> list[GaussianBlock]:
     for block in tabulated_blocks(part, kept):
         families = [(node, *part.network.parents[node]) for node in block.nodes]
         outside = plain.scope([v for family in families for v in family if v not in block.variables])
-        if plain.size(outside) <= max(_SMALL_TABLE, sum(plain.size(plain.scope(own)) for own in families)):
+        if plain.size(outside) <= max(
+            4 * _SMALL_TABLE, sum(plain.size(plain.scope(own)) for own in families)
+        ):
             found.append(block)
     return found
 
@@ -210,6 +249,9 @@ def tabulation(part: Part, kept: Collection[Hashable]) -> Tabulation | None:
                 return None
             if is_number and node not in part.points:
                 found.counted[node] = scope
+            if found.size(scope) > _SMALL_TABLE and getattr(law, "expression", None) and not part.rows:
+                found.gates.append(node)
+                continue
         found.add(members, partial(_log_density, law), law.cost)
     for block in blocks:
         members = tuple(

@@ -281,9 +281,10 @@ def _tabulated(
         terms = (_summed if is_sum else _terms)(law, child, dict(zip(law.parents, parents)))  # type: ignore[arg-type]
         error, seen = _errors(law, terms, prior)
         best = min(best, (terms, error), key=lambda pair: pair[1])
-        if error <= tolerance:
+        # The measure is itself a little rough.
+        if error <= 0.6 * tolerance:
             break
-        allowed = max(tolerance, error) / 2
+        allowed = error / 2
         finer = {
             v: axis if is_sum and v != law.variable else _cut(axis, *seen[v], allowed, v != law.variable)
             for v, axis in own.items()

@@ -33,8 +33,8 @@ _REPEATS, _CELL_DRAWS = 5, 12
 _MAX_ATOMS = 5000
 # A cell is cut where the draws leave its curve by this many standard errors of its mass.
 _MISFIT = 1.6
-# Tails are refined, and their errors count, down to this probability.
-_AIMED_TAIL = 3e-6
+# Tails are refined, and their errors count, down to the first probability; atoms down to the second.
+_AIMED_TAIL, _AIMED_ATOM = 3e-6, 1e-3
 _JOINT_ENTRIES = 4_000_000
 
 
@@ -251,7 +251,13 @@ def estimate(variable: Hashable, axis: States | Basis | Reals, draws: Draws, cou
     noise = max(noise, float(standard_errors(tails[0], totals).max()))
     aimed = tails.sum(axis=1) > _AIMED_TAIL
     term = Posterior((variable,), (basis,), coefs, 2 * relative[:, points.searchsorted(basis.edges)])
-    return Estimate(term, noise, bias, float(relative[aimed].max(initial=0.0)))
+    lumpy = _binned(draws.take(on_atom), places, len(atoms))[:, lumps > _AIMED_ATOM]
+    return Estimate(
+        term,
+        noise,
+        bias,
+        float(np.append(relative[aimed], 2 * _relative_errors(lumpy, totals)).max(initial=0.0)),
+    )
 
 
 def joint_estimate(

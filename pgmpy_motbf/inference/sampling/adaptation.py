@@ -186,7 +186,8 @@ def _with_regions(source: Source, fit: Fit) -> Proposal:
                 mixture = (
                     _modes(source, batch, weights, whole, fit.centre)
                     if is_state
-                    else shifted(batch, weights, whole, fit.centre) or [(0.5, whole), (0.5, broadened(whole, fit.centre))]
+                    else shifted(batch, weights, whole, fit.centre)
+                    or [(0.5, whole), (0.5, broadened(whole, fit.centre))]
                 )
                 regions[at], least, states = (
                     (whole, mixture),

@@ -28,6 +28,8 @@ from .source import Source
 _GOOD_ENOUGH = 0.01
 # The standard errors that are aimed at: in the bulk, and relative in the tails.
 _AIM, _TAIL_AIM = 0.003, 0.006
+# A lower tolerance than this lowers the aims in proportion.
+_USUAL_TOLERANCE = 1e-4
 # Nanoseconds of drawing: to reach the aims, and to avoid a warning.
 _PATIENCE, _LAST_RESORT = 5e8, 4e9
 # Nanoseconds that a draw of a target takes to sort and to sum.
@@ -126,8 +128,10 @@ class Sampler:
 
     def answer(self, joint: bool, least: int = 0, most: int = _MAX_DRAWS, tails: bool = True) -> Answer:
         """Return the posteriors of the targets, from `least` to `most` draws, with or without care for their `tails`."""
+        tolerance = self.part.network.tolerance
+        care = max(_USUAL_TOLERANCE / tolerance, 1.0)
         first = -(-max(min(_FIRST_DRAWS, most), least) // REPLICATES) * REPLICATES
-        most, aim = max(first, min(most, self._most_kept)), max(_AIM, self.part.network.tolerance / COVERAGE)
+        most, aim = max(first, min(most, self._most_kept)), max(_AIM / care, tolerance / COVERAGE)
         sample = self._start(tails, first)
         while True:
             logs, replicates, *_ = sample.columns
@@ -150,7 +154,9 @@ class Sampler:
             # Quasi-random errors fall faster than the square root, so this is enough.
             growth = max(noise / aim, tail_noise * (_AIM / aim) / _TAIL_AIM) ** 1.7
             room = min(
-                most / sample.count, (_LAST_RESORT if noise > 0.6 * _GOOD_ENOUGH else _PATIENCE) / sample.work
+                most / sample.count,
+                (_LAST_RESORT if noise > 0.6 * _GOOD_ENOUGH else min(care * _PATIENCE, _LAST_RESORT))
+                / sample.work,
             )
             if growth <= 1 or room < 2:
                 break
