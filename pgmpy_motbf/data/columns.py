@@ -53,6 +53,37 @@ class Column:
         """Whether each cell holds an interval."""
         return np.zeros(len(self.values), bool) if self.intervals is None else pd.notna(self.intervals)
 
+    @property
+    def empty(self) -> np.ndarray:
+        """Whether each cell holds neither a value nor an interval."""
+        return np.isnan(self.values) & ~self.censored
+
+    @property
+    def bounds(self) -> np.ndarray:
+        """The (2, row) least and greatest value of each cell: equal for a number, and infinite if it is empty."""
+        bounds = np.where(np.isnan(self.values), [[-np.inf], [np.inf]], self.values)
+        if self.intervals is not None and (censored := self.censored).any():
+            bounds[:, censored] = np.transpose([(cell.left, cell.right) for cell in self.intervals[censored]])
+        return bounds
+
+    @property
+    def unrounded_bounds(self) -> np.ndarray:
+        """The `bounds`, within the domain, of the values before they were rounded."""
+        bounds, recording = self.bounds, self.recording
+        # Rounding this fine leaves a value as good as exact, and the mass between its bounds inexact.
+        if self.resolution > 1e-6 * np.abs(self.values[np.isfinite(self.values)]).max(initial=0):
+            bounds += np.outer([-0.5, 0.5], np.isfinite(self.values)) * self.resolution
+        if recording.unit and self.intervals is not None and (censored := self.censored).any():
+            left, right = np.transpose([(c.open_left, c.closed_right) for c in self.intervals[censored]])
+            for end, inclusive in zip(bounds, (left, right)):
+                end[censored] = np.where(
+                    inclusive, *(recording.boundary(end[censored], i) for i in (True, False))
+                )
+        # Zero, rounded, is no reason for negative numbers.
+        return bounds.clip(
+            np.where(self.bounds[0] >= 0, max(self.domain[0], 0), self.domain[0]), self.domain[1]
+        )
+
     def take(self, rows: np.ndarray | slice) -> "Column":
         """Return the same variable on some of the rows."""
         intervals = None if self.intervals is None else self.intervals[rows]

@@ -8,6 +8,7 @@ from pgmpy.parameter_estimator import DiscreteBayesianEstimator
 from tqdm.auto import tqdm
 
 from ..bases import States
+from ..data import Table
 from ..engine import Term
 from ..learners.frequencies import smoothing
 from .counting import Counter
@@ -16,6 +17,8 @@ from .warm_start import CPDs
 
 # A pilot has already seen the rows. As a prior it counts for this many times a column's rows, plus a floor.
 _PILOT_STRENGTH, _PILOT_FLOOR = 10.0, 100.0
+# Of a censored column it has seen only imputed values, so the censored likelihood gets an equal say.
+_CENSORED_STRENGTH = 1.0
 
 
 def _chosen_prior(estimator: DiscreteBayesianEstimator, node: Hashable, size: int) -> float:
@@ -30,11 +33,14 @@ def _chosen_prior(estimator: DiscreteBayesianEstimator, node: Hashable, size: in
     return float(count) / (size if kind == "bdeu" else 1)
 
 
-def _prior(settings: Any, term: Term, table: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def _prior(settings: Any, term: Term, table: np.ndarray, counts: np.ndarray, rows: Table) -> np.ndarray:
     """Return the pseudo-counts of a term, from its first `table` and expected `counts`."""
     node, chosen = term.variables[0], settings.m_step_estimator
     if not all(isinstance(axis, States) for axis in term.axes) or node in (settings.priors or ()):
-        return table * (_PILOT_STRENGTH * counts.sum(axis=0) + _PILOT_FLOOR)
+        censored = node in rows.columns and rows.columns[node].censored.any()
+        return table * (
+            (_CENSORED_STRENGTH if censored else _PILOT_STRENGTH) * counts.sum(axis=0) + _PILOT_FLOOR
+        )
     if isinstance(chosen, DiscreteBayesianEstimator):
         return np.full(counts.shape, _chosen_prior(chosen, node, counts.size))
     return smoothing(counts) if settings.smoothing and chosen is None else np.zeros(counts.shape)
@@ -52,7 +58,7 @@ def exact_steps(
     counter = Counter(problem.network(cpds), problem.table, groups)
     tables = counter.probabilities()
     counts, objective = counter.expect(tables)
-    priors = [_prior(settings, *own) for own in zip(counter.firsts, tables, counts)]
+    priors = [_prior(settings, *own, problem.table) for own in zip(counter.firsts, tables, counts)]
 
     def log_prior(tables: list[np.ndarray]) -> float:
         return sum(

@@ -17,13 +17,11 @@ from ..inference.summaries import Summary
 from ..learners.auto.sample import whole_copies
 
 # Draws stay this far inside a posterior, so that none stretches a variable's range by chance.
-_TAIL = 2e-4
+TAIL = 2e-4
 # Rows are split into no more copies than this in all.
 _MAX_DRAWS = 10_000
 # Forward draws among which a row's gaps are picked.
 _CANDIDATES = 32
-# The share of the rows from which a run of gaps at one end of another column can bias a fit.
-_BLIND_SHARE = 0.05
 
 
 def _draw(posterior: Term, rng: np.random.Generator) -> np.ndarray:
@@ -32,16 +30,17 @@ def _draw(posterior: Term, rng: np.random.Generator) -> np.ndarray:
     shares = (rng.permutation(count) + rng.random()) / count
     if isinstance(axis, States):
         return (posterior.coefs.cumsum(axis=1)[:, :-1] <= shares[:, None]).sum(axis=1)
-    return Curves.of(axis, posterior.coefs).ppf(_TAIL + (1 - 2 * _TAIL) * shares)
+    return Curves.of(axis, posterior.coefs).ppf(TAIL + (1 - 2 * TAIL) * shares)
 
 
-def _filled(column: Column, rows: np.ndarray, values: np.ndarray) -> Column:
+def filled(column: Column, rows: np.ndarray, values: np.ndarray) -> Column:
+    """Return `column` with `values` in some `rows`, which include all its censored ones."""
     own = column.values.copy()
     own[rows] = values
     return replace(column, values=own, intervals=None)
 
 
-def _spread(table: Table, chosen: np.ndarray, copies: int) -> tuple[Table, np.ndarray]:
+def spread(table: Table, chosen: np.ndarray, copies: int) -> tuple[Table, np.ndarray]:
     """Split the `chosen` rows into `copies` for each time that they occur, so that each gets a draw of its own.
 
     The row of `table` that each new row comes from is returned too.
@@ -55,28 +54,14 @@ def _spread(table: Table, chosen: np.ndarray, copies: int) -> tuple[Table, np.nd
 
 
 def roughly_filled(table: Table, families: Sequence[Sequence[Hashable]]) -> Table:
-    """Put a value inside each interval, and fill a family's gaps if too few of its rows are whole to start from."""
-    table = _spread(table, np.any([column.censored for column in table.columns.values()], axis=0), 1)[0]
+    """Fill the gaps of each family that has too few whole rows to start from, with values of their own columns."""
     columns, rng = dict(table.columns), np.random.default_rng(0)
-    for name, column in table.columns.items():
-        rows = np.flatnonzero(column.censored)
-        if len(rows) and column.intervals is not None:
-            ends = np.array([(one.left, one.right) for one in column.intervals[rows]], dtype=float)
-            seen = np.concatenate([column.values[np.isfinite(column.values)], ends[np.isfinite(ends)]])
-            reach, floor = seen.std() or 1.0, 0.0 if seen.min() >= 0 else -np.inf
-            lower = np.where(
-                np.isfinite(ends[:, 0]),
-                ends[:, 0],
-                np.maximum(np.minimum(ends[:, 1], seen.mean()) - reach, floor),
-            )
-            upper = np.where(np.isfinite(ends[:, 1]), ends[:, 1], np.maximum(lower, seen.mean()) + reach)
-            columns[name] = _filled(column, rows, rng.uniform(*np.clip([lower, upper], *column.domain)))
     for names in families:
         whole = np.isfinite(sum((columns[name].values for name in names), table.weights))
         if whole.sum() < min(10 * len(names), len(whole) / 2):
             for name in names:
                 gaps = np.isnan(columns[name].values)
-                columns[name] = _filled(
+                columns[name] = filled(
                     columns[name], gaps, rng.choice(columns[name].values[~gaps], gaps.sum())
                 )
     return Table(columns, table.weights)
@@ -94,34 +79,11 @@ def _telling_gaps(network: Network, table: Table) -> dict[Hashable, np.ndarray]:
     return {name: telling[name] & np.isnan(column.values) for name, column in table.columns.items()}
 
 
-def has_blind_spot(network: Network, table: Table) -> bool:
-    """Whether some number is never seen where one of its continuous children is high, or low."""
-    numbers = {name: column.values for name, column in table.columns.items() if column.states is None}
-    for name, values in numbers.items():
-        for child in numbers.keys() & network.children[name]:
-            rows = np.flatnonzero(np.isfinite(numbers[child]))
-            seen = np.flatnonzero(~np.isnan(values[rows[np.argsort(numbers[child][rows], kind="stable")]]))
-            if seen.size:
-                blind = max(seen[0], len(rows) - 1 - seen[-1])
-                if blind > _BLIND_SHARE * len(rows) and (1 - len(seen) / len(rows)) ** blind < 1e-6:
-                    return True
-    return False
-
-
-def with_signs_of(table: Table, filled: Table) -> Table:
-    """Return `filled` with no negative number in a column in which `table` has none."""
-    positive = [name for name, column in table.columns.items() if np.nanmin(column.values) >= 0]
-    mirrored = {
-        name: replace(filled.columns[name], values=np.abs(filled.columns[name].values)) for name in positive
-    }
-    return Table({**filled.columns, **mirrored}, filled.weights)
-
-
 def drawn(network: Network, table: Table, copies: int, every_gap: bool = False) -> Table:
     """Return `table` with `copies` joint posterior draws of each row's telling gaps, or of `every_gap`."""
     empty = {name: np.isnan(column.values) for name, column in table.columns.items()}
     gaps = empty if every_gap else _telling_gaps(network, table)
-    table, rows = _spread(table, np.any(list(gaps.values()), axis=0), copies)
+    table, rows = spread(table, np.any(list(gaps.values()), axis=0), copies)
     columns = dict(table.columns)
     for node in (node for node in network.order if node in columns):
         wanted = np.flatnonzero(gaps[node][rows])
@@ -130,7 +92,7 @@ def drawn(network: Network, table: Table, copies: int, every_gap: bool = False) 
             # The same random numbers in every round make the rounds converge, and not wander.
             summary = Summary(partial(_draw, rng=np.random.default_rng(network.rank[node])), random=True)
             draws = answer_rows(network, part, len(wanted), [node], summary).summaries[node]
-            columns[node] = _filled(columns[node], wanted, draws)
+            columns[node] = filled(columns[node], wanted, draws)
     return Table(columns, table.weights)
 
 
@@ -141,15 +103,15 @@ def resampled(network: Network, table: Table, rng: np.random.Generator) -> Table
     """
     telling = _telling_gaps(network, table)
     gaps = np.any(list(telling.values()), axis=0)
-    table, rows = _spread(table, gaps, 1)
-    filled = {name: column.values.copy() for name, column in table.columns.items()}
+    table, rows = spread(table, gaps, 1)
+    cells = {name: column.values.copy() for name, column in table.columns.items()}
     wanted = np.flatnonzero(gaps[rows])
-    nodes = sorted(network.ancestral(filled), key=network.rank.__getitem__)
+    nodes = sorted(network.ancestral(cells), key=network.rank.__getitem__)
     for part in np.array_split(wanted, 1 + len(wanted) * _CANDIDATES * len(nodes) // 2_000_000):
         count = len(part) * _CANDIDATES
         values, logs = {}, np.zeros(count)
         for node in nodes:
-            own = filled[node][part].repeat(_CANDIDATES) if node in filled else np.full(count, np.nan)
+            own = cells[node][part].repeat(_CANDIDATES) if node in cells else np.full(count, np.nan)
             values[node] = own
             empty, parents = np.isnan(own), network.parents[node]
             if empty.any():
@@ -158,9 +120,9 @@ def resampled(network: Network, table: Table, rng: np.random.Generator) -> Table
             if parents:
                 logs[~empty] += log_densities(network, node, {v: values[v][~empty] for v in (node, *parents)})
         picked = (logs + rng.gumbel(size=count)).reshape(len(part), -1).argmax(axis=1)
-        for name, column in filled.items():
+        for name, column in cells.items():
             own = values[name][np.arange(len(part)) * _CANDIDATES + picked]
             column[part] = np.where(telling[name][rows[part]], own, column[part])
     return Table(
-        {name: replace(column, values=filled[name]) for name, column in table.columns.items()}, table.weights
+        {name: replace(column, values=cells[name]) for name, column in table.columns.items()}, table.weights
     )

@@ -1,7 +1,6 @@
 """The start of EM: find the hidden classes, and fit smooth CPDs to rows that are completed again and again."""
 
-from collections.abc import Hashable, Mapping
-from copy import copy
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -17,8 +16,9 @@ from ..learners.auto import fit_families
 from ..learners.auto.clusters import Freedom, tamed
 from ..limits import TooLargeError
 from .classes import ClassFinder, Run
-from .filling import drawn, has_blind_spot, resampled, roughly_filled, with_signs_of
+from .filling import drawn, resampled, roughly_filled
 from .hidden import ByNode
+from .imputation import imputed, selected_by_children
 from .problem import Problem
 from .reading import nodes_of
 
@@ -28,12 +28,12 @@ CPDs = dict[Hashable, MoTBFCPD]
 _TRIAL_STEPS, _ONE_PEAK_STEPS = 15, 30
 # Rows for each class on which the starts of a large table are tried.
 _TRIAL_ROWS = 1500
-# Rounds of filling cells and fitting again, unless the start is biased by censoring or free of noise.
+# Rounds of filling cells and fitting again, unless the fit is Gaussian and so free of noise.
 _FEW_ROUNDS = 3
 # Draws of each gap for a Gaussian fit, which holds no rows out and so can average over them.
 _GAUSSIAN_COPIES = 8
 # Nats, for each root of the rows, by which a free fit may lead through chance alone.
-_CLEARLY_WORSE = 0.4
+_CLEARLY_BETTER = 0.4
 # The noise of a draw is far above this error in its posterior.
 _DRAW_TOLERANCE = 5e-3
 
@@ -62,22 +62,45 @@ class WarmStart:
         self.converged = True
         columns = self.table.columns
         self.censored = any(column.censored.any() for column in columns.values())
-        observed = [[name for name in problem.members(node) if name in columns] for node in problem.free]
-        self.cpds = self._fit(roughly_filled(self.table, observed), None)
-        if not self.table.has_gaps or all(column.states is not None for column in columns.values()):
+        numbers = self.table.has_gaps and any(column.states is None for column in columns.values())
+        selected = selected_by_children(problem) if numbers else {}
+        self.cpds = self._first_fit(selected)
+        if not numbers or self._imputation_is_final():
             return
-        network = problem.network(self.cpds).within(tolerance=_DRAW_TOLERANCE)
-        if not self.censored and self._gaps_in_sums(network):
+        if not self.censored and self._gaps_in_sums(problem.network(self.cpds)):
             self._refit_by_sampling()
             return
         try:
-            best = self._refit(network)
-            if not (self.simple or self.censored or problem.hidden) and has_blind_spot(network, self.table):
-                self._try_gaussian_start(best)
+            best, first = self._refit(), self.cpds
+            # A regression misses a relation that folds back. Where every kind of row is seen now and then, the
+            # likelihood can tell, and whole rows are a second start.
+            blind = [name for name in selected if selected[name]]
+            if len(blind) < len(selected) and not self.simple:
+                self.cpds = self._first_fit(blind)
+                if self._refit() < best + _CLEARLY_BETTER * self.table.weights.sum() ** 0.5:
+                    self.cpds = first
         except TooLargeError:
             if self.censored:
                 raise
             self._refit_by_sampling()
+
+    def _imputation_is_final(self) -> bool:
+        """Whether the only gaps are censored cells of leaves, whose regressions have used all that is known."""
+        problem = self.problem
+        return not (self.simple or problem.hidden) and not any(
+            column.empty.any() or (column.censored.any() and problem.model.out_degree(name))
+            for name, column in problem.table.columns.items()
+        )
+
+    def _first_fit(self, selected: Collection[Hashable]) -> CPDs:
+        """Fit each family to its whole rows, once censored cells and the `selected` columns are imputed."""
+        problem, table = self.problem, self.problem.table
+        observed = [
+            [name for name in problem.members(node) if name in table.columns] for node in problem.free
+        ]
+        if selected or self.censored:
+            table = imputed(problem, selected, self.simple)
+        return self._fit(roughly_filled(table, observed), None)
 
     def _gaps_in_sums(self, network: Network) -> bool:
         """Whether a CPD that sums many parents has one missing: each such pattern is a slow query of its own."""
@@ -94,35 +117,20 @@ class WarmStart:
         logs = answer_rows(network, table.columns, len(table.weights), n_jobs=self.settings.n_jobs)[0]
         return float(table.weights @ np.maximum(logs, -1e6))
 
-    def _try_gaussian_start(self, best: float) -> None:
-        """Start again from gaps that linear Gaussians have filled, and keep that unless it is clearly worse.
-
-        Where a variable is never seen, free densities explain the selection away, and lines carry the trend on.
-        """
-        first, settings = self.cpds, copy(self.settings)
-        settings.method = "gaussian"
-        lines = self.problem.network(WarmStart(settings, self.problem, self.rng, self.progress).cpds)
-        filled = drawn(lines.within(tolerance=_DRAW_TOLERANCE), self.table, 1)
-        self.cpds = self._fit(with_signs_of(self.table, filled), None)
-        score = self._refit(self.problem.network(self.cpds).within(tolerance=_DRAW_TOLERANCE))
-        if score < best - _CLEARLY_WORSE * self.table.weights.sum() ** 0.5:
-            self.cpds = first
-
-    def _refit(self, network: Network) -> float:
+    def _refit(self) -> float:
         """Fill the gaps from the last fit and fit again while the likelihood rises, and return it."""
+        network = self.problem.network(self.cpds).within(tolerance=_DRAW_TOLERANCE)
         best = self._score(network)
         least = (1 if self.simple else 10) * self.settings.tol * self.table.weights.sum()
-        thorough = self.censored or self.simple
-        for turn in range(1, self.settings.max_iter + 1 if thorough else _FEW_ROUNDS):
+        for _ in range(self.settings.max_iter if self.simple else _FEW_ROUNDS - 1):
             cpds = self._fit(drawn(network, self.table, _GAUSSIAN_COPIES if self.simple else 1), network)
             network = self.problem.network(cpds).within(tolerance=_DRAW_TOLERANCE)
             gain = self._score(network) - best
             if gain > 0:
                 self.cpds, best = cpds, best + gain
-            # Censoring biases the first fit, so there one unlucky round is not the end.
-            if gain < least and turn > self.censored:
+            if gain < least:
                 return best
-        self.converged &= not thorough
+        self.converged &= not self.simple
         return best
 
     def _refit_by_sampling(self) -> None:

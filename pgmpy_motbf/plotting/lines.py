@@ -1,5 +1,6 @@
 """Plots against one variable: densities, probabilities and bands."""
 
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from ..bases import REAL, Curves
-from .scene import Scene
+from .scene import Bounds, Rows, Scene
+from .turnbull import turnbull
 from .windows import Window, joined
 from .words import assignment, percent, rounded, text
 
@@ -36,10 +38,19 @@ def set_axis(ax: Axes, side: str, variable: Any, window: Window) -> None:
         getattr(ax, f"{side}axis").set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
 
 
-def scatter(ax: Axes, x: np.ndarray, y: np.ndarray, colour: Any) -> None:
-    """Draw rows of data, more faintly the more there are."""
+def scatter(ax: Axes, rows: Rows, across: Hashable, up: Hashable, colour: Any) -> None:
+    """Draw rows of data, more faintly the more there are. A value past a limit is a triangle that points past it."""
+    x, y = rows[across], rows[up]
+    markers = np.full(len(x), "o")
+    for variable, arrows in (across, "<>"), (up, "v^"):
+        for unbounded, arrow in zip(np.isinf(rows.get(Bounds(variable), np.zeros((len(x), 2)))).T, arrows):
+            markers[unbounded] = arrow
     alpha = float(np.clip(12 / np.sqrt(len(x) + 1), 0.05, 0.6))
-    ax.scatter(x, y, s=7, color=colour, alpha=alpha, linewidths=0, zorder=2, rasterized=len(x) > 2000)
+    look: Style = {"color": colour, "alpha": alpha, "linewidths": 0, "zorder": 2, "rasterized": len(x) > 2000}
+    for marker in np.unique(markers).tolist():
+        ax.scatter(
+            x[markers == marker], y[markers == marker], s=7 if marker == "o" else 18, marker=marker, **look
+        )
 
 
 def _stem(ax: Axes, atom: float, share: float, colour: Any) -> None:
@@ -51,10 +62,13 @@ def _stem(ax: Axes, atom: float, share: float, colour: Any) -> None:
     ax.annotate(percent(share), (atom, top), (6, 0), along, "offset points", **look)
 
 
-def _histogram(ax: Axes, window: Window, values: np.ndarray, count: int, scale: float, **style: Any) -> None:
-    """Draw `values` as their part of the density of `count` rows. Bins hold whole steps."""
+def _histogram(
+    ax: Axes, window: Window, values: np.ndarray, weights: np.ndarray, count: int, scale: float, **style: Any
+) -> None:
+    """Draw weighted `values` as their part of the density of `count` rows. Bins hold whole steps."""
     for atom in window.apart.values():
-        share, values = np.count_nonzero(values == atom) / count, values[values != atom]
+        off = values != atom
+        share, values, weights = weights[~off].sum() / count, values[off], weights[off]
         look: Style = {**style, "label": None, "linewidth": 7, "solid_capstyle": "butt"}
         ax.plot([atom] * 2, [0, share], transform=ax.get_xaxis_transform(), **look)
     recording, edges = window.basis.recording, window.edges
@@ -68,7 +82,8 @@ def _histogram(ax: Axes, window: Window, values: np.ndarray, count: int, scale: 
         start = values.min(initial=window.upper) - unit / 2
         start -= width * np.ceil((start - window.lower) / width)
         edges = np.arange(start, window.upper + width, width)
-    ax.stairs(scale * np.histogram(values, edges)[0] / (count * np.diff(edges)), edges, fill=True, **style)
+    masses = np.histogram(values, edges, weights=weights)[0]
+    ax.stairs(scale * masses / (count * np.diff(edges)), edges, fill=True, **style)
 
 
 def density(ax: Axes, window: Window, coefs: np.ndarray, scale: float, style: Style) -> Any:
@@ -102,7 +117,9 @@ def densities(ax: Axes, scene: Scene, label: str | None, style: Style) -> None:
         if len(values := group.rows.get(variable, np.empty(0))):
             count = len(values if scene.conditional else scene.rows[variable])
             look = {"color": colour, "alpha": 0.25} if group.label else _POOLED_DATA
-            _histogram(ax, window, values, count, scale, zorder=0, **look)
+            bounds = group.rows.get(Bounds(variable))
+            values, weights = (values, np.ones(len(values))) if bounds is None else turnbull(*bounds.T)
+            _histogram(ax, window, values, weights, count, scale, zorder=0, **look)
     set_axis(ax, "x", variable, window)
     ax.set_ylabel("probability" if by_step else "density")
 
@@ -139,7 +156,7 @@ def bands(ax: Axes, scene: Scene, label: str | None, style: Style) -> None:
             ax.vlines(x[apart], *pair[:, apart], color=colour, linewidth=width)
         ax.plot(x[apart], quantiles[0, apart], "o", color=colour)
         if group.rows:
-            scatter(ax, group.rows[parent], group.rows[child], colour)
+            scatter(ax, group.rows, parent, child, colour)
     set_axis(ax, "x", parent, window)
     set_axis(ax, "y", child, own)
     ax.set_ylabel(f"{text(child)} (median, 50% and 90%)")
@@ -164,7 +181,8 @@ def probabilities(ax: Axes, scene: Scene, label: str | None, style: Style) -> No
             colours[code] = colour = line.get_color()
             ax.plot(list(window.apart.values()), coefs[list(window.apart)], "D", color=colour)
             if group.rows:
-                _shares(ax, group.rows[parent], group.rows[child] == code, colour)
+                placed = np.isfinite(group.rows.get(Bounds(parent), group.rows[parent][:, None])).all(axis=1)
+                _shares(ax, group.rows[parent][placed], group.rows[child][placed] == code, colour)
     set_axis(ax, "x", parent, window)
     ax.set(ylabel="probability", ylim=(-0.02, 1.02))
 

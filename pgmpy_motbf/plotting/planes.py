@@ -66,7 +66,7 @@ def heatmap(ax: Axes, scene: Scene, label: str | None, style: Style) -> None:
     extend = "max" if 0 < top < heights.max() else "neither"
     ax.figure.colorbar(mesh, ax=ax, label=label or scene.quantity, extend=extend)
     if scene.rows:
-        scatter(ax, scene.rows[x], scene.rows[y], "C1")
+        scatter(ax, scene.rows, x, y, "C1")
     _finish(ax, scene)
 
 
@@ -110,7 +110,7 @@ def contour(ax: Axes, scene: Scene, label: str | None, style: Style) -> None:
         elif heights.max() > 0:
             ax.fill_between(across.limits, *up.limits, color=colour, alpha=0.3)
         if group.rows:
-            scatter(ax, group.rows[x], group.rows[y], colour if group.label else "0.2")
+            scatter(ax, group.rows, x, y, colour if group.label else "0.2")
     ax.axis(limits)
 
 
@@ -122,7 +122,7 @@ def surface(ax: Any, scene: Scene, label: str | None, style: Style) -> None:
     look |= {} if "color" in style else {"cmap": "viridis"}
     ax.plot_surface(*grid, _heights(scene, scene.term), **{**look, **style})
     if scene.rows:
-        scatter(ax, scene.rows[x], scene.rows[y], "0.2")
+        scatter(ax, scene.rows, x, y, "0.2")
     ax.set_zlabel(label or scene.quantity, labelpad=12)
     ax.tick_params(axis="z", pad=6)
     ax.set_box_aspect(None, zoom=0.84)

@@ -20,6 +20,13 @@ MAX_GROUPS = 10
 Rows = dict[Hashable, np.ndarray]
 
 
+@dataclass(frozen=True)
+class Bounds:
+    """The key in `Rows` of the (row, 2) bounds of a variable with censored cells, whose values stand in for them."""
+
+    variable: Hashable
+
+
 class Group(NamedTuple):
     """One combination of states: its name, the rest of the function, and the rows of data that have it."""
 
@@ -86,7 +93,7 @@ def _where(rows: Rows, variable: Hashable, code: int) -> Rows:
 
 
 def _read_rows(data: Any, axes: Mapping[Hashable, Axis], held: Mapping[Hashable, Any]) -> Rows:
-    """Return the rows that have a value for each variable, and the states that are held."""
+    """Return the rows that have a value or an interval for each variable, and the states that are held."""
     if data is None:
         return {}
     shown = [variable for variable in axes if variable not in held]
@@ -105,8 +112,13 @@ def _read_rows(data: Any, axes: Mapping[Hashable, Axis], held: Mapping[Hashable,
             raise ValueError(
                 f"Row {wrong!r} of `data` has a value that {variable!r} cannot take; correct it."
             )
-    known = np.all([np.isfinite(columns[variable].values) for variable in shown], axis=0)
+    known = ~np.any([columns[variable].empty for variable in shown], axis=0)
     rows = {variable: column.values[known] for variable, column in columns.items()}
+    for variable, column in columns.items():
+        if column.censored.any():
+            bounds = rows[Bounds(variable)] = column.bounds.T[known]
+            # The middle of an interval, or its one finite end.
+            rows[variable] = np.ma.masked_invalid(bounds).mean(axis=1).filled(np.nan)
     for variable, value in held.items():
         if variable in rows and isinstance(axis := axes[variable], States):
             rows = _where(rows, variable, axis.code(value, variable))

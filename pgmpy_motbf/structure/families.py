@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from math import prod
 
 import numpy as np
-from scipy.special import xlogy
+from scipy.special import ndtr, ndtri, xlogy
 
+from ..learners.censored import NORMAL, Bounded, CensoredRegression, Covariates
 from ..learners.softmax import Rows, fit_softmax
 from .design import Design
 from .variables import Scale, Variable
@@ -15,11 +16,15 @@ _STEP = 0.04
 _KERNELS = [np.exp(-0.5 * (np.arange(-24, 25) * _STEP / width) ** 2) for width in (0.06, 0.2)]
 _SHAPE_PARAMETERS = 2
 _RIDGE = 0.04
+# Keeps the normal score of a wild value finite.
+_TAIL = 1e-9
 
 
 def family_bic(child: Variable, parents: Sequence[Variable], price: float) -> float:
     """Return the log-likelihood of the best of a few models, less `price` nats for each parameter."""
     rows = len(child.observed)
+    if child.bounds is not None:
+        return _censored_bic(child.bounds, Design(parents, rows, price))
     if child.scales:
         design = Design(parents, rows, price)
         return max(_density_bic(scale, design, trend) for scale, trend in zip(child.scales, design.trends))
@@ -63,6 +68,17 @@ def _density_bic(scale: Scale, design: Design, trend: Sequence[int]) -> float:
     size = len(chosen) + 2
     penalty += size * (size + 1) / max(design.rows - size - 1, 1)
     return float(best + scale.log_slopes.sum() - penalty - design.price * (2 + scale.parameters))
+
+
+def _censored_bic(bounds: np.ndarray, design: Design) -> float:
+    """Return the BIC of a Tobit regression of (2, row) `bounds` on normal scores, less a constant Jacobian."""
+    # Least squares on each row's middle score is close to the score test of each feature.
+    middles = ndtri(ndtr(bounds).mean(axis=0).clip(_TAIL, 1 - _TAIL))
+    chosen, _, penalty = design.select((middles - middles.mean())[None], design.trends[1])
+    features = design.centred(chosen)
+    x = Covariates.linear(features / features.std(axis=1, keepdims=True))
+    fit = CensoredRegression.fit(Bounded(bounds[0], bounds[1], np.ones(design.rows)), x, NORMAL, origin=None)
+    return fit.score - penalty - 2 * design.price
 
 
 def _noise_bic(residuals: np.ndarray, price: float) -> float:

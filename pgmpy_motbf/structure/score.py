@@ -25,7 +25,8 @@ class HybridBIC(BaseStructureScore):
     """The BIC of a network of discrete and continuous nodes, for pgmpy's ``HillClimbSearch`` and ``GES``.
 
     A continuous child is scored by a regression whose mean and spread are smooth in its parents, with noise
-    of any shape; a discrete one by a table or, if a parent is continuous, a softmax regression.
+    of any shape; a discrete one by a table or, if a parent is continuous, a softmax regression. A child with
+    censored cells is scored by the censored likelihood.
 
     Parameters
     ----------
@@ -127,11 +128,20 @@ class HybridBIC(BaseStructureScore):
         needed = self._gappy & (parents | {child})
         if not needed or not parents:
             return self._fit(child, parents, needed)
-        gain, weakest = min(
-            (self._fit(child, parents, needed) - self._fit(child, parents - {parent}, needed), parent)
-            for parent in parents
-        )
+        gain, weakest = min((self._gain(child, parent, parents - {parent}), parent) for parent in parents)
         return self._directed(child, parents - {weakest}) + gain
+
+    def _gain(self, child: int, parent: int, others: Nodes) -> float:
+        """Return what `parent` adds to `others`, on the rows that tell of them all.
+
+        Where a parent is not censored is a selection, which may depend on the child. So a censored parent gains
+        no more than its own censored likelihood gains from the child.
+        """
+        needed, pairs = self._gappy & (others | {child, parent}), [(child, parent)]
+        pairs += [(parent, child)] * (self._columns[parent].bounds is not None)
+        return min(
+            self._fit(head, others | {tail}, needed) - self._fit(head, others, needed) for head, tail in pairs
+        )
 
     def _fit(self, child: int, parents: Nodes, needed: Nodes) -> float:
         """Return the BIC on the rows in which `needed` have values, scaled up to all rows."""
@@ -139,7 +149,8 @@ class HybridBIC(BaseStructureScore):
         if key not in self._fits:
             columns, count = [self._columns[at] for at in (child, *sorted(parents))], self._rows
             if needed:
-                rows = np.flatnonzero(np.all([self._columns[at].observed for at in needed], axis=0))
+                known = [columns[0].informative, *(self._columns[at].observed for at in needed - {child})]
+                rows = np.flatnonzero(np.all(known, axis=0))
                 columns, count = [column.take(rows) for column in columns], len(rows)
             if needed and count < _MIN_SHARED_ROWS:
                 self._fits[key] = -self._price * len(parents)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import digamma, ndtri
 
 from ..data import Column
+from ..learners.censored import NORMAL, Bounded, Covariates, best_regression
 
 # In a regression, rarer states share the last place; in a table of counts they do not.
 _MAX_STATES = 24
@@ -39,6 +40,8 @@ class Variable:
     codes : ndarray of int, (row,), or None
         Of a discrete column, from the most frequent state to the least.
     states : int
+    bounds : ndarray, (2, row), or None
+        Of a column with censored cells: the normal scores between which each value lies.
     """
 
     observed: np.ndarray
@@ -48,10 +51,17 @@ class Variable:
     scales: tuple[Scale, ...] = ()
     codes: np.ndarray | None = None
     states: int = 0
+    bounds: np.ndarray | None = None
 
     @classmethod
     def of(cls, column: Column, noise: np.ndarray) -> "Variable":
         """Prepare a column; (row,) `noise`, uniform on [0, 1), breaks its ties."""
+        if column.censored.any():
+            # As a parent it needs a value, for which the middle of a bounded interval serves.
+            lower, upper = column.bounds
+            middles = np.where(np.isfinite(upper - lower), lower, np.nan) / 2 + upper / 2
+            parent = cls.of(replace(column, values=middles, intervals=None), noise)
+            return replace(parent, bounds=_normal_bounds(column))
         observed = ~np.isnan(column.values)
         distinct, codes, counts = np.unique(column.values[observed], return_inverse=True, return_counts=True)
         if column.states is not None or len(distinct) < 2:
@@ -69,6 +79,11 @@ class Variable:
         return cls(observed, trends, curves, factors, tuple(scales))
 
     @property
+    def informative(self) -> np.ndarray:
+        """Whether each row tells of the column as a child: it is observed, or censored."""
+        return self.observed if self.bounds is None else np.isfinite(self.bounds).any(axis=0)
+
+    @property
     def lumped(self) -> np.ndarray:
         """The codes of a discrete column, with its rarest states as one."""
         assert self.codes is not None
@@ -84,7 +99,18 @@ class Variable:
             factors=self.factors.take(rows, axis=-1),
             scales=tuple(Scale(s.values[rows], s.log_slopes[rows], s.parameters) for s in self.scales),
             codes=None if self.codes is None else self.codes[rows],
+            bounds=None if self.bounds is None else self.bounds[:, rows],
         )
+
+
+def _normal_bounds(column: Column) -> np.ndarray:
+    """Return the bounds of a censored column as normal scores of its own fitted distribution."""
+    bounds, known = column.unrounded_bounds, ~column.empty
+    alone, everywhere = Covariates.linear(np.empty((0, len(known)))), np.full(len(known), np.inf)
+    rows = Bounded(bounds[0, known], bounds[1, known], np.ones(known.sum()))
+    marginal = best_regression(rows, [alone.take(known)])[0].given(alone, -everywhere, everywhere)
+    scores = np.array([NORMAL.inverse(marginal.cumulative_hazard(ends)) for ends in bounds])
+    return np.where(known, scores, [-everywhere, everywhere])
 
 
 def _spread(values: np.ndarray, observed: np.ndarray) -> np.ndarray:

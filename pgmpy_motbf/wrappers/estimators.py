@@ -126,7 +126,8 @@ class _NetworkEstimator(BaseEstimator):
             joint = fitted("tan", data)
             # Drawn values must not change the type of their column.
             declared["continuous"] = list(joint.domains)
-            data = completed(data, joint)
+            # The target keeps its censored cells.
+            data = frame({**dict(completed(data, joint).items()), target: values})
         self.network_, self.target_, self.structure_ = fitted(structure, data), target, structure
         self._by_draws = wide and classes > 2
 
@@ -250,8 +251,16 @@ class MoTBFRegressor(RegressorMixin, _NetworkEstimator):
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "MoTBFRegressor":
-        """Fit to (row, feature) `X` and (row,) numbers `y`; `sample_weight` is how often each row counts."""
-        self._fit(X, y, _checked_target(y, dtype=(np.float64, np.float32)), sample_weight)
+        """Fit to (row, feature) `X` and (row,) numbers `y`, of which a censored one is a ``pandas.Interval``.
+
+        `sample_weight` is how often each row counts.
+        """
+        cells = np.asarray(y)
+        censored = cells.dtype == object and any(isinstance(cell, pd.Interval) for cell in cells.flat)
+        if censored and pd.isna(cells).any():
+            raise ValueError("y has empty cells. Give each row a number or a pandas.Interval.")
+        values = column_or_1d(cells, warn=True) if censored else _checked_target(y, (np.float64, np.float32))
+        self._fit(X, y, values, sample_weight)
         return self
 
     def predict(self, X: Any) -> np.ndarray:

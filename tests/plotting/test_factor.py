@@ -214,3 +214,19 @@ def test_jupyter_shows_a_small_factor_as_latex_and_a_large_one_as_a_summary():
 def test_importing_the_package_does_not_load_the_plots():
     code = "import sys, pgmpy_motbf; sys.exit('pgmpy_motbf.plotting' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
+
+
+def test_a_histogram_of_censored_rows_is_kaplan_meiers():
+    rng = np.random.default_rng(0)
+    values, limits = rng.normal(size=(2, 400))
+    cells = [value if value < limit else pd.Interval(limit, np.inf) for value, limit in zip(values, limits)]
+    heights, edges, _ = bell().plot(pd.Series(cells)).patches[0].get_data()
+    estimate = stats.ecdf(stats.CensoredData.right_censored(np.minimum(values, limits), values >= limits)).cdf
+    np.testing.assert_allclose(heights * np.diff(edges), np.diff(estimate.evaluate(edges)), atol=1e-4)
+
+
+def test_censored_rows_are_scattered_at_their_limits():
+    data = pd.DataFrame({"x": [0.1, 0.2, 0.3], "z": [0.5, pd.Interval(0.7, np.inf), 0.6]})
+    ax = (bell() * bell(name="z")).plot(data)
+    points = [drawn.get_offsets().tolist() for drawn in ax.collections[-2:]]
+    assert points == [[[0.2, 0.7]], [[0.1, 0.5], [0.3, 0.6]]]

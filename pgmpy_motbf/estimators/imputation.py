@@ -1,0 +1,211 @@
+"""The first values of gaps that complete rows would misjudge: draws from a regression on the Markov blanket.
+
+The complete rows of a family are a biased sample if a cell is censored, or is empty because of a child's value. A
+free density fitted to them explains the bias away, and EM then has no reason to leave it. A regression of the gappy
+column on its neighbours is not biased by either, and carries its trend on to where the column is never seen.
+"""
+
+from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import replace
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import networkx as nx
+import numpy as np
+from scipy.special import chdtrc
+from scipy.stats import rankdata
+
+from ..data import Column, Table
+from ..learners.censored import NORMAL, Bounded, CensoredRegression, Covariates, Truncated, best_regression
+from ..learners.softmax import Rows, SoftmaxFit, fit_softmax, softmax
+from .filling import TAIL, filled, spread
+from .problem import Problem
+
+# The rows on which a regression is fitted and the nearest columns that it uses, which bound its time.
+_FITTED_ROWS, _MAX_NEIGHBOURS = 20_000, 40
+# The chance with which cells that are missing completely at random are taken to depend on a child.
+_FALSE_ALARM = 1e-4
+# A propensity too low to learn from, and the share of such rows from which it can bias a fit.
+_UNSEEN, _BLIND_SHARE = 0.02, 0.03
+# A covariate's smooth terms, its most frequent states that get a term, and the most products of two terms.
+_WAVES, _MAX_STATES, _MAX_PRODUCTS = 5, 24, 45
+# Prior precision of a standardised effect on a logit, which keeps separated states finite.
+_LOGIT_PRECISION = 0.05
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+def _children(model: Any, node: Hashable) -> list[Hashable]:
+    return list(model.successors(node))
+
+
+def _blanket(model: Any, node: Hashable) -> list[Hashable]:
+    families = (v for child in model.successors(node) for v in (child, *model.predecessors(child)))
+    return [*model.predecessors(node), *families]
+
+
+def _observed(
+    problem: Problem, node: Hashable, neighbours: Callable[[Any, Hashable], list]
+) -> list[Hashable]:
+    """Return the `neighbours` of a node that have a column, and in place of each other one its own."""
+    found, waiting = {node: None}, neighbours(problem.model, node)
+    while waiting:
+        if (other := waiting.pop(0)) not in found:
+            found[other] = None
+            waiting += [] if other in problem.table.columns else neighbours(problem.model, other)
+    return [other for other in found if other in problem.table.columns and other != node][:_MAX_NEIGHBOURS]
+
+
+def _indicators(column: Column) -> np.ndarray:
+    """Return (state, row) indicators of the frequent states of a column, but for the most frequent."""
+    states, counts = np.unique(column.values[np.isfinite(column.values)], return_counts=True)
+    return 1.0 * (column.values == states[np.argsort(-counts, kind="stable")[1:_MAX_STATES], None])
+
+
+def _covariates(columns: Sequence[Column], fitted: np.ndarray, count: int, log: bool) -> Covariates:
+    """Return the terms of some columns of `count` rows, standardised on those that are `fitted`.
+
+    A gap is a term of its own, beside its bound or the column's mean. With `log`, positive numbers act by their logs.
+    """
+    trends, curves = [np.empty((0, count))], []
+    for column in columns:
+        lower, upper = column.bounds
+        x = np.where(np.isfinite(lower), lower, np.where(np.isfinite(upper), upper, np.nan))
+        trends.append(1.0 * np.array([column.empty, column.censored]))
+        if column.states:
+            trends.append(_indicators(column))
+        elif len(seen := np.sort(x[fitted][np.isfinite(x[fitted])])):
+            ranks = np.interp(x, seen, np.linspace(0, 1, len(seen)))
+            order = np.arange(1, _WAVES + 1)[:, None]
+            # Sines of the rank vanish at both ends of the data, past which only the trend goes on.
+            curves.append(np.nan_to_num(np.sin(np.pi * order * ranks) / order))
+            x = np.log(x) if log and np.nanmin(x) > 0 else x
+            trends.append(np.nan_to_num(x - np.nanmean(x[fitted]))[None])
+    terms = np.concatenate(trends)
+    terms = terms[np.ptp(terms[:, fitted], axis=1) > 0]
+    terms = (terms - terms[:, fitted].mean(axis=1)[:, None]) / terms[:, fitted].std(axis=1)[:, None]
+    bounded = (
+        terms.clip(*np.quantile(terms[:, fitted], [0.01, 0.99], axis=1)[:, :, None]) if len(terms) else terms
+    )
+    products = [first * second for first, second in combinations(bounded, 2)]
+    if 0 < len(products) <= _MAX_PRODUCTS:
+        curves.append(np.array(products))
+    return Covariates(terms, bounded, tuple(curves))
+
+
+def _logistic(states: np.ndarray, features: np.ndarray, weights: np.ndarray) -> SoftmaxFit:
+    """Return the softmax regression of the distinct (row,) `states` on (feature, row) `features`."""
+    truth = 1.0 * (states == np.unique(states)[:, None])
+    rows = Rows(features, truth, weights, np.full(len(features), _LOGIT_PRECISION))
+    return fit_softmax(rows, np.zeros((len(truth), len(features))))
+
+
+def selected_by_children(problem: Problem) -> dict[Hashable, bool]:
+    """Return the columns whose gaps depend on a child, and whether each is all but never seen for some rows.
+
+    A logistic regression gives the propensity of a cell to be seen, and a likelihood ratio tests it.
+    """
+    table, selected = problem.table.take(slice(_FITTED_ROWS)), {}
+    for name, column in table.columns.items():
+        children = [table.columns[child] for child in _observed(problem, name, _children)]
+        rows = np.flatnonzero(np.any([~child.empty for child in children], axis=0))
+        empty, weights = column.empty[rows], table.weights[rows]
+        if empty.all() or not empty.any():
+            continue
+        x = _covariates([child.take(rows) for child in children], np.arange(len(rows)), len(rows), log=False)
+        features = np.vstack([np.ones(len(rows)), x.bounded, *x.curves])
+        fit, constant = (_logistic(empty, features[:count], weights) for count in (len(features), 1))
+        if chdtrc(len(features), 2 * max(fit.objective - constant.objective, 0.0)) < _FALSE_ALARM:
+            selected[name] = bool(np.average(fit.chances[0] < _UNSEEN, weights=weights) > _BLIND_SHARE)
+    return selected
+
+
+def _even_shares(keys: np.ndarray) -> np.ndarray:
+    """Return a share of probability for each row, such that rows with near (key, row) `keys` cover (0, 1) evenly."""
+    order, count = np.lexsort(keys), keys.shape[1]
+    shares = np.empty(count)
+    shares[order] = (rankdata((np.arange(count) + 0.5) * _GOLDEN % 1) - 0.5) / count
+    return shares.clip(TAIL, 1 - TAIL)
+
+
+class _Task(NamedTuple):
+    """A column with its rows' weights, the rows that a regression is `fitted` to, and those that are `wanted`."""
+
+    column: Column
+    weights: np.ndarray
+    fitted: np.ndarray
+    wanted: np.ndarray
+
+    def choices(self, near: Sequence[Column]) -> list[Covariates]:
+        """Return the terms of some other columns: as they are and, if any is positive, by their logs."""
+        positive = any(c.states is None and np.nanmin(c.values, initial=np.inf) > 0 for c in near)
+        return [
+            _covariates(near, self.fitted, len(self.weights), log) for log in (False, True)[: 1 + positive]
+        ]
+
+
+def _drawn_states(task: _Task, near: Sequence[Column]) -> np.ndarray:
+    """Return draws from a softmax regression on the `near` columns."""
+    seen, fits = task.column.values[task.fitted], []
+    if len(states := np.unique(seen)) < 2:
+        return np.full(len(task.wanted), states[0])
+    for x in task.choices(near):
+        features = np.vstack([np.ones(len(task.weights)), x.trends])
+        fit = _logistic(seen, features[:, task.fitted], task.weights[task.fitted])
+        fits.append((fit.objective, fit.coefs @ features[:, task.wanted]))
+    probabilities = softmax(max(fits, key=lambda fit: fit[0])[1])[0]
+    return states[(probabilities.cumsum(axis=0)[:-1] <= _even_shares(probabilities)).sum(axis=0)]
+
+
+def _conditionals(task: _Task, near: Sequence[Column], gaussian: bool) -> Truncated:
+    """Return the distribution of each wanted cell, from a censored regression on the `near` columns."""
+    column, weights, fitted, wanted = task
+    (lower, upper), choices = column.unrounded_bounds, task.choices(near)
+    rows = Bounded(lower[fitted], upper[fitted], weights[fitted])
+    if gaussian:
+        x = Covariates.linear(choices[0].trends)
+        regression = CensoredRegression.fit(rows, x.take(fitted), NORMAL, origin=None)
+    else:
+        # Times that are counted from one start half a step above zero.
+        origin = column.resolution / 2 if rows.lower.min() == column.resolution / 2 else 0.0
+        regression, at = best_regression(rows, [x.take(fitted) for x in choices], origin)
+        x = choices[at]
+        if not (column.bounds[np.isfinite(column.bounds)] < 0).any():
+            # A column with no negative value gets none, unless an interval says that it may.
+            lower = np.where(column.empty, np.maximum(lower, 0.0), lower)
+    return regression.given(x.take(wanted), lower[wanted], upper[wanted])
+
+
+def _drawn_numbers(
+    task: _Task, near: Sequence[Column], upstream: Sequence[Column], gaussian: bool
+) -> np.ndarray:
+    """Return draws given the `near` columns, whose distribution given the `upstream` ones is a regression's own."""
+    cells = _conditionals(task, near, gaussian)
+    values = cells.ppf(_even_shares(cells.ppf(np.full(len(task.wanted), 0.5))[None]))
+    if gaussian or len(upstream) == len(near):
+        return values
+    # A child tells which censored values are the larger. How large they are is for the hazard to tell.
+    cells = _conditionals(task, upstream, gaussian)
+    return cells.ppf(((rankdata(cells.cdf(values), "ordinal") - 0.5) / len(values)).clip(TAIL, 1 - TAIL))
+
+
+def imputed(problem: Problem, selected: Collection[Hashable], gaussian: bool) -> Table:
+    """Return the problem's table with every censored cell drawn, and the empty ones of the `selected` columns."""
+    gaps = {name: c.censored | (c.empty & (name in selected)) for name, c in problem.table.columns.items()}
+    table, rows = spread(problem.table, np.any(list(gaps.values()), axis=0), 1)
+    columns = dict(table.columns)
+    for name, column in table.columns.items():
+        if not len(wanted := np.flatnonzero(gaps[name][rows])):
+            continue
+        # A regression has no point masses. Those at an end of the data say nothing of the shape elsewhere.
+        smooth = column.values[column.smooth]
+        ends = [a for a in column.recording.atoms if len(smooth) and not smooth.min() < a < smooth.max()]
+        fitted = np.flatnonzero(~column.empty & ~np.isin(column.values, ends))[:_FITTED_ROWS]
+        task = _Task(column, table.weights, fitted, wanted)
+        near = [columns[other] for other in _observed(problem, name, _blanket)]
+        below = set() if name in selected else nx.descendants(problem.model, name)
+        upstream = [other for other in near if other.name not in below]
+        values = (
+            _drawn_states(task, near) if column.states else _drawn_numbers(task, near, upstream, gaussian)
+        )
+        columns[name] = filled(column, wanted, values)
+    return replace(table, columns=columns)
