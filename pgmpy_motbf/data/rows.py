@@ -1,11 +1,12 @@
 """The weights of rows, and an order for them that depends only on what they hold."""
 
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from math import prod
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.stats import rankdata
 
 from .columns import Column
 
@@ -14,6 +15,12 @@ _HEAVY = 3.0
 # Places for each distinct row past which rounding does not explain why rows repeat.
 SPARSE_COLUMN, _SPARSE_TABLE = 1.3, 4.0
 _FEW_ROWS, _PROBE_ROWS = 30, 20_000
+# Whole weights may well be counts unless nine in ten reach this: few surveys sample one person in ten.
+_SURVEY_WEIGHT = 10.0
+# The factor within which the numbers of rows that the two readings give are as good as equal.
+_ALIKE = 2.0
+# The fewest rows of a stratum, the most strata, and the chi-square that a split needs: chance seldom gives it.
+_STRATUM_ROWS, _MAX_STRATA, _SPLIT_GAIN = 10, 32, 20.0
 
 
 def read_weights(sample_weight: Any, rows: int) -> np.ndarray:
@@ -46,6 +53,36 @@ def as_counts(weights: np.ndarray) -> np.ndarray:
     return relative * (relative.sum() / (relative**2).sum())
 
 
+def are_whole(weights: np.ndarray) -> bool:
+    """Tell whether weights look like counts: most are whole numbers, and none is a fraction of a row."""
+    return bool(weights.min() >= 1 and np.mean(weights % 1 == 0) > 0.5)
+
+
+def infer_weighting(columns: Collection[Column], merged: np.ndarray, weights: np.ndarray) -> str:
+    """Return "counts" or "survey" for the given rows' `weights`, or ask if the table does not settle it.
+
+    `columns` hold the distinct rows, which weigh `merged`. Counts come with a frequency table, which lists each
+    possible row once, or else they leave the rare rows light.
+    """
+    slack = _SPARSE_TABLE if len(columns) > 1 else SPARSE_COLUMN
+    tabulated = len(merged) == len(weights) and count_places(columns, merged) <= slack * len(merged)
+    if are_whole(weights):
+        if tabulated or len(weights) < _FEW_ROWS or np.quantile(weights, 0.1) < _SURVEY_WEIGHT:
+            return "counts"
+    elif not tabulated:
+        return "survey"
+    total, effective = weights.sum(), as_counts(weights).sum()
+    if tabulated and total > _ALIKE * len(weights):
+        return "counts"
+    if tabulated and min(total, effective) > len(weights) / _ALIKE:
+        return "survey"
+    raise ValueError(
+        f"sample_weight may be counts, of {total:,.6g} rows in all, or survey weights of {len(weights):,} rows that "
+        f"are worth {effective:,.1f}. Say which with weighting='counts' or weighting='survey', as in "
+        "HybridEstimator(weighting=...). If they are shares, multiply them by the number of rows that they are of."
+    )
+
+
 def are_survey_weights(columns: Collection[Column], weights: np.ndarray) -> bool:
     """Tell whether distinct rows weigh more than equal measurements can explain.
 
@@ -60,6 +97,30 @@ def are_survey_weights(columns: Collection[Column], weights: np.ndarray) -> bool
     if len(weights) < 3 * distinct:
         return count_places([finest], weights) > SPARSE_COLUMN * distinct
     return count_places(columns, weights) > _SPARSE_TABLE * len(weights)
+
+
+def stabilised(parents: Sequence[Column], weights: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """Return survey `weights` scaled to Kish's effective size within each stratum of some `parents`.
+
+    A conditional is the same under any weights that depend on its parents alone. So a stratum that was oversampled,
+    and has small weights, keeps the information in its rows. A regression tree of the `units` finds the strata.
+    """
+    # Loading it would double the time to import this package.
+    from sklearn.tree import DecisionTreeRegressor
+
+    rows, points = weights / units, np.transpose([rankdata(parent.values) for parent in parents])
+    if rows.sum() < 2 * _STRATUM_ROWS:
+        return weights
+    tree = DecisionTreeRegressor(
+        max_leaf_nodes=_MAX_STRATA,
+        min_weight_fraction_leaf=_STRATUM_ROWS / rows.sum(),
+        min_impurity_decrease=_SPLIT_GAIN
+        * max(float(np.cov(np.log(units), aweights=rows, ddof=0)), 1.0)
+        / rows.sum(),
+        random_state=0,
+    )
+    strata = np.unique(tree.fit(points, np.log(units), rows).apply(points), return_inverse=True)[1]
+    return weights * (np.bincount(strata, weights) / np.bincount(strata, weights * units))[strata]
 
 
 def count_places(columns: Iterable[Column], weights: np.ndarray) -> float:

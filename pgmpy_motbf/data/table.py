@@ -1,6 +1,6 @@
 """A user's DataFrame, typed and ready to be fitted."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +11,15 @@ from .columns import Column, Family
 from .kinds import Declarations, type_levels
 from .labels import find_columns
 from .levels import Levels, spread, spread_column
-from .rows import are_survey_weights, as_counts, canonical_rows, read_weights
+from .rows import (
+    are_survey_weights,
+    are_whole,
+    as_counts,
+    canonical_rows,
+    infer_weighting,
+    read_weights,
+    stabilised,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,10 +32,13 @@ class Table:
         The `Column` of each variable.
     weights : ndarray, (row,)
         How many times each row counts; all above zero.
+    units : ndarray, (row,), or None
+        For survey weights: the weight of one of the measurements that each row stands for.
     """
 
     columns: dict[Hashable, Column]
     weights: np.ndarray
+    units: np.ndarray | None = None
 
     @property
     def has_gaps(self) -> bool:
@@ -36,7 +47,8 @@ class Table:
 
     def take(self, rows: np.ndarray | slice) -> "Table":
         """Return the same variables on some of the rows."""
-        return Table({name: column.take(rows) for name, column in self.columns.items()}, self.weights[rows])
+        columns = {name: column.take(rows) for name, column in self.columns.items()}
+        return Table(columns, self.weights[rows], None if self.units is None else self.units[rows])
 
     def family(self, child: Hashable, parents: Iterable[Hashable]) -> Family:
         """Return `child` and its `parents` on the rows where each of them has a value."""
@@ -47,12 +59,21 @@ class Table:
         child_column, *others = (replace(column, intervals=None) for column in family.columns)
         return Family(child_column, tuple(others), family.weights)
 
+    def conditional(self, child: Hashable, parents: Collection[Hashable]) -> Family:
+        """Like `family`, with survey weights scaled for learning `child` given its `parents`."""
+        family = self.family(child, parents)
+        if self.units is None or not parents or not len(family.weights):
+            return family
+        whole = np.isfinite([self.columns[name].values for name in (child, *parents)]).all(axis=0)
+        return replace(family, weights=stabilised(family.parents, family.weights, self.units[whole]))
+
 
 def read_table(
     data: pd.DataFrame,
     variables: Iterable[Hashable],
     *,
     sample_weight: Any = None,
+    weighting: str | None = None,
     discrete: Iterable[Hashable] = (),
     continuous: Iterable[Hashable] = (),
     domains: Mapping[Any, Any] | None = None,
@@ -70,8 +91,10 @@ def read_table(
     variables : iterable of Hashable
         The columns to read. Others are ignored.
     sample_weight : array-like, (row,), optional
-        How many times each row counts, by position. Survey weights, which are fractional or too heavy
-        to be counts of equal rows, are scaled to Kish's effective number of rows.
+        One for each row, by position.
+    weighting : {"counts", "survey"}, optional
+        Counts are repeated rows. Survey weights are scaled to Kish's effective number of rows. By default the
+        table must settle which they are.
     discrete, continuous : iterable of Hashable
         Variables whose type is not to be inferred.
     domains : dict, optional
@@ -86,6 +109,8 @@ def read_table(
     >>> table.columns["sex"].states, table.columns["mass"].resolution, sorted(table.weights.tolist())
     (['f', 'm'], 0.01, [1.0, 2.0])
     """
+    if weighting not in (None, "counts", "survey"):
+        raise ValueError(f"`weighting` must be 'counts', 'survey' or None; got {weighting!r}.")
     names = list(dict.fromkeys(variables))
     declared = Declarations.checked(names, discrete, continuous, domains or {}, state_names or {})
     series = find_columns(data, names, required=True)
@@ -110,16 +135,35 @@ def read_table(
         levels = {name: replace(found, codes=found.codes[filled]) for name, found in levels.items()}
     weights, dtypes = weights[filled], {name: cells.dtype for name, cells in series.items()}
 
-    if (weights % 1).any():
-        return _merged(levels, dtypes, np.ones(len(weights)), as_counts(weights), declared)[0]
-    table, rows = _merged(levels, dtypes, weights, weights, declared)
+    if sample_weight is not None and (weighting == "survey" or not (weighting or are_whole(weights))):
+        table = _surveyed(levels, dtypes, weights, declared)
+        if (weighting or infer_weighting(table.columns.values(), table.weights, weights)) == "survey":
+            return table
+        weighting = "counts"
+    table, rows = _merged(levels, dtypes, np.maximum(weights, 1.0), weights, declared)
+    if weighting == "counts":
+        return table
     if not are_survey_weights(table.columns.values(), table.weights):
+        if sample_weight is not None:
+            # Whole weights that it does not take for counts raise its question.
+            infer_weighting(table.columns.values(), table.weights, weights)
         return table
     # Such weights say nothing of ties, so the numbers are looked at again with each distinct row once.
     numbers = {name for name, column in table.columns.items() if column.states is None}
     declared = replace(declared, continuous=numbers, discrete=set(names) - numbers)
     levels = {name: replace(found, codes=found.codes[rows]) for name, found in levels.items()}
-    return _merged(levels, dtypes, np.ones(len(rows)), as_counts(table.weights), declared)[0]
+    return _surveyed(levels, dtypes, table.weights, declared)
+
+
+def _surveyed(
+    levels: Mapping[Hashable, Levels],
+    dtypes: Mapping[Hashable, Any],
+    weights: np.ndarray,
+    declared: Declarations,
+) -> Table:
+    """Return the distinct rows of a survey, in which each row was seen once whatever its weight."""
+    weights = as_counts(weights)
+    return _merged(levels, dtypes, np.ones(len(weights)), weights, declared, survey=True)[0]
 
 
 def _merged(
@@ -128,6 +172,7 @@ def _merged(
     repeats: np.ndarray,
     weights: np.ndarray,
     declared: Declarations,
+    survey: bool = False,
 ) -> tuple[Table, np.ndarray]:
     """Type the columns of rows that were each seen `repeats` times; return the distinct rows and their places."""
     typed, ranks = {}, np.empty((len(levels), len(weights)), dtype=np.int32)
@@ -135,10 +180,14 @@ def _merged(
         counts = np.bincount(found.codes + 1, repeats, len(found.values) + 1)[1:]
         typed[name] = type_levels(name, dtypes[name], found, counts, declared)
         ranks[position] = spread(_ranks(typed[name]), found.codes, -1)
-    rows, weights = canonical_rows(ranks, weights, list(levels))
-    return Table(
-        {name: spread_column(typed[name], levels[name].codes[rows]) for name in levels}, weights
-    ), rows
+    rows, totals = canonical_rows(ranks, weights, list(levels))
+    units = (
+        np.maximum(canonical_rows(ranks, weights**2, list(levels))[1] / totals, weights.min())
+        if survey
+        else None
+    )
+    columns = {name: spread_column(typed[name], levels[name].codes[rows]) for name in levels}
+    return Table(columns, totals, units), rows
 
 
 def _ranks(by_level: Column) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data import Family, frame, read_table
+from ..data import Family, Table, frame, read_table
 from ..data.labels import find_columns
 from ..data.levels import Levels
 from ..factors import MoTBFCPD, MoTBFFactor
@@ -17,8 +17,8 @@ from ..learners.prior import with_joint_prior, with_prior
 from ..learners.spans import find_spans
 
 
-def _family(frame: pd.DataFrame, variables: list[Hashable], **settings: Any) -> Family:
-    """Return the first of `variables` given the others, refusing cells that hold no single value."""
+def _table(frame: pd.DataFrame, variables: list[Hashable], **settings: Any) -> Table:
+    """Return the typed `variables`, refusing cells that hold no single value."""
     table = read_table(frame, variables, **settings)
     for name, cells in find_columns(frame, variables, required=True).items():
         # The table has lost the rows that are wholly empty.
@@ -27,7 +27,7 @@ def _family(frame: pd.DataFrame, variables: list[Hashable], **settings: Any) -> 
                 f"{name!r} has empty cells or intervals. HybridBayesianNetwork.fit learns from such rows; or "
                 "drop them yourself, with dropna()."
             )
-    return table.family(variables[0], variables[1:])
+    return table
 
 
 def _prior_size(prior: Any, size: float | None) -> float:
@@ -50,6 +50,7 @@ def learn_conditional(
     discrete: Iterable[Hashable] = (),
     continuous: Iterable[Hashable] = (),
     sample_weight: Any = None,
+    weighting: str | None = None,
     prior: Any = None,
     equivalent_sample_size: float | None = None,
 ) -> MoTBFCPD:
@@ -80,6 +81,9 @@ def learn_conditional(
         Variables whose type is not to be inferred.
     sample_weight : array-like, optional
         How many times each row counts.
+    weighting : {"counts", "survey"}, optional
+        What `sample_weight` is: repeated rows, or how the rows of a sample compare. By default the table must
+        settle it.
     prior : scipy distribution, MoTBFFactor, MoTBFCPD, TabularCPD, LinearGaussianCPD or callable, optional
         An expert's distribution of `variable`. A callable gets a dict of the parents' values and returns
         a scipy distribution.
@@ -104,16 +108,17 @@ def learn_conditional(
     size, names = _prior_size(prior, equivalent_sample_size), name_list(parents, "parents")
     if variable in names:
         raise ValueError(f"{variable!r} cannot be its own parent.")
-    family = _family(
+    table = _table(
         frame,
         [variable, *names],
         sample_weight=sample_weight,
+        weighting=weighting,
         discrete=discrete,
         continuous=continuous,
         domains=domains,
         state_names=state_names,
     )
-    return learn_cpds([with_prior(family, prior, size)], method, **options)[0]
+    return learn_cpds([with_prior(table.conditional(variable, names), prior, size)], method, **options)[0]
 
 
 def learn_marginal(
@@ -135,8 +140,8 @@ def learn_marginal(
     state_names : list or dict, optional
     discrete, continuous : bool or list, optional
     **settings
-        `method`, `basis`, `degree`, `normalize`, `sample_weight`, `prior` and `equivalent_sample_size`, as
-        in `learn_conditional`.
+        `method`, `basis`, `degree`, `normalize`, `sample_weight`, `weighting`, `prior` and
+        `equivalent_sample_size`, as in `learn_conditional`.
 
     Examples
     --------
@@ -187,6 +192,7 @@ def learn_joint(
     discrete: Iterable[Hashable] = (),
     continuous: Iterable[Hashable] = (),
     sample_weight: Any = None,
+    weighting: str | None = None,
     prior: Any = None,
     equivalent_sample_size: float | None = None,
 ) -> MoTBFFactor:
@@ -212,16 +218,17 @@ def learn_joint(
             f"`frame` must be a pandas DataFrame with a column a variable; got {type(frame).__name__}."
         )
     names = frame.columns.tolist()
-    family = _family(
+    table = _table(
         frame,
         names,
         sample_weight=sample_weight,
+        weighting=weighting,
         discrete=discrete,
         continuous=continuous,
         domains=domains,
         state_names=state_names,
     )
-    family = with_joint_prior(family, prior, size, names)
+    family = with_joint_prior(table.family(names[0], names[1:]), prior, size, names)
     if method == "least_squares":
         return least_squares.fit_joint(family, find_spans([family]), **options)
     chain = sorted(family.columns, key=lambda column: column.states is None)

@@ -62,7 +62,7 @@ class HybridEM(Estimator):
     shared_variance : list, optional
         With ``method="gaussian"``, nodes that have one variance in each class: a spherical mixture.
     method, basis, discrete, continuous, domains, state_names, fixed, n_jobs, tied, degree, priors, \
-equivalent_sample_size
+equivalent_sample_size, weighting
         As in `HybridEstimator`. The paper's methods are fitted to rows that the default one has completed.
 
     Attributes
@@ -114,6 +114,7 @@ equivalent_sample_size
         degree: int | None = None,
         priors: Mapping[Hashable, Any] | None = None,
         equivalent_sample_size: float | Mapping[Hashable, float] | None = None,
+        weighting: str | None = None,
     ) -> None:
         self.latent_card, self.seed, self.init_cpds, self.n_init = latent_card, seed, init_cpds, n_init
         self.max_iter, self.atol, self.tol, self.show_progress = max_iter, atol, tol, show_progress
@@ -123,6 +124,7 @@ equivalent_sample_size
         self.discrete, self.continuous = discrete, continuous
         self.domains, self.state_names = domains, state_names
         self.priors, self.equivalent_sample_size = priors, equivalent_sample_size
+        self.weighting = weighting
         super().__init__()
 
     def fit(self, model: Any, data: pd.DataFrame, sample_weight: Any = None) -> "HybridEM":

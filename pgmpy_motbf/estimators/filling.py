@@ -50,7 +50,7 @@ def spread(table: Table, chosen: np.ndarray, copies: int) -> tuple[Table, np.nda
     rows = np.repeat(np.arange(len(repeats)), repeats)
     # Learners take the first rows for a fair sample.
     rows = np.random.default_rng(0).permutation(rows) if repeats.max() > 1 else rows
-    return Table(table.take(rows).columns, (table.weights / repeats)[rows]), rows
+    return replace(table.take(rows), weights=(table.weights / repeats)[rows]), rows
 
 
 def roughly_filled(table: Table, families: Sequence[Sequence[Hashable]]) -> Table:
@@ -64,7 +64,7 @@ def roughly_filled(table: Table, families: Sequence[Sequence[Hashable]]) -> Tabl
                 columns[name] = filled(
                     columns[name], gaps, rng.choice(columns[name].values[~gaps], gaps.sum())
                 )
-    return Table(columns, table.weights)
+    return replace(table, columns=columns)
 
 
 def _telling_gaps(network: Network, table: Table) -> dict[Hashable, np.ndarray]:
@@ -93,7 +93,7 @@ def drawn(network: Network, table: Table, copies: int, every_gap: bool = False) 
             summary = Summary(partial(_draw, rng=np.random.default_rng(network.rank[node])), random=True)
             draws = answer_rows(network, part, len(wanted), [node], summary).summaries[node]
             columns[node] = filled(columns[node], wanted, draws)
-    return Table(columns, table.weights)
+    return replace(table, columns=columns)
 
 
 def resampled(network: Network, table: Table, rng: np.random.Generator) -> Table:
@@ -123,6 +123,4 @@ def resampled(network: Network, table: Table, rng: np.random.Generator) -> Table
         for name, column in cells.items():
             own = values[name][np.arange(len(part)) * _CANDIDATES + picked]
             column[part] = np.where(telling[name][rows[part]], own, column[part])
-    return Table(
-        {name: replace(column, values=cells[name]) for name, column in table.columns.items()}, table.weights
-    )
+    return replace(table, columns={name: replace(c, values=cells[name]) for name, c in table.columns.items()})

@@ -37,6 +37,9 @@ class HybridEstimator(Estimator):
         An expert's distribution for some nodes, as `learn_conditional` takes it.
     equivalent_sample_size : float or dict, optional
         The rows that each prior is worth.
+    weighting : {"counts", "survey"}, optional
+        What `sample_weight` is: repeated rows, or how the rows of a sample compare. By default the table must
+        settle it.
 
     Attributes
     ----------
@@ -71,12 +74,14 @@ class HybridEstimator(Estimator):
         degree: int | None = None,
         priors: Mapping[Hashable, Any] | None = None,
         equivalent_sample_size: float | Mapping[Hashable, float] | None = None,
+        weighting: str | None = None,
     ) -> None:
         self.method, self.basis, self.degree, self.n_jobs = method, basis, degree, n_jobs
         self.discrete, self.continuous = discrete, continuous
         self.domains, self.state_names = domains, state_names
         self.fixed, self.tied = fixed, tied
         self.priors, self.equivalent_sample_size = priors, equivalent_sample_size
+        self.weighting = weighting
         super().__init__()
 
     def fit(self, model: Any, data: pd.DataFrame, sample_weight: Any = None) -> "HybridEstimator":

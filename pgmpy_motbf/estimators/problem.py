@@ -54,7 +54,7 @@ class Problem:
     def families(self, table: Table, weighted: Mapping[Hashable, Family] | None = None) -> list[Family]:
         """Return each group's family on the whole rows of `table`, or as `weighted` has it."""
         own = {
-            node: (weighted or {}).get(node) or table.family(node, self.members(node)[1:])
+            node: (weighted or {}).get(node) or table.conditional(node, self.members(node)[1:])
             for node in self.free
         }
         return self.pooled(own)

@@ -66,6 +66,7 @@ class _Declared:
     def __init__(self, model: Any, settings: Any, given: Iterable[Any]) -> None:
         self.discrete = set(nodes_of(model, settings.discrete, "discrete"))
         self.continuous = set(nodes_of(model, settings.continuous, "continuous"))
+        self.weighting = settings.weighting
         self.domains, self.state_names = dict(settings.domains or {}), dict(settings.state_names or {})
         nodes_of(model, self.domains, "domains")
         nodes_of(model, self.state_names, "state_names")
@@ -96,6 +97,7 @@ class _Declared:
             data,
             names,
             sample_weight=weights,
+            weighting=self.weighting,
             discrete=among(self.discrete),
             continuous=among(self.continuous),
             domains={name: self.domains[other] for name, other in among(self.domains).items()},
@@ -191,4 +193,4 @@ def read_problem(
             # A child may single out only those values that its parent's own CPD does.
             own = fixed[name].axes[name].recording.atoms if isinstance(fixed[name], MoTBFCPD) else ()
             typed[name] = replace(column, recording=replace(column.recording, atoms=own))
-    return Problem(model, Table(typed, table.weights), groups, fixed, hidden)
+    return Problem(model, replace(table, columns=typed), groups, fixed, hidden)

@@ -37,6 +37,8 @@ class HybridBIC(BaseStructureScore):
         The types of columns, as in `HybridEstimator`.
     sample_weight : array-like, (row,), optional
         How many times each row counts.
+    weighting : {"counts", "survey"}, optional
+        As in `HybridEstimator`.
     equivalent : bool
         Give Markov equivalent graphs the same score, which is slower and cannot tell X -> Y from Y -> X.
         ``GES`` always uses this form, since with the other it may never stop.
@@ -72,6 +74,7 @@ class HybridBIC(BaseStructureScore):
         continuous: Iterable[Hashable] | None = None,
         domains: Mapping[Any, Any] | None = None,
         sample_weight: Any = None,
+        weighting: str | None = None,
         equivalent: bool = False,
     ) -> None:
         # The base class would type the columns by their dtypes, and its cache cannot be pickled.
@@ -79,12 +82,13 @@ class HybridBIC(BaseStructureScore):
             raise TypeError(f"`data` must be a pandas DataFrame; got {type(data).__name__}.")
         self.data, self.state_names, self.sample_weight = data, state_names, sample_weight
         self.discrete, self.continuous = discrete, continuous
-        self.domains, self.equivalent = domains, equivalent
+        self.domains, self.weighting, self.equivalent = domains, weighting, equivalent
         self.variables = list(data.columns)
         table = read_table(
             data,
             self.variables,
             sample_weight=sample_weight,
+            weighting=weighting,
             discrete=() if discrete is None else discrete,
             continuous=() if continuous is None else continuous,
             domains=domains,

@@ -132,4 +132,5 @@ def score_for(estimator: HybridEstimator, data: pd.DataFrame, sample_weight: Any
         continuous=estimator.continuous,
         domains=estimator.domains,
         sample_weight=sample_weight,
+        weighting=estimator.weighting,
     )

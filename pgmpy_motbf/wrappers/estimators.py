@@ -44,6 +44,7 @@ class _NetworkEstimator(BaseEstimator):
         target: Hashable = None,
         handle_unknown: str = "auto",
         n_jobs: int | None = None,
+        weighting: str | None = None,
     ) -> None:
         self.structure = structure
         self.method = method
@@ -52,6 +53,7 @@ class _NetworkEstimator(BaseEstimator):
         self.target = target
         self.handle_unknown = handle_unknown
         self.n_jobs = n_jobs
+        self.weighting = weighting
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -110,7 +112,13 @@ class _NetworkEstimator(BaseEstimator):
                 kind: [name for name in names if name in nodes] for kind, names in declared.items()
             }
             states = {target: list(range(classes))} if classes else None
-            return HybridEstimator(method=self.method, state_names=states, n_jobs=self.n_jobs or 1, **types)
+            return HybridEstimator(
+                method=self.method,
+                state_names=states,
+                n_jobs=self.n_jobs or 1,
+                weighting=self.weighting,
+                **types,
+            )
 
         def fitted(structure: Any, data: pd.DataFrame) -> HybridBayesianNetwork:
             score = partial(score_for, estimator(data), data, sample_weight)
@@ -194,6 +202,8 @@ class MoTBFClassifier(ClassifierMixin, _NetworkEstimator):
         refuses it, but only warns for a column of numbers that was not declared discrete.
     n_jobs : int, optional
         Workers, as in joblib.
+    weighting : {"counts", "survey"}, optional
+        What `sample_weight` is, as in `HybridEstimator`.
 
     Attributes
     ----------

@@ -81,7 +81,7 @@ def test_a_prefix_is_a_fair_subsample():
 def test_small_weights_are_scaled_to_the_effective_size():
     data, weights = pd.DataFrame({"x": list("abc")}), np.array([0.5, 0.3, 0.2])
     for scale in (1, 1e-200):
-        table = read_table(data, ["x"], sample_weight=weights * scale)
+        table = read_table(data, ["x"], sample_weight=weights * scale, weighting="survey")
         np.testing.assert_allclose(table.weights, weights[table.columns["x"].codes] / 0.38)
 
 
