@@ -11,8 +11,10 @@ from ..data import Family, Table
 from ..factors import MoTBFCPD
 from ..learners.methods import learn_cpds
 from ..learners.prior import with_prior
+from .condensation import condense
 from .problem import Problem
 from .reading import nodes_of
+from .record import records_of
 
 _REMEMBERED_ROWS, _REMEMBERED_CELLS = 50_000, 5_000_000
 
@@ -64,15 +66,31 @@ class Estimator(BaseParameterEstimator):
         families = self.with_priors(problem, families)
         return learn_cpds(families, self.method, self.basis, self.n_jobs, degree=self.degree)
 
-    def _finish(self, problem: Problem, cpds: Mapping[Hashable, MoTBFCPD]) -> None:
+    def __getstate__(self) -> dict[str, Any]:
+        # Training rows do not travel.
+        return {**self.__dict__, "memory_": None}
+
+    def _finish(
+        self, problem: Problem, cpds: Mapping[Hashable, MoTBFCPD], families: Sequence[Family] = ()
+    ) -> None:
+        """Set the results. The CPDs of `families`, one for each group, get summaries for later updates."""
+        table, settings = problem.table, self.get_params(deep=False)
+        columns, rows = table.columns, problem.rows or float(table.weights.sum())
         for node, cpd in cpds.items():
-            # What `fit_update` needs to go on in the same way once the model has been saved.
             cpd.details.update(method=self.method, basis=self.basis)
-            if node in problem.table.columns and node in cpd.domains:
-                cpd.details["declared_domain"] = problem.table.columns[node].domain
-        self.parameters_ = problem.parameters(cpds)
-        columns = problem.table.columns
-        rows = min(len(problem.table.weights), _REMEMBERED_ROWS, _REMEMBERED_CELLS // len(columns))
-        self.memory_ = Memory(self.get_params(deep=False), problem.table.take(np.arange(rows)))
+            if node in columns and node in cpd.domains:
+                cpd.details["declared_domain"] = columns[node].domain
+        for (node, *tied), family in zip(problem.groups, families):
+            # Draws serve as well for a Gaussian, and they alone hold a prior or the rows of tied nodes.
+            plain = not tied and self.method != "gaussian" and node not in (self.priors or ())
+            weight = rows if node in problem.given else float(table.weights.sum())
+            if plain and cpds[node].domains and (summary := condense(family, weight)):
+                cpds[node].details["summary"] = summary
+        self.parameters_, self.records_ = problem.parameters(cpds), records_of(problem.model, settings, rows)
+        remembered = np.arange(min(len(table.weights), _REMEMBERED_ROWS, _REMEMBERED_CELLS // len(columns)))
+        # An update could not tell a survey's strata again, but summaries are already weighted by them.
+        self.memory_ = (
+            Memory(settings, table.take(remembered)) if table.units is None or not families else None
+        )
         states = {**{name: column.states for name, column in columns.items()}, **problem.hidden}
         self.state_names_ = {name: list(own.names) for name, own in states.items() if own is not None}

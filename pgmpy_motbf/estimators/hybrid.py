@@ -98,7 +98,8 @@ class HybridEstimator(Estimator):
         if problem.hidden or problem.table.has_gaps:
             self.em_ = HybridEM(**self.get_params(deep=False)).solve(problem)
             self.parameters_, self.state_names_ = self.em_.parameters_, self.em_.state_names_
-            self.memory_ = self.em_.memory_
+            self.records_, self.memory_ = self.em_.records_, self.em_.memory_
             return self
-        self._finish(problem, problem.shared(self._learn(problem, problem.families(problem.table))))
+        families = problem.families(problem.table)
+        self._finish(problem, problem.shared(self._learn(problem, families)), families)
         return self

@@ -1,7 +1,7 @@
 """What is to be learned: a graph, its typed table, and which CPDs are fixed, tied or hidden."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -30,6 +30,10 @@ class Problem:
         The CPDs that stay as they are.
     hidden : dict
         The states of each latent node that matters.
+    given : dict
+        The families of nodes that are not learned from `table` itself, in an update.
+    rows : float, optional
+        The rows that `table` stands for, if that is not its weight.
     """
 
     model: Any
@@ -37,6 +41,8 @@ class Problem:
     groups: list[list[Hashable]]
     fixed: dict[Hashable, Any]
     hidden: dict[Hashable, States]
+    given: dict[Hashable, Family] = field(default_factory=dict)
+    rows: float | None = None
 
     def members(self, node: Hashable) -> list[Hashable]:
         """Return a node and then its parents."""
@@ -47,17 +53,15 @@ class Problem:
         """The nodes to be learned."""
         return [node for group in self.groups for node in group]
 
-    def pooled(self, families: Mapping[Hashable, Family]) -> list[Family]:
-        """Return one family for each group, with the rows of all its nodes and the names of the first."""
-        return [concatenated([families[node] for node in group]) for group in self.groups]
-
     def families(self, table: Table, weighted: Mapping[Hashable, Family] | None = None) -> list[Family]:
         """Return each group's family on the whole rows of `table`, or as `weighted` has it."""
-        own = {
-            node: (weighted or {}).get(node) or table.conditional(node, self.members(node)[1:])
-            for node in self.free
-        }
-        return self.pooled(own)
+        given = {**self.given, **(weighted or {})}
+        return [
+            concatenated(
+                [given.get(node) or table.conditional(node, self.members(node)[1:]) for node in group]
+            )
+            for group in self.groups
+        ]
 
     def shared(self, cpds: Sequence[MoTBFCPD]) -> dict[Hashable, MoTBFCPD]:
         """Return the CPD of each node, given that of each group."""

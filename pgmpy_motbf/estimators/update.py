@@ -1,7 +1,7 @@
 """Updating a fitted network with more rows.
 
-A free-form density has no summary shorter than its rows. So a model remembers a bounded sample of them while it
-is in memory, and where it has none, rows drawn from its own CPDs stand in.
+The earlier rows are those that the model remembers while it is in memory. Where it has none, rows made from each
+CPD's summary stand in for them, or else draws from the model.
 """
 
 from collections.abc import Hashable
@@ -12,48 +12,55 @@ import numpy as np
 import pandas as pd
 from pgmpy.factors.discrete import TabularCPD
 
-from ..data import Column, Table, decode, encode, frame
+from ..data import Column, Family, Table, decode, encode, frame
 from ..data.labels import find_columns
 from ..factors import MoTBFCPD
 from ..factors.cpd import as_tabular
-from ..inference.network import Network
 from ..learners.frequencies import count_table
 from .base import Memory
+from .condensation import regenerate
 from .em import HybridEM
 from .hybrid import HybridEstimator
+from .problem import Problem, concatenated
 from .reading import read_problem
+from .record import Records, recorded_rows, recorded_settings, records_of
 
 # Rows drawn for each earlier one, within bounds: their own noise would add up over the updates.
 _DRAWS_A_ROW, _MIN_DRAWS, _MAX_DRAWS = 10, 2000, 40_000
 
 
-def _settings(model: Any, memory: Memory | None, n_jobs: int) -> dict[str, Any]:
-    """Return the settings that go on as the model was fitted. CPDs that are formulas stay as they are."""
-    types = {
+def _estimator(model: Any, memory: Memory | None, n_jobs: int) -> Any:
+    """Return an estimator that goes on as the model was fitted, from its present CPDs if it has latents."""
+    settings = {
+        **(memory.settings if memory else recorded_settings(model)),
         "discrete": None,
         "continuous": list(model.domains),
         "state_names": model.states,
+        "weighting": "counts",
         "n_jobs": n_jobs,
     }
-    if memory is not None:
-        return {**memory.settings, **types, "fixed": list(memory.settings["fixed"] or ())}
-    details = {cpd.variable: cpd.details for cpd in model.cpds if isinstance(cpd, MoTBFCPD)}
-    first = next((own for own in details.values() if "method" in own), {})
-    return {
-        **types,
-        "method": first.get("method", "auto"),
-        "basis": first.get("basis", "polynomial"),
-        "domains": {
-            node: own["declared_domain"] for node, own in details.items() if "declared_domain" in own
-        },
-        "fixed": [cpd.variable for cpd in model.cpds if not isinstance(cpd, TabularCPD | MoTBFCPD)],
-    }
+    settings["fixed"] = list(settings["fixed"] or ())
+    starts = {cpd.variable: cpd for cpd in model.cpds if cpd.variable not in settings["fixed"]}
+    if model.latents:
+        return HybridEM(**{**settings, "init_cpds": starts})
+    return HybridEstimator(
+        **{name: settings[name] for name in HybridEstimator.get_param_names() if name in settings}
+    )
 
 
-def _updated_table(network: Network, table: Table, node: Hashable, earlier: float) -> TabularCPD | MoTBFCPD:
-    """Return pgmpy's update: the present table, times `earlier`, is the Dirichlet prior."""
-    present: Any = network.terms[node][0]
-    totals = count_table(table.family(node, present.variables[1:])).coefs + earlier * present.coefs
+def _updated_table(present: Any, new: Table, earlier: float, old: Table | None) -> TabularCPD | MoTBFCPD:
+    """Return the posterior mean of a `present` table, which is a Dirichlet prior worth `earlier` rows.
+
+    They are shared among the combinations of parents as the `old` rows are. Without those each has them all, as in
+    pgmpy.
+    """
+    node, *parents = present.variables
+    worth: Any = earlier
+    if old is not None:
+        seen = count_table(old.family(node, parents)).coefs.sum(axis=0)
+        # A combination that is never seen keeps its column.
+        worth = earlier * (seen + 1e-9) / (seen + 1e-9).sum()
+    totals = count_table(new.family(node, parents)).coefs + worth * present.coefs
     return as_tabular(MoTBFCPD(node, [present.with_coefs(totals / totals.sum(axis=0))]))
 
 
@@ -63,46 +70,75 @@ def _cells(column: Column) -> pd.Series:
     return cells if column.intervals is None else cells.astype(object).mask(column.censored, column.intervals)
 
 
+def _from_summaries(problem: Problem, new: Table, draws: Table, earlier: float) -> dict[Hashable, Family]:
+    """Return the family, of the `new` rows and `earlier` old ones, of each node whose CPD has a summary."""
+    families, rng = {}, np.random.default_rng(int(earlier))
+
+    def family(table: Table, names: list[Hashable]) -> Family:
+        child, *parents = (replace(problem.table.columns[v], values=table.columns[v].values) for v in names)
+        return Family(child, tuple(parents), table.weights)
+
+    for node in problem.free:
+        summary, members = (
+            getattr(problem.model.get_cpds(node), "details", {}).get("summary"),
+            problem.members(node),
+        )
+        if summary and (old := regenerate(summary, family(draws, members), rng)):
+            both = concatenated(
+                [family(new, members), replace(old, weights=old.weights * earlier / summary["rows"])]
+            )
+            # Learners take the first rows for a fair sample.
+            families[node] = both.take(rng.permutation(len(both.weights)))
+    return families
+
+
+def _read_new(model: Any, memory: Memory | None, data: pd.DataFrame, fixed: list[Hashable]) -> Table:
+    """Return the new rows: the columns of the families that are learned, and any other that tells of them."""
+    needed = {v for node in model if node not in fixed for v in (node, *model.predecessors(node))}
+    observed = [node for node in model if node not in model.latents]
+    find_columns(data, [node for node in observed if node in needed], required=True)
+    axes = model.compiled().axes
+    columns = encode(data, {node: axes[node] for node in (memory.table.columns if memory else observed)})
+    return Table(columns, np.ones(len(data)))
+
+
 def updated(
-    model: Any, memory: Memory | None, data: pd.DataFrame, earlier: float | None, n_jobs: int
-) -> tuple[list[Any], Memory | None]:
-    """Return the CPDs of a fit to `data` and to earlier rows that weigh `earlier` in all, and what to remember."""
-    network, settings = model.compiled(), _settings(model, memory, n_jobs)
-    observed = list(memory.table.columns) if memory else [node for node in model if node not in model.latents]
-    find_columns(data, observed, required=True)
-    columns = encode(data, {node: network.axes[node] for node in observed})
-    earlier = len(data) if earlier is None else earlier
+    model: Any, memory: Memory | None, data: pd.DataFrame, n_prev_samples: float | None, n_jobs: int
+) -> tuple[list[Any], Records, Memory | None]:
+    """Return the CPDs of a fit to `data` and to the earlier rows, the record of that fit, and what to remember."""
+    network, estimator = model.compiled(), _estimator(model, memory, n_jobs)
+    new, seen = _read_new(model, memory, data, estimator.fixed), recorded_rows(model)
+    earlier = seen or len(data) if n_prev_samples is None else n_prev_samples
     if not len(data) or not 0 < earlier < np.inf:
         raise ValueError(
             f"An update needs rows, and `n_prev_samples` above zero; got {len(data)} and {earlier}."
         )
-    new, kept = Table(columns, np.ones(len(data))), {node: model.get_cpds(node) for node in settings["fixed"]}
-    if not (model.latents or new.has_gaps or settings.get("tied")):
-        tabular = [
-            cpd.variable for cpd in model.cpds if isinstance(cpd, TabularCPD) and cpd.variable not in kept
-        ]
-        kept.update({node: _updated_table(network, new, node, earlier) for node in tabular})
-    if len(kept) == len(model):
-        return [kept[node] for node in model], None
-    if memory is None:
+    rows, kept = float(earlier + len(data)), {node: model.get_cpds(node) for node in estimator.fixed}
+    if memory:
+        old = memory.table
+    else:
         count = int(np.clip(_DRAWS_A_ROW * earlier, _MIN_DRAWS, _MAX_DRAWS))
         # Another seed for each update, or the same chance features would be learned again and again.
-        old, shares = model.simulate(count, seed=int(earlier)), np.ones(count)
-    else:
-        old = {node: _cells(column) for node, column in memory.table.columns.items()}
-        shares = memory.table.weights
-    rows = frame(
-        {node: pd.concat([_cells(columns[node]), old[node]], ignore_index=True) for node in observed}
-    )
-    starts = {cpd.variable: cpd for cpd in model.cpds if cpd.variable not in settings["fixed"]}
-    if model.latents:
-        estimator: Any = HybridEM(**{**settings, "init_cpds": starts})
-    else:
-        estimator = HybridEstimator(
-            **{name: settings[name] for name in HybridEstimator.get_param_names() if name in settings}
-        )
-    problem = read_problem(model, rows, np.append(new.weights, shares * (earlier / shares.sum())), estimator)
-    # Reading takes small weights for shares of the rows, but these are counts.
-    weights = problem.table.weights * min((len(data) + earlier) / problem.table.weights.sum(), 1.0)
-    estimator.solve(replace(problem, table=replace(problem.table, weights=weights)))
-    return [kept.get(cpd.variable, cpd) for cpd in estimator.parameters_], estimator.memory_
+        draws = model.simulate(count, seed=int(earlier), show_progress=False)
+        old = Table(encode(draws, {node: network.axes[node] for node in new.columns}), np.ones(count))
+    complete = not (model.latents or new.has_gaps)
+    if complete:
+        tied = {node for group in estimator.tied or () for node in group}
+        for node in set(model) - tied - kept.keys():
+            if isinstance(model.get_cpds(node), TabularCPD):
+                shares = old if seen and n_prev_samples is None else None
+                kept[node] = _updated_table(network.terms[node][0], new, earlier, shares)
+    if len(kept) == len(model):
+        return [kept[node] for node in model], records_of(model, estimator.get_params(deep=False), rows), None
+    cells = {
+        v: pd.concat([_cells(new.columns[v]), _cells(old.columns[v])], ignore_index=True) for v in new.columns
+    }
+    # No row may count for more than it was seen, or its values would pass for heaps.
+    worth = earlier / old.weights.sum()
+    weights = np.append(new.weights, old.weights * worth) / max(worth, 1.0)
+    problem = read_problem(model, frame(cells), weights, estimator)
+    if complete and not memory:
+        problem = replace(problem, given=_from_summaries(problem, new, old, earlier))
+    estimator.solve(replace(problem, rows=rows))
+    cpds = [kept.get(cpd.variable, cpd) for cpd in estimator.parameters_]
+    return cpds, estimator.records_, estimator.memory_ if memory else None

@@ -10,7 +10,7 @@ from pgmpy.models import DynamicBayesianNetwork
 from pgmpy.parameter_estimator.base import DiscreteParameterEstimator
 
 from ..data import read_table
-from ..estimators import Estimator, HybridEstimator, Memory, updated
+from ..estimators import RECORD, Estimator, HybridEstimator, Memory, Records, records_of, updated
 from ..inference.exact import VariableElimination
 from .binning import Binning
 from .display import Display
@@ -66,7 +66,7 @@ class HybridBayesianNetwork(Prediction, Simulation, Binning, Display, Storage):
         estimator : HybridEstimator or HybridEM, optional
             If all columns are discrete, also one of pgmpy's own.
         sample_weight : array_like, optional
-            How many times each row counts.
+            How many times each row counts, or survey weights; see ``HybridEstimator(weighting=)``.
 
         Examples
         --------
@@ -83,7 +83,11 @@ class HybridBayesianNetwork(Prediction, Simulation, Binning, Display, Storage):
                 f"Pass an estimator instance, such as HybridEstimator(method=...); got {estimator!r}."
             )
         estimator.fit(self, data, sample_weight=sample_weight)
-        self._adopt(estimator.parameters_, getattr(estimator, "memory_", None))
+        if isinstance(estimator, Estimator):
+            self._adopt(estimator.parameters_, estimator.records_, estimator.memory_)
+        else:
+            rows = float(len(data) if sample_weight is None else np.sum(sample_weight))
+            self._adopt(estimator.parameters_, records_of(self, {}, rows), None)
         return self
 
     def _require_discrete(self, data: pd.DataFrame, estimator: str, state_names: Mapping | None) -> None:
@@ -102,30 +106,33 @@ class HybridBayesianNetwork(Prediction, Simulation, Binning, Display, Storage):
                 f"{estimator} would drop the rows with empty cells. Use HybridEstimator or HybridEM."
             )
 
-    def _adopt(self, cpds: Iterable[Any], memory: Memory | None) -> None:
-        """Take new CPDs, unless they do not make a valid model."""
+    def _adopt(self, cpds: Iterable[Any], records: Records, memory: Memory | None) -> None:
+        """Take new CPDs and the records of their fit, unless they do not make a valid model."""
         before, self._cpds = self._cpds, {cpd.variable: cpd for cpd in cpds}
         try:
             network = self.compiled()
         except BaseException:
             self._cpds = before
             raise
+        for node, record in records.items():
+            self.nodes[node][RECORD] = record
         # This cache is never copied, pickled or saved, so the rows do not travel with the model.
         self.__networkx_cache__["motbf_memory"] = network, memory
 
     def fit_update(self, data: pd.DataFrame, n_prev_samples: float | None = None, n_jobs: int = 1) -> None:
         """Update the CPDs with more rows, which may pass the range of the earlier ones.
 
-        A fitted model remembers up to 50,000 of its rows for this. They are never copied, pickled or saved.
-        A model without them, or one that has been edited, draws stand-ins from its CPDs, and cannot regain
-        detail that they have smoothed away.
+        The update keeps the settings of the fit, such as ``fixed`` and ``tied``. A fitted model remembers up to
+        50,000 of its rows for it, which are never copied, pickled or saved. Without them it goes on from the
+        moments of groups of rows that each CPD keeps, or else from its own draws.
 
         Parameters
         ----------
         data : DataFrame
         n_prev_samples : float, optional
-            The rows that the present CPDs are worth; by default as many as `data` has. As in pgmpy, a
-            ``TabularCPD`` is worth that many for each combination of its parents.
+            The rows that the present CPDs are worth. By default those that the model has seen or, if it was never
+            fitted, as many as `data` has. Unless they are the rows seen, a ``TabularCPD`` is worth that many for
+            each combination of its parents, as in pgmpy.
         n_jobs : int
         """
         fitted, memory = self.__networkx_cache__.get("motbf_memory", (None, None))

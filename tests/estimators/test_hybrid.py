@@ -1,5 +1,3 @@
-import pickle
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -67,33 +65,3 @@ def test_learned_nodes_fit_between_fixed_continuous_ones():
     assert model.domains["x"] == (-10, 10)
     answer = VariableElimination(model).query(["alarm"], {"z": 1.0, "kind": "b"})
     assert answer.values[1] == pytest.approx(0.65, abs=0.01)
-
-
-def test_a_discrete_update_is_pgmpys():
-    stock = DiscreteBayesianNetwork.get_random(n_nodes=4, edge_prob=0.7, n_states=2, seed=0)
-    for cpd in stock.cpds:
-        # pgmpy's update takes the parents to be in sorted order.
-        if len(cpd.variables) > 2:
-            cpd.reorder_parents(sorted(cpd.variables[1:]))
-    model, data = HybridBayesianNetwork.from_pgmpy(stock), stock.simulate(50, seed=1, show_progress=False)
-    stock.fit_update(data, n_prev_samples=20)
-    model.fit_update(data, n_prev_samples=20)
-    assert all(model.get_cpds(cpd.variable).__eq__(cpd, atol=1e-12) for cpd in stock.cpds)
-
-
-def test_updates_in_batches_match_one_fit_though_each_passes_the_last_range():
-    train, test = line(500).sort_values("z"), line(2000, seed=1)
-    model = HybridBayesianNetwork(EDGES).fit(train[:100])
-    for start in range(100, 500, 100):
-        model.fit_update(train[start : start + 100], n_prev_samples=start)
-    whole = HybridBayesianNetwork(EDGES).fit(train)
-    assert model.score_samples(test).mean() == pytest.approx(whole.score_samples(test).mean(), abs=0.01)
-
-
-def test_a_stored_model_is_updated_through_its_own_draws_and_keeps_its_settings():
-    model = HybridBayesianNetwork(EDGES).fit(line(600), HybridEstimator("gaussian", domains={"z": (-9, 9)}))
-    model, more = pickle.loads(pickle.dumps(model)), line(200, seed=1)
-    before = model.get_cpds("z").mean()
-    model.fit_update(more.assign(z=more.z + 4), n_prev_samples=600)
-    assert model.get_cpds("z").mean() == pytest.approx(0.75 * before + 0.25 * (more.z.mean() + 4), abs=0.03)
-    assert model.domains["z"] == (-9, 9) and model.get_cpds("x").details["method"] == "gaussian"

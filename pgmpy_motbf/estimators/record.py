@@ -1,0 +1,63 @@
+"""What a model knows of its fit. It is plain data among each node's attributes, and so is copied and saved."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+from pgmpy.factors.discrete import TabularCPD
+
+from ..factors import MoTBFCPD
+
+RECORD = "fit"
+"""The attribute of a node that holds its record."""
+
+Records = dict[Hashable, dict[str, Any]]
+
+# Settings for the whole network. Types and priors need no record, since the CPDs hold them.
+_SETTINGS = ("method", "basis", "degree", "smoothing", "max_iter", "tol", "atol", "seed")
+
+
+def records_of(model: Any, settings: Mapping[str, Any], rows: float) -> Records:
+    """Return each node's record of a fit to so many `rows`, by an estimator with these `settings`."""
+    common = {"rows": rows, **{name: settings[name] for name in _SETTINGS if name in settings}}
+    groups = {node: at for at, group in enumerate(settings.get("tied") or ()) for node in group}
+    fixed, shared = (
+        set(() if (v := settings.get(name)) is None else v) for name in ("fixed", "shared_variance")
+    )
+    return {
+        node: {**common, "fixed": node in fixed, "tied": groups.get(node), "shared_variance": node in shared}
+        for node in model
+    }
+
+
+def _records(model: Any) -> Records:
+    return {node: attributes[RECORD] for node, attributes in model.nodes(data=True) if RECORD in attributes}
+
+
+def recorded_rows(model: Any) -> float | None:
+    """Return the number of rows that a model has seen, or None if it has no record."""
+    return max((record["rows"] for record in _records(model).values()), default=None)
+
+
+def recorded_settings(model: Any) -> dict[str, Any]:
+    """Return the settings with which a model was fitted. CPDs that are formulas count as fixed."""
+    records = _records(model)
+    details = {cpd.variable: cpd.details for cpd in model.cpds if isinstance(cpd, MoTBFCPD)}
+    # Without a record, a learned CPD still names its method.
+    named = ({name: own[name] for name in ("method", "basis")} for own in details.values() if "basis" in own)
+    first = next(iter(records.values()), None) or next(named, {})
+    fixed = [cpd.variable for cpd in model.cpds if not isinstance(cpd, TabularCPD | MoTBFCPD)]
+    fixed += [node for node, record in records.items() if record["fixed"] and node not in fixed]
+    groups: dict[tuple[int, int], list[Hashable]] = {}
+    for node, record in records.items():
+        if record["tied"] is not None and node not in fixed:
+            # A node that has since gained or lost a parent cannot share the others' CPD.
+            groups.setdefault((record["tied"], model.in_degree(node)), []).append(node)
+    return {
+        **{name: first[name] for name in _SETTINGS if name in first},
+        "domains": {
+            node: own["declared_domain"] for node, own in details.items() if "declared_domain" in own
+        },
+        "fixed": fixed,
+        "tied": list(groups.values()),
+        "shared_variance": [node for node, record in records.items() if record["shared_variance"]],
+    }
