@@ -186,6 +186,13 @@ class ClassFinder:
             node: reduce(joint, [guesses[name] for name in part.hidden]) for node, part in self.parts.items()
         }
 
+    def moves(self, run: Run, rank: int, rng: np.random.Generator) -> list[ByNode]:
+        """Return starts in which one class of `run` is merged and another split, if its classes are free to move."""
+        shares = next(iter(run.shares.values()))
+        if len(self.problem.hidden) > 1 or len(shares) < 3 or self.given:
+            return []
+        return [dict.fromkeys(self.parts, moved) for moved in self._guesser.moves(shares, rank, rng)]
+
     def parameter_count(self, shaped: bool) -> int:
         """Return the free parameters of the Gaussian and softmax families; if `shaped`, one more a density."""
         total = 0

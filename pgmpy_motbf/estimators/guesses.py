@@ -1,6 +1,6 @@
 """First guesses at hidden classes, from k-means on each latent's neighbours."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 from sklearn.cluster import kmeans_plusplus
@@ -41,6 +41,24 @@ class Guesser:
             shares = _soft_clusters(points, weights, self.hidden[names[0]].size, rng, settle)
             guesses.update(zip(names, np.split(shares, len(names), axis=1)))
         return guesses
+
+    def moves(self, shares: np.ndarray, rank: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+        """Yield the (class, row) `shares` of the only latent with a class merged into the rest, and each other split.
+
+        The merged class is the one that the likelihood would miss least, or the next by `rank`.
+        """
+        _, points, weights = self.pools[0]
+        sizes, rest = shares @ weights, np.maximum(1 - shares, 1e-12)
+        losses = weights.sum() * np.log(rest @ weights / weights.sum()) - np.log(rest) @ weights
+        freed = np.argsort(losses, kind="stable")[rank]
+        merged = np.where(np.c_[: len(shares)] == freed, 0.0, shares + 1e-300)
+        merged /= merged.sum(axis=0)
+        for split in np.flatnonzero((sizes > 1) & (np.arange(len(shares)) != freed)):
+            members, moved = weights * (merged[split] + 1e-12), merged.copy()
+            moved[[split, freed]] = merged[split] * _soft_clusters(
+                _standardised(points, members), members, 2, rng, True
+            )
+            yield moved
 
 
 def _coordinates(columns: list[Column], count: int) -> np.ndarray:

@@ -26,6 +26,8 @@ CPDs = dict[Hashable, MoTBFCPD]
 
 # Steps after which only the best of the starts goes on, and the most steps for skewed classes.
 _TRIAL_STEPS, _ONE_PEAK_STEPS = 15, 30
+# The steps that rank split-and-merge moves, the nats that one must gain, and the failures that end them.
+_MOVE_STEPS, _MOVE_GAIN, _FAILED_MOVES = 4, 1.0, 2
 # Rows for each class on which the starts of a large table are tried.
 _TRIAL_ROWS = 1500
 # Rounds of filling cells and fitting again, unless the fit is Gaussian and so free of noise.
@@ -202,7 +204,25 @@ class WarmStart:
             self.progress.update(len(runs[-1].trace))
         # A later start must do clearly better, so that equal answers keep the first one's labels.
         run = max(runs, key=lambda own: own.trace[-1] - 0.01 * (own is not runs[0]))
-        return run if run.converged else finder.climb(run, Freedom.GAUSSIAN, most - trial, gain)
+        run = run if run.converged else finder.climb(run, Freedom.GAUSSIAN, most - trial, gain)
+        # A single start is one that was given, or found earlier, and its classes keep their places.
+        return self._split_and_merge(finder, run, gain) if len(starts) > 1 else run
+
+    def _split_and_merge(self, finder: ClassFinder, run: Run, gain: float) -> Run:
+        """Move classes from where two share a cluster to where one covers two, which EM's own steps never do."""
+        failures, most = 0, self.settings.max_iter
+        while failures < _FAILED_MOVES and (starts := finder.moves(run, failures, self.rng)):
+            trials = [
+                finder.climb(Run(shares), Freedom.GAUSSIAN, min(_MOVE_STEPS, most), gain) for shares in starts
+            ]
+            best = max(trials, key=lambda trial: trial.trace[-1])
+            best = finder.climb(best, Freedom.GAUSSIAN, min(_TRIAL_STEPS, most), gain)
+            self.progress.update(len(best.trace))
+            if best.trace[-1] > run.trace[-1] + _MOVE_GAIN:
+                run, failures = finder.climb(best, Freedom.GAUSSIAN, most, gain), 0
+            else:
+                failures += 1
+        return run
 
     def _climb(self, finder: ClassFinder, starts: list[ByNode]) -> Run:
         run, settings = self._gaussian_run(finder, starts), self.settings

@@ -219,3 +219,28 @@ def test_small_classes_far_from_a_large_one_are_found(method):
     points = pd.DataFrame(centres + np.random.default_rng(0).normal(size=centres.shape))
     model = mixture(range(3)).fit(points, HybridEM({"c": 3}, method=method))
     assert model.predict(points)["c"].value_counts().tolist() == sizes
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_many_classes_reach_scikit_learns_best_optimum(seed):
+    rng = np.random.default_rng(seed)
+    classes = rng.choice(8, 1000, p=rng.dirichlet(np.full(8, 3)))
+    points = pd.DataFrame(
+        rng.normal(rng.normal(0, 5, (8, 3))[classes], rng.lognormal(0, 0.4, (8, 3))[classes])
+    )
+    model = mixture(points).fit(points, HybridEM({"c": 8}, method="gaussian"))
+    peer = GaussianMixture(8, covariance_type="diag", tol=1e-5, n_init=10, random_state=0).fit(points)
+    assert model.score_samples(points).mean() > peer.score(points) - 0.005
+
+
+@pytest.mark.parametrize("gap", [np.nan, pd.Interval(1.0, np.inf)])
+def test_the_model_gets_what_the_exact_steps_learn(gap):
+    rng = np.random.default_rng(0)
+    z = rng.gamma(2, size=400)
+    data = pd.DataFrame({"z": z.astype(object), "x": rng.normal(np.sin(z), 0.3)})
+    data.loc[(z > 1) & (rng.random(400) < 0.3), "z"] = gap
+    em = HybridEM()
+    model = HybridBayesianNetwork([("z", "x")]).fit(data, em)
+    # The prior of a density is greatest at the warm start. So the objective is above the likelihood there, and
+    # below that of the tables which the steps reach.
+    assert model.log_likelihood(data) > em.log_likelihoods_[-1] + 0.01
