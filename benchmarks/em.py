@@ -2,6 +2,7 @@
 
 import pickle
 import warnings
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -62,6 +63,25 @@ def mixtures(name, train, test, covariance):
         )
         row |= {method: f"{model.score_samples(test).mean():.4f}", f"{method} seconds": seconds}
     return row | {"auto weight": model.get_cpds("c").values.max()}
+
+
+def optimum(seed):
+    """Return the nats a row by which EM ends above scikit-learn, each with four starts, on a random mixture."""
+    rng = np.random.default_rng(seed)
+    count, width, rows = int(rng.integers(2, 9)), rng.integers(1, 5), rng.choice([300, 1000, 3000])
+    full = bool(width > 1 and rng.random() < 0.4)
+    classes = rng.choice(count, rows, p=rng.dirichlet(np.full(count, 3)))
+    means = rng.normal(0, rng.choice([2, 4, 8]), (count, width))
+    roots = np.exp(rng.normal(0, 0.4, (count, width)))[:, :, None] * np.eye(width)
+    roots += full * 0.5 * rng.normal(size=roots.shape)
+    points = pd.DataFrame(
+        means[classes] + np.einsum("rij,rj->ri", roots[classes], rng.normal(size=(rows, width)))
+    )
+    kind = "full" if full else "diag"
+    peer = GaussianMixture(count, covariance_type=kind, n_init=4, tol=1e-5, max_iter=300, random_state=0)
+    edges = [("c", column) for column in points] + list(combinations(points, 2)) * full
+    em = HybridEM({"c": count}, method="gaussian").fit(HybridBayesianNetwork(edges, latents={"c"}), points)
+    return em.warm_start_log_likelihoods_[-1] / rows - peer.fit(points).score(points)
 
 
 def gaps(name, train, test, edges):
@@ -129,6 +149,9 @@ def main():
         mixtures(name, *data, covariance) for name, data in sets.items() for covariance in ("diag", "full")
     ]
     show("Two hidden classes: held-out nats a row", rows)
+    leads = np.array([optimum(seed) for seed in range(220)])
+    counts = {"mixtures": len(leads), "worse": (leads < -0.01).sum(), "better": (leads > 0.01).sum()}
+    show("Optima more than 0.01 nats a row from scikit-learn's", [counts])
     tables = {name: load(SPECS[name]) for name in ("penguins", "auto", "bdims", "quakes")}
     rows = [gaps(name, *table) for name, table in {**tables, "college": fifteen_columns()}.items()]
     show("A fifth of the cells masked: held-out nats a row, and errors in sd", rows)

@@ -64,8 +64,7 @@ def infer_weighting(columns: Collection[Column], merged: np.ndarray, weights: np
     `columns` hold the distinct rows, which weigh `merged`. Counts come with a frequency table, which lists each
     possible row once, or else they leave the rare rows light.
     """
-    slack = _SPARSE_TABLE if len(columns) > 1 else SPARSE_COLUMN
-    tabulated = len(merged) == len(weights) and count_places(columns, merged) <= slack * len(merged)
+    tabulated = len(merged) == len(weights) and _fill_their_places(columns, merged)
     if are_whole(weights):
         if tabulated or len(weights) < _FEW_ROWS or np.quantile(weights, 0.1) < _SURVEY_WEIGHT:
             return "counts"
@@ -91,12 +90,18 @@ def are_survey_weights(columns: Collection[Column], weights: np.ndarray) -> bool
     numbers = [column for column in columns if column.states is None]
     if not numbers or len(weights) < _FEW_ROWS or np.quantile(weights, 0.1) < _HEAVY:
         return False
-    finest = max(numbers, key=lambda column: len(np.unique(column.values)))
+    return not _fill_their_places(columns, weights)
+
+
+def _fill_their_places(columns: Collection[Column], weights: np.ndarray) -> bool:
+    """Tell whether distinct rows are a good part of those that the states and the rounding allow."""
+    numbers = [column for column in columns if column.states is None]
+    finest = max(numbers or columns, key=lambda column: len(np.unique(column.values)))
     distinct = len(np.unique(finest.values))
     # Other columns that hardly add rows are close to functions of this one, and add no places.
     if len(weights) < 3 * distinct:
-        return count_places([finest], weights) > SPARSE_COLUMN * distinct
-    return count_places(columns, weights) > _SPARSE_TABLE * len(weights)
+        return count_places([finest], weights) <= SPARSE_COLUMN * distinct
+    return count_places(columns, weights) <= _SPARSE_TABLE * len(weights)
 
 
 def stabilised(parents: Sequence[Column], weights: np.ndarray, units: np.ndarray) -> np.ndarray:

@@ -74,15 +74,19 @@ class Estimator(BaseParameterEstimator):
         self, problem: Problem, cpds: Mapping[Hashable, MoTBFCPD], families: Sequence[Family] = ()
     ) -> None:
         """Set the results. The CPDs of `families`, one for each group, get summaries for later updates."""
-        table, settings = problem.table, self.get_params(deep=False)
+        table, tied = problem.table, [group for group in problem.groups if len(group) > 1]
+        settings = {**self.get_params(deep=False), "fixed": list(problem.fixed), "tied": tied}
+        settings["shared_variance"] = nodes_of(
+            problem.model, settings.get("shared_variance"), "shared_variance"
+        )
         columns, rows = table.columns, problem.rows or float(table.weights.sum())
         for node, cpd in cpds.items():
             cpd.details.update(method=self.method, basis=self.basis)
             if node in columns and node in cpd.domains:
                 cpd.details["declared_domain"] = columns[node].domain
-        for (node, *tied), family in zip(problem.groups, families):
+        for (node, *twins), family in zip(problem.groups, families):
             # Draws serve as well for a Gaussian, and they alone hold a prior or the rows of tied nodes.
-            plain = not tied and self.method != "gaussian" and node not in (self.priors or ())
+            plain = not twins and self.method != "gaussian" and node not in (self.priors or ())
             weight = rows if node in problem.given else float(table.weights.sum())
             if plain and cpds[node].domains and (summary := condense(family, weight)):
                 cpds[node].details["summary"] = summary

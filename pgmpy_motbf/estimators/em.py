@@ -48,7 +48,7 @@ class HybridEM(Estimator):
     init_cpds : dict from node to CPD, or "random" or "uniform", optional
         The one start. The two words apply to all-discrete networks.
     n_init : int
-        Starts to try, of which the likeliest is kept.
+        Starts to try, of which the likeliest is kept. From two, it also gets split-and-merge moves.
     show_progress : bool
         Show a bar once the work has taken two seconds.
     tol : float

@@ -13,16 +13,14 @@ RECORD = "fit"
 Records = dict[Hashable, dict[str, Any]]
 
 # Settings for the whole network. Types and priors need no record, since the CPDs hold them.
-_SETTINGS = ("method", "basis", "degree", "smoothing", "max_iter", "tol", "atol", "seed")
+_SETTINGS = ("method", "basis", "degree", "smoothing", "max_iter", "tol", "atol")
 
 
 def records_of(model: Any, settings: Mapping[str, Any], rows: float) -> Records:
     """Return each node's record of a fit to so many `rows`, by an estimator with these `settings`."""
     common = {"rows": rows, **{name: settings[name] for name in _SETTINGS if name in settings}}
     groups = {node: at for at, group in enumerate(settings.get("tied") or ()) for node in group}
-    fixed, shared = (
-        set(() if (v := settings.get(name)) is None else v) for name in ("fixed", "shared_variance")
-    )
+    fixed, shared = (set(settings.get(name) or ()) for name in ("fixed", "shared_variance"))
     return {
         node: {**common, "fixed": node in fixed, "tied": groups.get(node), "shared_variance": node in shared}
         for node in model
