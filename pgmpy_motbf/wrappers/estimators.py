@@ -44,6 +44,7 @@ class _NetworkEstimator(BaseEstimator):
         target: Hashable = None,
         handle_unknown: str = "auto",
         n_jobs: int | None = None,
+        weighting: str | None = None,
     ) -> None:
         self.structure = structure
         self.method = method
@@ -52,6 +53,7 @@ class _NetworkEstimator(BaseEstimator):
         self.target = target
         self.handle_unknown = handle_unknown
         self.n_jobs = n_jobs
+        self.weighting = weighting
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -110,7 +112,13 @@ class _NetworkEstimator(BaseEstimator):
                 kind: [name for name in names if name in nodes] for kind, names in declared.items()
             }
             states = {target: list(range(classes))} if classes else None
-            return HybridEstimator(method=self.method, state_names=states, n_jobs=self.n_jobs or 1, **types)
+            return HybridEstimator(
+                method=self.method,
+                state_names=states,
+                n_jobs=self.n_jobs or 1,
+                weighting=self.weighting,
+                **types,
+            )
 
         def fitted(structure: Any, data: pd.DataFrame) -> HybridBayesianNetwork:
             score = partial(score_for, estimator(data), data, sample_weight)
@@ -126,7 +134,8 @@ class _NetworkEstimator(BaseEstimator):
             joint = fitted("tan", data)
             # Drawn values must not change the type of their column.
             declared["continuous"] = list(joint.domains)
-            data = completed(data, joint)
+            # The target keeps its censored cells.
+            data = frame({**dict(completed(data, joint).items()), target: values})
         self.network_, self.target_, self.structure_ = fitted(structure, data), target, structure
         self._by_draws = wide and classes > 2
 
@@ -193,6 +202,8 @@ class MoTBFClassifier(ClassifierMixin, _NetworkEstimator):
         refuses it, but only warns for a column of numbers that was not declared discrete.
     n_jobs : int, optional
         Workers, as in joblib.
+    weighting : {"counts", "survey"}, optional
+        What `sample_weight` is, as in `HybridEstimator`.
 
     Attributes
     ----------
@@ -250,8 +261,16 @@ class MoTBFRegressor(RegressorMixin, _NetworkEstimator):
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "MoTBFRegressor":
-        """Fit to (row, feature) `X` and (row,) numbers `y`; `sample_weight` is how often each row counts."""
-        self._fit(X, y, _checked_target(y, dtype=(np.float64, np.float32)), sample_weight)
+        """Fit to (row, feature) `X` and (row,) numbers `y`, of which a censored one is a ``pandas.Interval``.
+
+        `sample_weight` is how often each row counts.
+        """
+        cells = np.asarray(y)
+        censored = cells.dtype == object and any(isinstance(cell, pd.Interval) for cell in cells.flat)
+        if censored and pd.isna(cells).any():
+            raise ValueError("y has empty cells. Give each row a number or a pandas.Interval.")
+        values = column_or_1d(cells, warn=True) if censored else _checked_target(y, (np.float64, np.float32))
+        self._fit(X, y, values, sample_weight)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
