@@ -7,7 +7,7 @@ with warnings.catch_warnings():
     warnings.filterwarnings("ignore", "`pgmpy.estimators", FutureWarning)
     import pgmpy.inference  # noqa: F401
 
-from .cpds import DeterministicCPD, DistributionCPD, GaussianCPD
+from .cpds import DeterministicCPD, DistributionCPD
 from .estimators import HybridEM, HybridEstimator
 from .estimators.densities import learn_conditional, learn_joint, learn_marginal
 from .factors import MoTBFCPD, MoTBFFactor
@@ -17,6 +17,7 @@ from .inference import ApproxInference, BeliefPropagation, CausalInference, Vari
 from .inference.question import ImpossibleEvidenceError, UnresolvedEvidenceError
 from .limits import TooLargeError
 from .model import HybridBayesianNetwork
+from .projection.gaussian import GaussianCPD
 from .structure import HybridBIC, edge_weight, learn_network
 from .wrappers import MoTBFClassifier, MoTBFRegressor
 

@@ -4,7 +4,7 @@ from pgmpy.factors.continuous import LinearGaussianCPD
 
 from .families import LOG_ROOT_TWO_PI, Kind, agree
 from .functions import DeterministicCPD, DistributionCPD, FunctionCPD, SavedFunction, saved_form
-from .gaussian import GaussianCPD, gaussian_law
+from .gaussian import gaussian_law
 from .laws import FunctionLaw, Law, Line, Values
 from .prior import TIER, Prior
 from .reading import function_law, invalid_law
@@ -21,7 +21,6 @@ __all__ = [
     "DistributionCPD",
     "FunctionCPD",
     "FunctionLaw",
-    "GaussianCPD",
     "Kind",
     "Law",
     "Line",

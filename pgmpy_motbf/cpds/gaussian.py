@@ -1,99 +1,15 @@
-"""Linear Gaussians, with a line for each joint state of any discrete parents."""
+"""The law of a linear Gaussian, which has a line for each joint state of any discrete parents."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from copy import deepcopy
-from itertools import product
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from numpy.typing import ArrayLike
 from pgmpy.factors.continuous import LinearGaussianCPD
 
-from ..bases import REAL, Reals, Recording, States
-from ..factors.distribution import labels
+from ..bases import REAL, Reals, States
 from .expression import Expression
 from .families import Normal
 from .laws import FunctionLaw, Traced
-
-
-class GaussianCPD(LinearGaussianCPD):
-    """pgmpy's linear Gaussian, which may also have discrete parents. ``method="gaussian"`` learns these.
-
-    Parameters
-    ----------
-    variable : Hashable
-    beta : array_like, (*states of each discrete parent, 1 + continuous parents)
-        The intercept, and then the slopes.
-    std : float or array_like, (*states of each discrete parent)
-    evidence : list, optional
-        The continuous parents.
-    state_names : dict, optional
-        The states of each discrete parent.
-
-    Attributes
-    ----------
-    recording : Recording
-        The steps to which samples are rounded.
-    details : dict
-        What a learner reports of its fit.
-
-    Examples
-    --------
-    >>> GaussianCPD("y", [[0, 1], [2, 3]], [1, 0.5], ["x"], {"arm": ["a", "b"]}).coefficients
-         intercept    x  std
-    arm
-    a          0.0  1.0  1.0
-    b          2.0  3.0  0.5
-    """
-
-    def __init__(
-        self,
-        variable: Hashable,
-        beta: ArrayLike,
-        std: ArrayLike,
-        evidence: Sequence[Hashable] = (),
-        state_names: Mapping[Hashable, Sequence[Hashable]] | None = None,
-    ) -> None:
-        super().__init__(variable, np.array(beta, float), np.array(std, float)[()], list(evidence))
-        self.state_names = {parent: list(names) for parent, names in (state_names or {}).items()}
-        self.variables = [variable, *evidence, *self.state_names]
-        self.recording: Recording = REAL
-        self.details: dict[str, Any] = {}
-
-    @property
-    def coefficients(self) -> pd.DataFrame:
-        """The intercept, the slopes and the noise, in a row for each joint state of the discrete parents."""
-        table = np.column_stack([self.beta.reshape(-1, self.beta.shape[-1]), np.ravel(self.std)])
-        settings = pd.DataFrame(product(*self.state_names.values()), columns=labels(list(self.state_names)))
-        index = pd.MultiIndex.from_frame(settings) if self.state_names else None
-        index = index.get_level_values(0) if len(self.state_names) == 1 else index  # type: ignore[union-attr]
-        return pd.DataFrame(table, index, labels(["intercept", *self.evidence, "std"]))
-
-    def get_evidence(self) -> list[Hashable]:
-        """Return the parents in reverse order, as ``TabularCPD`` does."""
-        return self.variables[:0:-1]
-
-    def copy(self) -> "GaussianCPD":
-        """Return an independent CPD."""
-        return deepcopy(self)
-
-    def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, GaussianCPD)
-            and (self.variables, self.state_names) == (other.variables, other.state_names)
-            and np.allclose(self.coefficients, other.coefficients, rtol=1e-10, atol=0)
-        )
-
-    def __hash__(self) -> int:
-        return hash(self.variable)
-
-    def __str__(self) -> str:
-        return f"{self!r}\n{self.coefficients}"
-
-    def __repr__(self) -> str:
-        given = f" | {', '.join(map(str, self.variables[1:]))}" if self.variables[1:] else ""
-        return f"<GaussianCPD P({self.variable}{given})>"
 
 
 def gaussian_law(cpd: LinearGaussianCPD, axes: Mapping[Hashable, Any]) -> FunctionLaw:

@@ -8,7 +8,7 @@ from pgmpy.base import DAG
 from pgmpy.parameter_estimator.base import BaseParameterEstimator
 
 from ..data import Family, Table
-from ..factors import MoTBFCPD
+from ..learners.gaussian import fit_gaussians
 from ..learners.methods import learn_cpds
 from ..learners.prior import with_prior
 from .condensation import condense
@@ -61,9 +61,11 @@ class Estimator(BaseParameterEstimator):
             blended[node] = with_prior(blended[node], priors[node], size)
         return list(blended.values())
 
-    def _learn(self, problem: Problem, families: Sequence[Family]) -> list[MoTBFCPD]:
+    def _learn(self, problem: Problem, families: Sequence[Family]) -> list[Any]:
         """Return the CPD of each group's family, by the chosen method."""
         families = self.with_priors(problem, families)
+        if self.method == "gaussian":
+            return fit_gaussians(families, self.n_jobs)
         return learn_cpds(families, self.method, self.basis, self.n_jobs, degree=self.degree)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -71,7 +73,7 @@ class Estimator(BaseParameterEstimator):
         return {**self.__dict__, "memory_": None}
 
     def _finish(
-        self, problem: Problem, cpds: Mapping[Hashable, MoTBFCPD], families: Sequence[Family] = ()
+        self, problem: Problem, cpds: Mapping[Hashable, Any], families: Sequence[Family] = ()
     ) -> None:
         """Set the results. The CPDs of `families`, one for each group, get summaries for later updates."""
         table, tied = problem.table, [group for group in problem.groups if len(group) > 1]
@@ -82,7 +84,7 @@ class Estimator(BaseParameterEstimator):
         columns, rows = table.columns, problem.rows or float(table.weights.sum())
         for node, cpd in cpds.items():
             cpd.details.update(method=self.method, basis=self.basis)
-            if node in columns and node in cpd.domains:
+            if node in columns and columns[node].states is None:
                 cpd.details["declared_domain"] = columns[node].domain
         for (node, *twins), family in zip(problem.groups, families):
             # Draws serve as well for a Gaussian, and they alone hold a prior or the rows of tied nodes.

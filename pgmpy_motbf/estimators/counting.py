@@ -6,8 +6,9 @@ import numpy as np
 
 from ..data import Table
 from ..engine import ROWS, Points, Term, condition, restrict, row_design, scaled
-from ..inference.blocks import blocks, group_rows
+from ..inference.blocks import Block, blocks, group_rows
 from ..inference.hubs import find_hub, normalised, state_logs
+from ..inference.law_rows import fixed_terms, parts
 from ..inference.network import Network
 from ..inference.question import ImpossibleEvidenceError
 
@@ -18,6 +19,7 @@ _KEPT_ENTRIES = 20_000_000
 class Counter:
     """The E-step over a table, for the single-table CPDs of the nodes in `groups`.
 
+    It raises `TooCostlyError` if one of them meets a law at a continuous unknown, or the laws need sampling.
     Tables are passed as the probability of each function of the child: coefficients times `integrals`.
     """
 
@@ -29,11 +31,18 @@ class Counter:
         columns, count = table.columns, len(table.weights)
         self.hub = find_hub(network, columns, count)
         found = group_rows(network, columns, count, hub=self.hub)
-        self.blocks = [
-            (own, Points(own.points)) for group in found for own in blocks(network, columns, group)
-        ]
+        self.blocks: list[tuple[Block, Points]] = []
         self._kept: dict[int, tuple[list, np.ndarray | float]] = {}
         self._room = _KEPT_ENTRIES
+        for group in found:
+            if network.terms.keys() >= set(group.component.nodes):
+                self.blocks += [(own, Points(own.points)) for own in blocks(network, columns, group)]
+                continue
+            for places, part in parts(network, columns, group, set()):
+                self._kept[len(self.blocks)] = fixed_terms(part, self.terms)
+                self.blocks.append(
+                    (Block(group.rows[places], group.component, [], dict(part.points)), Points(part.points))
+                )
 
     @staticmethod
     def _integrals(term: Term) -> np.ndarray:
@@ -56,7 +65,7 @@ class Counter:
         for at, (block, points) in enumerate(self.blocks):
             own, terms, log_scale = self._restricted(at, current)
             weights, shares = self.weights[block.rows], [self.weights[block.rows]] * len(own)
-            if block.component.hidden or len(terms) > len(own):
+            if terms and (block.component.hidden or len(terms) > len(own)):
                 terms += [messages[at]] if at in messages else []
                 shares, log_total = self.network.integrator.shares(terms, range(len(own)), weights)
                 log_scale = log_scale + log_total

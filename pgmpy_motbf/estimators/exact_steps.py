@@ -10,6 +10,7 @@ from tqdm.auto import tqdm
 from ..bases import States
 from ..data import Table
 from ..engine import Term
+from ..inference.part import TooCostlyError
 from ..learners.frequencies import smoothing
 from .counting import Counter
 from .problem import Problem
@@ -53,9 +54,12 @@ def exact_steps(
 
     Only CPDs that are one table move: Gaussian ones stay Gaussian, and sums stay sums.
     """
-    single = [group for group in problem.groups if len(cpds[group[0]].terms) == 1]
+    single = [group for group in problem.groups if len(getattr(cpds[group[0]], "terms", ())) == 1]
     groups = [group for group in single if settings.method != "gaussian" or not cpds[group[0]].domains]
-    counter = Counter(problem.network(cpds), problem.table, groups)
+    try:
+        counter = Counter(problem.network(cpds), problem.table, groups)
+    except TooCostlyError:
+        counter = Counter(problem.network(cpds, as_tables=True), problem.table, groups)
     tables = counter.probabilities()
     counts, objective = counter.expect(tables)
     priors = [_prior(settings, *own, problem.table) for own in zip(counter.firsts, tables, counts)]

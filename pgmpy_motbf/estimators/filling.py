@@ -6,15 +6,15 @@ from functools import partial
 
 import numpy as np
 
-from ..bases import Curves, States
+from ..bases import States
 from ..data import Column, Table
 from ..engine import Term
-from ..factors.sampling import draw_child
 from ..inference.batch import answer_rows
-from ..inference.blocks import log_densities
+from ..inference.blocks import as_points, log_densities
 from ..inference.network import Network
-from ..inference.summaries import Summary
+from ..inference.summaries import Summary, quantile_functions
 from ..learners.auto.sample import whole_copies
+from ..projection.normals import NormalMixture
 
 # Draws stay this far inside a posterior, so that none stretches a variable's range by chance.
 TAIL = 2e-4
@@ -24,13 +24,13 @@ _MAX_DRAWS = 10_000
 _CANDIDATES = 32
 
 
-def _draw(posterior: Term, rng: np.random.Generator) -> np.ndarray:
-    count, axis = len(posterior.coefs), posterior.axes[1]
+def _draw(posterior: Term | NormalMixture, rng: np.random.Generator) -> np.ndarray:
+    count = len(posterior.means if isinstance(posterior, NormalMixture) else posterior.coefs)
     # One draw from each of equal slices of probability has less noise than independent ones.
     shares = (rng.permutation(count) + rng.random()) / count
-    if isinstance(axis, States):
+    if isinstance(posterior, Term) and isinstance(posterior.axes[1], States):
         return (posterior.coefs.cumsum(axis=1)[:, :-1] <= shares[:, None]).sum(axis=1)
-    return Curves.of(axis, posterior.coefs).ppf(TAIL + (1 - 2 * TAIL) * shares)
+    return quantile_functions(posterior).ppf(TAIL + (1 - 2 * TAIL) * shares)
 
 
 def filled(column: Column, rows: np.ndarray, values: np.ndarray) -> Column:
@@ -115,8 +115,8 @@ def resampled(network: Network, table: Table, rng: np.random.Generator) -> Table
             values[node] = own
             empty, parents = np.isnan(own), network.parents[node]
             if empty.any():
-                given = {parent: values[parent][empty] for parent in parents}
-                own[empty] = draw_child(network.terms[node], given, int(empty.sum()), rng)
+                given = as_points(network, {parent: values[parent][empty] for parent in parents})
+                own[empty] = network.laws[node].draw(given, int(empty.sum()), rng)
             if parents:
                 logs[~empty] += log_densities(network, node, {v: values[v][~empty] for v in (node, *parents)})
         picked = (logs + rng.gumbel(size=count)).reshape(len(part), -1).argmax(axis=1)

@@ -13,6 +13,7 @@ from ..engine import Hidden
 from ..factors import MoTBFCPD
 from ..factors.cpd import as_tabular
 from ..inference.network import Network
+from ..projection.gaussian import GaussianCPD
 
 
 @dataclass(frozen=True)
@@ -63,10 +64,12 @@ class Problem:
             for group in self.groups
         ]
 
-    def shared(self, cpds: Sequence[MoTBFCPD]) -> dict[Hashable, MoTBFCPD]:
+    def shared(self, cpds: Sequence[Any]) -> dict[Hashable, Any]:
         """Return the CPD of each node, given that of each group."""
         return {
-            node: cpd if node == group[0] else _renamed(cpd, self.members(node))
+            node: cpd
+            if node == group[0]
+            else _renamed(cpd, dict(zip(self.members(group[0]), self.members(node))))
             for group, cpd in zip(self.groups, cpds)
             for node in group
         }
@@ -75,17 +78,16 @@ class Problem:
     def _trial(self) -> Any:
         return self.model.copy()
 
-    def network(self, cpds: Mapping[Hashable, Any]) -> Network:
+    def network(self, cpds: Mapping[Hashable, Any], as_tables: bool = False) -> Network:
         """Return the checked network of the learned `cpds` and the fixed ones."""
         self._trial.remove_cpds(*self._trial.cpds)
         self._trial.add_cpds(*cpds.values(), *self.fixed.values())
-        network = self._trial.compiled()
-        # EM counts the coefficients of tables.
-        return self._trial.to_motbf().compiled() if network.has_laws else network
+        return (self._trial.to_motbf() if as_tables else self._trial).compiled()
 
-    def parameters(self, cpds: Mapping[Hashable, MoTBFCPD]) -> list[Any]:
+    def parameters(self, cpds: Mapping[Hashable, Any]) -> list[Any]:
         """Return every node's CPD as users get it: pgmpy's own table where a family is all discrete."""
-        return [self.fixed[node] if node in self.fixed else as_tabular(cpds[node]) for node in self.model]
+        learned = {node: as_tabular(cpd) if isinstance(cpd, MoTBFCPD) else cpd for node, cpd in cpds.items()}
+        return [self.fixed[node] if node in self.fixed else learned[node] for node in self.model]
 
 
 def concatenated(families: Sequence[Family]) -> Family:
@@ -99,8 +101,14 @@ def concatenated(families: Sequence[Family]) -> Family:
     return Family(child, tuple(parents), np.concatenate([family.weights for family in families]))
 
 
-def _renamed(cpd: MoTBFCPD, members: list[Hashable]) -> MoTBFCPD:
-    names = dict(zip(cpd.variables, members))
+def _renamed(cpd: Any, names: Mapping[Hashable, Hashable]) -> Any:
+    members = [names[variable] for variable in cpd.variables]
+    if isinstance(cpd, GaussianCPD):
+        states = {names[parent]: own for parent, own in cpd.state_names.items()}
+        line = GaussianCPD(members[0], cpd.beta, cpd.std, [names[parent] for parent in cpd.evidence], states)
+        line.recording = cpd.recording
+        line.details["ranges"] = {names[v]: own for v, own in cpd.details["ranges"].items()}
+        return line
     terms = [
         replace(
             term,

@@ -16,6 +16,8 @@ from ..factors import MoTBFCPD
 from ..factors.factor import name_list
 from ..inference.network import check_parents
 from ..learners.auto.extent import Extent
+from ..learners.gaussian import without_atoms
+from ..projection.gaussian import GaussianCPD
 from .problem import Problem
 
 
@@ -76,6 +78,7 @@ class _Declared:
                     self.state_names.setdefault(cpd.variable, model.states[cpd.variable])
                 elif cpd.variable in model.domains or hasattr(cpd, "beta"):
                     self.continuous.add(cpd.variable)
+                self.state_names.update(cpd.state_names if isinstance(cpd, GaussianCPD) else {})
                 continue
             self.state_names.update({v: cpd.state_names[v] for v in cpd.variables if v in cpd.state_names})
             for variable, axis in cpd.axes.items() if isinstance(cpd, MoTBFCPD) else ():
@@ -104,16 +107,18 @@ class _Declared:
             state_names={name: self.state_names[other] for name, other in among(self.state_names).items()},
         )
 
-    def pool(self, data: pd.DataFrame, names: list[Hashable]) -> Column:
-        """Type the columns `names` as one variable, and declare that type for each."""
+    def pool(self, data: pd.DataFrame, names: list[Hashable], bounded: bool) -> Column:
+        """Type the columns `names` as one variable, and declare that type for each: with one domain, if `bounded`."""
         cells = pd.concat(list(find_columns(data, names, required=True).values()), ignore_index=True)
         table = self.read(frame({names[0]: cells}), {names[0]: names})
         column = table.columns[names[0]]
         if column.states is not None:
             self.state_names.update(dict.fromkeys(names, column.states.names))
-        else:
+        elif bounded:
             whole = table.family(names[0], [])
             self.domains.update(dict.fromkeys(names, Extent.of(whole.child, whole.weights, False).domain))
+        else:
+            self.continuous.update(names)
         return column
 
     def latent_states(self, names: list[Hashable], cards: Mapping[Hashable, int]) -> States:
@@ -174,7 +179,16 @@ def read_problem(
         if latents.issuperset(names):
             hidden.update(dict.fromkeys(names, declared.latent_states(names, cards)))
         elif latents.isdisjoint(names):
-            pooled.update(dict.fromkeys(names, declared.pool(data, names)))
+            pooled.update(
+                dict.fromkeys(
+                    names,
+                    declared.pool(
+                        data,
+                        names,
+                        settings.method != "gaussian" or not declared.domains.keys().isdisjoint(names),
+                    ),
+                )
+            )
         else:
             raise ValueError(f"Tied CPDs put both latent and observed nodes in one place: {names[:5]}.")
     hidden.update(
@@ -193,4 +207,7 @@ def read_problem(
             # A child may single out only those values that its parent's own CPD does.
             own = fixed[name].axes[name].recording.atoms if isinstance(fixed[name], MoTBFCPD) else ()
             typed[name] = replace(column, recording=replace(column.recording, atoms=own))
+    for name in typed.keys() - fixed.keys() if settings.method == "gaussian" else ():
+        parents = [typed[parent] for parent in model.predecessors(name) if parent in typed]
+        typed[name] = without_atoms(typed[name], parents, table.weights)
     return Problem(model, replace(table, columns=typed), groups, fixed, hidden)

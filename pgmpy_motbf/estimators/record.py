@@ -37,13 +37,17 @@ def recorded_rows(model: Any) -> float | None:
 
 
 def recorded_settings(model: Any) -> dict[str, Any]:
-    """Return the settings with which a model was fitted. CPDs that are formulas count as fixed."""
+    """Return the settings with which a model was fitted. Laws that were written by hand count as fixed."""
     records = _records(model)
-    details = {cpd.variable: cpd.details for cpd in model.cpds if isinstance(cpd, MoTBFCPD)}
+    details = {cpd.variable: cpd.details for cpd in model.cpds if hasattr(cpd, "details")}
     # Without a record, a learned CPD still names its method.
     named = ({name: own[name] for name in ("method", "basis")} for own in details.values() if "basis" in own)
     first = next(iter(records.values()), None) or next(named, {})
-    fixed = [cpd.variable for cpd in model.cpds if not isinstance(cpd, TabularCPD | MoTBFCPD)]
+    fixed = [
+        cpd.variable
+        for cpd in model.cpds
+        if not (isinstance(cpd, TabularCPD | MoTBFCPD) or details.get(cpd.variable))
+    ]
     fixed += [node for node, record in records.items() if record["fixed"] and node not in fixed]
     groups: dict[tuple[int, int], list[Hashable]] = {}
     for node, record in records.items():

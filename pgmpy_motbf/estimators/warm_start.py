@@ -9,11 +9,11 @@ from tqdm.auto import tqdm
 
 from ..data import Table
 from ..engine import Total
-from ..factors import MoTBFCPD
 from ..inference.batch import answer_rows
 from ..inference.network import Network
 from ..learners.auto import fit_families
 from ..learners.auto.clusters import Freedom, tamed
+from ..learners.gaussian import fit_gaussians
 from ..limits import TooLargeError
 from .classes import ClassFinder, Run
 from .filling import drawn, resampled, roughly_filled
@@ -22,7 +22,7 @@ from .imputation import imputed, selected_by_children
 from .problem import Problem
 from .reading import nodes_of
 
-CPDs = dict[Hashable, MoTBFCPD]
+CPDs = dict[Hashable, Any]
 
 # Steps after which only the best of the starts goes on, and the most steps for skewed classes.
 _TRIAL_STEPS, _ONE_PEAK_STEPS = 15, 30
@@ -110,7 +110,7 @@ class WarmStart:
         return any(
             parent in columns and np.isnan(columns[parent].values).any()
             for node in network.order
-            if any(isinstance(term, Total) for term in network.terms[node])
+            if any(isinstance(term, Total) for term in network.terms.get(node, ()))
             for parent in network.parents[node]
         )
 
@@ -165,7 +165,9 @@ class WarmStart:
         usable = {
             name: pilot for name, pilot in (pilots or {}).items() if name not in (settings.priors or ())
         }
-        return problem.shared(fit_families(families, self.simple, settings.n_jobs, usable))
+        if self.simple:
+            return problem.shared(fit_gaussians(families, settings.n_jobs, usable))
+        return problem.shared(fit_families(families, n_jobs=settings.n_jobs, pilots=usable))
 
     def _starts(self, finder: ClassFinder, network: Network | None) -> list[ByNode]:
         """Return posteriors to start from: those of `network` or of `init_cpds`, or else guesses."""

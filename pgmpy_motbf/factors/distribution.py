@@ -47,18 +47,7 @@ class Distribution(ABC):
             Values of the one variable, or a column (or a value) for each variable.
         """
         axes = self.axes
-        if isinstance(x, pd.DataFrame | Mapping):
-            absent = [variable for variable in axes if variable not in x]
-            if absent:
-                raise ValueError(f"There is no value for {absent}; the factor is over {list(axes)}.")
-            given = [x[variable] for variable in axes]
-        elif len(axes) == 1:
-            given = [x]
-        else:
-            raise ValueError(f"The factor is over {list(axes)}: pass a DataFrame with those columns.")
-        columns = np.broadcast_arrays(
-            *(_numbers(v, axis, own) for (v, axis), own in zip(axes.items(), given))
-        )
+        columns = read_points(axes, x)
         shape = columns[0].shape if columns else ()
         values, integrator = np.empty(shape).ravel(), Integrator()
         flat = [column.ravel() for column in columns]
@@ -247,6 +236,21 @@ class Distribution(ABC):
             drawn[variable] = draw_first(term, drawn, n, rng)
         columns = {variable: decode(drawn[variable], axis) for variable, axis in self.axes.items()}
         return frame(columns) if len(columns) > 1 else np.asarray(columns[variables[0]])
+
+
+def read_points(
+    axes: Mapping[Hashable, Axis], x: ArrayLike | pd.DataFrame | Mapping
+) -> tuple[np.ndarray, ...]:
+    """Return an array of one shape for each variable, from values of the only one or from a column for each."""
+    if isinstance(x, pd.DataFrame | Mapping):
+        if absent := [variable for variable in axes if variable not in x]:
+            raise ValueError(f"There is no value for {absent}; the factor is over {list(axes)}.")
+        given = [x[variable] for variable in axes]
+    elif len(axes) == 1:
+        given = [x]
+    else:
+        raise ValueError(f"The factor is over {list(axes)}: pass a DataFrame with those columns.")
+    return np.broadcast_arrays(*(_numbers(v, axis, own) for (v, axis), own in zip(axes.items(), given)))
 
 
 def _numbers(variable: Hashable, axis: Axis, values: Any) -> np.ndarray:

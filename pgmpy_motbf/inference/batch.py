@@ -101,7 +101,12 @@ class _Table:
 
     def _by_routes(self, group: Group, wanted: set[Hashable], summary: Summary | None) -> Found:
         """Answer rows that are not one contraction of tables."""
-        if group.message or (summary and summary.random):
+        is_tabular, hub = (
+            self.network.terms.keys() >= set(group.component.nodes),
+            set(group.component.hidden) - set(group.component.nodes),
+        )
+        if is_tabular and (hub or group.message or (summary and summary.random)):
+            # The caller has a cheaper way than sampling each row.
             raise TooLargeError("The empty cells of some rows are too costly to integrate out.")
         places, own = zip(*parts(self.network, self.columns, group, wanted if summary else set()))
         jobs = (delayed(answer_part)(part, summary) for part in own)

@@ -155,6 +155,16 @@ def log_totals(
     return logs
 
 
+def as_points(network: Network, values: Mapping[Hashable, np.ndarray]) -> dict[Hashable, np.ndarray]:
+    """Return cells of columns as laws take them: states by whole positions."""
+    return {v: x.astype(np.intp) if isinstance(network.axes[v], States) else x for v, x in values.items()}
+
+
 def log_densities(network: Network, node: Hashable, values: Mapping[Hashable, np.ndarray]) -> np.ndarray:
     """Return the log density of `node` given its parents, at rows in which they all have `values`."""
-    return log_totals(network.integrator, network.terms[node], values, len(values[node]))
+    if node in network.terms:
+        return log_totals(network.integrator, network.terms[node], values, len(values[node]))
+    points = as_points(network, values)
+    with np.errstate(all="ignore"):
+        logs = network.laws[node].log_density(points[node], points)
+    return np.where(np.isnan(logs), -np.inf, logs)

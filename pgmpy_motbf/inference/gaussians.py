@@ -70,7 +70,7 @@ def _blocks(
         # A formula of other variables is no noise to integrate, though it may stay as a Gaussian of no spread.
         if laws[node].kind is Kind.FORMULA and linear.isdisjoint(laws[node].parents) and node not in idle:
             linear.discard(node)
-    others = {*part.points, *(node for node in part.unknown if node not in linear)}
+    others = {v for node in part.nodes for v in (node, *laws[node].parents)}.union(part.points) - linear
     return [
         GaussianBlock(part, dict.fromkeys(variables), own)
         for variables, own in part.network.components(nodes, others)
@@ -86,7 +86,7 @@ def tabulated_blocks(part: Part, kept: Collection[Hashable]) -> list[GaussianBlo
     linear = _candidates(part).difference(kept)
     for node in reversed(part.nodes):
         _dropping(part.network.laws[node], linear, wholly=part.is_tail(node))
-    return _blocks(part, linear, set(part.nodes), [v for v in part.targets if not part.children[v]])
+    return _blocks(part, linear, set(part.nodes), [v for v in part.targets if not part.children.get(v)])
 
 
 def drawn_blocks(part: Part, as_parents: bool) -> list[GaussianBlock]:
@@ -109,7 +109,7 @@ def drawn_blocks(part: Part, as_parents: bool) -> list[GaussianBlock]:
 def whole_block(part: Part) -> GaussianBlock | None:
     """Return all of a part as one block, if it is linear-Gaussian."""
     laws, unknown = part.network.laws, dict.fromkeys(part.unknown)
-    if part.weighted or not all([laws[node].is_linear(unknown) for node in part.nodes]):
+    if part.weighted or part.has_hub or not all([laws[node].is_linear(unknown) for node in part.nodes]):
         return None
     return GaussianBlock(part, unknown, part.nodes)
 

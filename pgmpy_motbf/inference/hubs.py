@@ -56,9 +56,6 @@ def normalised(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def find_hub(network: Network, columns: Mapping[Hashable, Column], count: int) -> Hub | None:
     """Return the discrete node with gaps that has most children, if their patterns of gaps are many."""
-    if network.has_laws:
-        # A hub's messages are terms, which only tables can take.
-        return None
     for node in sorted(network.order, key=lambda node: -len(network.children[node])):
         axis, children = network.axes[node], network.children[node]
         if len(children) < _LEAST_CHILDREN:

@@ -1,18 +1,20 @@
 """Blocks of rows whose component has laws, or tables too wide to contract: they take the routes of a query."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..bases import Cells, States
 from ..data import equal_rows
-from ..engine import ROW_AXIS, ROWS, Term
-from .blocks import Columns, Group
+from ..engine import ROW_AXIS, ROWS, Term, Total
+from ..limits import TooLargeError
+from .blocks import Columns, Group, as_points, log_densities
 from .evidence import read_evidence
 from .network import Network
-from .part import Diagnostics, Part
-from .routes import by_sampling, row_of, without_sampling
+from .part import Diagnostics, Part, TooCostlyError
+from .quadrature import Quadrature, node_weights, quadrature
+from .routes import budget, by_sampling, row_of, without_sampling
 from .summaries import Found, Summary, joined
 
 # Rows that are tried together, and into how many parts they are cut if their posteriors need too many cells.
@@ -34,22 +36,27 @@ def parts(
         seen = read_evidence(network, {v: columns[v].intervals[rows[alike[0]]] for v in group.censored})  # type: ignore[index]
         for start in range(0, len(alike), step := _ROWS if hidden else 16 * _ROWS):
             own = alike[start : start + step]
-            points = {v: columns[v].values[rows[own]] for v in group.given(network)}
-            points.update(
-                {v: x.astype(np.intp) for v, x in points.items() if isinstance(network.axes[v], States)}
-            )
+            points = as_points(network, {v: columns[v].values[rows[own]] for v in group.given(network)})
+            messages = [group.message.with_coefs(group.message.coefs[own])] if group.message else []
+            targets = [v for v in hidden if v in wanted]
             yield (
                 own,
-                Part(
-                    network,
-                    nodes,
-                    [v for v in hidden if v in wanted],
-                    points,
-                    seen.intervals,
-                    seen.likelihoods,
-                    len(own),
-                ),
+                Part(network, nodes, targets, points, seen.intervals, seen.likelihoods + messages, len(own)),
             )
+
+
+def fixed_terms(part: Part, moving: Collection[Hashable]) -> tuple[list[Term | Total], Any]:
+    """Return terms for all of a part's laws but some `moving` tables, and the log of their scale."""
+    with np.errstate(all="ignore"):
+        tables = quadrature(part, False, budget(part) * part.rows).tables
+        if not {
+            v for node in part.nodes if node in moving for v in (node, *part.network.parents[node])
+        }.isdisjoint([*tables.numbers, *tables.formulas]):
+            raise TooCostlyError
+        meshes = Quadrature(tables, budget(part) * 20).converge()[0].meshes if tables.numbers else {}
+        tables.tables = [node for node in tables.tables if node not in moving]
+        terms, log_scale = tables.terms(tables.logs(meshes), meshes)
+    return terms + node_weights(meshes), np.zeros(part.rows) + log_scale
 
 
 def _one_row(part: Part, summary: Summary | None, reports: list[Diagnostics]) -> Found:
@@ -71,13 +78,13 @@ def _stand_in(part: Part, variable: Hashable) -> Term:
 
 
 def _rows(part: Part, summary: Summary | None, reports: list[Diagnostics]) -> Found:
-    if part.rows == 1:
+    if not (part.unknown or part.has_hub):
+        return sum((log_densities(part.network, v, part.points) for v in part.nodes), np.zeros(part.rows)), {}
+    if part.rows == 1 and not part.has_hub:
         return _one_row(row_of(part, 0), summary, reports)
-    if not part.unknown:
-        with np.errstate(all="ignore"):
-            logs = sum(part.network.laws[v].log_density(part.points[v], part.points) for v in part.nodes)
-        return np.where(np.isnan(logs), -np.inf, np.broadcast_to(logs, part.rows)), {}
-    answer = None if part.is_tabular or (summary and summary.random) else without_sampling(part, False)
+    answer = None if part.is_tabular else without_sampling(part, False)
+    if answer is None and part.has_hub:
+        raise TooLargeError("A hub's messages cannot be sampled.")
     if answer is None:
         step = -(-part.rows // _PARTS)
         return joined(

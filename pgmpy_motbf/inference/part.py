@@ -87,14 +87,14 @@ class Part:
     ----------
     network : Network
     nodes : sequence
-        Parents first. Their parents are among them or in `points`.
+        Parents first. Their parents are among them or in `points`, but for any hub of a table's rows.
     targets : sequence
     points : mapping
         The known numbers and positions of states: plain numbers, or arrays with one for each of `rows`.
     intervals : mapping
         The interval in which each of some nodes with no table lies.
     likelihoods : sequence of Term
-        Functions of single nodes.
+        Functions of single nodes, or of the rows and a hub.
     rows : int
         Zero for a single question.
     """
@@ -115,7 +115,7 @@ class Part:
     @cached_property
     def weighted(self) -> set[Hashable]:
         """The unknown nodes that have an interval or a likelihood."""
-        return {*self.intervals, *(term.variables[0] for term in self.likelihoods)}
+        return {*self.intervals, *(term.variables[-1] for term in self.likelihoods)}
 
     @cached_property
     def children(self) -> dict[Hashable, list[Hashable]]:
@@ -124,6 +124,14 @@ class Part:
         return {
             node: [child for child in self.network.children[node] if child in among] for node in self.unknown
         }
+
+    @property
+    def has_hub(self) -> bool:
+        """Whether a parent is unknown and has no law here."""
+        among = {*self.nodes, *self.points}
+        return bool(self.rows) and not all(
+            among.issuperset(self.network.parents[node]) for node in self.nodes
+        )
 
     @property
     def has_evidence(self) -> bool:

@@ -59,7 +59,8 @@ class Round(NamedTuple):
         return np.nan_to_num(np.atleast_2d(self.marginals[variable].coefs)) / self.meshes[variable].weights
 
 
-def _weights(meshes: Meshes) -> list[Term]:
+def node_weights(meshes: Meshes) -> list[Term]:
+    """Return the terms that make sums over the nodes into integrals."""
     return [Term((v,), (index_axis(mesh.size),), mesh.weights) for v, mesh in meshes.items()]
 
 
@@ -102,7 +103,7 @@ class Quadrature:
             )
             axes = tables.part.network.axes
             balance = [Term((v,), (axes[v],), own) for v, own in self._balance.items()]  # type: ignore[arg-type]
-            whole = [*terms, *_weights(meshes), *balance]
+            whole = [*terms, *node_weights(meshes), *balance]
             if not whole:
                 return Round(meshes, [], {}, log_scale, logs, False)
             if meshes or tables.gates:
@@ -252,7 +253,7 @@ class Quadrature:
             if targets := [v for v in part.targets if v in block.variables]:
                 weights = np.ones(1)
                 if scope:
-                    whole = [*found.terms, *_weights(found.meshes)]
+                    whole = [*found.terms, *node_weights(found.meshes)]
                     weights = np.nan_to_num(part.network.integrator.integrate(whole, scope).term.coefs)
                 weights = weights + np.zeros((max(part.rows, 1), *[1] * len(scope)))
                 members = [
@@ -278,7 +279,7 @@ class Quadrature:
         if not part.rows and not fine.log_total > -np.inf:
             return Answer([], -np.inf, diagnostics)
         if joint and len(part.targets) > 1:
-            whole = [*fine.terms, *_weights(fine.meshes)]
+            whole = [*fine.terms, *node_weights(fine.meshes)]
             term = self.on_cells(
                 part.network.integrator.integrate(whole, part.targets).term, fine.meshes, masses=True
             )

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..engine import Points, Term, Total, condition
+from ..engine import ROWS, Points, Term, Total, condition
 from ..engine.jobs import Order
 from ..limits import TooLargeError
 from .elimination import DegenerateError
@@ -91,5 +91,8 @@ def row_of(part: Part, rows: int | slice) -> Part:
     """Return a part with rows as a single question, or on some of its rows."""
     points: dict[Hashable, Any] = {v: own[rows] for v, own in part.points.items()}
     if isinstance(rows, slice):
-        return replace(part, points=points, rows=len(range(part.rows)[rows]))
+        likelihoods = [
+            term.with_coefs(term.coefs[rows]) if ROWS in term.variables else term for term in part.likelihoods
+        ]
+        return replace(part, points=points, likelihoods=likelihoods, rows=len(range(part.rows)[rows]))
     return replace(part, points={v: own.item() for v, own in points.items()}, rows=0)

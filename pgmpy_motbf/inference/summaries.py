@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..bases import Curves
 from ..engine import ROW_AXIS, ROWS, Integrator, Points, Term, Total, condition
 from ..limits import TooLargeError
+from ..projection.normals import NormalMixture
 from .blocks import Block
 
 Found = tuple[np.ndarray, dict[Hashable, np.ndarray]]
@@ -29,6 +31,13 @@ class Summary(NamedTuple):
     function: Callable[[Any], np.ndarray]
     means_only: bool = False
     random: bool = False
+
+
+def quantile_functions(posterior: Term | NormalMixture) -> Curves | NormalMixture:
+    """Return what has `ppf` and `isf` for each row of a continuous posterior."""
+    if isinstance(posterior, NormalMixture):
+        return posterior
+    return Curves.of(posterior.basis(posterior.variables[1]), posterior.coefs)
 
 
 def _without_barren(block: Block, target: Hashable) -> Block:

@@ -196,7 +196,7 @@ class Tabulation:
             if scope:
                 coefs = np.exp(own - np.where(peaks > -np.inf, peaks, 0.0))
                 kept = tuple(self._axis(v, meshes) for v in scope)
-                batched = len(coefs) > 1
+                batched = len(coefs) == part.rows
                 terms.append(
                     Term((ROWS, *scope), (ROW_AXIS, *kept), coefs) if batched else Term(scope, kept, coefs[0])
                 )  # type: ignore[arg-type]

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..bases import Curves, States, means
+from ..bases import States, means
 from ..data import Column, decode, encode, frame
 from ..engine import Term
 from ..factors.factor import name_list
 from ..inference.batch import Answers, answer_rows
 from ..inference.question import ImpossibleEvidenceError, UnresolvedEvidenceError
-from ..inference.summaries import Summary
+from ..inference.summaries import Summary, quantile_functions
 from ..projection.normals import NormalMixture
 from .checking import CheckedGraph
 
@@ -31,9 +31,8 @@ def _probabilities(posterior: Term) -> np.ndarray:
 
 
 def _central_interval(posterior: Term | NormalMixture, tail: float) -> np.ndarray:
-    closed = isinstance(posterior, NormalMixture)
-    curves: Any = posterior if closed else Curves.of(posterior.axes[1], posterior.coefs)  # type: ignore[union-attr,arg-type]
-    tails = np.full(len(curves.means if closed else curves.series), tail)
+    curves = quantile_functions(posterior)
+    tails = np.full(len(posterior.means if isinstance(posterior, NormalMixture) else posterior.coefs), tail)
     return np.column_stack([curves.ppf(tails), curves.isf(tails)])
 
 

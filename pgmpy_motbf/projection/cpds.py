@@ -37,10 +37,15 @@ _USELESS = 0.1
 def _first_axis(law: Law, prior: Prior) -> Axis:
     """Return a node's states, or a few splines and its atoms over the range of its prior."""
     axis, draws = law.axis, prior[law.variable]
-    if isinstance(axis, States | Splines):
+    if isinstance(axis, States):
         return axis
     if isinstance(axis, Basis):
-        return Splines(axis.edges, recording=axis.recording)
+        edges = (
+            axis.edges
+            if len(axis.edges) > 8
+            else np.union1d(axis.edges, np.linspace(axis.lower, axis.upper, 9))
+        )
+        return Splines(edges, recording=axis.recording)
     (lower, upper), (values, counts) = prior.range(law.variable), np.unique(tidy(draws), return_counts=True)
     cut = bool(lower > axis.lower), bool(upper < axis.upper)
     is_whole = law.kind is Kind.COUNT or (law.kind is Kind.FORMULA and not (values % 1).any())

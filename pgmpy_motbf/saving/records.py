@@ -10,13 +10,14 @@ from pgmpy.factors.continuous import LinearGaussianCPD
 from pgmpy.factors.discrete import TabularCPD
 
 from ..bases import Axis, Cells, Recording, Splines, States
-from ..cpds import DeterministicCPD, DistributionCPD, GaussianCPD, SavedFunction
+from ..cpds import DeterministicCPD, DistributionCPD, SavedFunction
 from ..cpds.expression import OPERATIONS, Expression
 from ..cpds.families import Categorical, Family, Formula, Normal, Scipy, stock_family
 from ..cpds.laws import Traced
 from ..engine import Hidden, Term, Total
 from ..factors import MoTBFCPD
 from ..limits import MAX_COEFFICIENTS
+from ..projection.gaussian import GaussianCPD
 
 # Quadrature takes memory that grows as the square of this, and no accurate polynomial comes near it.
 MAX_DEGREE = 2_000

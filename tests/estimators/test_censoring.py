@@ -84,7 +84,7 @@ def test_values_below_a_detection_limit_are_used_as_such(method, allowed):
     x = np.random.default_rng(0).normal(1, 1, 1500)
     fit = marginal([pd.Interval(-np.inf, 0.5) if value < 0.5 else value for value in x], method)
     truth = stats.norm.fit(stats.CensoredData.left_censored(np.maximum(x, 0.5), x < 0.5))
-    assert (fit.mean(), fit.std()) == pytest.approx(truth, abs=allowed)
+    assert (fit.mean(), fit.var() ** 0.5) == pytest.approx(truth, abs=allowed)
 
 
 def test_a_heavily_censored_regression_reaches_its_maximum_likelihood():

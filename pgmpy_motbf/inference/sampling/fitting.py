@@ -99,9 +99,6 @@ def fitted(batch: Batch, weights: np.ndarray, last: Component) -> Component:
             2 * np.sqrt(chance),
         )
         logs = logs * np.maximum(1 - (reach / np.maximum(np.abs(logs), 1e-9)) ** 2, 0.0)
-        if dimensions > _MAX_CLUSTERED and (weights == weights.max()).sum() > 1:
-            # Capped weights show the spread of a wide proposal, from which many dimensions take long to return.
-            logs = np.minimum(logs, 0.0)
         root = np.dot(root, directions * np.exp(logs / 2))
     # James and Stein's shrinkage, for the many dimensions in which nothing moves.
     shrinkage = max(

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...bases import sparse_rows
 from .features import TREND_REACH, Standardised, one_hot
 from .pilot import LOG_ROOT_TWO_PI, normal_masses
 from .regression import MIN_SPREAD, ridge, unproven_variance
@@ -12,6 +11,8 @@ from .sample import Inputs, Sample
 from .scales import linear_scale
 
 _LEAST_LEAN = 1e-9
+# Up to this many combinations, a product of matrices for each is quicker than a pass for each pair of columns.
+_FEW_COMBINATIONS = 2
 
 
 class LinearForm:
@@ -22,12 +23,14 @@ class LinearForm:
     sample : Sample
     resolution : float
         The child's rounding, which bounds its variance from below.
+    least_spread : float
+        Another such bound, as a share of the child's spread.
     """
 
-    def __init__(self, sample: Sample, resolution: float) -> None:
+    def __init__(self, sample: Sample, resolution: float, least_spread: float = MIN_SPREAD) -> None:
         self.trend, self.scale = Standardised.linear(sample), linear_scale(sample.x, sample.weights)
         self.sizes = sample.inputs.sizes
-        self.least_sd = max(resolution / 12**0.5, MIN_SPREAD * self.scale.width)
+        self.least_sd = max(resolution / 12**0.5, least_spread * self.scale.width)
 
     def features(self, inputs: Inputs) -> np.ndarray:
         """Return a row of ones and then the continuous parents."""
@@ -99,13 +102,23 @@ class ConditionalGaussian:
     rows: np.ndarray
 
     @classmethod
-    def of(cls, sample: Sample, resolution: float) -> "ConditionalGaussian":
+    def of(cls, sample: Sample, resolution: float, least_spread: float = MIN_SPREAD) -> "ConditionalGaussian":
         """Fit one to a sample."""
-        form, (combination, count) = LinearForm(sample, resolution), sample.inputs.configurations
+        form, (combination, count) = (
+            LinearForm(sample, resolution, least_spread),
+            sample.inputs.configurations,
+        )
         columns = form.columns(sample)
-        members = sparse_rows(combination[:, None], sample.weights[:, None], count)
-        rows = np.ascontiguousarray(columns.T)
-        return form.fit(np.stack([members.T @ (rows * column[:, None]) for column in columns], axis=1))
+        first, second = np.triu_indices(len(columns))
+        sums, weighted = np.empty((count, len(columns), len(columns))), columns * sample.weights
+        if count > _FEW_COMBINATIONS:
+            products = [
+                np.bincount(combination, weighted[i] * columns[j], count) for i, j in zip(first, second)
+            ]
+            sums[:, first, second] = sums[:, second, first] = np.transpose(products)
+        else:
+            sums[:] = [(weighted * (combination == at)) @ columns.T for at in range(count)]
+        return form.fit(sums)
 
     def natural_parameters(self) -> np.ndarray:
         """Return the (combination, column, column) coefficients of the log density in the products of columns."""
@@ -123,7 +136,9 @@ class ConditionalGaussian:
     def lines(self, origins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return each combination's mean at its (parent, combination) `origins`, and slopes of that shape."""
         trend, scale = self.form.trend, self.form.scale
-        centres, widths = np.array([(own.centre, own.width) for own in trend.scales]).T[:, :, None]
+        centres, widths = (
+            np.array([(own.centre, own.width) for own in trend.scales]).reshape(-1, 2).T[:, :, None]
+        )
         slopes = scale.width * self.coefs[:, 1:].T / (widths * trend.sd)
         rises = slopes * (origins - centres - widths * trend.mean)
         return scale.centre + scale.width * self.coefs[:, 0] + rises.sum(axis=0), slopes

@@ -1,0 +1,185 @@
+"""The linear Gaussian that users hold: readable coefficients, and polynomials on demand."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from copy import deepcopy
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from pgmpy.factors.continuous import LinearGaussianCPD
+
+from ..bases import REAL, Reals, Recording, Splines, States
+from ..cpds import FunctionLaw, Prior, TableLaw, gaussian_law
+from ..engine import Integrator, Term
+from ..factors import MoTBFCPD
+from ..factors.distribution import labels, read_points
+from ..factors.factor import position
+from .cpds import tabulate
+from .normals import normal_term
+
+# Polynomials are for looking at, so a picture's accuracy will do.
+_TOLERANCE = 2e-3
+# What is read from them. `std` is pgmpy's attribute, and not a method.
+_OF_POLYNOMIALS = frozenset(
+    "cdf domains expect interval is_valid_cpd isf mean median mode pieces plot ppf sample sf symbols to_factor "  # noqa: SIM905
+    "to_sympy var".split()
+)
+
+
+class GaussianCPD(LinearGaussianCPD):
+    """pgmpy's linear Gaussian, which may also have discrete parents. ``method="gaussian"`` learns these.
+
+    It has the methods of an `MoTBFCPD` that read it, such as `pdf`, `reduce`, `plot` and `to_sympy`. Those that
+    need polynomials get them from `to_motbf`.
+
+    Parameters
+    ----------
+    variable : Hashable
+    beta : array_like, (*states of each discrete parent, 1 + continuous parents)
+        The intercept, and then the slopes.
+    std : float or array_like, (*states of each discrete parent)
+    evidence : list, optional
+        The continuous parents.
+    state_names : dict, optional
+        The states of each discrete parent.
+
+    Attributes
+    ----------
+    recording : Recording
+        The steps to which samples are rounded.
+    details : dict
+        What a learner reports of its fit, such as the "ranges" of the continuous parents.
+
+    Examples
+    --------
+    >>> GaussianCPD("y", [[0, 1], [2, 3]], [1, 0.5], ["x"], {"arm": ["a", "b"]}).coefficients
+         intercept    x  std
+    arm
+    a          0.0  1.0  1.0
+    b          2.0  3.0  0.5
+    """
+
+    def __init__(
+        self,
+        variable: Hashable,
+        beta: ArrayLike,
+        std: ArrayLike,
+        evidence: Sequence[Hashable] = (),
+        state_names: Mapping[Hashable, Sequence[Hashable]] | None = None,
+    ) -> None:
+        super().__init__(variable, np.array(beta, float), np.array(std, float)[()], list(evidence))
+        self.state_names = {parent: list(names) for parent, names in (state_names or {}).items()}
+        self.variables = [variable, *evidence, *self.state_names]
+        self.recording: Recording = REAL
+        self.details: dict[str, Any] = {}
+
+    @property
+    def coefficients(self) -> pd.DataFrame:
+        """The intercept, the slopes and the noise, in a row for each joint state of the discrete parents."""
+        table = np.column_stack([self.beta.reshape(-1, self.beta.shape[-1]), np.ravel(self.std)])
+        settings = pd.DataFrame(product(*self.state_names.values()), columns=labels(list(self.state_names)))
+        index = pd.MultiIndex.from_frame(settings) if self.state_names else None
+        index = index.get_level_values(0) if len(self.state_names) == 1 else index  # type: ignore[union-attr]
+        return pd.DataFrame(table, index, labels(["intercept", *self.evidence, "std"]))
+
+    def get_evidence(self) -> list[Hashable]:
+        """Return the parents in reverse order, as ``TabularCPD`` does."""
+        return self.variables[:0:-1]
+
+    def _law(self) -> FunctionLaw:
+        states = {parent: States(names) for parent, names in self.state_names.items()}
+        return gaussian_law(self, {**dict.fromkeys(self.evidence, Reals()), **states})
+
+    def logpdf(self, x: ArrayLike | pd.DataFrame | Mapping) -> Any:
+        """Return the log density at values of the variable or, if it has parents, at a column for each."""
+        axes: dict = {
+            v: States(self.state_names[v]) if v in self.state_names else Reals() for v in self.variables
+        }
+        values = dict(zip(axes, read_points(axes, x)))
+        return self._law().log_density(values[self.variable], values)[()]
+
+    def pdf(self, x: ArrayLike | pd.DataFrame | Mapping) -> Any:
+        """Return the density; see `logpdf`."""
+        return np.exp(self.logpdf(x))
+
+    def reduce(self, values: Iterable[tuple[Hashable, Any]] | Mapping, inplace: bool = True) -> Any:
+        """Fix variables at ``(variable, value)`` pairs. With no parent left, the copy is an `MoTBFCPD`."""
+        fixed = dict(values)
+        if not inplace and not fixed.keys() <= set(self.variables[1:]):
+            return self.to_motbf().reduce(fixed, inplace)
+        cpd = self if inplace else self.copy()
+        if unknown := [v for v in fixed if v not in self.variables[1:]]:
+            raise ValueError(
+                f"{unknown[0]!r} is not a parent of {self.variable!r}, whose parents are {self.variables[1:]}."
+            )
+        at = tuple(
+            States(names).code(fixed[v], v) if v in fixed else slice(None)
+            for v, names in cpd.state_names.items()
+        )
+        points = np.array(
+            [1.0, *(position(v, Reals(), fixed[v]) if v in fixed else 0.0 for v in cpd.evidence)]
+        )  # type: ignore[arg-type]
+        beta = np.delete(cpd.beta[at], [1 + k for k, v in enumerate(cpd.evidence) if v in fixed], axis=-1)
+        beta[..., 0] = cpd.beta[at] @ points
+        cpd.beta, cpd.std = beta, np.asarray(cpd.std)[at][()]
+        cpd.evidence, cpd.variables = (
+            [v for v in own if v not in fixed] for own in (cpd.evidence, cpd.variables)
+        )
+        cpd.state_names = {v: names for v, names in cpd.state_names.items() if v not in fixed}
+        return None if inplace else cpd if cpd.variables[1:] else cpd.to_motbf()
+
+    def to_motbf(self) -> MoTBFCPD:
+        """Return the CPD as polynomials, over the ranges in which its continuous parents were seen."""
+        if not self.variables[1:]:
+            return MoTBFCPD(
+                self.variable,
+                [normal_term(self.variable, float(self.beta[0]), float(self.std), self.recording)],
+            )
+        ranges = self.details.get("ranges", {})
+        if not ranges.keys() >= set(self.evidence):
+            raise ValueError(
+                f"The parents of {self.variable!r} have no known range. Use the model's `to_motbf`."
+            )
+        axes: dict = {v: States(names) for v, names in self.state_names.items()}
+        axes.update(
+            {
+                v: Splines([low, max(high, low + 1e-9 * max(abs(low), 1))], 0)
+                for v in self.evidence
+                for low, high in [ranges[v]]
+            }
+        )
+        even = {v: Term((v,), (axis,), np.ones(axis.size) / axis.integrals.sum()) for v, axis in axes.items()}
+        laws: dict = {
+            **{v: TableLaw(v, (), [term], Integrator()) for v, term in even.items()},
+            self.variable: self._law(),
+        }
+        prior = Prior(laws, {v: rank for rank, v in enumerate(laws)})
+        return tabulate(laws, prior, {}, {self.variable: self}, _TOLERANCE)[self.variable]
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _OF_POLYNOMIALS:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return getattr(self.to_motbf(), name)
+
+    def copy(self) -> "GaussianCPD":
+        """Return an independent CPD."""
+        return deepcopy(self)
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, GaussianCPD)
+            and (self.variables, self.state_names) == (other.variables, other.state_names)
+            and np.allclose(self.coefficients, other.coefficients, rtol=1e-10, atol=0)
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.variable)
+
+    def __str__(self) -> str:
+        return f"{self!r}\n{self.coefficients}"
+
+    def __repr__(self) -> str:
+        given = f" | {', '.join(map(str, self.variables[1:]))}" if self.variables[1:] else ""
+        return f"<GaussianCPD P({self.variable}{given})>"
