@@ -70,7 +70,7 @@ def test_the_methods_agree_on_a_network_too_wide_to_be_exact():
     model, targets = grid_network(9), ["x4_4", "x7_8"]
     evidence, inference = {"x8_8": 1.5, "x0_8": -1.0}, ApproxInference(model)
     with pytest.raises(TooLargeError):
-        VariableElimination(model).query(targets, evidence)
+        VariableElimination(model, exact=True).query(targets, evidence)
     weighted, loopy = (
         inference.query(targets, evidence=evidence, joint=False, seed=0, method=method)
         for method in ("likelihood_weighting", "loopy")

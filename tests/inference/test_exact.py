@@ -100,7 +100,7 @@ def test_virtual_evidence_on_a_continuous_node():
 
 
 def test_a_query_over_the_budget_allocates_nothing():
-    inference = VariableElimination(grid_network(11))
+    inference = VariableElimination(grid_network(11), exact=True)
     tracemalloc.start()
     with pytest.raises(TooLargeError, match=r"GB.*ApproxInference"):
         inference.query(["x0_0"], {"x10_10": 1.0})

@@ -168,13 +168,19 @@ def test_pgmpy_formats_are_refused(arguments, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_nodes_with_one_distribution_share_its_coefficients(tmp_path):
-    model = HybridBayesianNetwork([("hub", leaf) for leaf in range(8)], tolerance=0.01)
+def test_a_loaded_function_can_be_called_and_checks_its_parents_states(tmp_path):
+    model = HybridBayesianNetwork([("s", "y")])
     model.add_cpds(
-        LinearGaussianCPD("hub", [0], 1), *(LinearGaussianCPD(k, [0, 1], 1, ["hub"]) for k in range(8))
+        DistributionCPD("s", {"a": 0.5, "b": 0.5}),
+        DistributionCPD("y", lambda p: stats.gamma(2) if p["s"] == "a" else stats.expon(scale=3), ["s"]),
     )
-    terms = reloaded(model, tmp_path).compiled().terms
-    assert np.shares_memory(terms[0][-1].coefs, terms[7][-1].coefs)
+    twin = reloaded(model, tmp_path)
+    assert [twin.get_cpds("y")({"s": state}).mean() for state in "ab"] == [2, 3]
+    assert twin == reloaded(model, tmp_path)
+    twin.remove_cpds("s")
+    twin.add_cpds(DistributionCPD("s", {"b": 0.5, "a": 0.5}))
+    with pytest.raises(ValueError, match="'y' was saved for parents with the states"):
+        twin.check_model()
 
 
 def test_a_linear_gaussian_stays_editable(tmp_path):
@@ -185,14 +191,13 @@ def test_a_linear_gaussian_stays_editable(tmp_path):
     assert VariableElimination(twin).query(["y"]).mean() == pytest.approx(before + 2, abs=1e-2)
 
 
-def test_an_unfinished_model_is_saved_unless_a_function_cannot_be_converted(tmp_path):
+def test_an_unfinished_model_is_saved_unless_a_function_cannot_be_traced_yet(tmp_path):
     model = HybridBayesianNetwork([("x", "y"), ("w", "y")])
     model.add_cpds(
         LinearGaussianCPD("w", [0.0], 1.0), LinearGaussianCPD("y", [0.0, 1.0, 1.0], 1.0, ["x", "w"])
     )
     twin = reloaded(model, tmp_path)
-    adopted = twin._conversion
-    assert twin.domains == model.domains and twin._conversion is adopted
+    assert twin.domains == model.domains
     model.remove_cpds("y")
     model.add_cpds(DistributionCPD("y", lambda p: stats.norm(p["x"] + p["w"]), ["x", "w"]))
     with pytest.raises(ValueError, match=r"'y' is a function.*ancestors"):

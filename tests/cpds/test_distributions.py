@@ -1,5 +1,6 @@
 import copy
 import pickle
+import warnings
 
 import cloudpickle
 import numpy as np
@@ -17,11 +18,12 @@ from scipy.special import expit, softmax
 
 from benchmarks.classic_networks import build, root
 from pgmpy_motbf import (
+    DeterministicCPD,
     DistributionCPD,
     HybridBayesianNetwork,
     MoTBFCPD,
     TooLargeError,
-    UnresolvedEvidenceError,
+    UnresolvedWarning,
 )
 
 SHARES = (np.arange(100_000) + 0.5) / 100_000
@@ -110,7 +112,7 @@ def test_many_parents_that_act_as_a_sum():
     assert ask(logistic, "x", {"z0": 1.0}).values[1] == pytest.approx(wanted, abs=1e-4)
 
 
-def test_fifty_parents_are_right_or_refused():
+def test_fifty_parents():
     parents = list(range(50))
     model = build(
         *(LinearGaussianCPD(z, [0], 1) for z in parents), LinearGaussianCPD("x", [0] + [1] * 50, 3, parents)
@@ -118,8 +120,7 @@ def test_fifty_parents_are_right_or_refused():
     found = ask(model, 0, {"x": 12.0})
     assert (found.mean(), found.var()) == pytest.approx((12 / 59, 58 / 59), abs=1e-5)
     assert ask(model, "x", dict.fromkeys(parents, 0.5)).mean() == pytest.approx(25, abs=1e-3)
-    with pytest.raises(UnresolvedEvidenceError):
-        ask(model, "x", dict.fromkeys(parents, 6.0))
+    assert ask(model, "x", dict.fromkeys(parents, 6.0)).mean() == pytest.approx(300)
 
 
 def test_parent_of_many_different_children():
@@ -165,6 +166,16 @@ def test_counts_are_numbers_unless_they_are_given_states():
     assert ask(named, "x").get_value(x="one") == pytest.approx(0.5)
 
 
+def test_a_count_may_be_large():
+    model = pair(stats.gamma(5, scale=1e5), lambda p: stats.poisson(p["z"]))
+    wanted, found = stats.nbinom(5, 1 / (1 + 1e5)), ask(model, "x")
+    assert (found.mean(), found.std(), found.ppf(0.05)) == pytest.approx(
+        (wanted.mean(), wanted.std(), wanted.ppf(0.05)), rel=0.005
+    )
+    assert found.ppf(0.05) % 1 == 0
+    assert ask(model, "z", {"x": 10**6}).mean() == pytest.approx((5 + 1e6) / (1 + 1e-5), abs=0.1)
+
+
 def test_a_support_that_depends_on_a_state_is_exact():
     model = build(
         root("s", short=0.5, long=0.5),
@@ -199,13 +210,27 @@ def test_a_learned_parent():
     )
 
 
-def test_alike_nodes_share_one_table():
-    children = [DistributionCPD(f"x{i}", lambda p: stats.norm(p["z"]), ["z"]) for i in range(3)]
-    odd = DistributionCPD("odd", lambda p: stats.norm(np.where(p["z"] > 4, 0, p["z"])), ["z"])
-    terms = build(DistributionCPD("z", stats.norm()), *children, odd, tolerance=1e-2).compiled().terms
-    assert np.shares_memory(terms["x0"][0].coefs, terms["x2"][0].coefs)
-    assert terms["x2"][0].variables == ("x2", "z")
-    assert not np.shares_memory(terms["odd"][0].coefs, terms["x0"][0].coefs)
+def test_a_whole_model_of_polynomials_answers_as_its_laws_do():
+    parents = list("abcde")
+    model = build(
+        *(LinearGaussianCPD(z, [0], 1) for z in parents),
+        LinearGaussianCPD("x", [1] * 6, 1, parents),
+        DistributionCPD("k", lambda p: stats.binom(5, expit(p["a"])), ["a"]),
+        DeterministicCPD("y", lambda p: np.maximum(p["a"], p["b"]), ["a", "b"]),
+        tolerance=1e-3,
+    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UnresolvedWarning)
+        tables = model.to_motbf()
+    assert {type(cpd) for cpd in tables.cpds} == {MoTBFCPD}
+    for variable, evidence in ("a", {"x": 3.0}), ("a", {"k": 4}), ("y", None):
+        found, wanted = (ask(own, variable, evidence) for own in (tables, model))
+        assert (found.mean(), found.std()) == pytest.approx((wanted.mean(), wanted.std()), abs=0.01)
+
+
+def test_tables_that_miss_the_tolerance_say_so():
+    with pytest.warns(UnresolvedWarning, match="miss the tolerance of 1e-07.*'x'"):
+        pair(stats.uniform(), lambda p: stats.uniform(0, p["z"]), tolerance=1e-7).to_motbf()
 
 
 def test_the_model_keeps_what_was_added_and_follows_changes():
@@ -225,7 +250,8 @@ def test_copies_are_equal_and_answer_alike():
     frozen = pickle.loads(pickle.dumps(model.to_motbf()))
     twins = [model.copy(), copy.deepcopy(model), cloudpickle.loads(cloudpickle.dumps(model))]
     assert all(twin == model for twin in twins)
-    assert [ask(twin, "z", {"x": 1.0}).mean() for twin in [*twins, frozen]] == [wanted] * 4
+    assert [ask(twin, "z", {"x": 1.0}).mean() for twin in twins] == [wanted] * 3
+    assert ask(frozen, "z", {"x": 1.0}).mean() == pytest.approx(wanted, abs=1e-4)
     assert model != pair(stats.expon(), lambda p: stats.norm(2 * p["z"]))
     assert model != pair(stats.expon(1), lambda p: stats.norm(p["z"]))
 
@@ -240,7 +266,7 @@ def test_copies_are_equal_and_answer_alike():
         (lambda p: p["z"], TypeError, "DeterministicCPD"),
         (lambda p: stats.norm([0, 1]), ValueError, "shape"),
         (lambda p: {"a": expit(p["z"]), "b": 0.5}, ValueError, "sum to one"),
-        (lambda p: stats.poisson(2e4), ValueError, "The count 'x'"),
+        (lambda p: stats.poisson(2, loc=0.5), ValueError, "whole numbers"),
     ],
 )
 def test_bad_functions_are_refused_by_name(fn, error, words):
@@ -253,5 +279,5 @@ def test_other_refusals():
         build(TabularCPD("s", 2, [[0.5], [0.5]]), LinearGaussianCPD("x", [0, 1], 1, ["s"])).check_model()
     parents = list("abcdef")
     tangled = DistributionCPD("x", lambda p: stats.norm(np.prod(list(p.values()), axis=0)), parents)
-    with pytest.raises(TooLargeError, match="'x' cannot be brought within"):
-        build(*(DistributionCPD(z, stats.norm()) for z in parents), tangled).check_model()
+    with pytest.raises(TooLargeError, match="'x' cannot be written as a table"):
+        build(*(DistributionCPD(z, stats.norm()) for z in parents), tangled).to_motbf()
