@@ -7,11 +7,11 @@ with warnings.catch_warnings():
     warnings.filterwarnings("ignore", "`pgmpy.estimators", FutureWarning)
     import pgmpy.inference  # noqa: F401
 
+from .bases import UnresolvedWarning
 from .cpds import DeterministicCPD, DistributionCPD
 from .estimators import HybridEM, HybridEstimator
 from .estimators.densities import learn_conditional, learn_joint, learn_marginal
 from .factors import MoTBFCPD, MoTBFFactor
-from .factors.tails import UnresolvedWarning
 from .handover import hand_over, make_ges_terminate
 from .inference import ApproxInference, BeliefPropagation, CausalInference, VariableElimination
 from .inference.question import ImpossibleEvidenceError, UnresolvedEvidenceError

@@ -4,7 +4,7 @@ from .basis import Basis, sparse_rows
 from .cells import Cells, common_cells, common_recording, flat_axis, product_cells
 from .curves import Curves
 from .gauss import gauss_legendre, gauss_nodes, legendre_transform
-from .moments import RARE, check_moment, has_moment, means, rough_moments
+from .moments import RARE, UnresolvedWarning, check_moment, has_moment, means, rough_moments
 from .reals import Reals, Stretch
 from .recording import REAL, Recording
 from .splines import Splines
@@ -24,6 +24,7 @@ __all__ = [
     "Splines",
     "States",
     "Stretch",
+    "UnresolvedWarning",
     "check_moment",
     "common_cells",
     "common_recording",

@@ -1,5 +1,7 @@
 """Means and spreads of densities on a basis, and telling when a cut tail leaves them undefined."""
 
+import warnings
+
 import numpy as np
 
 from .basis import Basis
@@ -9,11 +11,15 @@ RARE = 1e-3
 
 # A moment that diverges gets as much from each decade of probability as from the last, so about a fifth or more
 # of it lies past this share of the decades. One with half that share is wrong by a few percent.
-_FAR_DECADES, _MAX_FAR_SHARE = 0.78, 0.1
+_FAR_DECADES, _MAX_FAR_SHARE, _DOUBTFUL_SHARE = 0.78, 0.1, 0.005
 # The least probability that counts as the end of a tail, and the most that counts as far.
-_DEEPEST, _LEAST_DEPTH = 1e-19, 1e-5
+_DEEPEST, _LEAST_DEPTH = 1e-42, 1e-5
 # Cells of a heavy tail grow by far more than this.
 _HEAVY = 30
+
+
+class UnresolvedWarning(UserWarning):
+    """A small probability, or a moment of heavy tails, is less accurate than the rest of an answer."""
 
 
 def means(basis: Basis, coefs: np.ndarray) -> np.ndarray:
@@ -45,18 +51,26 @@ def far_share(basis: Basis, coefs: np.ndarray, power: int) -> np.ndarray:
     return (parts[..., : basis.smooth_size] * far).sum(axis=-1) / np.maximum(parts.sum(axis=-1), 1e-300)
 
 
+def cut_share(basis: Basis, coefs: np.ndarray, power: int) -> float:
+    """Return the largest `far_share` of some (..., function) densities: about what their cut tails take away."""
+    if not any(basis.recording.cut) or (widths := np.diff(basis.edges)).max() < _HEAVY * widths.min():
+        return 0.0
+    return float(far_share(basis, coefs, power).max())
+
+
 def has_moment(basis: Basis, coefs: np.ndarray, power: int) -> bool:
     """Whether a moment of normalised (..., function) densities has stopped growing where the tails are cut."""
-    widths = np.diff(basis.edges)
-    if not any(basis.recording.cut) or widths.max() < _HEAVY * widths.min():
-        return True
-    return bool((far_share(basis, coefs, power) < _MAX_FAR_SHARE).all())
+    return cut_share(basis, coefs, power) < _MAX_FAR_SHARE
 
 
 def check_moment(basis: Basis, coefs: np.ndarray, power: int) -> None:
-    """Refuse a moment that normalised (..., function) densities do not have."""
-    if not has_moment(basis, coefs, power):
+    """Refuse a moment that normalised (..., function) densities do not have, and warn of one that is in doubt."""
+    share, name = cut_share(basis, coefs, power), ("mean", "variance")[power - 1]
+    if share >= _MAX_FAR_SHARE:
         raise ValueError(
-            f"The {('mean', 'variance')[power - 1]} is infinite or undefined, or else rests on tails "
-            f"beyond the domain {basis}. Use quantiles (`ppf`) instead."
+            f"The {name} is infinite or undefined, or else rests on tails beyond the domain {basis}. Use quantiles "
+            "(`ppf`) instead."
         )
+    if share > _DOUBTFUL_SHARE * power:
+        message = f"The {name} rests on very far tails, and may be short by {2 * share:.0%}. Quantiles (`ppf`) do not."
+        warnings.warn(message, UnresolvedWarning, stacklevel=6)

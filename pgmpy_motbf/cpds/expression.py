@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
 Step = tuple[Any, ...]
 """The name of an operation, then the slots of its operands."""
@@ -24,12 +24,22 @@ def _nth_least(rank: float, *values: Any) -> np.ndarray:
     return np.sort(np.broadcast_arrays(*values), axis=0)[int(rank)]
 
 
+METHODS = ("cdf", "sf", "pdf", "pmf", "ppf", "isf", "logcdf", "logsf", "logpdf", "logpmf")
+"""The methods of SciPy's distributions that an expression may call."""
+
 OPERATIONS: dict[str, Callable] = {
     **{
         own.__name__: own
         for module in (special, np)
         for own in vars(module).values()
         if isinstance(own, np.ufunc) and own.nout == 1 and own.signature is None
+    },
+    **{
+        f"{name}.{method}": getattr(own, method)
+        for name, own in vars(stats).items()
+        if isinstance(own, stats.rv_continuous | stats.rv_discrete)
+        for method in METHODS
+        if hasattr(own, method)
     },
     "where": np.where,
     "lookup": _lookup,

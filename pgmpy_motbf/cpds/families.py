@@ -281,19 +281,20 @@ def is_distribution(value: object) -> bool:
     return isinstance(value, stats.distributions.rv_frozen) or hasattr(value, "iccdf")
 
 
-def is_stock(family: Family) -> bool:
-    """Whether a family is known by its name alone."""
-    if isinstance(family, Scipy):
-        return vars(stats).get(family.distribution.name) is family.distribution
-    return not isinstance(family, RandomVariable)
-
-
 def stock_family(name: str) -> Normal | Scipy:
     """Return the family that `scipy.stats` has under this name."""
     distribution = vars(stats).get(name)
     if not isinstance(distribution, stats.rv_continuous | stats.rv_discrete):
         raise ValueError(f"this version of SciPy has no distribution {name!r}")
     return Normal() if name == "norm" else Scipy(distribution)
+
+
+def named_parameters(frozen: Any) -> list[Any]:
+    """Return a frozen distribution's shapes, location and any scale, in that order."""
+    defaults = {"loc": 0.0} if isinstance(frozen.dist, stats.rv_discrete) else {"loc": 0.0, "scale": 1.0}
+    names = [*(frozen.dist.shapes or "").replace(",", " ").split(), *defaults]
+    given = {**defaults, **dict(zip(names, frozen.args)), **frozen.kwds}
+    return [given[name] for name in names]
 
 
 def _numbers(value: Any) -> tuple[Any, Sequence[Any]]:
@@ -303,12 +304,13 @@ def _numbers(value: Any) -> tuple[Any, Sequence[Any]]:
             return stock_family(name), parameters(value)
         return RandomVariable(value), ()
     frozen = value if isinstance(value, stats.distributions.rv_frozen) else value()
-    own = frozen.dist
-    defaults = {"loc": 0.0} if isinstance(own, stats.rv_discrete) else {"loc": 0.0, "scale": 1.0}
-    names = [*(own.shapes or "").replace(",", " ").split(), *defaults]
-    given = {**defaults, **dict(zip(names, frozen.args)), **frozen.kwds}
+    own, parameters = frozen.dist, named_parameters(frozen)
+    if own.name == "poisson_binom":
+        # Its one shape is a whole list.
+        counts = np.arange(len(parameters[0]) + 1)
+        return Scipy(stats.rv_discrete(values=(counts, own.pmf(counts, parameters[0])))), parameters[1:]
     by_name = type(vars(stats).get(own.name)) is type(own)
-    return stock_family(own.name) if by_name else Scipy(own), [given[name] for name in names]
+    return stock_family(own.name) if by_name else Scipy(own), parameters
 
 
 def read_distribution(value: Any, names: Sequence[Hashable] | None) -> tuple[Family, Sequence[Any]]:

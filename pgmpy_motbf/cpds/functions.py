@@ -10,8 +10,9 @@ from scipy import stats
 
 from ..bases import States
 from ..factors.factor import name_list
+from .descriptions import can_describe
 from .expression import Expression
-from .families import is_distribution, is_stock
+from .families import is_distribution
 from .laws import Traced
 
 
@@ -38,8 +39,13 @@ class FunctionCPD:
     def _is_constant(self, fn: Any) -> bool:
         return False
 
+    @property
+    def has_function(self) -> bool:
+        """False if `fn` is the distribution itself."""
+        return not self._is_constant(self.fn)
+
     def __call__(self, parents: Mapping[Hashable, Any]) -> Any:
-        return self.fn if self._is_constant(self.fn) else self.fn(parents)
+        return self.fn(parents) if self.has_function else self.fn
 
     @property
     def variables(self) -> list[Hashable]:
@@ -182,12 +188,15 @@ class SavedFunction(NamedTuple):
 def saved_form(cpd: FunctionCPD, law: Any, axes: Mapping[Hashable, Any]) -> FunctionCPD:
     """Return a CPD with the expressions of its `law` in place of its function, or say why there are none."""
     for branch in law.branches:
-        family = getattr(branch.family, "counts", None) or branch.family
-        if not isinstance(branch, Traced) or not is_stock(family):
-            reason = getattr(branch, "reason", "its distribution is not one of those that SciPy has by name")
+        if not isinstance(branch, Traced):
             raise ValueError(
-                f"The CPD of {cpd.variable!r} cannot be saved as data: {reason}. Write it with NumPy's and "
-                "scipy.special's ufuncs (`ndtr` for `norm.cdf`), or save `to_motbf()`, or pickle the model."
+                f"The CPD of {cpd.variable!r} cannot be saved as data: {branch.reason}. Write its function with "
+                "arithmetic, NumPy's ufuncs and np.where; or else save `to_motbf()`, or pickle the model."
+            )
+        if not can_describe(getattr(branch.family, "counts", None) or branch.family):
+            raise ValueError(
+                f"The CPD of {cpd.variable!r} cannot be saved as data: its distribution is made by code. Use one "
+                "that scipy.stats has by name; or else save `to_motbf()`, or pickle the model."
             )
     twin, states = cpd.copy(), {v: axes[v] if isinstance(axes[v], States) else None for v in law.parents}
     twin.fn = SavedFunction(states, law.strides, law.branches, law.branch_of)

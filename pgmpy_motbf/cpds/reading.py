@@ -18,6 +18,7 @@ from .functions import DeterministicCPD, FunctionCPD, SavedFunction
 from .gaussian import strides_of
 from .laws import FunctionLaw, Traced, Untraced
 from .prior import TIER, Prior
+from .proxies import Proxy, with_proxies
 from .tracing import trace
 
 # Up to this many joint states of the discrete parents, the function is called for each. Past it they are symbols.
@@ -90,9 +91,12 @@ class _Reader:
     def traced(self, inputs: Sequence[Any]) -> Traced:
         """Return the function as an expression; `inputs` are as for `trace`."""
         own = None if self.names is None else States(self.names)
-        return Traced(
-            *trace(lambda given: self._read(self.cpd(dict(zip(self.cpd.parents, given)))), inputs, own)
-        )
+
+        def call(fn: Any, given: Sequence[Any]) -> tuple[Family, Sequence[Any]]:
+            result = fn(dict(zip(self.cpd.parents, given))) if self.cpd.has_function else self.cpd.fn
+            return self._read(result.original if isinstance(result, Proxy) else result)
+
+        return Traced(*trace(partial(call, with_proxies(self.cpd.fn)), inputs, own))
 
 
 def _same(first: tuple[Family, Sequence[Any]], second: tuple[Family, Sequence[Any]]) -> bool:

@@ -66,6 +66,8 @@ class Tape:
         if any(isinstance(own, np.ndarray | list | tuple) and np.size(own) > 1 for own in operands):
             boxed = [np.array(own, dtype=object) for own in operands]
             return np.frompyfunc(partial(self.apply, name), len(operands), 1)(*boxed)
+        if name not in OPERATIONS:
+            raise UntraceableError(f"it calls {name}")
         return self.note(_LOGICAL.get(name, name), *map(self.slot, operands))
 
     def decide(self, condition: "Symbol") -> bool:
@@ -113,7 +115,8 @@ def _digitize(x: Any, bins: Sequence[float], right: bool = False) -> Any:
     return sum(x > edge if right else x >= edge for edge in bins)
 
 
-def _stack(values: Sequence, axis: int = 0) -> "_Stack":
+def stack(values: Sequence, axis: int = 0) -> "_Stack":
+    """Return symbols as ``np.stack`` would return arrays."""
     return np.array(list(values), dtype=object).view(_Stack)
 
 
@@ -124,9 +127,9 @@ _FUNCTIONS: dict[Callable, Callable] = {
     np.around: _round,
     np.select: _select,
     np.digitize: _digitize,
-    np.stack: _stack,
-    np.vstack: _stack,
-    np.broadcast_arrays: lambda *values: _stack(values),
+    np.stack: stack,
+    np.vstack: stack,
+    np.broadcast_arrays: lambda *values: stack(values),
     np.copy: lambda x: x,
     np.ones_like: lambda x, dtype=None: 1.0,
     np.zeros_like: lambda x, dtype=None: 0.0,
@@ -140,14 +143,14 @@ class _Stack(np.ndarray):
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         values = list(self)
-        if function in (np.max, np.min):
-            return reduce(np.maximum if function is np.max else np.minimum, values)
+        if function in (np.max, np.min, np.amax, np.amin):
+            return reduce(np.maximum if function in (np.max, np.amax) else np.minimum, values)
         if function not in (np.sort, np.median):
             return super().__array_function__(function, types, args, kwargs)
         tape = next(value.tape for value in values if isinstance(value, Symbol))
         ranked = [tape.apply("nth_least", rank, *values) for rank in range(len(values))]
         low, high = ranked[(len(values) - 1) // 2], ranked[len(values) // 2]
-        return _stack(ranked) if function is np.sort else low if low is high else (low + high) / 2
+        return stack(ranked) if function is np.sort else low if low is high else (low + high) / 2
 
 
 class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
@@ -263,9 +266,7 @@ def trace(
 
     def explore(path: list[bool]) -> Sequence[Any]:
         if len(families) == _MAX_PATHS:
-            raise UntraceableError(
-                "it branches too often, as `np.max` of a long list does (use `np.stack` first)"
-            )
+            raise UntraceableError("it branches too often")
         tape.path, tape.conditions = list(path), []
         family, outputs = call([symbol(at, given) for at, given in enumerate(inputs)])
         families.append(family)

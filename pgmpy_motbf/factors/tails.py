@@ -5,15 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..bases import Curves
+from ..bases import Curves, UnresolvedWarning
 from ..engine import Term
 
 SMALL, TAIL_ERROR = 0.02, 0.02
 """A probability under the first comes with a warning if its relative error may pass the second."""
-
-
-class UnresolvedWarning(UserWarning):
-    """A probability is smaller than the answer resolves, so only its being small can be relied on."""
 
 
 @dataclass(frozen=True, eq=False)

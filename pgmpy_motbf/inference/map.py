@@ -77,12 +77,12 @@ def _over_targets(question: Question, order: Order) -> list[Terms]:
 
 
 def _peak(question: Question, order: Order) -> Point:
-    if len(question.targets) == 1:
+    part = question.part(question.nodes)
+    if len(question.targets) == 1 and not whole_block(part):
         term = question.joint(order)
         (axis,) = term.axes
         at = term.coefs.argmax() if isinstance(axis, States) else Curves.of(axis, term.coefs).mode()
         return {term.variables[0]: float(at)}
-    part = question.part(question.nodes)
     with (
         np.errstate(all="ignore"),
         suppress(TooCostlyError, DegenerateError, *[TooLargeError] * (not part.network.exact)),

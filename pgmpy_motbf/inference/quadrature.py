@@ -26,6 +26,8 @@ _CHECK_ORDER = 6
 _ROUGHER = 20.0
 # The tails that are left out: of a question, and of a table's rows, of which only the bulk is asked.
 _FLOOR, _ROWS_FLOOR = 1e-17, 1e-9
+# The like for a heavy tail, which adds to the moments long after that.
+_DEEPEST = 1e-40
 # Tables whose product is this many nats below their peaks may have underflowed where it matters.
 _UNDERFLOW = -600.0
 
@@ -126,9 +128,16 @@ class Quadrature:
             if variable not in self.tables.counted:
                 own = None if part.rows else found.logs.get((variable,), [None])[0]
                 allowed = tolerance * (1.0 if variable in part.targets else _ROUGHER)
-                mesh = mesh.refined(
-                    found.density(variable), allowed, _ROWS_FLOOR if part.rows else _FLOOR, own
+                # A heavy tail is followed further only where no other variable's mesh would have to follow it.
+                deepest = (
+                    1.0
+                    if variable not in part.targets
+                    else _FLOOR
+                    if part.rows or len(found.meshes) > 1
+                    else _DEEPEST
                 )
+                floor = _ROWS_FLOOR if part.rows else _FLOOR
+                mesh = mesh.refined(found.density(variable), allowed, floor, own, deepest)
             if len(mesh.atoms) > MAX_COUNTS:
                 raise TooCostlyError
             meshes[variable] = mesh
@@ -232,7 +241,11 @@ class Quadrature:
         mesh, coefs, errors = fine.meshes[variable], term.coefs, None
         if cells := max(len(mesh.edges) - 1, 0):
             smooth = cells * mesh.order
-            coefs = np.append(never_negative(coefs[:smooth].reshape(cells, -1)), coefs[smooth:])
+            values = never_negative(coefs[:smooth].reshape(cells, -1))
+            # An idle cell at an end may be vast and is not resolved, so its mass would swamp the moments.
+            rough = mesh.errors(fine.density(variable))[0][0] > 0.3 * self._masses(fine, variable)[0, :cells]
+            values[rough & (self._masses(fine, variable)[0, :cells] < _FLOOR)] = 0.0
+            coefs = np.append(values, coefs[smooth:])
             first, second = (self._masses(own, variable)[0, :cells] for own in (fine, coarse))
             gaps = np.abs(first - second) + mesh.errors(fine.density(variable))[0][0] / 10
             # Past the other variables' meshes lies about as much as past this one's.

@@ -6,9 +6,8 @@ from html import escape
 from itertools import islice
 from typing import Any
 
-from ..bases import Axis, Cells, Reals, States
+from ..bases import Axis, Cells, Reals, States, UnresolvedWarning
 from ..engine import Term
-from ..factors.tails import UnresolvedWarning
 from ..inference.evidence import Evidence
 from ..inference.intervention import read_situation
 from ..inference.network import Network

@@ -13,12 +13,11 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
-from ..bases import REAL, Axis, Basis, Curves, Recording, Splines, States, Stretch
+from ..bases import REAL, Axis, Basis, Curves, Recording, Splines, States, Stretch, UnresolvedWarning
 from ..cpds import TIER, FunctionLaw, Kind, Law, Prior
 from ..cpds.families import picked
 from ..engine import Hidden, Integrator, Points, Term, Terms, index_axis, restrict
 from ..factors import MoTBFCPD
-from ..factors.tails import UnresolvedWarning
 from ..limits import MAX_STATES, MAX_TABULATED, TooLargeError
 from .deconvolve import bin_edges, bin_matrix, collocation, deconvolve, stand_ins
 from .index import Summand, grid_step, index_terms
@@ -287,7 +286,7 @@ def _tabulated(
         error, seen = _errors(law, terms, prior)
         best = min(best, (terms, error), key=lambda pair: pair[1])
         # The measure is itself a little rough.
-        if error <= 0.6 * tolerance:
+        if error <= 0.4 * tolerance:
             break
         allowed = error / 2
         finer = {

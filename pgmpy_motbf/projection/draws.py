@@ -33,8 +33,11 @@ _REPEATS, _CELL_DRAWS = 5, 12
 _MAX_ATOMS = 5000
 # A cell is cut where the draws leave its curve by this many standard errors of its mass.
 _MISFIT = 1.6
+# A gap in which this many draws would be expected is given a cell of its own.
+_EMPTY = 50
 # Tails are refined, and their errors count, down to the first probability; atoms down to the second.
 _AIMED_TAIL, _AIMED_ATOM = 3e-6, 1e-3
+_FAINT = 1e-14
 _JOINT_ENTRIES = 4_000_000
 
 
@@ -125,8 +128,11 @@ def _stretch(x: np.ndarray, below: np.ndarray) -> Stretch:
     )
 
 
-def _normal_scores(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, Stretch]:
-    """Return points and the normal scores of the weight below them, for sorted values whose weights sum to one."""
+def _normal_scores(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, Stretch, float]:
+    """Return points and the normal scores of the weight below them, for sorted values whose weights sum to one.
+
+    Their scale comes too, and the most weight by which a curve through them misses the draws.
+    """
     below, above = weights.cumsum() - weights / 2, (weights[::-1].cumsum() - weights[::-1] / 2)[::-1]
     stretch = _stretch(x, below)
 
@@ -145,11 +151,13 @@ def _normal_scores(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.n
     rows = np.clip(rows, 0, len(x) - 1)
     rows = apart(np.r_[rows[0], rows[np.unique(rows // _CELL_DRAWS, return_index=True)[1]][1:-1], rows[-1]])
     if len(rows) < 2:
-        return x[[0, -1]], np.array([-1.0, 1.0]), stretch
+        return x[[0, -1]], np.array([-1.0, 1.0]), stretch, 0.0
     # The curve is checked at a sample of the draws, and on both sides of the widest gaps.
     gaps = np.diff(x[rows[0] : rows[-1] + 1]) / np.diff(x[rows]).repeat(np.diff(rows))
     widest = rows[0] + np.flatnonzero(gaps > 0.1)
     checks = np.unique(np.r_[rows[0] : rows[-1] : 1 + len(x) // 4096, widest, widest + 1])
+    empty = widest[(np.diff(rows).repeat(np.diff(rows)) * gaps)[widest - rows[0]] > _EMPTY]
+    rows = apart(np.r_[rows, empty, empty + 1])
     t, wanted, squares = stretch(x[checks]), scores(checks), np.square(weights)
     for _ in range(10):
         cells = np.minimum(rows.searchsorted(checks, "right"), len(rows) - 1) - 1
@@ -157,18 +165,19 @@ def _normal_scores(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.n
         misfits = np.abs(
             ndtr(side * PchipInterpolator(stretch(x[rows]), scores(rows))(t)) - ndtr(side * wanted)
         )
+        missed = float(misfits.max())
         misfits /= _MISFIT * np.sqrt(np.add.reduceat(squares[: rows[-1]], rows[:-1]))[cells] + 1e-300
         worst = np.lexsort((misfits, cells))[np.append(np.diff(cells) > 0, True)]
         finer = apart(np.append(rows, checks[worst[misfits[worst] > 1]]))
         if len(finer) <= len(rows):
             break
         rows = finer
-    return x[rows], scores(rows), stretch
+    return x[rows], scores(rows), stretch, missed
 
 
-def _density(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, tuple[bool, bool]]:
-    """Return edges, the (cell, node) density of sorted values, and whether each tail goes on past the edges."""
-    points, scores, stretch = _normal_scores(x, weights)
+def _density(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, tuple[bool, bool], float]:
+    """Return edges, the (cell, node) density of sorted values, whether each tail goes on, and the misfit."""
+    points, scores, stretch, misfit = _normal_scores(x, weights)
     t = stretch(points)
     curve = PchipInterpolator(t, scores)
     # A polynomial cannot follow a cell that spans a factor of more than about two.
@@ -183,7 +192,12 @@ def _density(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray
     at_edges[[0, -1]] = -np.inf, np.inf
     masses = np.maximum(np.where(at_edges[1:] < 0, np.diff(ndtr(at_edges)), -np.diff(ndtr(-at_edges))), 0.0)
     values *= (masses / (values * widths).sum(axis=1))[:, None]
-    return edges, never_negative(values), (bool(np.isinf(stretch.lower)), bool(np.isinf(stretch.upper)))
+    return (
+        edges,
+        never_negative(values),
+        (bool(np.isinf(stretch.lower)), bool(np.isinf(stretch.upper))),
+        misfit,
+    )
 
 
 def _moment_errors(draws: Draws, totals: np.ndarray, basis: Basis, coefs: np.ndarray) -> tuple[float, float]:
@@ -223,11 +237,12 @@ def estimate(variable: Hashable, axis: States | Basis | Reals, draws: Draws, cou
             shifts = (np.arange(len(rest.values)) * 0.6180339887) % 1 - 0.5
             rest, recording = rest._replace(values=rest.values + shifts), replace(recording, unit=1.0)
             order = np.argsort(rest.values)  # type: ignore[assignment]
-        edges, values, (below, above) = _density(rest.values[order], rest.weights[order] / mass)
-        lowest, highest = draws.values[[0, -1]] if len(atoms) else (np.inf, -np.inf)
+        edges, values, (below, above), misfit = _density(rest.values[order], rest.weights[order] / mass)
+        # Quantile functions stop where floating point does, which leaves a faint atom and no true end.
+        ends, (lowest, highest) = atoms[lumps > _FAINT], tidy(draws.values[[0, -1]])
         cut = (
-            below and lowest not in atoms and edges[0] > axis.lower,
-            above and highest not in atoms and edges[-1] < axis.upper,
+            below and lowest not in ends and edges[0] > axis.lower,
+            above and highest not in ends and edges[-1] < axis.upper,
         )
         basis: Basis = Cells(edges, _ORDER, recording=replace(recording, cut=(bool(cut[0]), bool(cut[1]))))
         coefs = np.append(mass * values, lumps)
@@ -240,7 +255,7 @@ def estimate(variable: Hashable, axis: States | Basis | Reals, draws: Draws, cou
                 cut=(bool(rarest[0] and atoms[0] > axis.lower), bool(rarest[1] and atoms[-1] < axis.upper)),
             )
         )
-        coefs = np.append(0.0, lumps)
+        coefs, misfit = np.append(0.0, lumps), 0.0
     points = np.union1d(basis.edges, atoms)
     ends = draws.values.searchsorted(points + 16 * np.spacing(np.abs(points)), "right")
     bins = np.repeat(np.arange(len(points) + 1), np.diff(ends, prepend=0, append=len(draws.values)))
@@ -249,6 +264,7 @@ def estimate(variable: Hashable, axis: States | Basis | Reals, draws: Draws, cou
     relative = np.array([_relative_errors(own, totals) for own in tails])
     noise, bias = _moment_errors(draws, totals, basis, coefs)
     noise = max(noise, float(standard_errors(tails[0], totals).max()))
+    bias = max(bias, misfit * mass / 2)
     aimed = tails.sum(axis=1) > _AIMED_TAIL
     term = Posterior((variable,), (basis,), coefs, 2 * relative[:, points.searchsorted(basis.edges)])
     lumpy = _binned(draws.take(on_atom), places, len(atoms))[:, lumps > _AIMED_ATOM]

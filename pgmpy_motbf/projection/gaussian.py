@@ -23,7 +23,7 @@ from .normals import normal_term
 _TOLERANCE = 2e-3
 # What is read from them. `std` is pgmpy's attribute, and not a method.
 _OF_POLYNOMIALS = frozenset(
-    "cdf domains expect interval is_valid_cpd isf mean median mode pieces plot ppf sample sf symbols to_factor "  # noqa: SIM905
+    "cdf domains expect interval isf mean median mode pieces plot ppf sample sf symbols to_factor "  # noqa: SIM905
     "to_sympy var".split()
 )
 
@@ -157,6 +157,10 @@ class GaussianCPD(LinearGaussianCPD):
         }
         prior = Prior(laws, {v: rank for rank, v in enumerate(laws)})
         return tabulate(laws, prior, {}, {self.variable: self}, _TOLERANCE)[self.variable]
+
+    def is_valid_cpd(self) -> bool:
+        """Whether the coefficients are finite, and the noise is above zero."""
+        return bool(np.isfinite(self.coefficients.to_numpy()).all() and np.all(self.std > 0))
 
     def __getattr__(self, name: str) -> Any:
         if name not in _OF_POLYNOMIALS:

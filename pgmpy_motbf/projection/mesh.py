@@ -17,6 +17,8 @@ _BLIND = 0.02
 _RATE, _MAX_PARTS = 5, 6
 # A tail may have this power of its mass, times the tolerance, as its error: 10% at 1e-12 by default.
 _TAIL_POWER = 0.75
+# A cell's integrals are this much more accurate than its polynomial.
+_MOMENT_SLACK = 10.0
 # A peak is unresolved if the log falls by this much to the next node; it may matter if it is within the second.
 _SHARP, _RELEVANT = 8.0, 50.0
 
@@ -83,7 +85,25 @@ class Mesh:
         jumps = np.abs(series[:, 1:, -2] - series[:, :-1, -1])
         return np.abs(series[..., :2]).sum(axis=-1) * np.diff(self.edges), jumps
 
-    def refined(self, density: np.ndarray, tolerance: float, floor: float, logs: np.ndarray | None) -> "Mesh":
+    def _moment_shares(self, masses: np.ndarray) -> np.ndarray:
+        """Return each cell's share of the absolute mean or of the variance, whichever is the larger."""
+        middles = self.edges[:-1] / 2 + self.edges[1:] / 2
+        distances = (
+            np.abs(middles - middles[masses.cumsum().searchsorted(masses.sum() / 2)])
+            + np.diff(self.edges) / 4
+        )
+        first = masses * (distances / distances.max())
+        second = first * (distances / distances.max())
+        return np.maximum(first / (first.sum() or 1.0), second / (second.sum() or 1.0))
+
+    def refined(
+        self,
+        density: np.ndarray,
+        tolerance: float,
+        floor: float,
+        logs: np.ndarray | None,
+        deepest: float = 1.0,
+    ) -> "Mesh":
         """Return a mesh that suits normalised (row, node) densities better, or this one if it will do.
 
         Parameters
@@ -95,6 +115,8 @@ class Mesh:
             The mass of a tail that is not worth holding.
         logs : ndarray, (node,), optional
             A factor of the density. Its peaks are resolved even where they have underflowed.
+        deepest : float
+            The mass down to which a tail is held, for the first row, while it still adds to the moments.
         """
         if not len(self.edges):
             return self._recounted(density.max(axis=0), floor)
@@ -105,6 +127,13 @@ class Mesh:
         excess, widths = (errors / allowed).max(axis=0), np.diff(self.edges)
         steps = (_BLIND * jumps / np.maximum(allowed[:, 1:], allowed[:, :-1])).max(axis=0)
         excess = np.maximum(excess, widths * np.maximum(np.append(steps, 0.0), np.append(0.0, steps)))
+        shares = (
+            self._moment_shares(masses[0]) * (masses[0] > deepest) if deepest < 1 else np.zeros(len(widths))
+        )
+        excess = np.maximum(
+            excess, errors[0] / np.maximum(masses[0], 1e-300) * shares / (_MOMENT_SLACK * tolerance)
+        )
+        heavy = shares > tolerance / _MOMENT_SLACK**2
         hidden = [] if logs is None else _sharp_peaks(logs[: self.order * len(widths)]) // self.order
         excess[hidden] = np.inf
         # Floating point cannot tell closer nodes apart.
@@ -113,13 +142,13 @@ class Mesh:
         ] = 0.0
         parts = np.where(excess > 1, np.clip(np.ceil(excess ** (1 / _RATE)), 2, _MAX_PARTS), 1).astype(int)
         short = [
-            tail.max() > floor and end != bound
-            for tail, end, bound in zip((masses[:, 0], masses[:, -1]), self.edges[[0, -1]], self.stretch)
+            (masses[:, end].max() > floor or heavy[end]) and self.edges[end] != self.stretch[-end]
+            for end in (0, -1)
         ]
         if parts.max() == 1 and not any(short):
             return self
         # One idle cell stays at each end, to show that there is nothing further.
-        live = np.flatnonzero((np.minimum(below, above).max(axis=0) > floor) | (parts > 1))
+        live = np.flatnonzero((np.minimum(below, above).max(axis=0) > floor) | (parts > 1) | heavy)
         first, last = (max(live[0] - 1, 0), live[-1] + 2) if len(live) else (0, len(parts))
         return replace(
             self, edges=self._grown(self.cut(parts)[parts[:first].sum() : parts[:last].sum() + 1], short)
@@ -158,7 +187,7 @@ class Mesh:
     def _recounted(self, masses: np.ndarray, floor: float) -> "Mesh":
         """Return whole numbers that hold all but `floor` of the masses."""
         live, (lower, upper, *_) = np.flatnonzero(masses > floor), self.stretch
-        first, last, span = self.atoms[live[0]], self.atoms[live[-1]], live[-1] - live[0] + 8
+        first, last, span = self.atoms[live[0]], self.atoms[live[-1]], (live[-1] - live[0]) // 3 + 4
         short = live[0] == 0 and first > lower, live[-1] == len(masses) - 1 and last < upper
         if not any(short):
             return self

@@ -11,8 +11,9 @@ from pgmpy.factors.discrete import TabularCPD
 
 from ..bases import Axis, Cells, Recording, Splines, States
 from ..cpds import DeterministicCPD, DistributionCPD, SavedFunction
+from ..cpds.descriptions import describe, described
 from ..cpds.expression import OPERATIONS, Expression
-from ..cpds.families import Categorical, Family, Formula, Normal, Scipy, stock_family
+from ..cpds.families import Categorical, Family, Formula, Normal, RandomVariable, Scipy
 from ..cpds.laws import Traced
 from ..engine import Hidden, Term, Total
 from ..factors import MoTBFCPD
@@ -34,12 +35,15 @@ class Record(NamedTuple):
     build : callable
     shared : bool
         Whether an instance that is used in several places is written once.
+    read : callable, optional
+        Returns the fields of an instance, if they are not its attributes.
     """
 
     kind: type
     names: str
     build: Callable[..., Any]
     shared: bool = False
+    read: Callable[[Any], Any] | None = None
 
     @property
     def name(self) -> str:
@@ -48,6 +52,8 @@ class Record(NamedTuple):
 
     def fields(self, value: Any) -> dict[str, Any]:
         """Return the fields of an instance. Coefficients stay arrays; other numbers become lists."""
+        if self.read:
+            return self.read(value)
         fields = {name: getattr(value, name) for name in self.names.split()}
         for name in fields.keys() & {"knots", "edges", "beta", "std", "constants"}:
             fields[name] = np.asarray(fields[name]).tolist()
@@ -195,7 +201,8 @@ RECORDS = (
     Record(MoTBFCPD, "variables terms details", _motbf),
     Record(TabularCPD, "variables values state_names", _tabular),
     Record(Normal, "", Normal),
-    Record(Scipy, "name", stock_family),
+    Record(Scipy, "", described, read=describe),
+    Record(RandomVariable, "", described, read=describe),
     Record(Categorical, "states counts", Categorical),
     Record(Formula, "states", Formula),
     Record(Expression, "inputs constants steps outputs", _expression),

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from pgmpy.inference import ApproxInference, VariableElimination
 from scipy import integrate, stats
+from sklearn.exceptions import ConvergenceWarning
 
 from benchmarks.classic_networks import build, chain, root
 from pgmpy_motbf import DeterministicCPD, DistributionCPD, UnresolvedEvidenceError, UnresolvedWarning
@@ -167,3 +168,19 @@ def test_infinite_moments_are_refused_and_finite_ones_given():
     assert inference.query(["t3"]).var() == pytest.approx(3, rel=1e-4)
     bounded = inference.query(["cauchy"], {"cauchy": pd.Interval(0, 1e6)})
     assert bounded.mean() == pytest.approx(np.log(1e6) / np.arctan(1e6), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "law", [stats.pareto(2.05), stats.pareto(2.2), stats.t(2.2), stats.pareto(2.5), stats.lognorm(3)]
+)
+@pytest.mark.parametrize("variable", ["x", "shifted"])
+def test_a_variance_that_barely_exists_is_right_or_flagged(law, variable):
+    model = build(DistributionCPD("x", law), DeterministicCPD("shifted", lambda p: p["x"] + 1, ["x"]))
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            inference = VariableElimination(model)
+            found = inference.query([variable])
+        assert found.std() == pytest.approx(law.std(), rel=max(0.01, inference.diagnostics_.error))
+    except (UnresolvedWarning, ValueError):
+        assert law.args[0] <= 2.2

@@ -5,7 +5,13 @@ from pgmpy.inference import VariableElimination
 from scipy import stats
 
 from benchmarks.classic_networks import build, root
-from pgmpy_motbf import DeterministicCPD, DistributionCPD, ImpossibleEvidenceError, TooLargeError
+from pgmpy_motbf import (
+    DeterministicCPD,
+    DistributionCPD,
+    ImpossibleEvidenceError,
+    TooLargeError,
+    UnresolvedWarning,
+)
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -163,7 +169,8 @@ def test_a_gate_that_is_off_explains_a_zero():
         DistributionCPD("size", stats.norm()),
         of("cost", lambda state, size: size * (state == "on"), "state", "size"),
     )
-    assert ask(model, "state", {"cost": 0.0}).values.tolist() == [1, 0]
+    with pytest.warns(UnresolvedWarning, match="'on'.* given as 0"):
+        assert ask(model, "state", {"cost": 0.0}).values.tolist() == [1, 0]
     assert ask(model, "state", {"cost": 0.3}).values.tolist() == [0, 1]
     assert ask(model, "cost").pdf(0.0) == pytest.approx(0.01)
 
@@ -213,7 +220,7 @@ def test_costs_that_are_zero_unless_a_part_fails(count):
     wanted = 0.8**count + stats.gamma.cdf(x[:, None], failures) @ stats.binom.pmf(failures, count, 0.2)
     assert_within_its_error(model, "total", x, wanted)
     if count == 3:
-        with pytest.warns(UserWarning, match="'failed'.* given as 0"):
+        with pytest.warns(UnresolvedWarning, match="'failed'.* given as 0"):
             assert ask(model, "part0", {"total": 0.0}).values.tolist() == [1, 0]
 
 

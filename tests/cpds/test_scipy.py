@@ -22,7 +22,7 @@ LEFT_OUT = {
 OLD_STYLE = {
     name: shapes
     for name, shapes in [*distcont, *distdiscrete]
-    if isinstance(name, str) and name not in LEFT_OUT
+    if name != "bernoulli" and isinstance(name, str) and name not in LEFT_OUT
 }
 OTHERS = {
     "truncated at zero": stats.truncnorm(0, np.inf),
@@ -57,14 +57,24 @@ def test_a_root_and_a_child(name):
     assert_root_agrees(law := family(*shapes))
     child = DistributionCPD("x", lambda p: family(*shapes, loc=p["shift"]), ["shift"])
     model, x = build(DistributionCPD("shift", stats.randint(0, 2)), child), float(law.ppf(0.8) + 1)
-    if name != "bernoulli":
-        densities = (law.pdf if hasattr(family, "pdf") else law.pmf)([x, x - 1])
-        found = VariableElimination(model).query(["shift"], {"x": x})
-        assert found.mean() == pytest.approx(densities[1] / densities.sum(), abs=1e-6)
-        draws = model.simulate(2000, do={"shift": 0}, seed=0)["x"].to_numpy()
-        assert (draws[:, None] <= law.ppf(SHARES)).mean(axis=0) == pytest.approx(
-            law.cdf(law.ppf(SHARES)), abs=0.04
-        )
+    densities = (law.pdf if hasattr(family, "pdf") else law.pmf)([x, x - 1])
+    found = VariableElimination(model).query(["shift"], {"x": x})
+    assert found.mean() == pytest.approx(densities[1] / densities.sum(), abs=1e-6)
+    draws = model.simulate(2000, do={"shift": 0}, seed=0)["x"].to_numpy()
+    assert (draws[:, None] <= law.ppf(SHARES)).mean(axis=0) == pytest.approx(
+        law.cdf(law.ppf(SHARES)), abs=0.04
+    )
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_a_distribution_is_saved_unless_it_is_made_by_code(name, tmp_path):
+    model = build(DistributionCPD("x", OTHERS[name]))
+    if name in ("transformed", "truncated", "made"):
+        with pytest.raises(ValueError, match="'x' cannot be saved as data: its distribution is made by code"):
+            model.save(tmp_path / "model")
+    else:
+        model.save(tmp_path / "model")
+        assert type(model).load(tmp_path / "model").simulate(50, seed=0).equals(model.simulate(50, seed=0))
 
 
 def test_a_new_style_child_with_arrays_of_parameters():

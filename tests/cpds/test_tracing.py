@@ -11,6 +11,7 @@ from benchmarks.classic_networks import build
 from pgmpy_motbf import DeterministicCPD, DistributionCPD, HybridBayesianNetwork
 from pgmpy_motbf.cpds.tracing import trace
 
+FRAGILITY = stats.gumbel_r(1, 2)
 TRACED = {
     "arithmetic": lambda a, b, c: (a - 2 * b) ** 2 / (1 + abs(c)) % 3,
     "ufuncs": lambda a, b, c: special.expit(np.log1p(np.hypot(a, b))) + special.ndtr(c),
@@ -22,10 +23,16 @@ TRACED = {
     "list": lambda a, b, c: np.max([a, b, c], axis=0) - np.minimum.reduce([a, b, c]) + np.sum([a, b], axis=0),
     "ranks": lambda a, b, c: np.median(np.stack([a, b, c]), axis=0) + np.sort(np.stack([a, b, c]), axis=0)[0],
     "product with a vector": lambda a, b, c: np.array([1.0, 2.0, 3.0]) @ np.array([a, b, c]),
+    "methods of SciPy's": lambda a, b, c: (
+        stats.norm.cdf(a, scale=2) + stats.lognorm(0.5).sf(b) + FRAGILITY.cdf(c)
+    ),
+    "long list": lambda a, b, c: (
+        np.min([a * k + b for k in range(30)], axis=0) + np.median([a, b, c], axis=0)
+    ),
     "in place": lambda a, b, c: (a := a.copy(), a.__iadd__(b))[1] + (c > 0).astype(int),
 }
 UNTRACED = {
-    "a method of SciPy's": lambda a, b, c: stats.norm.cdf(a) + b,
+    "a change of type": lambda a, b, c: np.asarray(a, float) + b,
     "a mask": lambda a, b, c: (a.__setitem__(a < 0, 0.0), a + b)[1],
     "another answer for symbols": lambda a, b, c: a + b if isinstance(a, np.ndarray) else a - b,
 }

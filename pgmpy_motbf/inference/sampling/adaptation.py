@@ -16,7 +16,7 @@ from .source import Source
 MAX_FOCUSED = 3
 """Only so many targets get components for their rare regions."""
 
-_MAX_STEPS, _MAX_REGION_STEPS = 60, 12
+_MAX_STEPS, _MAX_REGION_STEPS = 60, 25
 # Nanoseconds after which a proposal is used as it is.
 _PATIENCE = 3e9
 # The draws after which evidence that none has met is given up.

@@ -98,7 +98,11 @@ def fitted(batch: Batch, weights: np.ndarray, last: Component) -> Component:
             np.log(np.maximum(variances, max(min(chance, 1.0) ** 2 / 4, 1e-12))),
             2 * np.sqrt(chance),
         )
-        logs = logs * np.maximum(1 - (reach / np.maximum(np.abs(logs), 1e-9)) ** 2, 0.0)
+        # What all of many directions share is known far better than any one of them.
+        common = np.log(variances.mean()) if dimensions > _MAX_CLUSTERED and chance < 1 else 0.0
+        logs = common + (logs - common) * np.maximum(
+            1 - (reach / np.maximum(np.abs(logs - common), 1e-9)) ** 2, 0.0
+        )
         root = np.dot(root, directions * np.exp(logs / 2))
     # James and Stein's shrinkage, for the many dimensions in which nothing moves.
     shrinkage = max(

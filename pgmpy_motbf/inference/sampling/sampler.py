@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from ...cpds import Kind
+from ...cpds import TIER, Kind
 from ...projection.draws import (
     COVERAGE,
     REPLICATES,
@@ -37,6 +37,8 @@ _ESTIMATE_COST = 250.0
 _FIRST_DRAWS, _MAX_DRAWS = 2**14, 2**21
 # Values that are kept over all batches.
 _KEPT_ENTRIES = 2**25
+# The share of a prior's spread within which a root is found.
+_JITTER = 1e-10
 # Fewer effective draws than this cannot be trusted to show their own error.
 _LEAST_EFFECTIVE = 200
 
@@ -78,6 +80,18 @@ class _Sample:
         return dict(zip(self.source.integrand.part.targets, self.columns[2:]))
 
 
+def _without_jitter(values: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """Make one value of each of the roots that many draws have found, each to its own last digits."""
+    order = np.argsort(values)
+    x, width = values[order], _JITTER * np.ptp(np.quantile(prior[:TIER], [0.1, 0.9]))
+    starts = np.flatnonzero(np.diff(x, prepend=-np.inf) > width)
+    sizes = np.diff(starts, append=len(x))
+    for start, size in zip(starts[sizes > len(x) / 500], sizes[sizes > len(x) / 500]):
+        if x[start] < x[start + size - 1] < x[start] + 100 * width:
+            x[start : start + size] = np.round(x[start + size // 2], -int(np.floor(np.log10(width))))
+    return x[np.argsort(order)]
+
+
 @dataclass(eq=False)
 class Sampler:
     """Importance sampling of a part.
@@ -116,6 +130,8 @@ class Sampler:
             countable = network.laws[target].kind is Kind.COUNT or all(
                 network.laws[v].kind is not Kind.DENSITY for v in inputs
             )
+            if sample.source.equations.pivots and values.dtype == float:
+                values = _without_jitter(values, network.prior[target])
             draws = Draws(values, weights, sample.columns[1])
             found[target] = estimate(
                 target, network.axes[target], draws if rows.all() else draws.take(rows), countable
