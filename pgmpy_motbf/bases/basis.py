@@ -125,8 +125,9 @@ class Basis(ABC):
 
     @cached_property
     def first_moments(self) -> tuple[float, np.ndarray]:
-        """A central point, and the first `moments` about it."""
-        centre = float(self.edges[len(self.edges) // 2])
+        """A point of the domain, and the first `moments` about it."""
+        # The middle edge of a heavy tail may be so far out that it would take all the digits.
+        centre = float(self.edges[np.abs(self.edges).argmin()])
         return centre, self.moments(1, centre)
 
     @cached_property

@@ -39,7 +39,8 @@ def rough_moments(basis: Basis, coefs: np.ndarray) -> tuple[np.ndarray, np.ndarr
 def far_share(basis: Basis, coefs: np.ndarray, power: int) -> np.ndarray:
     """Return the share of an absolute moment that lies in the last decades of probability before a cut."""
     masses = np.abs(coefs * basis.integrals)[..., : basis.smooth_size]
-    distances = np.abs(basis.first_moments[1] / basis.integrals)
+    moments = basis.first_moments[1]
+    distances = np.abs(moments / basis.integrals - (coefs @ moments)[..., None])
     parts = np.abs(coefs * basis.integrals) * (distances / distances.max()) ** power
     far = np.zeros(masses.shape, dtype=bool)
     for step, cut in zip((1, -1), basis.recording.cut):
