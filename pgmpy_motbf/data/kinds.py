@@ -16,6 +16,10 @@ from .levels import Levels, is_blank, is_number, plain
 from .rounding import find_recording, snap
 
 _LARGEST = 1e50
+# A code in fewer rows than this may be a stray one, such as a typing error or "refused". A column has few of them.
+_COMMON_CODE, _MOST_STRAYS = 10, 2
+# A fall in frequency from one number to the next that the tail of a count hardly ever shows.
+_CLIFF = 20
 
 
 @dataclass(frozen=True)
@@ -91,7 +95,7 @@ def type_levels(
     numbers, intervals = levels.numbers()
     if intervals is None and (np.abs(numbers) < 2**63).all() and (numbers == np.rint(numbers)).all():
         values, totals = _tally(numbers, counts)
-        if _are_codes(values, totals):
+        if _are_codes(values, totals) or _are_codes(*_without_strays(values, totals)):
             return _discrete(name, levels)
         mistakes.check_row_numbers(name, values, totals)
     return _continuous(name, levels, counts)
@@ -112,6 +116,19 @@ def _are_codes(values: np.ndarray, counts: np.ndarray) -> bool:
     if small:
         return bool(rows >= 1.5 * size)
     return bool(counts.min() >= 3 and (size <= 3 or np.median(np.diff(values)) <= 2))
+
+
+def _without_strays(values: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Leave out rare codes at either end, unless the others thin out toward them as the tail of a count does."""
+    common = np.flatnonzero(counts >= _COMMON_CODE)
+    if len(common) < 2:
+        return values, counts
+    first, last = common[0], common[-1]
+    # The next number up may be a count's own tail, which can fall severalfold in one step.
+    tail = last + 1 < len(values) and values[last + 1] == values[last] + 1
+    if len(values) - (last + 1 - first) > _MOST_STRAYS or (tail and counts[last] < _CLIFF * counts[last + 1]):
+        return values, counts
+    return values[first : last + 1], counts[first : last + 1]
 
 
 def _discrete(name: Hashable, levels: Levels, states: States | None = None) -> Column:
