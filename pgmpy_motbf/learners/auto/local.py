@@ -14,7 +14,7 @@ from .continuous import Mixture, fit_density
 from .extent import Extent
 from .gaussian import ConditionalGaussian
 from .sample import Inputs, Sample, atom_codes
-from .tails import far_discounts, long_tails, supported_tails
+from .tails import far_discounts, long_tails, ordered_tails, supported_tails
 
 # Rows on which a pilot is fitted. All rows then adjust its table.
 PILOT_ROWS = 10_000
@@ -125,6 +125,7 @@ class LocalPilot:
             typical = self.density.masses(edges, self.probe.inputs)
             typical += self.density.outliers * long_tails(typical, edges)
             marginal = typical @ self.probe.weights / self.probe.size
+            smooth = ordered_tails(smooth, edges, extent)
             smooth *= supported_tails(marginal, edges, extent, self.size)[:, None]
             smooth /= smooth.sum(axis=0)
         weights[inside] = smooth

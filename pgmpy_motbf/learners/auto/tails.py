@@ -4,9 +4,13 @@ import numpy as np
 
 from ...bases import Splines
 from .extent import DOMAIN_RANGES, Extent
+from .knots import TREND_SDS
 
 # The most rows' worth of mass past an extreme of the data, and the least power with which it falls off.
 _ROWS_PAST, _DECAY = 4.0, 6.0
+# Nats by which parents grow less likely for each standard deviation that they carry the child past its data:
+# a Gaussian's rate, midway along the stretch on which a trend is followed.
+_TREND_RATE = 5.0
 
 
 def long_tails(weights: np.ndarray, edges: np.ndarray) -> np.ndarray:
@@ -42,6 +46,31 @@ def supported_tails(marginal: np.ndarray, edges: np.ndarray, extent: Extent, siz
         allowed = _ROWS_PAST / size * (1 + past[out] / max(reach, extent.sd)) ** -_DECAY
         factors[out] = allowed / np.maximum(beyond[out], allowed)
     return factors
+
+
+def ordered_tails(weights: np.ndarray, edges: np.ndarray, extent: Extent) -> np.ndarray:
+    """Return (bin, column) `weights` in which, past the data, no column gains on those that reach farther.
+
+    Long tails all look alike from afar, so without this monotone likelihood ratio ever more extreme evidence
+    would lead back to the prior.
+    """
+    weights, centres = weights.copy(), edges[:-1] + np.diff(edges) / 2
+    for past, outward in (centres - extent.highest, 1), (extent.lowest - centres, -1):
+        past, view = past[::outward], weights[::outward]
+        start = max(int(past.searchsorted(0.0)) - 1, 0)
+        reach = np.maximum(past, 0.0) @ view
+        order = np.argsort(reach)
+        tail = view[start:, order]
+        growth = tail[1:] / tail[:-1]
+        prior = np.exp(-_TREND_RATE * np.minimum(reach[order] / extent.sd, TREND_SDS))
+        for at, rates in enumerate(growth):
+            posterior = prior * tail[at]
+            median = posterior.cumsum().searchsorted(posterior.sum() / 2)
+            ahead = np.average(rates[median:], weights=posterior[median:])
+            tail[at + 1, :median] = np.minimum(tail[at + 1, :median], ahead * tail[at, :median])
+            tail[at + 1, median:] = rates[median:] * tail[at, median:]
+        view[start:, order] = tail
+    return weights
 
 
 def far_discounts(axis: Splines, extent: Extent) -> np.ndarray:
