@@ -16,6 +16,8 @@ from .sample import Inputs, Sample
 _MAX_ROWS, _MAX_FEATURES = 5000, 16
 # (Degree of the polynomial, how many of its terms depend on the parents).
 _SHAPES = ((0, 0), (1, 1), (2, 1), (4, 2))
+# Equally likely cells, and as many equally wide ones, of the rule that normalises a finished fit.
+_FINE_CELLS = 10
 
 
 def hard_edge(x: np.ndarray, weights: np.ndarray, bound: float) -> float | None:
@@ -44,15 +46,22 @@ class LogPolynomial:
         self.span, self.design, self.degree = span, design, degree
         ends = np.quantile(sample.x, [0, 0.1, 0.5, 0.9, 1])
         self.bulk = (ends[0] + ends[-1]) / 2, (ends[-1] - ends[0]) / 2
-        cuts = np.unique(np.clip([*span, *ends[1:], (ends[3] + ends[4]) / 2, (ends[0] + ends[1]) / 2], *span))
-        nodes, widths = (part.ravel() for part in gauss_nodes(cuts, 4))
-        self.at_nodes, self.log_widths = self.terms(nodes), np.log(widths)[:, None]
+        self._set_rule(np.array([*span, *ends[1:], (ends[3] + ends[4]) / 2, (ends[0] + ends[1]) / 2]))
         free = np.zeros((degree, len(features := design(sample.inputs))), dtype=bool)
         free[:, 0], free[:moving] = True, True
         fit = ascend(
             partial(_Fit, self, free, features, self.terms(sample.x), sample.weights), 0.0 * free, 0.01, 30
         )
-        self.coefs, self.held_out = fit.coefs, fit.held_out()
+        # A fit can hide a spike between its few nodes, so a finer rule normalises what it claims.
+        shares = np.linspace(0, 1, _FINE_CELLS + 1)
+        self._set_rule(np.concatenate([span, np.quantile(sample.x, shares), ends[0] + np.ptp(ends) * shares]))
+        self.coefs = fit.coefs
+        self.held_out = fit.held_out() - fit.logs + self.logpdf(sample.x, sample.inputs)
+
+    def _set_rule(self, cuts: np.ndarray) -> None:
+        """Normalise from now on by Gauss's rule between `cuts`."""
+        nodes, widths = (part.ravel() for part in gauss_nodes(np.unique(np.clip(cuts, *self.span)), 4))
+        self.at_nodes, self.log_widths = self.terms(nodes), np.log(widths)[:, None]
 
     def terms(self, x: np.ndarray) -> np.ndarray:
         """Return the (term, point) polynomials, which go on as straight lines past the sample."""
@@ -130,7 +139,9 @@ def edge_candidates(
 
     def candidates() -> Iterator[Candidate]:
         part, rest = sample.take(slice(_MAX_ROWS)), sample.take(slice(_MAX_ROWS, None))
-        for degree, moving in _SHAPES[len(edges) < 2 : 3 if sample.size < 100 else None]:
+        # A flat density needs two edges, and would ignore any parent.
+        flat = len(edges) == 2 and not (len(sample.inputs.numbers) or sample.inputs.sizes)
+        for degree, moving in _SHAPES[not flat : 3 if sample.size < 100 else None]:
             pilot = LogPolynomial(span, design, part, degree, moving)
             # Edges taken from the sample flatter it by about a nat each.
             guessed = sum(edge not in support for edge in edges)

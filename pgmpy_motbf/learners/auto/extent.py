@@ -10,6 +10,20 @@ from .sample import moments
 
 # The domain reaches this many of the data's ranges past them, so that a wild new value still has a density.
 DOMAIN_RANGES = 12
+# The whole of a proportion and of a percentage, each with the value from which a row counts as near it. Ages and
+# weights also come close to 100, so that asks for more.
+_WHOLES = ((1.0, 0.8), (100.0, 97.0))
+# The rows, and the share of all rows, that must be near a whole and none past it for it to be a bound.
+_NEAR_ROWS, _NEAR_SHARE = 4, 0.01
+
+
+def _whole(values: np.ndarray, weights: np.ndarray) -> float:
+    """Return 1 or 100 if non-negative values press against it and never pass it; else infinity."""
+    for whole, near in _WHOLES:
+        if values.max() <= whole:
+            pressing = weights[values >= near].sum() >= max(_NEAR_ROWS, _NEAR_SHARE * weights.sum())
+            return whole if pressing else np.inf
+    return np.inf
 
 
 @dataclass(frozen=True)
@@ -23,8 +37,8 @@ class Extent:
     lowest, highest, sd : float
         Of the data, widened by their rounding.
     support : (float, float)
-        Outside this is next to no mass: below zero for a column with no negative value, or past an atom that
-        is also the extreme. Infinite where nothing is known.
+        Outside this is next to no mass: below zero for a column with no negative value, above the whole for
+        proportions and percentages, or past an atom that is also the extreme. Infinite where nothing is known.
     domain : (float, float)
         Outside this is none.
     """
@@ -40,7 +54,7 @@ class Extent:
     def of(cls, column: Column, weights: np.ndarray, natural_bounds: bool) -> "Extent":
         """Measure a column. Without `natural_bounds`, only a declared domain bounds the support."""
         recording, values, (lower, upper) = column.recording, column.values, column.domain
-        smooth, size = column.smooth, weights.sum()
+        smooth, rows, size = column.smooth, weights, weights.sum()
         values, weights = (values[smooth], weights[smooth]) if smooth.any() else (values, weights)
         lowest, highest, atoms, half = values.min(), values.max(), recording.atoms, recording.unit / 2
         margin = column.resolution / 2 or (1e-6 * (abs(highest) or 1.0) if lowest == highest else 0.0)
@@ -57,6 +71,7 @@ class Extent:
         if natural_bounds:
             if min([lowest, *atoms]) >= 0:
                 lower = max(lower, 0.0)
+                upper = min(upper, _whole(column.values, rows))
             if atoms and atoms[0] < lowest:
                 lower = max(lower, atoms[0] + half)
             if atoms and atoms[-1] > highest:
