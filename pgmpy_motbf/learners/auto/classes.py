@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -11,12 +12,15 @@ from ..softmax import Rows, fit_softmax, softmax
 from .features import Design, Standardised
 from .pilot import Candidate, Chances, stack
 from .regression import stacked
+from .ripples import missed_ripples, ripple_price
 from .sample import Inputs, Sample
 
 Features = Callable[[Inputs], np.ndarray]
 
 # Coefficients in one Newton step, and rows times their square: what keeps a fit near a second.
 _MAX_COEFFICIENTS, _MAX_WORK = 700, 2e9
+# The strongest ridge on a main effect. For two even classes it is seven rows' worth of belief in no effect.
+_EFFECT_RIDGE = 30 / 9
 
 
 @dataclass(frozen=True)
@@ -66,13 +70,23 @@ class Frequencies:
 
 
 def _best_on_path(
-    sample: Sample, states: int, features: Features, fixed: np.ndarray, shrunk: np.ndarray
+    sample: Sample,
+    states: int,
+    features: Features,
+    fixed: np.ndarray,
+    shrunk: np.ndarray,
+    most: np.ndarray | float = np.inf,
 ) -> Candidate:
-    """Fit with prior precisions `fixed` plus ever less of `shrunk`, while held-out rows gain; return the best."""
+    """Fit with prior precisions `fixed` plus ever less of `shrunk`, but at `most` these; return the best fit.
+
+    The path ends when held-out rows no longer gain.
+    """
     values, truth = features(sample.inputs), 1.0 * (sample.x == np.arange(states)[:, None])
     coefs, last, path = np.zeros((states, len(values))), -np.inf, []
     for strength in 30.0 / 3.0 ** np.arange(10):
-        fit = fit_softmax(Rows(values, truth, sample.weights, fixed + strength * shrunk), coefs)
+        fit = fit_softmax(
+            Rows(values, truth, sample.weights, np.minimum(fixed + strength * shrunk, most)), coefs
+        )
         path.append(Candidate(Softmax(features, fit.coefs), fit.held_out()))
         score = sample.weights @ path[-1].held_out
         if score < last + (0.1 if strength < 3 else -0.5):
@@ -81,10 +95,19 @@ def _best_on_path(
     return max(path, key=lambda candidate: sample.weights @ candidate.held_out)
 
 
-def best_softmax(sample: Sample, states: int, design: Design) -> Candidate:
-    """Return the softmax regression on `design` with the ridge that best predicts held-out rows."""
+def best_softmax(sample: Sample, states: int, design: Design, select: bool = False) -> Candidate:
+    """Return the softmax regression on `design` with the ridge that best predicts held-out rows.
+
+    Only with `select` may that ridge shrink main effects to next to nothing.
+    """
     groups = stacked(design.groups(sample.inputs.take(slice(1))))[1]
-    return _best_on_path(sample, states, design, np.where(groups == 0, 0.05, 0.0), groups > 0)
+    # An indicator has a quarter of a standardised number's variance.
+    most = np.select(
+        [groups == 1, groups < 2 + len(sample.inputs.sizes)], [_EFFECT_RIDGE, _EFFECT_RIDGE / 4], np.inf
+    )
+    return _best_on_path(
+        sample, states, design, np.where(groups == 0, 0.05, 0.0), groups > 0, np.inf if select else most
+    )
 
 
 class _Bumps:
@@ -117,13 +140,25 @@ class _Bumps:
         return np.concatenate([self.linear(inputs), 3 * self.whiten @ self._kernel(self._points(inputs))])
 
 
+def _rippled(sample: Sample, states: int, smooth: list[Candidate]) -> list[Candidate]:
+    """Return a regression on fine waves, if it follows what the best of the `smooth` candidates misses."""
+    best = max(smooth, key=lambda candidate: sample.weights @ candidate.held_out)
+    errors = (sample.x == np.arange(states)[:, None]) - cast(Chances, best.pilot).probabilities(sample.inputs)
+    ripples = missed_ripples(sample, errors, _MAX_COEFFICIENTS // (2 * (states - 1)))
+    if not ripples:
+        return []
+    fine = best_softmax(sample, states, Design(Standardised.linear(sample), reach=0.0, ripples=ripples))
+    gain = sample.weights @ (fine.held_out - best.held_out)
+    return [fine._replace(doubt=2.0)] if gain > ripple_price(sample) else []
+
+
 def fit_chances(sample: Sample, states: int, simple: bool = False) -> MixedChances:
     """Fit candidates for a discrete child with a few parents, and mix them; if `simple`, only the linear one."""
     if not len(sample.inputs.numbers) or states == 1:
         pilot = Frequencies.of(sample, states)
         own = pilot.probabilities(sample.inputs)[sample.x.astype(np.intp), np.arange(len(sample.x))]
         return MixedChances([pilot], np.ones(1), float(sample.weights @ np.log(own)) - pilot.table.size)
-    candidates = [best_softmax(sample, states, Design(Standardised.linear(sample)))]
+    candidates = [best_softmax(sample, states, Design(Standardised.linear(sample)), select=simple)]
     room = min(_MAX_COEFFICIENTS, (_MAX_WORK / len(sample.x)) ** 0.5) // (states - 1)
     useful = 25 * len(sample.inputs.numbers) + 8 * len(sample.inputs.sizes)
     count = int(min(room, 8 + 2 * sample.size**0.5, useful, 70))
@@ -140,6 +175,7 @@ def fit_chances(sample: Sample, states: int, simple: bool = False) -> MixedChanc
             if score < best + 1 and width < 1:
                 break
             best = max(best, score)
+        candidates += _rippled(sample, states, candidates)
     shares, held_out = stack(candidates, sample.weights)
     pilots: list = [candidate.pilot for candidate, share in zip(candidates, shares) if share]
     return MixedChances(pilots, shares[shares > 0], float(sample.weights @ held_out))

@@ -9,7 +9,7 @@ from .edges import LogPolynomial, edge_candidates
 from .experts import Gating, grow_experts
 from .features import Design, Standardised
 from .pilot import Candidate, Density, stack
-from .regression import Regression, plain_regression
+from .regression import Regression, curved_regression, plain_regression
 from .sample import Inputs, Sample
 from .scales import Scale, best_scale, candidate_scales, log_scale
 
@@ -101,7 +101,7 @@ def fit_density(
         # A scale that merely straightens a bend would distort the noise about a curve that follows it.
         tested = not scale.linear and sample.size >= 200
         needless = tested and _plain_serves(sample, plain.scale, scale, design)
-        curved = Regression(sample, plain.scale if needless else scale, design, spread_design)
+        curved = curved_regression(sample, plain.scale if needless else scale, design, spread_design)
         runs += [(curved, alone, 3), (curved, gating, 18), (straight, gating, 18)]
     candidates = grow_experts(runs, sample, support)
     if not guess_edges:

@@ -10,19 +10,19 @@ from .sample import moments
 
 # The domain reaches this many of the data's ranges past them, so that a wild new value still has a density.
 DOMAIN_RANGES = 12
-# The whole of a proportion and of a percentage, each with the value from which a row counts as near it. Ages and
-# weights also come close to 100, so that asks for more.
-_WHOLES = ((1.0, 0.8), (100.0, 97.0))
-# The rows, and the share of all rows, that must be near a whole and none past it for it to be a bound.
-_NEAR_ROWS, _NEAR_SHARE = 4, 0.01
+# The whole of a proportion and of a percentage, each with the value from which a row is near it and the rows that
+# must be. Ages and weights also come close to 100, so that asks for nearer ones.
+_WHOLES = ((1.0, 0.5, 10), (100.0, 97.0, 4))
+_NEAR_SHARE = 0.01
 
 
 def _whole(values: np.ndarray, weights: np.ndarray) -> float:
-    """Return 1 or 100 if non-negative values press against it and never pass it; else infinity."""
-    for whole, near in _WHOLES:
+    """Return 1 or 100 if non-negative values come near it and never pass it; else infinity."""
+    for whole, near, rows in _WHOLES:
         if values.max() <= whole:
-            pressing = weights[values >= near].sum() >= max(_NEAR_ROWS, _NEAR_SHARE * weights.sum())
-            return whole if pressing else np.inf
+            return (
+                whole if weights[values >= near].sum() >= max(rows, _NEAR_SHARE * weights.sum()) else np.inf
+            )
     return np.inf
 
 
@@ -41,6 +41,8 @@ class Extent:
         proportions and percentages, or past an atom that is also the extreme. Infinite where nothing is known.
     domain : (float, float)
         Outside this is none.
+    reach : (float, float)
+        Where children follow the variable: the support, but going on past a whole, which is only a guess.
     """
 
     column: Column
@@ -49,6 +51,7 @@ class Extent:
     sd: float
     support: tuple[float, float]
     domain: tuple[float, float]
+    reach: tuple[float, float]
 
     @classmethod
     def of(cls, column: Column, weights: np.ndarray, natural_bounds: bool) -> "Extent":
@@ -68,10 +71,11 @@ class Extent:
         if recording.unit:
             lower = max(lower, recording.boundary(lower, False))
             upper = min(upper, recording.boundary(upper, True))
+        whole = np.inf
         if natural_bounds:
             if min([lowest, *atoms]) >= 0:
                 lower = max(lower, 0.0)
-                upper = min(upper, _whole(column.values, rows))
+                whole = _whole(column.values, rows)
             if atoms and atoms[0] < lowest:
                 lower = max(lower, atoms[0] + half)
             if atoms and atoms[-1] > highest:
@@ -79,10 +83,11 @@ class Extent:
         return cls(
             column.take(slice(0)),
             float(max(lowest - margin, lower)),
-            float(min(highest + margin, upper)),
+            float(min(highest + margin, upper, whole)),
             max(moments(values, weights)[1], margin),
-            (float(lower), float(upper)),
+            (float(lower), float(min(upper, whole))),
             (float(domain[0]), float(domain[1])),
+            (float(lower), float(upper)),
         )
 
     def widened(self, sd: float) -> "Extent":
@@ -96,8 +101,8 @@ class Extent:
 
     @property
     def bounds(self) -> tuple[float, float]:
-        """The part of the support that is in the domain."""
-        return max(self.support[0], self.domain[0]), min(self.support[1], self.domain[1])
+        """The part of the reach that is in the domain."""
+        return max(self.reach[0], self.domain[0]), min(self.reach[1], self.domain[1])
 
 
 def find_extents(families: Sequence[Family], natural_bounds: bool) -> dict[Hashable, Extent]:

@@ -1,6 +1,7 @@
 """Functions of the parents on which the pilots regress. Arrays have axes (feature, row)."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import combinations
 
 import numpy as np
@@ -22,7 +23,7 @@ class Standardised:
     """The continuous parents on given scales, with mean zero and variance one over a sample."""
 
     def __init__(self, sample: Sample, scales: Sequence[Scale]) -> None:
-        self.scales = scales
+        self.scales, self.ranges = scales, [(own.min(), own.max()) for own in sample.inputs.numbers]
         scaled = [scale(values) for scale, values in zip(scales, sample.inputs.numbers)]
         rows = [(*moments(own, sample.weights), own.min(), own.max()) for own in scaled]
         summary = np.reshape(rows, (-1, 4))
@@ -61,6 +62,7 @@ class Standardised:
         return (np.tanh(self(inputs) / 3) - lowest) / np.maximum(highest - lowest, 1e-9)
 
 
+@dataclass(frozen=True)
 class Design:
     """Groups of features, each group to be shrunk as one: an intercept, a linear trend, and main effects.
 
@@ -75,23 +77,26 @@ class Design:
         Add terms for pairs of parents. Without them the features are additive.
     reach : float
         How far past the data the trend goes on.
+    ripples : mapping, optional
+        For the places of some parents, a number of finer waves. Each octave of them is a group.
     """
 
-    def __init__(
-        self,
-        trend: Standardised,
-        curves: Standardised | None = None,
-        waves: int = 0,
-        interactions: bool = False,
-        reach: float = TREND_REACH,
-    ) -> None:
-        self.trend, self.curves, self.waves = trend, curves, waves
-        self.interactions, self.reach = interactions, reach
+    trend: Standardised
+    curves: Standardised | None = None
+    waves: int = 0
+    interactions: bool = False
+    reach: float = TREND_REACH
+    ripples: Mapping[int, int] = field(default_factory=dict)
 
     def groups(self, inputs: Inputs) -> list[np.ndarray]:
         """Return the features group by group; the first two are the intercept and the trend."""
         states = [one_hot(codes, size) for codes, size in zip(inputs.codes, inputs.sizes)]
         groups = [np.ones((1, inputs.rows)), self.trend(inputs, self.reach), *states]
+        for at, count in self.ripples.items():
+            low, high = self.trend.ranges[at]
+            angle = np.pi * (inputs.numbers[at].clip(low, high) - low) / (high - low)
+            cosines = np.cos(np.arange(1, count + 1)[:, None] * angle)
+            groups += np.split(cosines, 2 ** np.arange(3, int(np.log2(count))))
         if self.curves is None:
             return groups
         unit = self.curves.unit(inputs)

@@ -209,7 +209,9 @@ class Partition:
     def __init__(self, extent: Extent, needs: Sequence[Need], jumps: Sequence[float]) -> None:
         self.extent, self.ruler = extent, Ruler(extent, needs)
         ruler = self.ruler
-        self.jumps = [jump for jump in jumps if ruler.ends[0] < jump < ruler.ends[1]]
+        self.jumps = [
+            jump for jump in sorted({*jumps, extent.support[1]}) if ruler.ends[0] < jump < ruler.ends[1]
+        ]
         counted = ruler.count(np.max([ruler.density(need) for need in needs], axis=0))
         fixed, knots = sorted({*ruler.ends, *self.jumps}), []
         for start, stop in pairwise(fixed):

@@ -36,6 +36,12 @@ def representative(sample: Sample, count: int) -> Sample:
     return sample.take(np.sort(np.argpartition(keys, count)[:count]))
 
 
+def grid_inputs(parents: Sequence[Column], points: Sequence[np.ndarray]) -> Inputs:
+    """Return every combination of each parent's `points`, in the order of a table's columns."""
+    grids = np.meshgrid(*points, indexing="ij")
+    return Inputs.of(parents, [grid.ravel() for grid in grids], prod(map(len, points)))
+
+
 @dataclass(frozen=True)
 class LocalPilot:
     """A child's distribution given a few parents.
@@ -106,8 +112,7 @@ class LocalPilot:
 
         `points` are the values that the parents' functions stand for, and `blurs` are as in `deconvolve`.
         """
-        shape, grids = tuple(map(len, points)), np.meshgrid(*points, indexing="ij")
-        inputs, chances = Inputs.of(self.parents, [grid.ravel() for grid in grids], prod(shape)), None
+        shape, inputs, chances = tuple(map(len, points)), grid_inputs(self.parents, points), None
         if self.chances is not None:
             chances = deconvolve(self.chances.probabilities(inputs).reshape(-1, *shape), [None, *blurs])
         if self.density is None:

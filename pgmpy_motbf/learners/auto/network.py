@@ -7,28 +7,33 @@ from itertools import count
 from math import log, prod
 from typing import Any
 
+import numpy as np
 from joblib import Parallel, delayed
 from threadpoolctl import ThreadpoolController
 
-from ...bases import Axis, Splines
-from ...data import Family
+from ...bases import Axis, Basis, Splines
+from ...data import Column, Family
 from ...engine import Hidden
 from ...factors import MoTBFCPD
 from ...limits import MAX_REGRESSION_SIZE, TooLargeError
 from ...projection import unused_parent
 from ..frequencies import frequency_table
+from .calibration import with_atoms
 from .extent import find_extents
+from .few import FewSketch, telling_parents
 from .gaussian import ConditionalGaussian
 from .knots import Need, Partition
 from .lines import LinesSketch, suits_lines
-from .local import PILOT_ROWS, LocalPilot
-from .sample import independent_rows, unrounded
-from .sketch import LARGE_TABLE, DenseSketch, Extents, Sketch
-from .wide import IndexSketch, SoftmaxSketch, telling_parents
+from .local import LocalPilot
+from .sample import independent_rows
+from .sketch import LARGE_TABLE, DenseSketch, Extents, Sketch, with_unrounded_child
+from .wide import IndexSketch, SoftmaxSketch
 
 _MAX_DENSE_PARENTS, _MAX_COUNTED_PARENTS = 3, 4
 # About the fewest B-splines with which a continuous variable can follow its data and their tails.
 _MIN_FUNCTIONS = 14
+# Coefficients up to which a table singles out its parents' heaps; a larger one has too few rows for each.
+_HEAPED_TABLE = 100_000
 
 
 @cache
@@ -40,17 +45,6 @@ def _on_one_thread(function: Callable[..., Any], *args: Any) -> Any:
     """Call `function` with BLAS on one thread: the matrices are small, and sums then do not depend on `n_jobs`."""
     with _thread_pools().limit(limits=1, user_api="blas"):
         return function(*args)
-
-
-def _prepared(family: Family, extents: Extents, simple: bool) -> Family:
-    if simple:
-        return family
-    family, child = independent_rows(family), family.child.name
-    if child not in extents:
-        return family
-    return replace(
-        family, child=replace(family.child, values=unrounded(family.child, extents[child].support))
-    )
 
 
 def _fits_one_table(family: Family) -> bool:
@@ -80,7 +74,7 @@ def _check_size(family: Family) -> None:
 
 
 def _sketch(family: Family, extents: Extents, pilot: LocalPilot | None, simple: bool) -> Sketch:
-    family = _prepared(family, extents, simple)
+    family = family if simple else with_unrounded_child(independent_rows(family), extents)
     lines = simple and suits_lines(family)
     if _fits_one_table(family):
         table = DenseSketch(family, extents, simple, pilot)
@@ -94,15 +88,13 @@ def _sketch(family: Family, extents: Extents, pilot: LocalPilot | None, simple: 
     if simple:
         return summed
     # A sum misses parents that act only together, as in exclusive-or.
-    few = replace(
-        family, parents=tuple(family.parents[at] for at in telling_parents(family, _MAX_DENSE_PARENTS))
-    )
-    if not _fits_one_table(few):
+    places = telling_parents(family, _MAX_DENSE_PARENTS)
+    if not _fits_one_table(replace(family, parents=tuple(family.parents[at] for at in places))):
         return summed
-    dense = DenseSketch(few.take(slice(PILOT_ROWS)), extents, simple)
-    # Those parents were picked on the same rows, which flatters them.
-    picking = 1.5 * len(few.parents) * log(len(family.parents))
-    return dense if dense.score - picking > summed.score else summed
+    few = FewSketch(family, places, extents)
+    # Those parents were picked on the same rows, which flatters them; and each other one costs half a nat.
+    price = 1.5 * len(places) * log(len(family.parents)) + (len(family.parents) - len(places)) / 2
+    return few if few.score - price > summed.score else summed
 
 
 def _cpd(
@@ -110,7 +102,7 @@ def _cpd(
 ) -> MoTBFCPD:
     child = family.child.name
     names = (Hidden(child, number) for number in count())
-    terms = sketch.terms(_prepared(family, extents, simple), axes, names)
+    terms = sketch.terms(family if simple else independent_rows(family), axes, names)
     used = {variable for term in terms for variable in term.variables}
     idle = [unused_parent(p.name, axes[p.name], next(names)) for p in family.parents if p.name not in used]
     cpd = MoTBFCPD(child, [*idle, *terms], [parent.name for parent in family.parents])
@@ -144,6 +136,32 @@ def _agreed_axes(
     ]
 
 
+def _found_heaps(cpds: Mapping[Family, MoTBFCPD]) -> dict[Hashable, Column]:
+    """Return each child whose CPD gave it further atoms, with those atoms."""
+    found = {}
+    for family, cpd in cpds.items():
+        child, axis = family.child, cpd.axes[family.child.name]
+        if isinstance(axis, Basis) and axis.recording != child.recording:
+            found[child.name] = replace(child, recording=axis.recording)
+    return found
+
+
+def _with_heaps(
+    family: Family, sketch: Sketch, axes: dict[Hashable, Axis], heaps: Mapping[Hashable, Column]
+) -> dict[Hashable, Axis]:
+    """Return `axes` with a function for each of the parents' heaps, where one small table can learn from that."""
+    if not (isinstance(sketch, DenseSketch) and sketch.polish):
+        return axes
+    for parent in family.parents:
+        axis, heaped = axes[parent.name], heaps.get(parent.name)
+        # A tied CPD pools the rows of several parents, which need not have the same heaps.
+        if heaped and isinstance(axis, Splines) and np.array_equal(heaped.values, parent.values):
+            wider = {**axes, parent.name: with_atoms(axis, heaped.recording.atoms)}
+            if prod(one.size for one in wider.values()) <= _HEAPED_TABLE:
+                axes = wider
+    return axes
+
+
 def fit_families(
     families: Sequence[Family],
     simple: bool = False,
@@ -174,6 +192,15 @@ def fit_families(
     with Parallel(n_jobs) as parallel:
         given = [(pilots or {}).get(family.child.name) for family in mixed]
         sketches = parallel(delayed(_on_one_thread)(_sketch, *job, simple) for job in zip(mixed, own, given))
-        jobs = zip(mixed, sketches, _agreed_axes(mixed, sketches, extents), own)
-        cpds = dict(zip(mixed, parallel(delayed(_on_one_thread)(_cpd, *job, simple) for job in jobs)))
+        agreed = _agreed_axes(mixed, sketches, extents)
+        cpds: dict[Family, MoTBFCPD] = {}
+        axes, stale = agreed, list(range(len(mixed)))
+        # Heaps come to light as a table is written, and then its children's tables are written again.
+        while stale:
+            jobs = ((mixed[at], sketches[at], axes[at], own[at], simple) for at in stale)
+            written = parallel(delayed(_on_one_thread)(_cpd, *job) for job in jobs)
+            cpds.update(zip((mixed[at] for at in stale), written))
+            heaps = _found_heaps(cpds)
+            used, axes = axes, [_with_heaps(*job, heaps) for job in zip(mixed, sketches, agreed)]
+            stale = [at for at, pair in enumerate(zip(used, axes)) if pair[0] != pair[1]]
     return [cpds.get(family) or MoTBFCPD(family.child.name, [frequency_table(family)]) for family in families]

@@ -12,8 +12,10 @@ from ...engine import Points, Term, row_design
 
 # Below this the pilots have seen all that the rows can tell.
 MIN_ROWS = 1500
+# But they have not seen what sets a parent's heaps apart from the values beside them.
+_MIN_HEAPED_ROWS = 100
 _TRIAL_ROWS, _BLOCK_ENTRIES = 40_000, 4_000_000
-_STRENGTHS = (3000.0, 1000.0, 300.0, 100.0, 30.0, 10.0)
+_STRENGTHS = (3000.0, 1000.0, 300.0, 100.0, 30.0, 10.0, 3.0)
 # Rows' worth of doubt that a function of the child is over- or under-used under every parent alike.
 _TILT_PRIOR, _TILT_STEPS = 15.0, 3
 # Rows for the steps before the last, which takes them all.
@@ -65,7 +67,11 @@ def _maximised(counts: np.ndarray, prior: np.ndarray, strength: float) -> np.nda
 def polished(table: Term, family: Family) -> Term:
     """Return a table of probabilities moved toward the rows, as far as rows held out from the move gain."""
     count = len(family.weights)
-    if count < MIN_ROWS:
+    heaps = any(
+        isinstance(axis, Splines) and axis.recording != parent.recording
+        for axis, parent in zip(table.axes[1:], family.parents)
+    )
+    if count < (_MIN_HEAPED_ROWS if heaps else MIN_ROWS):
         return table
     prior = table.coefs.reshape(len(table.coefs), -1)
     # The last rows are those least likely to have shaped the pilot.

@@ -1,16 +1,22 @@
 """The location and spread of a continuous child: ridge regression, each group shrunk as its evidence says."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from .features import Design, Standardised
+from .ripples import missed_ripples, ripple_price
 from .sample import Inputs, Sample, moments
 from .scales import Scale, linear_scale
 
 # Degrees of freedom that a group must earn before it is kept, so that noise is not fitted.
 _DOUBT = 0.3
 _OFF = 1e14
+# Fine waves in one regression: what keeps it near a second.
+_MAX_RIPPLES = 256
+# The most rows' worth of belief that a main effect is zero: an edge that the user drew is not selected away.
+_EFFECT_ROWS = 2.0
 # A spread below this share of the child's own is finer than any table that could hold it.
 MIN_SPREAD = 1e-4
 
@@ -91,6 +97,8 @@ class Regression:
         The features of the mean.
     spread_design : Design, optional
         Those of the log of the standard deviation. With them, far residuals also count for less.
+    select : bool
+        Let main effects, like all other terms, be shrunk to nothing.
 
     Attributes
     ----------
@@ -98,10 +106,17 @@ class Regression:
         Each row's standardised residual from the fit to the other rows.
     log_slopes : ndarray, (row,)
         The log of the residual's derivative with respect to the child.
+    score : float
+        The Gaussian log-likelihood of held-out rows, but for a constant.
     """
 
     def __init__(
-        self, sample: Sample, scale: Scale, design: Design, spread_design: Design | None = None
+        self,
+        sample: Sample,
+        scale: Scale,
+        design: Design,
+        spread_design: Design | None = None,
+        select: bool = False,
     ) -> None:
         self.scale, self.design, self.spread_design = scale, design, spread_design
         weights, y = sample.weights, scale(sample.x)
@@ -110,6 +125,7 @@ class Regression:
         y = (y - self.centre) / self.unit
         features, groups = stacked(design.groups(sample.inputs))
         precisions = np.where(groups == 0, 1e-6, 1.0)
+        main = (groups < 2 + len(sample.inputs.sizes)) & (not select)
         rough = ridge((features * weights) @ features.T, features @ (weights * y), precisions).coefs
         log_sd = np.full(len(y), np.log(max(moments(y - rough @ features, weights)[1], MIN_SPREAD)))
         spread, trust = spread_design and _Spread(spread_design, sample), np.ones(len(y))
@@ -118,9 +134,10 @@ class Regression:
             working = weights * trust * np.exp(-2 * log_sd)
             weighted = features * working
             gram, moment = weighted @ features.T, weighted @ y
+            most = np.where(main, _EFFECT_ROWS * working.sum() / weights.sum(), _OFF)
             for _ in range(3):
                 self.mean_fit = ridge(gram, moment, precisions)
-                precisions = reweigh(self.mean_fit, groups, sure=2)
+                precisions = np.minimum(reweigh(self.mean_fit, groups, sure=2), most)
             leverage = np.minimum(self.mean_fit.variances(features) * working, 0.9)
             errors = (y - self.mean_fit.coefs @ features) / (1 - leverage)
             if spread:
@@ -133,6 +150,7 @@ class Regression:
                 log_sd = np.full(len(y), self.log_sd)
         self.residuals = errors * np.exp(-log_sd)
         self.log_slopes = scale.log_slope(sample.x) - log_sd - np.log(self.unit)
+        self.score = float(weights @ (self.log_slopes - 0.5 * self.residuals**2))
         self.held_out_means = self.centre + self.unit * (y - errors)
         self._held_out_sds = self.unit * np.exp(log_sd)
 
@@ -149,6 +167,20 @@ class Regression:
         return mean, self.unit * np.exp(log_sd)
 
 
-def plain_regression(sample: Sample) -> Regression:
+def curved_regression(
+    sample: Sample, scale: Scale, design: Design, spread_design: Design | None = None
+) -> Regression:
+    """Return the regression on `design`, with finer waves along any parent whose pattern that misses."""
+    smooth = Regression(sample, scale, design, spread_design)
+    ripples = missed_ripples(sample, smooth.residuals[None], _MAX_RIPPLES)
+    if not ripples:
+        return smooth
+    fine = Regression(sample, scale, replace(design, ripples=ripples), spread_design)
+    return fine if fine.score > smooth.score + ripple_price(sample) else smooth
+
+
+def plain_regression(sample: Sample, select: bool = False) -> Regression:
     """Return the linear regression on all parents, in their own units and with one variance."""
-    return Regression(sample, linear_scale(sample.x, sample.weights), Design(Standardised.linear(sample)))
+    return Regression(
+        sample, linear_scale(sample.x, sample.weights), Design(Standardised.linear(sample)), select=select
+    )

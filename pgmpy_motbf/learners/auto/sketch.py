@@ -1,6 +1,7 @@
 """A fitted family that knows what cells it needs, and becomes terms once every variable has its knots."""
 
 from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import replace
 from math import prod
 from typing import Protocol
 
@@ -11,11 +12,12 @@ from ...data import Column, Family
 from ...engine import Hidden, Term, Total
 from ...limits import check_coefficients
 from ...projection import collocation, stand_ins
+from .calibration import calibrated
 from .extent import Extent
 from .knots import Need, Ruler, information, need_of
 from .local import LocalPilot
 from .polish import fine_knots, polished
-from .sample import Sample
+from .sample import Sample, unrounded
 
 Extents = Mapping[Hashable, Extent]
 
@@ -49,6 +51,14 @@ class Sketch(Protocol):
         self, family: Family, axes: Mapping[Hashable, Axis], names: Iterator[Hidden]
     ) -> list[Term | Total]:
         """Return the CPD's terms on the given axes. A parent that does not matter may be left out."""
+
+
+def with_unrounded_child(family: Family, extents: Extents) -> Family:
+    """Return the family with a continuous child's equal values spread over their rounding."""
+    child = family.child
+    if child.states is not None:
+        return family
+    return replace(family, child=replace(child, values=unrounded(child, extents[child.name].support)))
 
 
 def present_rows(family: Family) -> Family:
@@ -145,16 +155,19 @@ def density_table(variables: tuple[Hashable, ...], axes: tuple[Axis, ...], weigh
 
 
 class DenseSketch:
-    """One table over the child and a few of its parents, for a `pilot` that is given or is fitted here."""
+    """One table over the child and a few of its parents, for a `pilot` that is given or is fitted here.
+
+    Its budget leaves room for so many `copies` of it.
+    """
 
     def __init__(
-        self, family: Family, extents: Extents, simple: bool, pilot: LocalPilot | None = None
+        self, family: Family, extents: Extents, simple: bool, pilot: LocalPilot | None = None, copies: int = 1
     ) -> None:
         self.extent, self.polish = extents.get(family.child.name), not simple and pilot is None
         self.pilot = pilot or LocalPilot.fit(family, self.extent, simple)
-        self.score = self.pilot.score
+        self.extents, self.score = extents, self.pilot.score
         self.jumps = () if self.pilot.density is None else self.pilot.density.edges
-        states = prod(column.states.size for column in family.columns if column.states is not None)
+        states = copies * prod(column.states.size for column in family.columns if column.states is not None)
         needs = pilot_needs(self.pilot, family, extents)
         needs = with_heaps(needs, family) if self.polish else needs
         self.needs = within_budget(needs, family.child, extents, states, fine=0.5 if simple else 0.66)
@@ -162,6 +175,11 @@ class DenseSketch:
     def terms(
         self, family: Family, axes: Mapping[Hashable, Axis], names: Iterator[Hidden]
     ) -> list[Term | Total]:
+        table = self.probabilities(family, axes)
+        return [density_table(table.variables, table.axes, table.coefs)]
+
+    def probabilities(self, family: Family, axes: Mapping[Hashable, Axis]) -> Term:
+        """Return the probability of each of the child's functions, given each of the parents'."""
         variables = (family.child.name, *(parent.name for parent in self.pilot.parents))
         own, *others = used = tuple(axes[variable] for variable in variables)
         check_coefficients(
@@ -170,6 +188,8 @@ class DenseSketch:
         weights = self.pilot.weights(
             own, self.extent, list(map(stand_ins, others)), list(map(collocation, others))
         )
+        table = Term(variables, used, weights)
         if self.polish:
-            weights = polished(Term(variables, used, weights), family).coefs
-        return [density_table(variables, used, weights)]
+            family = replace(family, parents=tuple(p for p in family.parents if p.name in variables))
+            table = calibrated(polished(table, with_unrounded_child(family, self.extents)), family)
+        return table

@@ -1,22 +1,24 @@
-"""Families with many parents, which act through sums; or through the few of them that matter."""
+"""Families with many parents, which act through sums."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from itertools import combinations
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import replace
 from math import prod
 
 import numpy as np
+from scipy.sparse import csr_array, eye_array, kron
 
-from ...bases import Axis
+from ...bases import Axis, Splines
 from ...data import Column, Family
 from ...engine import Hidden, Term, Total, index_axis
 from ...projection import Summand, gaussian_blur, grid_step, index_terms, softmax_terms, stand_ins
+from .calibration import calibrated
 from .classes import Softmax, best_softmax
 from .continuous import best_scales, waves
 from .extent import Extent
 from .features import Design, Standardised
 from .knots import Need, need_of
 from .local import PILOT_ROWS, LocalPilot, softmax_rows
-from .regression import Regression, plain_regression
+from .regression import curved_regression, plain_regression
 from .sample import Inputs, Sample
 from .sketch import PROBE_ROWS, Extents, density_table, pilot_needs
 
@@ -29,7 +31,7 @@ _LOGIT_NOISE, _INDEX_NOISE = 0.25, 0.35
 _MAX_COMBINATIONS = 12
 
 
-class _Sums:
+class Sums:
     """Additive functions of a family's parents, each to be held on a grid.
 
     Parameters
@@ -98,12 +100,15 @@ class IndexSketch:
     def __init__(self, family: Family, extents: Extents, simple: bool) -> None:
         family = family if simple else family.take(slice(PILOT_ROWS))
         sample, child = Sample.of(family), family.child
-        regression = plain_regression(sample)
+        regression = plain_regression(sample, select=simple)
         if not simple:
             scale, trend = best_scales(sample, Standardised.symmetric(sample))
-            rivals = [regression, Regression(sample, scale, _additive_design(sample, trend))]
-            scores = [sample.weights @ (rival.log_slopes - 0.5 * rival.residuals**2) for rival in rivals]
+            # Atoms would decide the scale, and on it hide whatever acts on the other values.
+            scale = regression.scale if child.recording.atoms else scale
+            rivals = [regression, curved_regression(sample, scale, _additive_design(sample, trend))]
+            scores = [rival.score for rival in rivals]
             regression = rivals[int(scores[1] > scores[0] + 3)]
+        self.regression, self.simple = regression, simple
         # Each row's index comes from the fit to the other rows, as a new row's will.
         index = Column(Hidden(child.name, -1), regression.held_out_means)
         discrete = family.discrete_parents
@@ -116,8 +121,10 @@ class IndexSketch:
         needs = pilot_needs(
             self.pilot, reduced, {**extents, index.name: Extent.of(index, family.weights, False)}
         )
-        spread = min(np.quantile(needs.pop(index.name).widths, 0.3), np.ptp(index.values) / 3 + 1e-6)
-        self.sums = _Sums(
+        # A weak index must not drown in its grid's noise, unless the child is linear in it however far it strays.
+        spreads = 3 if simple else 10
+        spread = min(np.quantile(needs.pop(index.name).widths, 0.3), np.ptp(index.values) / spreads + 1e-6)
+        self.sums = Sums(
             lambda inputs: regression.locate(inputs)[0][None], family, extents, _INDEX_NOISE * spread**2
         )
         own = needs[child.name]
@@ -137,7 +144,16 @@ class IndexSketch:
         blurs = [gaussian_blur(len(index.grid), variance / self.sums.step**2), *(None for _ in discrete)]
         weights = self.pilot.weights(axes[child], self.extent, points, blurs)
         used = (axes[child], index_axis(len(index.grid)), *(axes[name] for name in discrete))
-        return [*index.terms, density_table((child, index.name, *discrete), used, weights)]
+        variables = (child, index.name, *discrete)
+        if not self.simple:
+            # Against the index of the rows themselves, so that what held-out rows shrank is given back.
+            fitted = self.regression.locate(Sample.of(family).inputs)[0].clip(*index.grid[[0, -1]])
+            parents = (Column(index.name, fitted), *(p for p in family.parents if p.name in discrete))
+            table = Term(variables, (used[0], Splines(index.grid, 1), *used[2:]), weights)
+            blur = kron(csr_array(blurs[0]), eye_array(prod(weights.shape[2:])), format="csr")
+            table = calibrated(table, replace(family, parents=parents), blur)
+            used, weights = (table.axes[0], *used[1:]), table.coefs
+        return [*index.terms, density_table(variables, used, weights)]
 
 
 class SoftmaxSketch:
@@ -155,12 +171,12 @@ class SoftmaxSketch:
             designs.append(Design(Standardised.symmetric(sample)))
             if features * (states.size - 1) <= 100:
                 designs.append(_additive_design(sample, designs[0].trend))
-        rivals = [best_softmax(sample, states.size, design) for design in designs]
+        rivals = [best_softmax(sample, states.size, design, select=simple) for design in designs]
         scores = [sample.weights @ rival.held_out - (0.0, 1.0, 4.0)[at] for at, rival in enumerate(rivals)]
         self.score, pilot = max(scores), rivals[int(np.argmax(scores))].pilot
         assert isinstance(pilot, Softmax)
         coefs = np.diff(pilot.coefs, axis=0) if states.size == 2 else pilot.coefs
-        self.sums = _Sums(lambda inputs: coefs @ pilot.features(inputs), family, extents, _LOGIT_NOISE)
+        self.sums = Sums(lambda inputs: coefs @ pilot.features(inputs), family, extents, _LOGIT_NOISE)
         self.needs = self.sums.needs
         # Only the contest near the top matters, so the shared grid spans the winning logits and a little below.
         best = np.sort(coefs @ pilot.features(sample.inputs), axis=0)
@@ -177,36 +193,3 @@ class SoftmaxSketch:
         return softmax_terms(
             family.child.name, self.states, logits, (stretch * self.reach[0], stretch * self.reach[1]), names
         )
-
-
-def telling_parents(family: Family, most: int) -> list[int]:
-    """Return the places of up to `most` parents that, in coarse bins, together tell most about the child."""
-    family = family.take(slice(PILOT_ROWS))
-    weights, size = family.weights, family.weights.sum()
-    bins = int(np.clip(size**0.2, 2, 6))
-
-    def binned(column: Column) -> tuple[np.ndarray, int]:
-        if column.states is not None:
-            return column.codes, column.states.size
-        return np.quantile(column.values, np.arange(1, bins) / bins).searchsorted(column.values), bins
-
-    (child, states), *parents = map(binned, family.columns)
-
-    def score(chosen: Sequence[int]) -> float:
-        shape = [states, *(parents[at][1] for at in chosen)]
-        if prod(shape) > 20_000:
-            return -np.inf
-        flat = np.ravel_multi_index((child, *(parents[at][0] for at in chosen)), shape)
-        counts = np.bincount(flat, weights, prod(shape)).reshape(states, -1)
-        return float(
-            (counts * np.log((counts + 0.5) / (counts.sum(axis=0) + states / 2))).sum() - 0.7 * counts.size
-        )
-
-    indices = range(len(parents))
-    best: tuple[int, ...] = max([(at,) for at in indices] + list(combinations(indices, 2)), key=score)
-    while len(best) < most:
-        grown = max([best, *((*best, at) for at in indices if at not in best)], key=score)
-        if grown == best:
-            break
-        best = grown
-    return sorted(best)

@@ -1,0 +1,221 @@
+"""Holding a finished table to its own rows.
+
+Pilots are chosen by likelihood, which hardly notices a smeared heap, a shrunk effect or a drifting mean. So the
+table is compared with the rows, and tilted until it has their marginal and their main effects.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.interpolate import BSpline
+from scipy.sparse import csr_array
+
+from ...bases import Splines
+from ...data import Column, Family
+from ...engine import Points, Term, row_design
+from ...projection import stand_ins
+from ..newton import ascend
+from ..softmax import softmax
+from .features import Design, Standardised
+from .local import grid_inputs
+from .sample import Sample
+
+# Kolmogorov's distance that chance passes one time in twenty, times the root of the rows; and one too small to
+# matter however many rows there are.
+_KOLMOGOROV, _NEGLIGIBLE_DISTANCE = 1.36, 0.015
+# A value is a heap if it has this many rows, this share of all rows and this many standard errors more than the
+# table gives it.
+_HEAP_ROWS, _HEAP_SHARE, _HEAP_ERRORS = 10, 0.01, 4.5
+# The rows that make a value an atom once a table has failed, and the most values that become so.
+_ATOM_ROWS, _MOST_ATOMS = 5, 40
+# Rows' worth of belief in a B-spline's mass, which leaves the tails as they are; and the steps that rake it.
+_PRIOR_ROWS, _EM_STEPS, _RAKING_STEPS = 0.1, 5, 50
+# Standard deviations at which a residual is clipped, so that no wild row can drag the others.
+_CLIP = 5.0
+# Rows' worth of belief that an effect needs no tilt: small samples keep some of their pilot's caution.
+TILT_ROWS = 10.0
+# The rows that are compared, and the features times columns that are tilted: what keeps arrays near 50 MB.
+_MOST_ROWS, _MOST_ENTRIES = 50_000, 5_000_000
+
+
+class Rows(NamedTuple):
+    """A family's rows, against the columns of its table: one for each product of the parents' functions.
+
+    Attributes
+    ----------
+    child : Column
+        As it was recorded.
+    weights : ndarray, (row,)
+    design : csr_array, (row, column)
+        The share of each column in each row's conditional.
+    """
+
+    child: Column
+    weights: np.ndarray
+    design: csr_array
+
+    @classmethod
+    def of(cls, table: Term, family: Family) -> "Rows":
+        """Place a family's rows among the columns of its table."""
+        points = Points({parent.name: parent.values for parent in family.parents})
+        design = (
+            row_design(table, points)[0] if family.parents else csr_array(np.ones((len(family.weights), 1)))
+        )
+        return cls(family.child, family.weights, design)
+
+
+def with_atoms(axis: Splines, atoms: Sequence[float]) -> Splines:
+    """Return the same B-splines with other atoms."""
+    return Splines(
+        axis.knots, axis.degree, (axis.lower, axis.upper), replace(axis.recording, atoms=tuple(atoms))
+    )
+
+
+def calibrated(table: Term, family: Family, blur: csr_array | None = None) -> Term:
+    """Return a `table` of probabilities over the columns of `family`, made to agree with its rows.
+
+    `blur` is the (column, column) matrix of any noise that is added to the parents before the table sees them.
+    """
+    (axis, *others), part = table.axes, family.take(slice(_MOST_ROWS))
+    rows = Rows.of(table, part)
+    rows = rows if blur is None else rows._replace(design=rows.design @ blur)
+    weights = table.coefs.reshape(axis.size, -1)
+    if not isinstance(axis, Splines):
+        return table.with_coefs(_with_frequencies(weights, rows).reshape(table.coefs.shape))
+    axis, weights = _with_marginal(axis, weights, rows)
+    effects = Design(Standardised.linear(Sample.of(part)))
+    grid = grid_inputs(part.parents, [stand_ins(other) for other in others])
+    # Part of the rows would undo what polishing learned from them all.
+    if len(family.weights) <= _MOST_ROWS and len(effects(grid.take(slice(1)))) * grid.rows <= _MOST_ENTRIES:
+        weights = _with_main_effects(axis, weights, rows, effects(grid))
+    return Term(table.variables, (axis, *others), weights.reshape(-1, *table.coefs.shape[1:]))
+
+
+def _with_frequencies(table: np.ndarray, rows: Rows) -> np.ndarray:
+    """Return a (state, column) table, raked to the rows' counts if some state is a standard error off."""
+    counts, usage = np.bincount(rows.child.codes, rows.weights, len(table)), rows.weights @ rows.design
+    expected = table @ usage
+    if ((counts - expected) ** 2 <= np.maximum(expected * (1 - expected / counts.sum()), 1.0)).all():
+        return table
+    wanted = expected * (counts + _PRIOR_ROWS) / (expected + _PRIOR_ROWS)
+    return _raked(table, usage, wanted)
+
+
+def _with_marginal(axis: Splines, table: np.ndarray, rows: Rows) -> tuple[Splines, np.ndarray]:
+    """Return the child's axis and a (function, column) table of probabilities whose marginal agrees with the rows.
+
+    They are the given ones unless sampling cannot explain the difference. Then frequent values become atoms,
+    as likely under each column as the density is there, and the table is raked to the rows' counts.
+    """
+    values, which = np.unique(rows.child.values, return_inverse=True)
+    counts, usage = np.bincount(which, rows.weights), rows.weights @ rows.design
+    if _agrees(axis, table @ usage, values, counts, rows.child.resolution):
+        return axis, table
+    frequent = np.argsort(-counts, kind="stable")[:_MOST_ATOMS]
+    heaps = values[frequent[counts[frequent] >= max(_ATOM_ROWS, _HEAP_SHARE * counts.sum())]]
+    atoms = np.union1d(axis.recording.atoms, heaps)
+    on_atoms = (axis.design(atoms) / axis.integrals) @ table
+    new = ~np.isin(atoms, axis.recording.atoms)
+    on_atoms[new] *= (counts[values.searchsorted(atoms[new])] / (on_atoms[new] @ usage))[:, None]
+    table = np.concatenate([table[: axis.smooth_size], on_atoms])
+    axis = with_atoms(axis, atoms.tolist())
+    return axis, _raked(table, usage, _counts(axis, table @ usage, values, counts))
+
+
+def _agrees(
+    axis: Splines, expected: np.ndarray, values: np.ndarray, counts: np.ndarray, resolution: float
+) -> bool:
+    """Tell whether the `counts` of increasing `values` could be a sample, given each function's `expected` count."""
+    size, unit, atoms = counts.sum(), axis.recording.unit, np.array(axis.recording.atoms)
+    smooth, lumps = np.split(expected / axis.integrals, [axis.smooth_size])
+    integral = BSpline.construct_fast(axis.padded, smooth, axis.degree).antiderivative()
+    lumps = np.append(0.0, lumps.cumsum())
+
+    def around(width: float) -> np.ndarray:
+        """Return the (2, value) expected count below each value's step of this width, and up to its end."""
+        ends = np.clip(values + np.array([[-0.5], [0.5]]) * width, *axis.knots[[0, -1]])
+        return integral(ends) + lumps[[atoms.searchsorted(values), atoms.searchsorted(values, "right")]]
+
+    distance = np.abs(around(unit) - [counts.cumsum() - counts, counts.cumsum()]).max() / size
+    steps = np.diff(around(unit or resolution), axis=0)[0].clip(min=0)
+    heaped = counts - steps > np.maximum(max(_HEAP_ROWS, _HEAP_SHARE * size), _HEAP_ERRORS * steps**0.5)
+    return distance <= max(_KOLMOGOROV / size**0.5, _NEGLIGIBLE_DISTANCE) and not heaped.any()
+
+
+def _counts(axis: Splines, expected: np.ndarray, values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Return how many rows each function accounts for, by EM with a gamma prior on its ratio to `expected`."""
+    index, local = axis.local(values)
+    densities, found = local / axis.integrals[index], expected
+    for _ in range(_EM_STEPS):
+        shares = densities * found[index]
+        shares *= (counts / shares.sum(axis=1))[:, None]
+        found = np.bincount(index.ravel(), shares.ravel(), axis.size)
+        found = expected * (found + _PRIOR_ROWS) / (expected + _PRIOR_ROWS)
+    return found * (counts.sum() / found.sum())
+
+
+def _raked(table: np.ndarray, usage: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Rescale each function until columns that sum to one, used so often, give it its `wanted` count."""
+    scales = np.ones(len(table))
+    for _ in range(_RAKING_STEPS):
+        scales = wanted / (table @ (usage / (scales @ table)))
+    return table * scales[:, None] / (scales @ table)
+
+
+def _with_main_effects(axis: Splines, table: np.ndarray, rows: Rows, features: np.ndarray) -> np.ndarray:
+    """Return a (function, column) table whose residuals are uncorrelated with (feature, column) `features`.
+
+    These are the normal equations of least squares. The least change that meets them is an exponential tilt of
+    each column, linear in the features, and fitted by maximum likelihood.
+    """
+    by_function, by_row = residuals(axis, table, rows)
+    target = features @ ((rows.weights * by_row) @ rows.design)
+    tilt = partial(_Tilt, table, by_function, features, rows.weights @ rows.design, target)
+    return ascend(tilt, np.zeros(len(features)), enough=0.02, steps=8).table
+
+
+def residuals(axis: Splines, table: np.ndarray, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """Return the clipped residual of each (function, column) and of each row, in typical standard deviations."""
+    origin, moments = axis.first_moments
+    centres = moments / axis.integrals
+    means = centres @ table
+    by_function, by_row = centres[:, None] - means, rows.child.values - origin - rows.design @ means
+    # A function's own width counts, as a sharp column may have only one function.
+    widths = np.append(axis.integrals[: axis.smooth_size], np.zeros(len(axis.recording.atoms)))
+    variances = np.einsum("ij,ij,ij->j", by_function, by_function, table) + widths**2 / 3 @ table
+    unit = np.sqrt(np.average(rows.design @ variances, weights=rows.weights))
+    limits = _CLIP * np.sqrt(variances)
+    at_rows = rows.design @ limits
+    return by_function.clip(-limits, limits) / unit, by_row.clip(-at_rows, at_rows) / unit
+
+
+class _Tilt:
+    """A table times ``exp(residuals * (coefs @ features))``, and the penalised log-likelihood that this gains."""
+
+    def __init__(
+        self,
+        table: np.ndarray,
+        residuals: np.ndarray,
+        features: np.ndarray,
+        usage: np.ndarray,
+        target: np.ndarray,
+        coefs: np.ndarray,
+    ) -> None:
+        self.residuals, self.features, self.usage, self.target = residuals, features, usage, target
+        self.coefs, self.table, self.objective = coefs, table, 0.0
+        if coefs.any():
+            shares, log_norm = softmax(np.log(table) + residuals * (coefs @ features))
+            self.table = shares
+            self.objective = float(coefs @ target - usage @ log_norm - TILT_ROWS / 2 * coefs @ coefs)
+
+    def newton_step(self) -> tuple[np.ndarray, float]:
+        weighted = self.table * self.residuals
+        means = weighted.sum(axis=0)
+        variances = np.einsum("ij,ij->j", weighted, self.residuals) - means**2
+        pull = self.target - self.features @ (self.usage * means) - TILT_ROWS * self.coefs
+        hessian = (self.features * (self.usage * variances)) @ self.features.T
+        step = np.linalg.solve(hessian + TILT_ROWS * np.eye(len(pull)), pull)
+        return step, float(pull @ step)
