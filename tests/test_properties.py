@@ -16,7 +16,8 @@ SMOOTH = {
     "normal": lambda z: z,
     "skewed": lambda z: np.exp(2 * z),
     "heavy-tailed": lambda z: np.sinh(2 * z),
-    "bounded": ndtr,
+    # Not a proportion or a percentage, whose bounds depend on their units.
+    "bounded": lambda z: 3 * ndtr(z),
     "two peaks": lambda z: z + 10 * (z > 0.3),
     "zero-inflated": lambda z: np.maximum(z - 0.4, 0),
     "two states": lambda z: z > 0,

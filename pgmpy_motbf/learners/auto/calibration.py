@@ -31,12 +31,21 @@ _KOLMOGOROV, _NEGLIGIBLE_DISTANCE = 1.36, 0.015
 _HEAP_ROWS, _HEAP_SHARE, _HEAP_ERRORS = 10, 0.01, 4.5
 # The rows that make a value an atom once a table has failed, and the most values that become so.
 _ATOM_ROWS, _MOST_ATOMS = 5, 40
-# Rows' worth of belief in a B-spline's mass, which leaves the tails as they are; and the steps that rake it.
-_PRIOR_ROWS, _EM_STEPS, _RAKING_STEPS = 0.1, 5, 50
+# Rows' worth of belief in a B-spline's mass, given up only as far as the rows demand. The last still leaves the
+# tails as they are.
+_PRIOR_ROWS = (30.0, 10.0, 3.0, 1.0, 0.1)
+_EM_STEPS, _RAKING_STEPS = 5, 50
 # Standard deviations at which a residual is clipped, so that no wild row can drag the others.
 _CLIP = 5.0
 # Rows' worth of belief that an effect needs no tilt: small samples keep some of their pilot's caution.
 TILT_ROWS = 10.0
+# The same for the log-odds of an atom; and the squared standard errors of misfit that are left alone.
+_ATOM_PRECISION, _ENOUGH = 1.0, 0.02
+# The factor by which a tilt may change a probability. Where a relation has no noise, its residuals are the
+# table's own error, and no tilt would ever remove them.
+_MOST_TILT = 10.0
+# With fewer rows than this a tilt would mostly follow their noise.
+_LEAST_ROWS = 40
 # The rows that are compared, and the features times columns that are tilted: what keeps arrays near 50 MB.
 _MOST_ROWS, _MOST_ENTRIES = 50_000, 5_000_000
 
@@ -89,7 +98,8 @@ def calibrated(table: Term, family: Family, blur: csr_array | None = None) -> Te
     effects = Design(Standardised.linear(Sample.of(part)))
     grid = grid_inputs(part.parents, [stand_ins(other) for other in others])
     # Part of the rows would undo what polishing learned from them all.
-    if len(family.weights) <= _MOST_ROWS and len(effects(grid.take(slice(1)))) * grid.rows <= _MOST_ENTRIES:
+    affordable = len(effects(grid.take(slice(1)))) * grid.rows <= _MOST_ENTRIES
+    if affordable and family.weights.sum() >= _LEAST_ROWS and len(family.weights) <= _MOST_ROWS:
         weights = _with_main_effects(axis, weights, rows, effects(grid))
     return Term(table.variables, (axis, *others), weights.reshape(-1, *table.coefs.shape[1:]))
 
@@ -100,7 +110,7 @@ def _with_frequencies(table: np.ndarray, rows: Rows) -> np.ndarray:
     expected = table @ usage
     if ((counts - expected) ** 2 <= np.maximum(expected * (1 - expected / counts.sum()), 1.0)).all():
         return table
-    wanted = expected * (counts + _PRIOR_ROWS) / (expected + _PRIOR_ROWS)
+    wanted = expected * (counts + _PRIOR_ROWS[-1]) / (expected + _PRIOR_ROWS[-1])
     return _raked(table, usage, wanted)
 
 
@@ -122,7 +132,12 @@ def _with_marginal(axis: Splines, table: np.ndarray, rows: Rows) -> tuple[Spline
     on_atoms[new] *= (counts[values.searchsorted(atoms[new])] / (on_atoms[new] @ usage))[:, None]
     table = np.concatenate([table[: axis.smooth_size], on_atoms])
     axis = with_atoms(axis, atoms.tolist())
-    return axis, _raked(table, usage, _counts(axis, table @ usage, values, counts))
+    # New atoms take over the density's mass, which only the weakest prior lets go of.
+    for prior in _PRIOR_ROWS[-1:] if new.any() else _PRIOR_ROWS:
+        wanted = _counts(axis, table @ usage, values, counts, prior)
+        if _agrees(axis, wanted, values, counts, rows.child.resolution):
+            break
+    return axis, _raked(table, usage, wanted)
 
 
 def _agrees(
@@ -145,15 +160,17 @@ def _agrees(
     return distance <= max(_KOLMOGOROV / size**0.5, _NEGLIGIBLE_DISTANCE) and not heaped.any()
 
 
-def _counts(axis: Splines, expected: np.ndarray, values: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Return how many rows each function accounts for, by EM with a gamma prior on its ratio to `expected`."""
+def _counts(
+    axis: Splines, expected: np.ndarray, values: np.ndarray, counts: np.ndarray, prior: float
+) -> np.ndarray:
+    """Return how many rows each function accounts for, by EM with a gamma `prior` on its ratio to `expected`."""
     index, local = axis.local(values)
     densities, found = local / axis.integrals[index], expected
     for _ in range(_EM_STEPS):
         shares = densities * found[index]
         shares *= (counts / shares.sum(axis=1))[:, None]
         found = np.bincount(index.ravel(), shares.ravel(), axis.size)
-        found = expected * (found + _PRIOR_ROWS) / (expected + _PRIOR_ROWS)
+        found = expected * (found + prior) / (expected + prior)
     return found * (counts.sum() / found.sum())
 
 
@@ -169,18 +186,24 @@ def _with_main_effects(axis: Splines, table: np.ndarray, rows: Rows, features: n
     """Return a (function, column) table whose residuals are uncorrelated with (feature, column) `features`.
 
     These are the normal equations of least squares. The least change that meets them is an exponential tilt of
-    each column, linear in the features, and fitted by maximum likelihood.
+    each column, linear in the features, and fitted by maximum likelihood. Atoms are held to their counts.
     """
     by_function, by_row = residuals(axis, table, rows)
-    target = features @ ((rows.weights * by_row) @ rows.design)
-    tilt = partial(_Tilt, table, by_function, features, rows.weights @ rows.design, target)
-    return ascend(tilt, np.zeros(len(features)), enough=0.02, steps=8).table
+    on_atoms = [rows.weights @ (rows.child.values == atom) for atom in axis.recording.atoms]
+    observed = np.append(features @ ((rows.weights * by_row) @ rows.design), on_atoms)
+    family = _Tilts(table, by_function, features, rows.weights @ rows.design, observed)
+    tilted = ascend(partial(_Tilt, family), np.zeros(len(observed)), enough=_ENOUGH, steps=8).table
+    tilted = tilted.clip(table / _MOST_TILT, table * _MOST_TILT)
+    return tilted / tilted.sum(axis=0)
 
 
 def residuals(axis: Splines, table: np.ndarray, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     """Return the clipped residual of each (function, column) and of each row, in typical standard deviations."""
     origin, moments = axis.first_moments
-    centres = moments / axis.integrals
+    # The rows say nothing of what lies past them, so a tilt must not reach for it.
+    centres = (moments / axis.integrals).clip(
+        rows.child.values.min() - origin, rows.child.values.max() - origin
+    )
     means = centres @ table
     by_function, by_row = centres[:, None] - means, rows.child.values - origin - rows.design @ means
     # A function's own width counts, as a sharp column may have only one function.
@@ -192,30 +215,54 @@ def residuals(axis: Splines, table: np.ndarray, rows: Rows) -> tuple[np.ndarray,
     return by_function.clip(-limits, limits) / unit, by_row.clip(-at_rows, at_rows) / unit
 
 
-class _Tilt:
-    """A table times ``exp(residuals * (coefs @ features))``, and the penalised log-likelihood that this gains."""
+class _Tilts(NamedTuple):
+    """The exponential family through a table, with a coefficient for each feature and then for each atom.
 
-    def __init__(
-        self,
-        table: np.ndarray,
-        residuals: np.ndarray,
-        features: np.ndarray,
-        usage: np.ndarray,
-        target: np.ndarray,
-        coefs: np.ndarray,
-    ) -> None:
-        self.residuals, self.features, self.usage, self.target = residuals, features, usage, target
-        self.coefs, self.table, self.objective = coefs, table, 0.0
+    Attributes
+    ----------
+    table, residuals : ndarray, (function, column)
+    features : ndarray, (feature, column)
+    usage : ndarray, (column,)
+        The rows in each column.
+    observed : ndarray, (coefficient,)
+        The rows' sum of each feature times the residual, and then their count on each atom.
+    """
+
+    table: np.ndarray
+    residuals: np.ndarray
+    features: np.ndarray
+    usage: np.ndarray
+    observed: np.ndarray
+
+
+class _Tilt:
+    """One table of that family, and the penalised log-likelihood that it gains."""
+
+    def __init__(self, tilts: _Tilts, coefs: np.ndarray) -> None:
+        self.tilts, self.coefs, self.table, self.objective = tilts, coefs, tilts.table, 0.0
+        slopes, lifts = np.split(coefs, [len(tilts.features)])
+        self.atoms = slice(len(tilts.table) - len(lifts), None)
+        self.precisions = np.repeat([TILT_ROWS, _ATOM_PRECISION], [len(slopes), len(lifts)])
         if coefs.any():
-            shares, log_norm = softmax(np.log(table) + residuals * (coefs @ features))
-            self.table = shares
-            self.objective = float(coefs @ target - usage @ log_norm - TILT_ROWS / 2 * coefs @ coefs)
+            logs = np.log(tilts.table) + tilts.residuals * (slopes @ tilts.features)
+            logs[self.atoms] += lifts[:, None]
+            self.table, log_norm = softmax(logs)
+            self.objective = float(
+                coefs @ tilts.observed - tilts.usage @ log_norm - self.precisions @ coefs**2 / 2
+            )
 
     def newton_step(self) -> tuple[np.ndarray, float]:
-        weighted = self.table * self.residuals
+        _, residuals, features, usage, observed = self.tilts
+        weighted, lumps = self.table * residuals, self.table[self.atoms]
         means = weighted.sum(axis=0)
-        variances = np.einsum("ij,ij->j", weighted, self.residuals) - means**2
-        pull = self.target - self.features @ (self.usage * means) - TILT_ROWS * self.coefs
-        hessian = (self.features * (self.usage * variances)) @ self.features.T
-        step = np.linalg.solve(hessian + TILT_ROWS * np.eye(len(pull)), pull)
+        variances = np.einsum("ij,ij->j", weighted, residuals) - means**2
+        crossed = (features * usage) @ (weighted[self.atoms] - lumps * means).T
+        hessian = np.block(
+            [
+                [(features * (usage * variances)) @ features.T, crossed],
+                [crossed.T, np.diag(lumps @ usage) - (lumps * usage) @ lumps.T],
+            ]
+        )
+        pull = observed - np.append(features @ (usage * means), lumps @ usage) - self.precisions * self.coefs
+        step = np.linalg.solve(hessian + np.diag(self.precisions), pull)
         return step, float(pull @ step)

@@ -24,6 +24,8 @@ from .wide import Sums
 _TILTS = 5
 # The variance that the grid adds to the sum, as a share of its own.
 _TILT_NOISE = 0.15
+# The columns on which a tilt's effect is measured, and the steepest tilt: three standard deviations of a Gaussian.
+_COLUMNS, _STEEPEST = 200, 3.0
 
 
 class FewSketch:
@@ -68,7 +70,10 @@ class FewSketch:
         reach = fitted.std() + sums.step
         amounts = np.linspace(fitted.min() - reach, fitted.max() + reach, _TILTS)
         shares = Splines(amounts, 1).design(index.grid.clip(amounts[0], amounts[-1])).T
-        tilted = softmax(np.log(weights)[:, None] + by_function[:, None] * amounts[:, None])[0]
+        shifts = amounts * np.average(variances, weights=rows.weights)
+        tilted = _tilted(
+            weights, by_function, _slopes(weights, by_function, rows.weights @ rows.design, shifts)
+        )
         (child, *parents), (own, *used) = table.variables, table.axes
         return [
             *index.terms,
@@ -79,6 +84,19 @@ class FewSketch:
                 tilted.reshape(len(tilted), _TILTS, *table.coefs.shape[1:]),
             ),
         ]
+
+
+def _tilted(table: np.ndarray, errors: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    """Return a (function, slope, column) table, from a (function, column) one times ``exp(slope * errors)``."""
+    return softmax(np.log(table)[:, None] + errors[:, None] * slopes[:, None])[0]
+
+
+def _slopes(table: np.ndarray, errors: np.ndarray, usage: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    """Return the slopes that move the mean of `errors` by `shifts`, which only for a Gaussian are the same."""
+    typical = usage.cumsum().searchsorted(usage.sum() * (np.arange(_COLUMNS) + 0.5) / _COLUMNS)
+    table, errors, slopes = table[:, typical], errors[:, typical], np.linspace(-_STEEPEST, _STEEPEST, 61)
+    means = np.einsum("isj,ij->s", _tilted(table, errors, slopes) - table[:, None], errors) / _COLUMNS
+    return np.interp(shifts, means, slopes)
 
 
 def _residuals(

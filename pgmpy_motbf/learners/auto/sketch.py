@@ -165,7 +165,7 @@ class DenseSketch:
     ) -> None:
         self.extent, self.polish = extents.get(family.child.name), not simple and pilot is None
         self.pilot = pilot or LocalPilot.fit(family, self.extent, simple)
-        self.extents, self.score = extents, self.pilot.score
+        self.extents, self.simple, self.score = extents, simple, self.pilot.score
         self.jumps = () if self.pilot.density is None else self.pilot.density.edges
         states = copies * prod(column.states.size for column in family.columns if column.states is not None)
         needs = pilot_needs(self.pilot, family, extents)
@@ -189,7 +189,7 @@ class DenseSketch:
             own, self.extent, list(map(stand_ins, others)), list(map(collocation, others))
         )
         table = Term(variables, used, weights)
+        family = replace(family, parents=tuple(p for p in family.parents if p.name in variables))
         if self.polish:
-            family = replace(family, parents=tuple(p for p in family.parents if p.name in variables))
-            table = calibrated(polished(table, with_unrounded_child(family, self.extents)), family)
-        return table
+            table = polished(table, with_unrounded_child(family, self.extents))
+        return table if self.simple else calibrated(table, family)
