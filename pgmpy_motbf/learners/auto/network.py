@@ -136,18 +136,24 @@ def _agreed_axes(
     ]
 
 
-def _found_heaps(cpds: Mapping[Family, MoTBFCPD]) -> dict[Hashable, Column]:
-    """Return each child whose CPD gave it further atoms, with those atoms."""
+def _found_heaps(cpds: Mapping[Family, MoTBFCPD]) -> dict[Hashable, Family]:
+    """Return each child whose CPD gave it further atoms, with those atoms and its rows."""
     found = {}
     for family, cpd in cpds.items():
         child, axis = family.child, cpd.axes[family.child.name]
         if isinstance(axis, Basis) and axis.recording != child.recording:
-            found[child.name] = replace(child, recording=axis.recording)
+            found[child.name] = Family(replace(child, recording=axis.recording), (), family.weights)
     return found
 
 
+def _same_rows(family: Family, column: Column, weights: np.ndarray) -> bool:
+    """Tell whether `column` gives each value the weight that the child of `family` does."""
+    which = np.unique(np.append(family.child.values, column.values), return_inverse=True)[1]
+    return np.allclose(np.bincount(which, np.append(family.weights, -weights)), 0.0, atol=0.01)
+
+
 def _with_heaps(
-    family: Family, sketch: Sketch, axes: dict[Hashable, Axis], heaps: Mapping[Hashable, Column]
+    family: Family, sketch: Sketch, axes: dict[Hashable, Axis], heaps: Mapping[Hashable, Family]
 ) -> dict[Hashable, Axis]:
     """Return `axes` with a function for each of the parents' heaps, where one small table can learn from that."""
     if not (isinstance(sketch, DenseSketch) and sketch.polish):
@@ -155,8 +161,8 @@ def _with_heaps(
     for parent in family.parents:
         axis, heaped = axes[parent.name], heaps.get(parent.name)
         # A tied CPD pools the rows of several parents, which need not have the same heaps.
-        if heaped and isinstance(axis, Splines) and np.array_equal(heaped.values, parent.values):
-            wider = {**axes, parent.name: with_atoms(axis, heaped.recording.atoms)}
+        if heaped and isinstance(axis, Splines) and _same_rows(heaped, parent, family.weights):
+            wider = {**axes, parent.name: with_atoms(axis, heaped.child.recording.atoms)}
             if prod(one.size for one in wider.values()) <= _HEAPED_TABLE:
                 axes = wider
     return axes

@@ -106,6 +106,8 @@ class Regression:
         Each row's standardised residual from the fit to the other rows.
     log_slopes : ndarray, (row,)
         The log of the residual's derivative with respect to the child.
+    degrees : float
+        The effective number of coefficients in the mean.
     score : float
         The Gaussian log-likelihood of held-out rows, but for a constant.
     """
@@ -150,6 +152,7 @@ class Regression:
                 log_sd = np.full(len(y), self.log_sd)
         self.residuals = errors * np.exp(-log_sd)
         self.log_slopes = scale.log_slope(sample.x) - log_sd - np.log(self.unit)
+        self.degrees = float(leverage.sum())
         self.score = float(weights @ (self.log_slopes - 0.5 * self.residuals**2))
         self.held_out_means = self.centre + self.unit * (y - errors)
         self._held_out_sds = self.unit * np.exp(log_sd)

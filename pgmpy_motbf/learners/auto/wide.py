@@ -29,6 +29,8 @@ _MAX_CHILD_CELLS = 300
 _LOGIT_NOISE, _INDEX_NOISE = 0.25, 0.35
 # Combinations of discrete parents that also get a table each, beside their part in the sum.
 _MAX_COMBINATIONS = 12
+# Coefficients a row up to which a fit's own residuals are within a tenth of the size of new ones.
+_MAX_LEVERAGE = 0.1
 
 
 class Sums:
@@ -109,15 +111,19 @@ class IndexSketch:
             scores = [rival.score for rival in rivals]
             regression = rivals[int(scores[1] > scores[0] + 3)]
         self.regression, self.simple = regression, simple
-        # Each row's index comes from the fit to the other rows, as a new row's will.
-        index = Column(Hidden(child.name, -1), regression.held_out_means)
+        # An index from the fit to the other rows errs as a new row's will, but it shrinks every effect. So it serves
+        # only where the rows' own index would make the child look much too sharp.
+        held_out = simple or regression.degrees > _MAX_LEVERAGE * sample.size
+        means = regression.held_out_means if held_out else regression.locate(sample.inputs)[0]
+        index = Column(Hidden(child.name, -1), means)
         discrete = family.discrete_parents
         few = prod(parent.states.size for parent in discrete if parent.states) <= _MAX_COMBINATIONS
         reduced = Family(child, (index, *(discrete if few else ())), family.weights)
         self.extent = extents[child.name]
         self.pilot = LocalPilot.fit(reduced, self.extent, simple)
         assert self.pilot.density is not None
-        self.score, self.jumps = self.pilot.score, self.pilot.density.edges
+        self.score = self.pilot.score - (0.0 if held_out else regression.degrees)
+        self.jumps = self.pilot.density.edges
         needs = pilot_needs(
             self.pilot, reduced, {**extents, index.name: Extent.of(index, family.weights, False)}
         )
@@ -146,7 +152,7 @@ class IndexSketch:
         used = (axes[child], index_axis(len(index.grid)), *(axes[name] for name in discrete))
         variables = (child, index.name, *discrete)
         if not self.simple:
-            # Against the index of the rows themselves, so that what held-out rows shrank is given back.
+            # Against the rows' own index, which gives back what a held-out one shrank.
             fitted = self.regression.locate(Sample.of(family).inputs)[0].clip(*index.grid[[0, -1]])
             parents = (Column(index.name, fitted), *(p for p in family.parents if p.name in discrete))
             table = Term(variables, (used[0], Splines(index.grid, 1), *used[2:]), weights)
