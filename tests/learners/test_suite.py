@@ -5,17 +5,17 @@ from pgmpy_motbf import HybridBayesianNetwork
 
 # Held-out nats a row, as docs/benchmarks.md has them.
 SCORES = {
-    "faithful": -4.105,
-    "penguins": -15.965,
-    "diamonds": -13.334,
-    "quakes": -14.936,
-    "auto": -17.261,
-    "bdims": -20.195,
-    "flchain": -5.908,
-    "nycweather": -13.736,
-    "gapminder": -31.375,
+    "faithful": -4.104,
+    "penguins": -15.973,
+    "diamonds": -13.332,
+    "quakes": -14.935,
+    "auto": -17.275,
+    "bdims": -20.189,
+    "flchain": -5.911,
+    "nycweather": -13.739,
+    "gapminder": -31.385,
     "wavesurge": -1.122,
-    "brca": -1.834,
+    "brca": -1.823,
     "budgetfood": -19.650,
 }
 

@@ -29,8 +29,8 @@ _KOLMOGOROV, _NEGLIGIBLE_DISTANCE = 1.36, 0.015
 # A value is a heap if it has this many rows, this share of all rows and this many standard errors more than the
 # table gives it.
 _HEAP_ROWS, _HEAP_SHARE, _HEAP_ERRORS = 10, 0.01, 4.5
-# The rows that make a value an atom once a table has failed, and the most values that become so.
-_ATOM_ROWS, _MOST_ATOMS = 5, 40
+# The rows and the share that make a value an atom once a table has failed, and the most values that become so.
+_ATOM_ROWS, _ATOM_SHARE, _MOST_ATOMS = 5, 0.0025, 40
 # Rows' worth of belief in a B-spline's mass, given up only as far as the rows demand. The last still leaves the
 # tails as they are.
 _PRIOR_ROWS = (30.0, 10.0, 3.0, 1.0, 0.1)
@@ -97,8 +97,8 @@ def calibrated(table: Term, family: Family, blur: csr_array | None = None) -> Te
     axis, weights = _with_marginal(axis, weights, rows)
     effects = Design(Standardised.linear(Sample.of(part)))
     grid = grid_inputs(part.parents, [stand_ins(other) for other in others])
-    # Part of the rows would undo what polishing learned from them all.
     affordable = len(effects(grid.take(slice(1)))) * grid.rows <= _MOST_ENTRIES
+    # A tilt toward part of the rows would undo what polishing learned from them all.
     if affordable and family.weights.sum() >= _LEAST_ROWS and len(family.weights) <= _MOST_ROWS:
         weights = _with_main_effects(axis, weights, rows, effects(grid))
     return Term(table.variables, (axis, *others), weights.reshape(-1, *table.coefs.shape[1:]))
@@ -125,7 +125,7 @@ def _with_marginal(axis: Splines, table: np.ndarray, rows: Rows) -> tuple[Spline
     if _agrees(axis, table @ usage, values, counts, rows.child.resolution):
         return axis, table
     frequent = np.argsort(-counts, kind="stable")[:_MOST_ATOMS]
-    heaps = values[frequent[counts[frequent] >= max(_ATOM_ROWS, _HEAP_SHARE * counts.sum())]]
+    heaps = values[frequent[counts[frequent] >= max(_ATOM_ROWS, _ATOM_SHARE * counts.sum())]]
     atoms = np.union1d(axis.recording.atoms, heaps)
     on_atoms = (axis.design(atoms) / axis.integrals) @ table
     new = ~np.isin(atoms, axis.recording.atoms)
