@@ -10,6 +10,20 @@ from .sample import moments
 
 # The domain reaches this many of the data's ranges past them, so that a wild new value still has a density.
 DOMAIN_RANGES = 12
+# The whole of a proportion and of a percentage, each with the value from which a row is near it and the rows that
+# must be. Ages and weights also come close to 100, so that asks for nearer ones.
+_WHOLES = ((1.0, 0.5, 10), (100.0, 97.0, 4))
+_NEAR_SHARE = 0.01
+
+
+def _whole(values: np.ndarray, weights: np.ndarray) -> float:
+    """Return 1 or 100 if non-negative values come near it and never pass it; else infinity."""
+    for whole, near, rows in _WHOLES:
+        if values.max() <= whole:
+            return (
+                whole if weights[values >= near].sum() >= max(rows, _NEAR_SHARE * weights.sum()) else np.inf
+            )
+    return np.inf
 
 
 @dataclass(frozen=True)
@@ -23,10 +37,12 @@ class Extent:
     lowest, highest, sd : float
         Of the data, widened by their rounding.
     support : (float, float)
-        Outside this is next to no mass: below zero for a column with no negative value, or past an atom that
-        is also the extreme. Infinite where nothing is known.
+        Outside this is next to no mass: below zero for a column with no negative value, above the whole for
+        proportions and percentages, or past an atom that is also the extreme. Infinite where nothing is known.
     domain : (float, float)
         Outside this is none.
+    reach : (float, float)
+        Where children follow the variable: the support, but going on past a whole, which is only a guess.
     """
 
     column: Column
@@ -35,12 +51,13 @@ class Extent:
     sd: float
     support: tuple[float, float]
     domain: tuple[float, float]
+    reach: tuple[float, float]
 
     @classmethod
     def of(cls, column: Column, weights: np.ndarray, natural_bounds: bool) -> "Extent":
         """Measure a column. Without `natural_bounds`, only a declared domain bounds the support."""
         recording, values, (lower, upper) = column.recording, column.values, column.domain
-        smooth, size = column.smooth, weights.sum()
+        smooth, rows, size = column.smooth, weights, weights.sum()
         values, weights = (values[smooth], weights[smooth]) if smooth.any() else (values, weights)
         lowest, highest, atoms, half = values.min(), values.max(), recording.atoms, recording.unit / 2
         margin = column.resolution / 2 or (1e-6 * (abs(highest) or 1.0) if lowest == highest else 0.0)
@@ -54,9 +71,11 @@ class Extent:
         if recording.unit:
             lower = max(lower, recording.boundary(lower, False))
             upper = min(upper, recording.boundary(upper, True))
+        whole = np.inf
         if natural_bounds:
             if min([lowest, *atoms]) >= 0:
                 lower = max(lower, 0.0)
+                whole = _whole(column.values, rows)
             if atoms and atoms[0] < lowest:
                 lower = max(lower, atoms[0] + half)
             if atoms and atoms[-1] > highest:
@@ -64,10 +83,11 @@ class Extent:
         return cls(
             column.take(slice(0)),
             float(max(lowest - margin, lower)),
-            float(min(highest + margin, upper)),
+            float(min(highest + margin, upper, whole)),
             max(moments(values, weights)[1], margin),
-            (float(lower), float(upper)),
+            (float(lower), float(min(upper, whole))),
             (float(domain[0]), float(domain[1])),
+            (float(lower), float(upper)),
         )
 
     def widened(self, sd: float) -> "Extent":
@@ -81,8 +101,8 @@ class Extent:
 
     @property
     def bounds(self) -> tuple[float, float]:
-        """The part of the support that is in the domain."""
-        return max(self.support[0], self.domain[0]), min(self.support[1], self.domain[1])
+        """The part of the reach that is in the domain."""
+        return max(self.reach[0], self.domain[0]), min(self.reach[1], self.domain[1])
 
 
 def find_extents(families: Sequence[Family], natural_bounds: bool) -> dict[Hashable, Extent]:

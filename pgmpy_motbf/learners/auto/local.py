@@ -14,7 +14,7 @@ from .continuous import Mixture, fit_density
 from .extent import Extent
 from .gaussian import ConditionalGaussian
 from .sample import Inputs, Sample, atom_codes
-from .tails import far_discounts, long_tails, supported_tails
+from .tails import far_discounts, long_tails, ordered_tails, supported_tails
 
 # Rows on which a pilot is fitted. All rows then adjust its table.
 PILOT_ROWS = 10_000
@@ -34,6 +34,12 @@ def representative(sample: Sample, count: int) -> Sample:
     # Rows are in pseudo-random order, so an early place times a power of the size ranks a row in its group.
     keys = np.arange(len(combination)) * sizes[combination] ** 0.4
     return sample.take(np.sort(np.argpartition(keys, count)[:count]))
+
+
+def grid_inputs(parents: Sequence[Column], points: Sequence[np.ndarray]) -> Inputs:
+    """Return every combination of each parent's `points`, in the order of a table's columns."""
+    grids = np.meshgrid(*points, indexing="ij")
+    return Inputs.of(parents, [grid.ravel() for grid in grids], prod(map(len, points)))
 
 
 @dataclass(frozen=True)
@@ -106,8 +112,7 @@ class LocalPilot:
 
         `points` are the values that the parents' functions stand for, and `blurs` are as in `deconvolve`.
         """
-        shape, grids = tuple(map(len, points)), np.meshgrid(*points, indexing="ij")
-        inputs, chances = Inputs.of(self.parents, [grid.ravel() for grid in grids], prod(shape)), None
+        shape, inputs, chances = tuple(map(len, points)), grid_inputs(self.parents, points), None
         if self.chances is not None:
             chances = deconvolve(self.chances.probabilities(inputs).reshape(-1, *shape), [None, *blurs])
         if self.density is None:
@@ -125,6 +130,7 @@ class LocalPilot:
             typical = self.density.masses(edges, self.probe.inputs)
             typical += self.density.outliers * long_tails(typical, edges)
             marginal = typical @ self.probe.weights / self.probe.size
+            smooth = ordered_tails(smooth, edges, extent)
             smooth *= supported_tails(marginal, edges, extent, self.size)[:, None]
             smooth /= smooth.sum(axis=0)
         weights[inside] = smooth
