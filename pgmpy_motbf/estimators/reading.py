@@ -9,7 +9,7 @@ import networkx as nx
 import pandas as pd
 from pgmpy.factors.discrete import TabularCPD
 
-from ..bases import Cells, States
+from ..bases import Basis, Cells, States
 from ..data import Column, Table, frame, read_table
 from ..data.labels import find_columns
 from ..factors import MoTBFCPD
@@ -207,6 +207,14 @@ def read_problem(
             # A child may single out only those values that its parent's own CPD does.
             own = fixed[name].axes[name].recording.atoms if isinstance(fixed[name], MoTBFCPD) else ()
             typed[name] = replace(column, recording=replace(column.recording, atoms=own))
+    for cpd in fixed.values():
+        for parent in typed.keys() - fixed.keys() if isinstance(cpd, MoTBFCPD) else ():
+            # And a parent keeps the values that a fixed child singles out.
+            if isinstance(axis := cpd.axes.get(parent), Basis):
+                atoms = tuple(sorted({*typed[parent].recording.atoms, *axis.recording.atoms}))
+                typed[parent] = replace(
+                    typed[parent], recording=replace(typed[parent].recording, atoms=atoms)
+                )
     for name in typed.keys() - fixed.keys() if settings.method == "gaussian" else ():
         parents = [typed[parent] for parent in model.predecessors(name) if parent in typed]
         typed[name] = without_atoms(typed[name], parents, table.weights)

@@ -205,13 +205,15 @@ class Tabulation:
 
 def _blocks(part: Part, kept: Collection[Hashable]) -> list[GaussianBlock]:
     """Return the blocks whose closed form is no larger than the tables that it replaces."""
-    plain, found = Tabulation(part), []
+    plain, laws, found = Tabulation(part), part.network.laws, []
     for block in tabulated_blocks(part, kept):
         families = [(node, *part.network.parents[node]) for node in block.nodes]
         outside = plain.scope([v for family in families for v in family if v not in block.variables])
-        if plain.size(outside) <= max(
-            4 * _SMALL_TABLE, sum(plain.size(plain.scope(own)) for own in families)
-        ):
+        # A formula of discrete inputs can be a chain of small tables.
+        smooth = [
+            own for own in families if any(map(plain.is_smooth, own[laws[own[0]].kind is Kind.FORMULA :]))
+        ]
+        if plain.size(outside) <= max(4 * _SMALL_TABLE, sum(plain.size(plain.scope(own)) for own in smooth)):
             found.append(block)
     return found
 

@@ -65,13 +65,16 @@ class Estimate(NamedTuple):
     bias : float
         How far the term is from the draws, in the same units.
     tail_noise : float
-        The largest relative standard error of the probability of a tail.
+        The largest relative standard error of the probability of an atom or a tail, down to one in a thousand.
+    far_noise : float
+        The like, down to a few in a million.
     """
 
     term: Term
     noise: float
     bias: float = 0.0
     tail_noise: float = 0.0
+    far_noise: float = 0.0
 
 
 def standard_errors(sums: np.ndarray, totals: np.ndarray) -> np.ndarray:
@@ -137,14 +140,12 @@ def _normal_scores(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.n
     stretch = _stretch(x, below)
 
     def scores(rows: np.ndarray) -> np.ndarray:
-        return np.where(below[rows] < 0.5, ndtri(below[rows]), -ndtri(above[rows]))
+        found = np.where(below[rows] < 0.5, ndtri(below[rows]), -ndtri(above[rows]))
+        return np.maximum.accumulate(np.clip(found, -38.0, 38.0))
 
     def apart(rows: np.ndarray) -> np.ndarray:
-        rows = np.unique(rows)
-        for measure in lambda own: stretch(x[own]), scores:
-            key = measure(rows)
-            rows = rows[np.append(True, key[1:] > np.maximum.accumulate(key)[:-1]) & np.isfinite(key)]
-        return rows
+        key = stretch(x[rows := np.unique(rows)])
+        return rows[np.append(True, key[1:] > np.maximum.accumulate(key)[:-1]) & np.isfinite(key)]
 
     tails = ndtr(-np.abs(_LEVELS))
     rows = np.where(_LEVELS < 0, below.searchsorted(tails), len(x) - 1 - above[::-1].searchsorted(tails))
@@ -208,7 +209,7 @@ def _moment_errors(draws: Draws, totals: np.ndarray, basis: Basis, coefs: np.nda
     # The mean of a cost that is nearly always zero is far smaller than its standard deviation.
     spread = min(1.25 * draws.weights @ np.abs(distances), sd)
     for power, scale in (1, spread), (2, sd):
-        if spread > 0 and has_moment(basis, coefs, power):
+        if spread > 1e-13 * abs(mean) and has_moment(basis, coefs, power):
             sums = np.bincount(draws.replicates, draws.weights * (distances / scale) ** power, REPLICATES)
             noises.append(float(standard_errors(sums, totals)) / power)
             biases.append(
@@ -222,22 +223,20 @@ def estimate(variable: Hashable, axis: States | Basis | Reals, draws: Draws, cou
     totals = np.bincount(draws.replicates, draws.weights, REPLICATES)
     if isinstance(axis, States):
         sums = _binned(draws, draws.values, axis.size)
-        return Estimate(
-            Term((variable,), (axis,), sums.sum(axis=0)), float(_relative_errors(sums, totals).max())
-        )
+        term = Term((variable,), (axis,), sums.sum(axis=0) / sums.sum())
+        return Estimate(term, float(_relative_errors(sums, totals).max()))
     draws = draws.take(np.argsort(draws.values))
     on_atom = _atoms(draws.values, axis, countable)
     atoms, places = np.unique(tidy(draws.values[on_atom]), return_inverse=True)
     lumps, rest = np.bincount(places, draws.weights[on_atom], len(atoms)), draws.take(~on_atom)
     recording = Recording(axis.recording.unit, axis.recording.origin, tuple(atoms.tolist()))
     if (mass := rest.weights.sum()) > 0:
-        order = slice(None)
         if not (rest.values % 1).any() and isinstance(axis, Reals) and rest.values[-1] < 2**50:
             # A count of very many values is a density, rounded.
             shifts = (np.arange(len(rest.values)) * 0.6180339887) % 1 - 0.5
             rest, recording = rest._replace(values=rest.values + shifts), replace(recording, unit=1.0)
-            order = np.argsort(rest.values)  # type: ignore[assignment]
-        edges, values, (below, above), misfit = _density(rest.values[order], rest.weights[order] / mass)
+            rest = rest.take(np.argsort(rest.values))
+        edges, values, (below, above), misfit = _density(rest.values, rest.weights / mass)
         # Quantile functions stop where floating point does, which leaves a faint atom and no true end.
         ends, (lowest, highest) = atoms[lumps > _FAINT], tidy(draws.values[[0, -1]])
         cut = (
@@ -265,15 +264,11 @@ def estimate(variable: Hashable, axis: States | Basis | Reals, draws: Draws, cou
     noise, bias = _moment_errors(draws, totals, basis, coefs)
     noise = max(noise, float(standard_errors(tails[0], totals).max()))
     bias = max(bias, misfit * mass / 2)
-    aimed = tails.sum(axis=1) > _AIMED_TAIL
     term = Posterior((variable,), (basis,), coefs, 2 * relative[:, points.searchsorted(basis.edges)])
     lumpy = _binned(draws.take(on_atom), places, len(atoms))[:, lumps > _AIMED_ATOM]
-    return Estimate(
-        term,
-        noise,
-        bias,
-        float(np.append(relative[aimed], 2 * _relative_errors(lumpy, totals)).max(initial=0.0)),
-    )
+    near, far = (relative[tails.sum(axis=1) > least].max(initial=0.0) for least in (_AIMED_ATOM, _AIMED_TAIL))
+    near = max(near, 2 * _relative_errors(lumpy, totals).max(initial=0.0))
+    return Estimate(term, noise, bias, float(near), float(max(near, far)))
 
 
 def joint_estimate(

@@ -30,8 +30,8 @@ _GOOD_ENOUGH = 0.01
 _AIM, _TAIL_AIM = 0.003, 0.006
 # A lower tolerance than this lowers the aims in proportion.
 _USUAL_TOLERANCE = 1e-4
-# Nanoseconds of drawing: to reach the aims, and to avoid a warning.
-_PATIENCE, _LAST_RESORT = 5e8, 4e9
+# Nanoseconds of drawing: to reach the aims (four times that for the near tails), and to avoid a warning.
+_PATIENCE, _LAST_RESORT = 4e8, 4e9
 # Nanoseconds that a draw of a target takes to sort and to sum.
 _ESTIMATE_COST = 250.0
 _FIRST_DRAWS, _MAX_DRAWS = 2**14, 2**21
@@ -57,20 +57,15 @@ class _Sample:
     def grow(self, count: int) -> None:
         """Draw until there have been `count`."""
         source, parts = self.source, [self.columns] if self.columns else []
-        targets, before = (
-            source.integrand.part.targets,
-            source.integrand.work
-            - _ESTIMATE_COST * (count - self.count) * len(source.integrand.part.targets),
-        )
+        targets, before = source.integrand.part.targets, source.integrand.work
+        self.work += _ESTIMATE_COST * (count - self.count) * len(targets)
         while size := min(count - self.count, source.most_at_once):
             batch = source.batch(self.proposal, size, self.points)
             rows = np.flatnonzero(batch.logs > -np.inf)
             parts.append([batch.logs[rows], rows % REPLICATES, *(batch.values[v][rows] for v in targets)])
             self.count += size
-        self.columns, self.work = (
-            [np.concatenate(own) for own in zip(*parts)],
-            self.work + source.integrand.work - before,
-        )
+        self.columns = [np.concatenate(own) for own in zip(*parts)]
+        self.work += source.integrand.work - before
         if not len(self.columns[0]):
             raise NoDrawsError
 
@@ -87,7 +82,7 @@ def _without_jitter(values: np.ndarray, prior: np.ndarray) -> np.ndarray:
     starts = np.flatnonzero(np.diff(x, prepend=-np.inf) > width)
     sizes = np.diff(starts, append=len(x))
     for start, size in zip(starts[sizes > len(x) / 500], sizes[sizes > len(x) / 500]):
-        if x[start] < x[start + size - 1] < x[start] + 100 * width:
+        if x[start + size - 1] < x[start] + 100 * width:
             x[start : start + size] = np.round(x[start + size // 2], -int(np.floor(np.log10(width))))
     return x[np.argsort(order)]
 
@@ -153,34 +148,22 @@ class Sampler:
             logs, replicates, *_ = sample.columns
             weights = softmax(logs)
             estimates, size = self._estimates(sample, weights, joint), effective_size(weights)
-            of_total = standard_errors(
-                np.bincount(replicates, weights, REPLICATES), np.full(REPLICATES, 1 / REPLICATES)
-            )
-            noise = float(
-                max(
-                    *(own.noise for own in estimates or [Estimate(None, of_total)]),
-                    size**-0.5 * (size < _LEAST_EFFECTIVE),
-                )
-            )  # type: ignore[arg-type]
-            tail_noise = (
-                max(own.tail_noise for own in estimates)
-                if tails and 0 < len(estimates) <= MAX_FOCUSED
-                else 0.0
-            )
+            totals = np.bincount(replicates, weights, REPLICATES)
+            of_total = standard_errors(totals, np.full(REPLICATES, 1 / REPLICATES))
+            noise = max((own.noise for own in estimates), default=float(of_total))
+            noise = max(noise, size**-0.5 * (size < _LEAST_EFFECTIVE))
+            focused = estimates if tails and len(estimates) <= MAX_FOCUSED else []
+            tail_aim = _TAIL_AIM * aim / _AIM
             # Quasi-random errors fall faster than the square root, so this is enough.
-            growth = max(noise / aim, tail_noise * (_AIM / aim) / _TAIL_AIM) ** 1.7
-            room = min(
-                most / sample.count,
-                (_LAST_RESORT if noise > 0.6 * _GOOD_ENOUGH else min(care * _PATIENCE, _LAST_RESORT))
-                / sample.work,
-            )
+            growth = max([noise / aim, *(own.far_noise / tail_aim for own in focused)]) ** 1.7
+            patience = care * _PATIENCE * (4 if any(own.tail_noise > tail_aim for own in focused) else 1)
+            patience = _LAST_RESORT if noise > 0.6 * _GOOD_ENOUGH else min(patience, _LAST_RESORT)
+            room = min(most / sample.count, patience / sample.work)
             if growth <= 1 or room < 2:
                 break
             sample.grow(sample.count << int(min(np.ceil(np.log2(growth)), np.log2(room), 4)))
-        bias, method = (
-            max((own.bias for own in estimates), default=0.0),
-            "sampling" if self.adaptive else "likelihood_weighting",
-        )
+        bias = max((own.bias for own in estimates), default=0.0)
+        method = "sampling" if self.adaptive else "likelihood_weighting"
         diagnostics = Diagnostics(
             method, COVERAGE * noise + bias, max(noise, bias) <= max(_GOOD_ENOUGH, aim), noise, size
         )
