@@ -51,7 +51,7 @@ class Stretch(NamedTuple):
     centre: float
     scale: float
 
-    def __call__(self, x: Any) -> np.ndarray:
+    def __call__(self, x: Any) -> Any:
         below, above = np.isfinite([self.lower, self.upper])
         if not (below or above):
             return np.arcsinh((x - self.centre) / self.scale)

@@ -17,7 +17,8 @@ def _lookup(codes: Any, *values: Any) -> np.ndarray:
 
 
 def _interp(x: Any, *knots_then_values: float) -> np.ndarray:
-    return np.interp(x, *np.split(np.array(knots_then_values), 2))
+    knots, values = np.reshape(knots_then_values, (2, -1))
+    return np.interp(x, knots, values)
 
 
 def _nth_least(rank: float, *values: Any) -> np.ndarray:

@@ -140,9 +140,11 @@ class Scipy:
 
 @lru_cache(maxsize=512)
 def _standard_quantile(family: Scipy, shapes: tuple[float, ...]) -> Callable:
+    lower, upper = family.distribution.support(*shapes)
     return interpolated(
         partial(family._exact, (*shapes, 0.0, 1.0)),
-        *family.distribution.support(*shapes),
+        lower,
+        upper,
         family.name in QUICK,
     )
 
@@ -188,7 +190,8 @@ class RandomVariable:
 
 @lru_cache(maxsize=64)
 def _own_quantile(family: RandomVariable) -> Callable:
-    return interpolated(family._exact, *map(float, family.support()))
+    lower, upper = map(float, family.support())
+    return interpolated(family._exact, lower, upper)
 
 
 @dataclass(frozen=True)
@@ -300,8 +303,8 @@ def named_parameters(frozen: Any) -> list[Any]:
 def _numbers(value: Any) -> tuple[Any, Sequence[Any]]:
     if hasattr(value, "iccdf"):
         if type(value).__name__ in _OLD_STYLE and type(value).__module__.startswith("scipy."):
-            name, parameters = _OLD_STYLE[type(value).__name__]
-            return stock_family(name), parameters(value)
+            name, read = _OLD_STYLE[type(value).__name__]
+            return stock_family(name), read(value)
         return RandomVariable(value), ()
     frozen = value if isinstance(value, stats.distributions.rv_frozen) else value()
     own, parameters = frozen.dist, named_parameters(frozen)

@@ -71,7 +71,8 @@ def with_proxies(value: Any, depth: int = 4) -> Any:
     if isinstance(value, _DISTRIBUTIONS) or (isinstance(value, ModuleType) and value in (np, scipy, stats)):
         return Proxy(value)
     if isinstance(value, partial):
-        return partial(*(with_proxies(own, depth) for own in (value.func, *value.args)), **value.keywords)
+        function, *args = (with_proxies(own, depth) for own in (value.func, *value.args))
+        return partial(function, *args, **value.keywords)
     if not (depth and isinstance(value, FunctionType)) or (value.__module__ or "").startswith(
         ("numpy", "scipy")
     ):

@@ -45,13 +45,13 @@ class _Reader:
             return Formula(None if self.names is None else States(self.names)), [result]
         return read_distribution(result, self.names)
 
-    def result(self, setting: Sequence[int | None], inputs: Sequence[Any]) -> Any:
+    def result(self, setting: Sequence[Any], inputs: Sequence[Any]) -> Any:
         """Return what the function gives, with the discrete parents at these positions of their states."""
         # Copies, since a function may change its arguments.
         given = [
             np.array(x, float, ndmin=1) if own is None else own.names[code]
             for own, code, x in zip(self.states, setting, inputs)
-        ]  # type: ignore[index]
+        ]
         try:
             return self.cpd(dict(zip(self.cpd.parents, given)))
         except Exception as error:
@@ -84,7 +84,7 @@ class _Reader:
             own if own.ndim else float(own) for own in arrays
         ]
 
-    def call(self, setting: Sequence[int | None], inputs: Sequence[Any]) -> tuple[Family, list[Any]]:
+    def call(self, setting: Sequence[Any], inputs: Sequence[Any]) -> tuple[Family, list[Any]]:
         """Return the family and the parameters under one setting, at flat arrays of the parents."""
         return self.checked(self.result(setting, inputs), len(inputs[0]) if inputs else 1)
 
@@ -207,8 +207,8 @@ def _probes(law: FunctionLaw, states: Sequence[States | None], prior: Prior) -> 
     if all(states) and len(law.branch_of) > 0:
         return {
             v: np.arange(len(law.branch_of)) // stride % own.size
-            for v, stride, own in zip(law.parents, law.strides, states)
-        }  # type: ignore[union-attr]
+            for v, stride, own in zip(law.parents, law.strides, filter(None, states))
+        }
     return {parent: prior[parent][: 2 * TIER] for parent in law.parents}
 
 

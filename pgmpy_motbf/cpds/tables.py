@@ -62,7 +62,7 @@ class TableLaw(Law):
         return term.coefs if ROWS in term.variables else term.coefs[None]
 
     def log_density(self, x: Any, given: Values) -> Any:
-        def logs(points: dict, own: np.ndarray) -> np.ndarray:
+        def logs(points: dict, own: np.ndarray) -> Any:
             left, scale = condition(self.terms, Points({**points, self.variable: np.nan_to_num(own)}))
             return scale + (self.integrator.integrate(left).log_total if left else 0.0)
 

@@ -108,7 +108,9 @@ def _round(x: Any, decimals: int = 0) -> Any:
 
 
 def _select(conditions: Sequence, choices: Sequence, default: Any = 0) -> Any:
-    return reduce(lambda rest, pair: np.where(*pair, rest), reversed(list(zip(conditions, choices))), default)
+    return reduce(
+        lambda rest, pair: np.where(pair[0], pair[1], rest), reversed(list(zip(conditions, choices))), default
+    )
 
 
 def _digitize(x: Any, bins: Sequence[float], right: bool = False) -> Any:
@@ -256,7 +258,7 @@ def trace(
     >>> [step[0] for step in larger.steps]
     ['greater', 'where']
     """
-    tape, families = Tape(names), []
+    tape, families = Tape(names), list[Any]()
 
     def symbol(at: int, given: Any) -> Any:
         if isinstance(given, list):

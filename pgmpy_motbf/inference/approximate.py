@@ -222,12 +222,8 @@ class ApproxInference(HybridInference, stock.ApproxInference):
         if method == "likelihood_weighting":
             answer = by_sampling(part, joint, seed or 0, adaptive=False, least=n_samples, most=n_samples)
         else:
-            answer = (
-                method == "auto"
-                and not part.is_tabular
-                and without_sampling(part, joint)
-                or by_sampling(part, joint, seed or 0, least=n_samples)
-            )
+            precise = without_sampling(part, joint) if method == "auto" and not part.is_tabular else None
+            answer = precise or by_sampling(part, joint, seed or 0, least=n_samples)
         return self._noted(question, question.accept(answer, part.nodes))
 
     def _axes(self, variables: Iterable[Hashable]) -> dict:

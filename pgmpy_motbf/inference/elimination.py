@@ -116,10 +116,10 @@ def _log_total(pivots: list, constants: list[Equation]) -> Any:
     return total - sum([np.log(np.abs(own)) for own in pivots if type(own) is not float])
 
 
-def drawn(lines: Mapping[Hashable, Line], scores: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+def drawn(lines: dict[Hashable, Line], scores: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
     """Return the last variables of a solution, as many as have `scores`; scores of zero give the means."""
     values: dict[Hashable, Any] = {}
-    for variable, _ in zip(reversed(lines), scores):  # type: ignore[call-overload]
+    for variable, _ in zip(reversed(lines), scores):
         intercept, slopes, variance = lines[variable]
         values[variable] = (
             intercept + variance**0.5 * scores[variable] + sum([x * values[v] for v, x in slopes.items()])
@@ -141,7 +141,7 @@ def covariances(lines: Mapping[Hashable, Line], together: Collection[Hashable] =
             nearest = min(own, key=place.__getitem__)
             needed[nearest] |= own - {nearest}
     found: dict[Hashable, dict] = {}
-    for variable in reversed(lines):  # type: ignore[call-overload]
+    for variable in reversed(list(lines)):
         _, slopes, noise = lines[variable]
         row = found[variable] = {
             other: sum([x * found[v][other] for v, x in slopes.items()]) for other in needed[variable]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..bases import Recording, States
 from ..cpds import Kind, Law, Values
 from ..projection.normals import JOINT_ERROR, NORMAL_ERROR, NormalMixture, joint_normal_term, normal_term
 from .elimination import Solution, covariances, drawn, eliminate
@@ -114,33 +115,39 @@ def whole_block(part: Part) -> GaussianBlock | None:
     return GaussianBlock(part, unknown, part.nodes)
 
 
+def _recording(part: Part, variable: Hashable) -> Recording:
+    axis = part.network.axes[variable]
+    assert not isinstance(axis, States)
+    return axis.recording
+
+
 def as_mixture(part: Part, variable: Hashable, weights: Any, mean: Any, variance: Any) -> NormalMixture:
     """Return a target's posterior from arrays with a first axis of rows, and then one for each other variable."""
     shaped = np.broadcast_arrays(weights, np.nan_to_num(mean), np.sqrt(np.nan_to_num(variance)))
-    recording = part.network.axes[variable].recording  # type: ignore[union-attr]
-    return NormalMixture(*(own.reshape(len(own), -1) for own in shaped), recording)  # type: ignore[arg-type]
+    weights, means, sds = (own.reshape(len(own), -1) for own in shaped)
+    return NormalMixture(weights, means, sds, _recording(part, variable))
 
 
 def closed_form(block: GaussianBlock, joint: bool) -> Answer | None:
     """Answer a part that is one block; None if a joint table of its targets would be too large, or singular."""
     part = block.part
-    targets, axes = part.targets, part.network.axes
+    targets = part.targets
     if joint and len(targets) > 1:
         log_total, lines = block.solve(part.points, targets)
         lines = {v: lines[v] for v in targets}
         means, spreads = drawn(lines, dict.fromkeys(targets, 0.0)), covariances(lines, targets)
         covariance = np.array([[spreads[a][b] for b in targets] for a in targets], dtype=float)
-        recordings = [axes[v].recording for v in targets]  # type: ignore[union-attr]
+        recordings = [_recording(part, v) for v in targets]
         most = min(_MAX_JOINT, part.network.integrator.max_memory / 32)
         term = joint_normal_term(targets, np.array([means[v] for v in targets]), covariance, recordings, most)
-        return term and Answer([term], float(log_total), Diagnostics("closed_form", JOINT_ERROR))
+        return Answer([term], float(log_total), Diagnostics("closed_form", JOINT_ERROR)) if term else None
     log_total, moments = block.moments(part.points, targets)
     if part.rows:
         posteriors: list = [as_mixture(part, v, np.ones(part.rows), *moments[v]) for v in targets]
     elif log_total > -np.inf:
         posteriors = [
-            normal_term(v, float(m), float(s) ** 0.5, axes[v].recording) for v, (m, s) in moments.items()
-        ]  # type: ignore[union-attr]
+            normal_term(v, float(m), float(s) ** 0.5, _recording(part, v)) for v, (m, s) in moments.items()
+        ]
     else:
         posteriors = []
     return Answer(posteriors, log_total, Diagnostics("closed_form", NORMAL_ERROR * bool(targets)))

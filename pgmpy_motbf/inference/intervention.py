@@ -18,7 +18,7 @@ def forced_position(network: Network, variable: Hashable, value: Any) -> float:
             variable in term.variables
             and isinstance(axis := term.axis(variable), Basis)
             and not axis.holds(found)
-        ):  # type: ignore[union-attr]
+        ):
             raise ValueError(
                 f"Cannot set {variable!r} to {value}: its children's tables describe it only on {axis}. Widen its domain."
             )

@@ -27,10 +27,10 @@ def parts(
     """Yield places among a group's rows, each with a part that holds them. Censored cells in one are alike."""
     rows, (hidden, nodes) = group.rows, group.component
     ends = [
-        [getattr(own, end) for own in columns[v].intervals[rows]]
+        [getattr(own, end) for own in np.asarray(columns[v].intervals)[rows]]
         for v in group.censored
         for end in ("left", "right", "closed_left", "closed_right")
-    ]  # type: ignore[index]
+    ]
     kinds = equal_rows(np.array(ends, dtype=float), len(rows))
     for alike in np.split(np.argsort(kinds, kind="stable"), np.bincount(kinds).cumsum()[:-1]):
         seen = read_evidence(network, {v: columns[v].intervals[rows[alike[0]]] for v in group.censored})  # type: ignore[index]

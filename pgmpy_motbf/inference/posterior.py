@@ -104,11 +104,11 @@ def _draw_part(question: Question, part: Part, count: int, rng: np.random.Genera
         assert drawn is not None
         return _completed(tables, drawn, count, rng) if tables else drawn
     try:
-        drawn, diagnostics = sampler(replace(part, targets=part.unknown), rng).draws(count)
+        rows, diagnostics = sampler(replace(part, targets=part.unknown), rng).draws(count)
     except NoDrawsError:
         question.require(-np.inf, part.nodes, Diagnostics("sampling", np.inf))
     warn_if_poor(diagnostics, "Many of the rows repeat one another; ask for fewer.")
-    return drawn
+    return rows
 
 
 def draw_posterior(network: Network, evidence: Evidence, count: int, rng: np.random.Generator) -> Draws:

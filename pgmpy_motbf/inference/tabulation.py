@@ -199,7 +199,7 @@ class Tabulation:
                 batched = len(coefs) == part.rows
                 terms.append(
                     Term((ROWS, *scope), (ROW_AXIS, *kept), coefs) if batched else Term(scope, kept, coefs[0])
-                )  # type: ignore[arg-type]
+                )
         return terms, log_scale
 
 

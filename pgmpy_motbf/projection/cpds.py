@@ -92,9 +92,9 @@ def _distribution(law: Law, child: Axis, parents: Mapping[Hashable, Axis]) -> np
     )
     smooth = [isinstance(own, Splines) and own.degree > 0 for own in (child, *parents.values())]
     blurs = [
-        bin_matrix(child) if smooth[0] else None,
+        bin_matrix(child) if isinstance(child, Splines) and smooth[0] else None,
         *(collocation(own) if curved else None for own, curved in zip(parents.values(), smooth[1:])),
-    ]  # type: ignore[arg-type]
+    ]
     weights = deconvolve(np.nan_to_num(masses, nan=1.0), blurs, _DECONVOLUTIONS)
     # What a setting rules out wholly stays impossible.
     weights *= (
@@ -162,9 +162,8 @@ def _summed(law: FunctionLaw, child: Splines, parents: Mapping[Hashable, Axis]) 
     if len(index.grid) * child.size > MAX_TABULATED:
         raise _too_large(law)
     # The grid's own noise, and that of the parents' even cells, is taken from the law's.
-    blur = sum(
-        step**2 / 4 + (slopes[v] * np.median(np.diff(axis.edges))) ** 2 / 3 for v, axis in parents.items()
-    )  # type: ignore[union-attr]
+    widths = {v: np.median(np.diff(axis.edges)) for v, axis in parents.items() if isinstance(axis, Splines)}
+    blur = sum(step**2 / 4 + (slopes[v] * width) ** 2 / 3 for v, width in widths.items())
     edges = np.r_[-np.inf, bin_edges(child)[1:-1], np.inf]
     masses = np.diff(
         ndtr((edges[:, None] - intercept - index.grid) / max(variance - blur, variance / 10) ** 0.5), axis=0
@@ -264,19 +263,18 @@ def _tabulated(
                 if isinstance(axis, Splines) and axis.degree > 1
             }
         )
-    elif formulas := [v for v, axis in own.items() if isinstance(axis, Splines) and axis.degree == 1]:
-        own.update(
-            {
-                v: Splines(np.unique(own[v].knots), 3, (own[v].lower, own[v].upper), own[v].recording)
-                for v in formulas
-            }
-        )  # type: ignore[union-attr]
+    else:
+        for v, axis in own.items():
+            if isinstance(axis, Splines) and axis.degree == 1:
+                own[v] = Splines(np.unique(axis.knots), 3, (axis.lower, axis.upper), axis.recording)
     is_sum = len(law.parents) > 2 and law.plain_line and law.kind is not Kind.FORMULA
     if is_sum:
         step = grid_step(law.plain_line.variance / 2, len(law.parents))  # type: ignore[union-attr]
         for v, slope in law.plain_line.slopes.items():  # type: ignore[union-attr]
-            cells = int(np.clip(abs(slope) * np.ptp(own[v].domain) / step, 4, 2000))  # type: ignore[union-attr]
-            own[v] = Splines(np.linspace(*own[v].domain, cells + 1), recording=own[v].recording)  # type: ignore[union-attr]
+            axis = own[v]
+            assert isinstance(axis, Basis)
+            cells = int(np.clip(abs(slope) * np.ptp(axis.domain) / step, 4, 2000))
+            own[v] = Splines(np.linspace(axis.domain[0], axis.domain[1], cells + 1), recording=axis.recording)
     best: tuple[Terms, float] = [], np.inf
     for _ in range(_ROUNDS):
         child, *parents = own.values()

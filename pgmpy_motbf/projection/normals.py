@@ -74,7 +74,8 @@ def normal_term(variable: Hashable, mean: float, sd: float, recording: Recording
     4.0
     """
     if not sd > _NARROWEST * abs(mean):
-        return mixture_term(variable, NormalMixture(*np.array([1.0, mean, sd])[:, None, None], recording))
+        lone = NormalMixture(np.ones((1, 1)), np.full((1, 1), mean), np.full((1, 1), sd), recording)
+        return mixture_term(variable, lone)
     cells = Cells(
         mean + sd * _SCORES, ORDER, recording=Recording(recording.unit, recording.origin, (), (True, True))
     )

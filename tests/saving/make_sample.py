@@ -1,4 +1,4 @@
-"""The model of format_1.motbf, which holds one of everything. Run this only to add a new format's sample."""
+"""The model of the latest sample, which holds one of everything. Run this only to add a new format's sample."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from pgmpy.factors.continuous import LinearGaussianCPD
 from pgmpy.factors.discrete import TabularCPD
 from scipy import stats
 
-from pgmpy_motbf import DistributionCPD, HybridBayesianNetwork, MoTBFCPD
+from pgmpy_motbf import DeterministicCPD, DistributionCPD, GaussianCPD, HybridBayesianNetwork, MoTBFCPD
 from pgmpy_motbf.bases import Recording, Splines, States
 from pgmpy_motbf.engine import Hidden, Term, Total, index_axis
 from pgmpy_motbf.saving import VERSION
@@ -42,6 +42,16 @@ def sample_model():
         MoTBFCPD("año_$", [Term(("año_$",), (counts,), np.array([0.1, 0.6]))]),
         DistributionCPD("u", stats.uniform(0, 1)),
         LinearGaussianCPD("y", [1.0, 2.0], 1.0, ["u"]),
+    )
+    model.add_edges_from([("u", "larger"), ("life", "larger"), ("larger", "cost"), ("life", "cost")])
+    model.add_edges_from([("kind", "size"), ("u", "size"), ("u", "noisy")])
+    model.add_cpds(
+        DistributionCPD("life", stats.Mixture([stats.Uniform(a=0, b=1), stats.Uniform(a=1, b=3)])),
+        DeterministicCPD("larger", lambda p: p["life"] > p["u"], ["u", "life"]),
+        DeterministicCPD("cost", lambda p: p["life"] if p["larger"] else 0.0, ["larger", "life"]),
+        DistributionCPD("kind", {"a": 0.25, "b": 0.75}),
+        GaussianCPD("size", [[0.0, 1.0], [4.0, 2.0]], [1.0, 0.5], ["u"], {"kind": ["a", "b"]}),
+        DistributionCPD("noisy", lambda p: stats.norm(p["u"] ** 2, 0.1), ["u"]),
     )
     model.get_cpds("p").details = {"degree": np.int64(1), "bic": -np.inf}
     return model

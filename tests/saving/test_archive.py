@@ -19,7 +19,7 @@ from pgmpy_motbf.saving.records import BY_NAME
 from tests.networks import random_network
 from tests.saving.make_sample import COIN, SIDES
 
-SAMPLE = Path(__file__).with_name("format_1.motbf")
+FIRST, SAMPLE = (Path(__file__).with_name(f"format_{version}.motbf") for version in (1, 2))
 load = HybridBayesianNetwork.load
 
 
@@ -39,10 +39,11 @@ def first(document, kind):
     return next(entry[kind] for entry in document["shared"] if kind in entry)
 
 
-def test_the_sample_of_format_1_gives_the_answers_of_closed_forms():
-    model = load(SAMPLE)
+@pytest.mark.parametrize("path", [FIRST, SAMPLE], ids=["format_1", "format_2"])
+def test_each_sample_gives_the_answers_of_closed_forms(path):
+    model = load(path)
     query = VariableElimination(model).query
-    assert list(model) == ["p", COIN, 0, "sum", "u", "y", "wait", "año_$"]
+    assert list(model)[:8] == ["p", COIN, 0, "sum", "u", "y", "wait", "año_$"]
     assert (model.latents, model.tolerance, model.states[COIN]) == ({"p"}, 0.01, SIDES)
     assert model.get_cpds("p").details == {"degree": 1, "bic": -np.inf}
     assert isinstance(model.get_cpds("y"), LinearGaussianCPD)
@@ -52,6 +53,16 @@ def test_the_sample_of_format_1_gives_the_answers_of_closed_forms():
     assert query(["wait"]).mean() == pytest.approx(1 - 2 / np.expm1(2))
     assert query(["año_$"]).cdf([0, 1.2]) == pytest.approx([0.6, 0.7])
     assert query(["y"]).var() == pytest.approx(4 / 3, rel=0.02)
+
+
+def test_the_laws_of_format_2_give_the_answers_of_closed_forms():
+    query = VariableElimination(load(SAMPLE)).query
+    assert query(["life"]).mean() == pytest.approx(1.25, rel=1e-3)
+    # Below u, life has the probability u / 2 and adds u ** 2 / 4 to its mean.
+    assert query(["larger"]).values[0] == pytest.approx(1 / 4, rel=0.01)
+    assert query(["cost"]).mean() == pytest.approx(1.25 - 1 / 12, rel=0.01)
+    assert query(["size"], {"u": 0.5}).mean() == pytest.approx(0.25 * 0.5 + 0.75 * 5)
+    assert query(["noisy"], {"u": 0.5}).mean() == pytest.approx(0.25)
 
 
 def test_the_sample_holds_every_kind_of_record():
@@ -102,8 +113,8 @@ def test_foreign_files_are_refused(tmp_path):
 
 
 def test_a_newer_file_asks_for_an_upgrade(tmp_path):
-    with pytest.raises(ValueError, match=r"format 2, which is newer.*Upgrade"):
-        load(edited(tmp_path / "model", lambda document, _: document.update(version=2, model=None)))
+    with pytest.raises(ValueError, match=r"format 3, which is newer.*Upgrade"):
+        load(edited(tmp_path / "model", lambda document, _: document.update(version=3, model=None)))
 
 
 def npy(shape, descr="<f8"):

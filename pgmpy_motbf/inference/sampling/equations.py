@@ -165,7 +165,7 @@ class Equations:
         held = np.all([draws.values[_Own("roots", other)] > 0 for other in self.pivots], axis=0)
         x = self.integrand.number(node, *draws)[np.broadcast_to(held, draws.scores.shape[1])]
         if (interval := self.integrand.part.intervals.get(node)) is None:
-            return np.count_nonzero(agree(draws.values[_Own("level", node)], x)) < 2
+            return int(agree(draws.values[_Own("level", node)], x).sum()) < 2
         inside = x[(x >= interval.left) & (x <= interval.right)]
         is_narrow = len(inside) < _NARROW * min(
             len(x), 100 * (x < interval.left).sum(), 100 * (x > interval.right).sum()

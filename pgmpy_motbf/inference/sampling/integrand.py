@@ -116,7 +116,7 @@ class Integrand:
             return np.broadcast_to(law.value(values), scores.shape[1])
         if node in self.centred:
             stretch, mean, sd = self.centred[node]
-            return stretch.inverse(mean + sd * own)
+            return stretch.inverse(mean + sd * np.asarray(own))
         if node in self.part.intervals:
             return law.quantile_within(*self.part.ends(node), own, values)
         return law.quantile(own, values)

@@ -138,7 +138,7 @@ class Sampler:
         )
 
     def answer(self, joint: bool, least: int = 0, most: int = _MAX_DRAWS, tails: bool = True) -> Answer:
-        """Return the posteriors of the targets, from `least` to `most` draws, with or without care for their `tails`."""
+        """Return the posteriors of the targets from `least` to `most` draws, which may be aimed at `tails`."""
         tolerance = self.part.network.tolerance
         care = max(_USUAL_TOLERANCE / tolerance, 1.0)
         first = -(-max(min(_FIRST_DRAWS, most), least) // REPLICATES) * REPLICATES
