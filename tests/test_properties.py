@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import ndtr
 
-from pgmpy_motbf import HybridBayesianNetwork, HybridEstimator, VariableElimination
+from pgmpy_motbf import GaussianCPD, HybridBayesianNetwork, HybridEstimator, VariableElimination
 from pgmpy_motbf.engine import Term
 from pgmpy_motbf.factors.cpd import improper
 
@@ -65,6 +65,8 @@ def assert_sound(model, data):
     for cpd in model.cpds:
         if hasattr(cpd, "terms"):
             assert not any(improper(term, within=1e-9) for term in cpd.terms if isinstance(term, Term))
+        elif isinstance(cpd, GaussianCPD):
+            assert np.isfinite(cpd.beta).all() and np.all(cpd.std > 0)
         else:
             np.testing.assert_allclose(cpd.values.sum(axis=0), 1, rtol=1e-9)
     assert np.isfinite(model.score_samples(data)).all()

@@ -170,7 +170,7 @@ def test_a_gate_that_is_off_explains_a_zero():
         of("cost", lambda state, size: size * (state == "on"), "state", "size"),
     )
     with pytest.warns(UnresolvedWarning, match="'on'.* given as 0"):
-        assert ask(model, "state", {"cost": 0.0}).values.tolist() == [1, 0]
+        assert ask(model, "state", {"cost": 0.0}).values == pytest.approx([1, 0], rel=1e-15, abs=0)
     assert ask(model, "state", {"cost": 0.3}).values.tolist() == [0, 1]
     assert ask(model, "cost").pdf(0.0) == pytest.approx(0.01)
 
@@ -221,7 +221,7 @@ def test_costs_that_are_zero_unless_a_part_fails(count):
     assert_within_its_error(model, "total", x, wanted)
     if count == 3:
         with pytest.warns(UnresolvedWarning, match="'failed'.* given as 0"):
-            assert ask(model, "part0", {"total": 0.0}).values.tolist() == [1, 0]
+            assert ask(model, "part0", {"total": 0.0}).values == pytest.approx([1, 0], rel=1e-15, abs=0)
 
 
 def test_counts_and_states_add_up_exactly():

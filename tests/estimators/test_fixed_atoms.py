@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pgmpy_motbf import HybridBayesianNetwork
+from pgmpy_motbf import HybridBayesianNetwork, HybridEstimator
 
 
 def test_a_refitted_parent_keeps_the_atoms_of_a_fixed_child():
@@ -12,6 +12,6 @@ def test_a_refitted_parent_keeps_the_atoms_of_a_fixed_child():
     model = HybridBayesianNetwork([("wait", "flies")]).fit(data)
     assert model.get_cpds("flies").axes["wait"].recording.atoms == (0.0,)
     later = data[data["wait"] > 0].head(90)
-    model.fit(later, fixed=["flies"])
+    model.fit(later, HybridEstimator(fixed=["flies"]))
     assert model.check_model()
     assert model.get_cpds("wait").mean() == pytest.approx(later["wait"].mean(), rel=0.03)
