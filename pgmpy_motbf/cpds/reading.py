@@ -58,7 +58,7 @@ class _Reader:
             raise ValueError(
                 f"The function of {self.cpd.variable!r} failed with {type(error).__name__}: {error}. It gets a "
                 f"dict of {self.cpd.parents}: one state for each discrete parent, and an array for each "
-                "continuous one (so use np.where and np.maximum, not `if` and `max`)."
+                "continuous one (so use NumPy's functions, such as np.exp and np.where)."
             ) from error
 
     def checked(self, result: Any, count: int) -> tuple[Family, list[Any]]:
@@ -189,7 +189,13 @@ def _branches(reader: _Reader, prior: Prior) -> tuple[tuple[int, ...], tuple, tu
         )
     settings = list(product(*(range(own.size) if own else [None] for own in reader.states)))
     draws = [np.zeros(3 * TIER) if own else prior[parent] for own, parent in zip(reader.states, parents)]
-    results = [reader.result(setting, draws) for setting in settings]
+    try:
+        results = [reader.result(setting, draws) for setting in settings]
+    except ValueError:
+        # `if` and `min` fail on arrays, but work on symbols and on single rows.
+        if traced := _of_symbols(reader, [prior[parent] for parent in parents]):
+            return (0,) * len(parents), (traced,), ()
+        raise
     _note_booleans(reader, results)
     found = [reader.checked(result, 1 if all(reader.states) else 3 * TIER) for result in results]
     if len({family.kind for family, _ in found}) > 1:

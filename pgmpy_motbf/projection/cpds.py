@@ -24,7 +24,9 @@ from .index import Summand, grid_step, index_terms
 from .mesh import Mesh, atoms_basis
 from .normals import tidy
 
-_ROUNDS, _DECONVOLUTIONS = 14, 20
+_ROUNDS, _DECONVOLUTIONS = 24, 20
+# A table up to this size is cheap enough to try each axis's cuts alone.
+_CHEAP = 150_000
 # The normal scores at which a table's distribution function is compared with its law's.
 _CHECKS = np.linspace(-3.6, 3.6, 37)
 # Values of a formula are taken at this many points about each knot of its parents.
@@ -214,7 +216,7 @@ def _errors(
         **seen,
         law.variable: (
             x.ravel(),
-            gaps.sum(axis=1).repeat(x.shape[1]) if x.shape[1] == 1 else gaps.ravel() * len(_CHECKS) / 2,
+            gaps.sum(axis=1).repeat(x.shape[1]) if x.shape[1] == 1 else gaps.ravel() * len(_CHECKS),
         ),
     }
 
@@ -275,13 +277,17 @@ def _tabulated(
             assert isinstance(axis, Basis)
             cells = int(np.clip(abs(slope) * np.ptp(axis.domain) / step, 4, 2000))
             own[v] = Splines(np.linspace(axis.domain[0], axis.domain[1], cells + 1), recording=axis.recording)
+
+    def attempt(axes: Mapping[Hashable, Any]) -> tuple[Terms, float, dict]:
+        terms = (_summed if is_sum else _terms)(law, axes[law.variable], {v: axes[v] for v in law.parents})
+        return terms, *_errors(law, terms, prior)
+
     best: tuple[Terms, float] = [], np.inf
     for _ in range(_ROUNDS):
-        child, *parents = own.values()
-        if not is_sum and prod(float(axis.size) for axis in own.values()) > MAX_TABULATED:
+        size = prod(float(axis.size) for axis in own.values())
+        if not is_sum and size > MAX_TABULATED:
             break
-        terms = (_summed if is_sum else _terms)(law, child, dict(zip(law.parents, parents)))  # type: ignore[arg-type]
-        error, seen = _errors(law, terms, prior)
+        terms, error, seen = attempt(own)
         best = min(best, (terms, error), key=lambda pair: pair[1])
         # The measure is itself a little rough.
         if error <= 0.4 * tolerance:
@@ -293,6 +299,10 @@ def _tabulated(
         }
         if finer == own or max(axis.size for axis in finer.values()) ** 2 > MAX_TABULATED:
             break
+        if len(cut := [v for v in own if finer[v] != own[v]]) > 1 and size <= _CHEAP:
+            # Blurs add up, so only the coarsest axes are worth cutting.
+            gains = {v: error - attempt({**own, v: finer[v]})[1] for v in cut}
+            finer.update({v: own[v] for v in cut if gains[v] < max(gains.values()) / 3 > 0})
         own = finer
     if best[1] > _USELESS:
         raise _too_large(law)

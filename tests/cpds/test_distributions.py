@@ -1,4 +1,5 @@
 import copy
+import math
 import pickle
 import warnings
 
@@ -261,7 +262,7 @@ def test_copies_are_equal_and_answer_alike():
     [
         (lambda p: stats.norm(0, p["z"]), ValueError, "'x' has invalid parameters at {'z'"),
         (lambda p: stats.norm(p["z"] + np.nan), ValueError, "'x' has invalid parameters"),
-        (lambda p: stats.norm(1 if p["z"] > 0 else 0), ValueError, "np.where"),
+        (lambda p: stats.norm(math.exp(p["z"])), ValueError, "np.exp"),
         (lambda p: stats.norm(p["w"]), ValueError, "KeyError"),
         (lambda p: p["z"], TypeError, "DeterministicCPD"),
         (lambda p: stats.norm([0, 1]), ValueError, "shape"),
@@ -281,3 +282,14 @@ def test_other_refusals():
     tangled = DistributionCPD("x", lambda p: stats.norm(np.prod(list(p.values()), axis=0)), parents)
     with pytest.raises(TooLargeError, match="'x' cannot be written as a table"):
         build(*(DistributionCPD(z, stats.norm()) for z in parents), tangled).to_motbf()
+
+
+def test_a_table_is_cut_along_the_axes_that_blur_it():
+    model = build(
+        DistributionCPD("wide", stats.norm(0, 3)),
+        DistributionCPD("slight", stats.norm(0, 0.3)),
+        DistributionCPD("y", lambda p: stats.norm(p["wide"] + p["slight"], 0.2), ["wide", "slight"]),
+    )
+    model.tolerance = 0.01
+    found = VariableElimination(model.to_motbf()).query(["y"], {"wide": 1.0})
+    assert (found.mean(), found.std()) == pytest.approx((1, 0.13**0.5), rel=0.01)

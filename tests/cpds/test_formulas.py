@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -309,7 +311,7 @@ def test_expectations_see_atoms_and_kinks():
     ("fn", "words"),
     [
         (lambda p: np.log(p["a"]), "'y' is not finite at"),
-        (lambda p: max(p["a"], 0), "np.maximum"),
+        (lambda p: math.floor(p["a"]), "NumPy's functions"),
         (lambda p: np.where(p["a"] > 0, "up", "down"), "state_names"),
         (lambda p: p["a"][:2], "shape"),
     ],

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from pgmpy.inference import VariableElimination
 from scipy import special, stats
 
-from benchmarks.classic_networks import build
+from benchmarks.classic_networks import build, root
 from pgmpy_motbf import DeterministicCPD, DistributionCPD, HybridBayesianNetwork
 from pgmpy_motbf.cpds.tracing import trace
 
@@ -86,3 +86,19 @@ def test_an_expression_that_is_called_linear_has_the_slopes_of_its_function(tree
     if expression.degrees(unknown)[0] <= 1:
         (intercept,), slopes = expression.slopes(inputs, 0, unknown)
         assert intercept + sum(slope * inputs[at] for at, slope in slopes.items()) == pytest.approx(wanted)
+
+
+def test_a_function_written_for_single_numbers_is_taken_as_it_is():
+    def payout(p):
+        if p["cover"] == "none" or p["loss"] < 1:
+            return 0
+        return min(p["loss"] - 1, 2)
+
+    model = build(
+        root("cover", none=0.25, full=0.75),
+        DistributionCPD("loss", stats.expon()),
+        DeterministicCPD("payout", payout, ["cover", "loss"]),
+    )
+    found = VariableElimination(model).query(["payout"])
+    assert found.mean() == pytest.approx(0.75 * (np.exp(-1) - np.exp(-3)), rel=0.01)
+    assert found.cdf(0) == pytest.approx(1 - 0.75 * np.exp(-1), abs=0.003)
