@@ -141,6 +141,20 @@ class Quadrature:
             if len(mesh.atoms) > MAX_COUNTS:
                 raise TooCostlyError
             meshes[variable] = mesh
+        return self._with_jumps(meshes)
+
+    def _with_jumps(self, meshes: Meshes, first: bool = False) -> Meshes:
+        """Return meshes with an edge at each threshold. One that lies beyond them is a rare event for the sampler."""
+        meshes = dict(meshes)
+        for node, jumps in self.tables.jumps.items():
+            for variable, levels in jumps.items():
+                mesh = meshes[variable]
+                possible = [x for x in levels if mesh.stretch.lower < x < mesh.stretch.upper]
+                inside = [x for x in possible if mesh.edges[0] < x < mesh.edges[-1]]
+                if inside != possible and (first or node not in self.tables.part.points):
+                    raise TooCostlyError
+                if not np.isin(inside, mesh.edges).all():
+                    meshes[variable] = replace(mesh, edges=np.union1d(mesh.edges, inside))
         return meshes
 
     def _rebalanced(self, found: Round) -> bool:
@@ -200,6 +214,7 @@ class Quadrature:
         meshes: Any = {v: first_mesh(part, v, prior) for v in numbers}  # type: ignore[arg-type]
         if None in meshes.values():
             raise TooCostlyError
+        meshes = self._with_jumps(meshes, first=True)
         tolerance = aim = max(part.network.tolerance, 1e-9)
         for turn in range(_ROUNDS):
             found = self._round(meshes, 1 if not numbers else _USUAL_ROUNDS if turn == 0 else 2)

@@ -16,6 +16,7 @@ from ..projection.normals import tidy
 from .gates import Partial, chained
 from .gaussians import EQUATION_COST, GaussianBlock, tabulated_blocks
 from .part import Part
+from .thresholds import thresholds
 
 Scope = tuple[Hashable, ...]
 Meshes = Mapping[Hashable, Mesh]
@@ -49,6 +50,8 @@ class Tabulation:
         The scope of each numeric formula of discrete variables that has an axis: its values are its atoms.
     gates : list
         The formulas of many discrete inputs that are chains of tables.
+    jumps : dict
+        For each formula of thresholds, the values of each parent that must be edges of its mesh.
     tables : list
         The nodes whose own terms are used.
     """
@@ -59,6 +62,7 @@ class Tabulation:
     formulas: dict[Hashable, Scope] = field(default_factory=dict)
     counted: dict[Hashable, Scope] = field(default_factory=dict)
     gates: list[Hashable] = field(default_factory=list)
+    jumps: dict[Hashable, dict[Hashable, list]] = field(default_factory=dict)
     tables: list[Hashable] = field(default_factory=list)
 
     def scope(self, members: Sequence[Hashable]) -> Scope:
@@ -243,6 +247,10 @@ def tabulation(part: Part, kept: Collection[Hashable]) -> Tabulation | None:
         if law.kind is Kind.FORMULA:
             scope = found.scope(law.parents)
             smooth, is_number = any(map(found.is_smooth, scope)), not isinstance(law.axis, States)
+            if smooth and found.formulas.keys().isdisjoint(law.parents):
+                jumps = thresholds(part, node, list(filter(found.is_smooth, scope)))
+                if jumps is not None:
+                    found.jumps[node], smooth = jumps, False
             shown = node in part.points or node in part.targets or node in part.weighted
             if is_number and not shown and (smooth or part.rows or not scope):
                 found.formulas[node] = scope

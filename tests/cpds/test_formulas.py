@@ -319,3 +319,27 @@ def test_expectations_see_atoms_and_kinks():
 def test_bad_formulas_are_refused_by_name(fn, words):
     with pytest.raises(ValueError, match=words):
         formula(fn, stats.norm()).check_model()
+
+
+@pytest.mark.parametrize("level", [-0.7, 2.0, 6.0])
+def test_a_threshold_is_integrated_without_sampling(level):
+    model = build(
+        DistributionCPD("x", stats.norm()),
+        DistributionCPD("reading", lambda p: stats.norm(p["x"]), ["x"]),
+        of("high", lambda x: x > level, "x"),
+        of("fine", lambda x: 0 if x < level else 10 if x < level + 1e-4 else 30, "x"),
+    )
+    query, tail = VariableElimination(model, exact=True).query, stats.truncnorm(level, np.inf)
+    assert query(["high"]).values[1] == pytest.approx(stats.norm.sf(level), rel=1e-6)
+    assert query(["reading"], {"high": True}).mean() == pytest.approx(tail.mean(), abs=1e-4)
+    assert query(["fine"], {"high": True}).pdf(10) == pytest.approx(tail.cdf(level + 1e-4), rel=1e-6)
+    given = stats.norm(1.5, 0.5**0.5)
+    assert query(["high"], {"reading": 3.0}).values[1] == pytest.approx(given.sf(level), rel=1e-6)
+    assert model.simulate(200, evidence={"high": True}, seed=0)["x"].min() > level
+
+
+def test_a_threshold_may_be_an_observed_node_or_lie_past_any_mesh():
+    model = formula(lambda p: p["a"] > p["b"], stats.gamma(3), stats.uniform(0, 100))
+    near = VariableElimination(model, exact=True).query(["y"], {"b": 2.5})
+    assert near.values[1] == pytest.approx(stats.gamma(3).sf(2.5), rel=1e-6)
+    assert ask(model, "y", {"b": 55.0}).values[1] == pytest.approx(stats.gamma(3).sf(55), rel=0.02, abs=0)
