@@ -9,7 +9,7 @@ from scipy.special import ndtr
 
 from pgmpy_motbf import HybridBayesianNetwork, HybridEstimator, VariableElimination
 from pgmpy_motbf.engine import Term
-from pgmpy_motbf.factors.cpd import improper
+from pgmpy_motbf.factors.checks import improper
 
 # Each makes a column from a roughly standard normal one.
 SMOOTH = {

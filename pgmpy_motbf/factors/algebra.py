@@ -95,6 +95,25 @@ def multiply(first: Term, second: Term) -> Term:
     return result
 
 
+def divide(first: Term, second: Term) -> Term:
+    """Return a term divided by a table over some of its discrete variables. Zero over zero is zero."""
+    second, axes, continuous = _aligned(first, second)
+    if extra := [variable for variable in axes if variable not in first.variables]:
+        raise ValueError(f"The divisor is over {extra}, which the dividend lacks. `marginalize` those first.")
+    if continuous:
+        raise ValueError(
+            f"The divisor is over the continuous {continuous}, and a ratio of polynomials is not a polynomial. "
+            "Divide the values of `pdf`, or `reduce` both factors first."
+        )
+    with np.errstate(divide="ignore", invalid="ignore"):
+        coefs = np.where(first.coefs == 0, 0.0, first.coefs / _spread(second, first.variables))
+    if not np.isfinite(coefs).all():
+        raise ValueError(
+            "The divisor is zero where the dividend is not. `reduce` both to other states first."
+        )
+    return first.with_coefs(coefs)
+
+
 def _constant_along(term: Term, variable: Hashable, like: Axis) -> Term:
     """Return `term` with one more variable, on whose domain it is constant."""
     axis = flat_axis(like)

@@ -14,6 +14,7 @@ _MAX_DEGREE = 16
 # A polynomial that touches zero along a curve needs ever more boxes; with this many it has no real dip.
 _MAX_BOX_ENTRIES = 4_000_000
 _NEGLIGIBLE = 1e-9
+NORMALISED_WITHIN = 1e-6
 
 Place = dict[Hashable, Hashable]
 
@@ -119,3 +120,16 @@ def worst_total(term: Term) -> tuple[float, Place]:
             coefs = along(coefs, at, axis.design(places[-1]))
     worst = np.unravel_index(np.abs(coefs - 1).argmax(), coefs.shape)
     return float(coefs[worst]), _named(totals, [own[index] for own, index in zip(places, worst)])
+
+
+def improper(term: Term, within: float = NORMALISED_WITHIN) -> str | None:
+    """Say why a term is not a distribution of its first variable given the others; None if it is one."""
+    if not np.isfinite(term.coefs).all():
+        return "has a value that is not finite"
+    negative = negative_point(term)
+    if negative:
+        return f"is negative: {negative[0]:.6g} at {negative[1]}"
+    total, place = worst_total(term)
+    if abs(total - 1) > within:
+        return f"is not normalised: its total is {total:.9g}, not 1" + (f", at {place}" if place else "")
+    return None

@@ -6,28 +6,14 @@ from typing import Any
 import numpy as np
 from pgmpy.factors.discrete import TabularCPD
 
-from ..bases import Cells, States
+from ..bases import Cells, Splines, States
 from ..engine import Hidden, Term, Terms
-from .checks import negative_point, worst_total
+from .checks import improper
 from .factor import MoTBFFactor, name_list
-
-NORMALISED_WITHIN = 1e-6
-
-
-def improper(term: Term, within: float = NORMALISED_WITHIN) -> str | None:
-    """Say why a term is not a distribution of its first variable given the others; None if it is one."""
-    if not np.isfinite(term.coefs).all():
-        return "has a value that is not finite"
-    negative = negative_point(term)
-    if negative:
-        return f"is negative: {negative[0]:.6g} at {negative[1]}"
-    total, place = worst_total(term)
-    if abs(total - 1) > within:
-        return f"is not normalised: its total is {total:.9g}, not 1" + (f", at {place}" if place else "")
-    return None
+from .tabular import CPDMembers
 
 
-class MoTBFCPD(MoTBFFactor):
+class MoTBFCPD(MoTBFFactor, CPDMembers):
     """The distribution of a discrete or continuous `variable`, given any mix of parents.
 
     Build one with `from_sympy` or `from_factor`, or learn it. A network refuses one that is negative
@@ -50,6 +36,9 @@ class MoTBFCPD(MoTBFFactor):
     >>> round(cpd.reduce([("z", 0.6)], inplace=False).mean(), 9)
     0.6
     """
+
+    # A random or uniform CPD over states is one of pgmpy's tables, which a network takes as it is.
+    get_random, get_uniform = staticmethod(TabularCPD.get_random), staticmethod(TabularCPD.get_uniform)
 
     def __init__(self, variable: Hashable, terms: Terms, evidence: Sequence[Hashable] | None = None) -> None:
         super().__init__(terms)
@@ -100,9 +89,26 @@ class MoTBFCPD(MoTBFFactor):
         """The parents."""
         return self.variables[1:]
 
-    def get_evidence(self) -> list[Hashable]:
-        """Return the parents in reverse order, as ``TabularCPD`` does."""
-        return self.variables[:0:-1]
+    def _tabular_cpd(self) -> TabularCPD:
+        table = self.dense().coefs
+        return TabularCPD(
+            self.variable,
+            len(table),
+            table.reshape(len(table), -1),
+            self.evidence or None,
+            table.shape[1:] or None,
+            self.state_names,
+        )
+
+    def reorder_parents(self, new_order: Iterable[Hashable], inplace: bool = True) -> np.ndarray | None:
+        """Put the parents in another order, and return the table in that order if there is one."""
+        parents = name_list(new_order, "new_order")
+        if set(parents) != set(self.evidence):
+            raise ValueError(f"`new_order` must list the parents {self.evidence}; got {parents}.")
+        cpd = MoTBFCPD(self.variable, self.terms, parents)
+        if inplace:
+            self._result(cpd.terms, cpd.variables, inplace)
+        return None if inplace and self.domains else cpd.get_values()
 
     def fault(self) -> str | None:
         """Say why this is not a proper conditional distribution; None if it is one."""
@@ -129,14 +135,49 @@ class MoTBFCPD(MoTBFFactor):
         if self.variable not in variables:
             raise ValueError(f"A CPD cannot lose its own variable {self.variable!r}; pass inplace=False.")
         changed = MoTBFCPD(self.variable, terms, [other for other in variables if other != self.variable])
+        # The summary of the fitted rows no longer describes this CPD.
+        self.details.pop("summary", None)
         return super()._result(changed.terms, changed.variables, inplace)
 
-    def reduce(self, values: Iterable[tuple[Hashable, Any]] | Mapping, inplace: bool = True) -> Any:
+    def _conditional(self, factor: MoTBFFactor, inplace: bool) -> Any:
+        """Return what is left without some variables: a CPD, unless `variable` was among them."""
+        if inplace or self.variable not in factor.variables:
+            return self._result(factor.terms, factor.variables, inplace)
+        cpd = MoTBFCPD(self.variable, factor.terms, factor.variables[1:])
+        if "ranges" in self.details:
+            cpd.details["ranges"] = {
+                v: ends for v, ends in self.details["ranges"].items() if v in cpd.variables
+            }
+        return cpd
+
+    def reduce(
+        self,
+        values: Iterable[tuple[Hashable, Any]] | Mapping,
+        inplace: bool = True,
+        show_warnings: bool = True,
+    ) -> Any:
         """Fix variables at ``(variable, value)`` pairs. Fixing only parents leaves a CPD."""
-        result = super().reduce(values, inplace)
-        if inplace or self.variable not in result.variables:
-            return result
-        return MoTBFCPD(self.variable, result.terms, result.variables[1:])
+        return self._conditional(self.to_factor().reduce(values, inplace=False), inplace)
+
+    def marginalize(self, variables: Iterable[Hashable], inplace: bool = True) -> Any:
+        """Average over parents, which leaves a CPD. As in pgmpy, all their values count alike.
+
+        A continuous parent is uniform on the range in which it was seen, or else on its domain. To weigh
+        parents by their own distribution, query the network.
+        """
+        kept = self._without(variables)
+        even = [self._uniform(parent) for parent in self.evidence if parent not in kept]
+        return self._conditional(MoTBFFactor([MoTBFFactor([*even, *self.terms]).dense(kept)], kept), inplace)
+
+    def _uniform(self, parent: Hashable) -> Term:
+        axis = self.axes[parent]
+        if isinstance(axis, States):
+            return Term((parent,), (axis,), np.full(axis.size, 1 / axis.size))
+        # A learned domain reaches far past the rows, and would give nearly all the weight to the two ends.
+        ends = axis.knots[[0, -1]] if isinstance(axis, Splines) else axis.edges[[0, -1]]
+        seen = np.clip(self.details.get("ranges", {}).get(parent, ends), axis.lower, axis.upper)
+        cells = Cells(seen if seen[0] < seen[1] else ends, 1, recording=axis.recording)
+        return Term((parent,), (cells,), (np.arange(cells.size) == 0) / cells.integrals[0])
 
     def normalize(self, inplace: bool = True) -> Any:
         """Divide by the integral over `variable`, which must be constant on each hypercube of the parents."""
@@ -159,17 +200,7 @@ class MoTBFCPD(MoTBFFactor):
 
 def as_tabular(cpd: MoTBFCPD) -> TabularCPD | MoTBFCPD:
     """Return an all-discrete CPD of one table as a ``TabularCPD``, and any other as it is."""
-    if cpd.domains or len(cpd.terms) > 1:
-        return cpd
-    table = cpd.values
-    return TabularCPD(
-        cpd.variable,
-        len(table),
-        table.reshape(len(table), -1),
-        cpd.evidence or None,
-        table.shape[1:] or None,
-        cpd.state_names,
-    )
+    return cpd if cpd.domains or len(cpd.terms) > 1 else cpd._tabular_cpd()
 
 
 def _varies(totals: Term, variable: Hashable) -> bool:

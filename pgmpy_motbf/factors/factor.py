@@ -10,11 +10,13 @@ import numpy as np
 from pgmpy.factors.base import BaseFactor
 from pgmpy.factors.discrete import DiscreteFactor
 
-from ..bases import Axis, States
+from ..bases import Axis, States, flat_axis
 from ..engine import Hidden, Integrator, Points, Term, Terms, restrict
 from ..limits import MAX_COEFFICIENTS, TooLargeError
 from . import algebra
+from .checks import improper
 from .distribution import Distribution
+from .tabular import CPDMembers, FactorMembers
 
 # The largest formula that Jupyter shows.
 _SHOWN_COEFFICIENTS, _SHOWN_CHARACTERS = 64, 1_500
@@ -43,7 +45,7 @@ def name_list(variables: Iterable[Hashable], what: str = "variables") -> list[Ha
     return names
 
 
-class MoTBFFactor(Distribution, BaseFactor):
+class MoTBFFactor(Distribution, FactorMembers, BaseFactor):
     """A potential over discrete and continuous variables: polynomials, or exponentials, on hypercubes.
 
     Build one with `from_sympy`, or get one from a query or a learner. As in pgmpy, the operations work
@@ -114,18 +116,8 @@ class MoTBFFactor(Distribution, BaseFactor):
         """The least and greatest value of each continuous variable."""
         return {v: axis.domain for v, axis in self.axes.items() if not isinstance(axis, States)}
 
-    @property
-    def values(self) -> np.ndarray:
-        """The table of a factor with no continuous variable, as in pgmpy's ``DiscreteFactor``."""
-        if self.domains:
-            raise AttributeError(
-                f"A factor over the continuous {list(self.domains)} has no table; use `pdf`."
-            )
-        return self.dense().coefs.copy()
-
-    def scope(self) -> list[Hashable]:
-        """Return the variables."""
-        return self.variables
+    def _table(self) -> DiscreteFactor:
+        return algebra.to_discrete(self.dense())
 
     def dense(self, variables: Sequence[Hashable] | None = None) -> Term:
         """Return the potential as one table over `variables`, with any others integrated out."""
@@ -231,13 +223,42 @@ class MoTBFFactor(Distribution, BaseFactor):
         term = algebra.add(self.dense(), _term(phi1))
         return self._result([term], term.variables, inplace)
 
+    def divide(self, phi1: "MoTBFFactor | DiscreteFactor | float", inplace: bool = True) -> Any:
+        """Divide by a number, or by a factor over some of the discrete variables."""
+        return self._result([algebra.divide(self.dense(), _term(phi1))], self.variables, inplace)
+
+    def identity_factor(self) -> "MoTBFFactor":
+        """Return the factor that is one on the same states and domains."""
+        axes = tuple(flat_axis(axis) for axis in self.axes.values())
+        return MoTBFFactor([Term(tuple(self.variables), axes, np.ones([axis.size for axis in axes]))])
+
+    def is_valid_cpd(self) -> bool:
+        """Whether this is a distribution of the first variable, for every value of the others."""
+        return bool(self.variables) and improper(self.dense()) is None
+
+    def maximize(self, variables: Iterable[Hashable], inplace: bool = True) -> Any:
+        """Keep the highest value over `variables`, in a factor with no continuous variable."""
+        kept = self._without(variables)
+        if self.domains:
+            raise ValueError(
+                f"The factor is over the continuous {list(self.domains)}, and a maximum of polynomials is not a "
+                "polynomial. Use `mode`, or `reduce` those first."
+            )
+        table = self._table().maximize([v for v in self.variables if v not in kept], inplace=False)
+        return self._result([algebra.from_discrete(table)], kept, inplace)
+
     def marginalize(self, variables: Iterable[Hashable], inplace: bool = True) -> Any:
         """Integrate out the continuous `variables`, and sum out the discrete ones."""
         kept = self._without(variables)
         return self._result([self.dense(kept)], kept, inplace)
 
-    def reduce(self, values: Iterable[tuple[Hashable, Any]] | Mapping, inplace: bool = True) -> Any:
-        """Fix variables at ``(variable, value)`` pairs, without normalising."""
+    def reduce(
+        self,
+        values: Iterable[tuple[Hashable, Any]] | Mapping,
+        inplace: bool = True,
+        show_warnings: bool = True,
+    ) -> Any:
+        """Fix variables at ``(variable, value)`` pairs, without normalising. `show_warnings` has no effect."""
         pairs = list(values.items() if isinstance(values, Mapping) else values)
         if not all(isinstance(pair, tuple) and len(pair) == 2 for pair in pairs):
             raise TypeError(f"`values` must be a list of (variable, value) tuples; got {values!r}.")
@@ -248,14 +269,6 @@ class MoTBFFactor(Distribution, BaseFactor):
     def normalize(self, inplace: bool = True) -> Any:
         """Scale the potential to integrate to one."""
         return self._result([self._marginal(*self.variables)], self.variables, inplace)
-
-    def __mul__(self, other: "MoTBFFactor | DiscreteFactor | float") -> "MoTBFFactor":
-        return self.product(other, inplace=False)
-
-    def __add__(self, other: "MoTBFFactor | DiscreteFactor | float") -> "MoTBFFactor":
-        return self.sum(other, inplace=False)
-
-    __rmul__, __radd__ = __mul__, __add__
 
     def __float__(self) -> float:
         if self.variables:
@@ -313,6 +326,8 @@ class MoTBFFactor(Distribution, BaseFactor):
 def _term(operand: object) -> Term:
     if isinstance(operand, MoTBFFactor):
         return operand.dense()
+    if isinstance(operand, CPDMembers):
+        return operand.to_factor().dense()
     if isinstance(operand, DiscreteFactor):
         return algebra.from_discrete(operand)
     if not isinstance(operand, Real):

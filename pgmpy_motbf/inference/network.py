@@ -16,10 +16,10 @@ from ..cpds import LAW_TYPES, FunctionLaw, Kind, Law, Prior, TableLaw, function_
 from ..engine import Integrator, Term, Terms, Total
 from ..factors import MoTBFCPD
 from ..factors.algebra import from_discrete, with_states
-from ..factors.cpd import improper
+from ..factors.checks import improper
 
-# pgmpy accepts a table whose columns sum to one this closely.
-_TABLE_NORMALISED_WITHIN = 0.01
+# pgmpy accepts a table whose columns sum to one this closely: its `atol`, and the `rtol` of `allclose`.
+_TABLE_NORMALISED_WITHIN = 0.01 + 1e-5
 # A function of states alone is also held as a table, up to this many entries.
 _SMALL_TABLE = 10_000
 # How far a table holds its last values for a parent that has no bound.

@@ -1,9 +1,10 @@
 """The linear Gaussian that users hold: readable coefficients, and polynomials on demand."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from copy import deepcopy
+from functools import wraps
 from itertools import product
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from ..engine import Integrator, Term
 from ..factors import MoTBFCPD
 from ..factors.distribution import labels, read_points
 from ..factors.factor import position
+from ..factors.tabular import CPDMembers, Refused
 from .cpds import tabulate
 from .normals import normal_term
 
@@ -23,12 +25,27 @@ from .normals import normal_term
 _TOLERANCE = 2e-3
 # What is read from them. `std` is pgmpy's attribute, and not a method.
 _OF_POLYNOMIALS = frozenset(
-    "cdf domains expect interval isf mean median mode pieces plot ppf sample sf symbols to_factor "  # noqa: SIM905
-    "to_sympy var".split()
+    "cdf cov domains expect identity_factor interval isf mean median mode pieces plot ppf sample sf "  # noqa: SIM905
+    "symbols to_factor to_sympy var".split()
 )
 
 
-class GaussianCPD(LinearGaussianCPD):
+def _of_polynomials(name: str) -> Callable[..., Any]:
+    """Return an operation of `MoTBFCPD`, whose result is no linear Gaussian and so cannot replace one."""
+
+    @wraps(getattr(MoTBFCPD, name))
+    def operation(self: "GaussianCPD", *args: Any, **kwargs: Any) -> Any:
+        result = getattr(self.to_motbf(), name)(*args, **kwargs)
+        if result is None:
+            raise ValueError(
+                f"`{name}` would leave no linear Gaussian of {self.variable!r}. Pass inplace=False for polynomials."
+            )
+        return result
+
+    return operation
+
+
+class GaussianCPD(CPDMembers, LinearGaussianCPD):
     """pgmpy's linear Gaussian, which may also have discrete parents. ``method="gaussian"`` learns these.
 
     It has the methods of an `MoTBFCPD` that read it, such as `pdf`, `reduce`, `plot` and `to_sympy`. Those that
@@ -61,6 +78,10 @@ class GaussianCPD(LinearGaussianCPD):
     b          2.0  3.0  0.5
     """
 
+    product, sum, divide = map(_of_polynomials, ("product", "sum", "divide"))
+    marginalize, maximize = map(_of_polynomials, ("marginalize", "maximize"))
+    reorder_parents = Refused("Its parents are matched by name. For another order, use `to_motbf` first.")
+
     def __init__(
         self,
         variable: Hashable,
@@ -84,9 +105,13 @@ class GaussianCPD(LinearGaussianCPD):
         index = index.get_level_values(0) if len(self.state_names) == 1 else index  # type: ignore[union-attr]
         return pd.DataFrame(table, index, labels(["intercept", *self.evidence, "std"]))
 
-    def get_evidence(self) -> list[Hashable]:
-        """Return the parents in reverse order, as ``TabularCPD`` does."""
-        return self.variables[:0:-1]
+    @staticmethod
+    def get_uniform(variable: Hashable, *args: Any, **kwargs: Any) -> NoReturn:
+        """Refuse, since no Gaussian is uniform."""
+        raise TypeError(
+            f"A Gaussian cannot be uniform. For {variable!r}, use TabularCPD.get_uniform, or a DistributionCPD of "
+            "scipy.stats.uniform."
+        )
 
     def _law(self) -> FunctionLaw:
         states = {parent: States(names) for parent, names in self.state_names.items()}
@@ -104,7 +129,12 @@ class GaussianCPD(LinearGaussianCPD):
         """Return the density; see `logpdf`."""
         return np.exp(self.logpdf(x))
 
-    def reduce(self, values: Iterable[tuple[Hashable, Any]] | Mapping, inplace: bool = True) -> Any:
+    def reduce(
+        self,
+        values: Iterable[tuple[Hashable, Any]] | Mapping,
+        inplace: bool = True,
+        show_warnings: bool = True,
+    ) -> Any:
         """Fix variables at ``(variable, value)`` pairs. With no parent left, the copy is an `MoTBFCPD`."""
         fixed = dict(values)
         if not inplace and not fixed.keys() <= set(self.variables[1:]):
@@ -129,6 +159,10 @@ class GaussianCPD(LinearGaussianCPD):
         )
         cpd.state_names = {v: names for v, names in cpd.state_names.items() if v not in fixed}
         return None if inplace else cpd if cpd.variables[1:] else cpd.to_motbf()
+
+    def normalize(self, inplace: bool = True) -> Any:
+        """Change nothing, since a Gaussian integrates to one."""
+        return None if inplace else self.copy()
 
     def to_motbf(self) -> MoTBFCPD:
         """Return the CPD as polynomials, over the ranges in which its continuous parents were seen."""
@@ -164,7 +198,8 @@ class GaussianCPD(LinearGaussianCPD):
 
     def __getattr__(self, name: str) -> Any:
         if name not in _OF_POLYNOMIALS:
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+            # Raise the first error again, which may give a reason.
+            return object.__getattribute__(self, name)
         return getattr(self.to_motbf(), name)
 
     def copy(self) -> "GaussianCPD":

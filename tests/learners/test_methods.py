@@ -16,7 +16,7 @@ from pgmpy_motbf import (
     learn_marginal,
 )
 from pgmpy_motbf.data import read_table
-from pgmpy_motbf.factors.cpd import improper
+from pgmpy_motbf.factors.checks import improper
 from pgmpy_motbf.learners.methods import check_options, learn_cpds
 
 CHOICES = [
