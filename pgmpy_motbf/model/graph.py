@@ -1,13 +1,16 @@
 """A graph with CPDs: pgmpy's ``DAG``, made to keep its CPDs and to stay acyclic."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Container, Hashable, Iterable
 from copy import deepcopy
 from typing import Any
 
 import networkx as nx
+import numpy as np
+import pandas as pd
 from pgmpy import logger
 from pgmpy.base import DAG
 from pgmpy.factors.discrete import TabularCPD
+from scipy.sparse import issparse
 
 from ..cpds import LAW_TYPES
 from ..factors import MoTBFCPD
@@ -16,12 +19,38 @@ from ..limits import MAX_MEMORY
 CPD_TYPES = (TabularCPD, MoTBFCPD, *LAW_TYPES)
 
 
+def _written_through(edit: Callable[..., Any]) -> Callable[..., Any]:
+    def method(self: "_CPDList", *args: Any, **kwargs: Any) -> Any:
+        cpds = list(self.model.cpds)
+        result = edit(cpds, *args, **kwargs)
+        self.model.cpds = cpds
+        list.__init__(self, self.model.cpds)
+        return self if result is cpds else result
+
+    return method
+
+
+class _CPDList(list):
+    """A model's CPDs. As in pgmpy, editing the list edits the model; a copy of it is a plain list."""
+
+    def __init__(self, model: "GraphWithCPDs") -> None:
+        super().__init__(cpd for node, cpd in model._cpds.items() if node in model)
+        self.model = model
+
+    def __reduce__(self) -> Any:
+        return list, (list(self),)
+
+
+for _name in "append extend insert remove pop clear sort reverse __setitem__ __delitem__ __iadd__".split():  # noqa: SIM905
+    setattr(_CPDList, _name, _written_through(getattr(list, _name)))
+
+
 class GraphWithCPDs(DAG):
     """The graph, CPDs and settings of a `HybridBayesianNetwork`."""
 
     def __init__(
         self,
-        ebunch: Iterable[tuple[Hashable, Hashable]] | None = None,
+        ebunch: Any = None,
         latents: Iterable[Hashable] | None = None,
         exposures: Iterable[Hashable] | None = None,
         outcomes: Iterable[Hashable] | None = None,
@@ -38,6 +67,14 @@ class GraphWithCPDs(DAG):
         self._cpds: dict[Hashable, Any] = {}
         self.tolerance, self.max_memory = tolerance, max_memory
         super().__init__()
+        if _is_adjacency(ebunch):
+            try:
+                ebunch = nx.DiGraph(ebunch)
+            except (nx.NetworkXError, TypeError) as error:
+                raise ValueError(
+                    f"The graph cannot be read: {error} Give (parent, child) pairs, a dict from each parent to a "
+                    "list of children, or a square table with a row for each parent and a column for each child."
+                ) from None
         if isinstance(ebunch, nx.Graph):
             if not ebunch.is_directed() or getattr(ebunch, "undirected_edges", None):
                 raise ValueError("The graph has undirected edges; orient them first, as with PDAG.to_dag().")
@@ -48,9 +85,11 @@ class GraphWithCPDs(DAG):
         for role, variables in named.items():
             self.with_role(role, () if variables is None else variables, inplace=True)
 
-    def add_edge(self, u: Hashable, v: Hashable, weight: float | None = None) -> None:
-        """Add an edge from `u` to `v`, unless it would close a cycle."""
-        self.add_edges_from([(u, v, weight)])
+    def add_edge(
+        self, u: Hashable, v: Hashable, weight: float | None = None, *, w: float | None = None
+    ) -> None:
+        """Add an edge from `u` to `v`, unless it would close a cycle. pgmpy calls its weight by both names."""
+        self.add_edges_from([(u, v, w if weight is None else weight)])
 
     def add_edges_from(self, ebunch: Iterable[tuple], weights: Iterable[float] | None = None) -> None:
         """Add all of the edges or, if they would close a cycle, none."""
@@ -75,10 +114,18 @@ class GraphWithCPDs(DAG):
             super().add_edge(u, v, weight=weight)
 
     def remove_node(self, node: Hashable) -> None:
-        """Remove a node with its CPD, and the CPDs of its children, which are then to be fitted or added."""
-        self._require(node)
-        for other in (node, *self.successors(node)):
-            self._cpds.pop(other, None)
+        """Remove a node with its CPD.
+
+        A child's ``TabularCPD`` is averaged over the node's states, as in pgmpy. Any other child loses its CPD,
+        which is then to be fitted or added.
+        """
+        self._cpds.pop(self._require(node), None)
+        for child in self.successors(node):
+            cpd = self._cpds.get(child)
+            if isinstance(cpd, TabularCPD):
+                self._cpds[child] = cpd.marginalize({node} & set(cpd.variables), inplace=False)
+            else:
+                self._cpds.pop(child, None)
         super().remove_node(node)
 
     def remove_nodes_from(self, nodes: Iterable[Hashable]) -> None:
@@ -93,21 +140,30 @@ class GraphWithCPDs(DAG):
 
     @property
     def cpds(self) -> list[Any]:
-        """The CPDs."""
-        return [cpd for node, cpd in self._cpds.items() if node in self]
+        """The CPDs, as a list through which they can also be added, replaced and removed."""
+        return _CPDList(self)
+
+    @cpds.setter
+    def cpds(self, cpds: Iterable[Any]) -> None:
+        self._cpds = self._by_node(cpds, ())
 
     def add_cpds(self, *cpds: Any) -> None:
         """Add CPDs, replacing any that their nodes have. If one is refused, none is added."""
+        self._cpds.update(self._by_node(cpds, self._cpds))
+
+    def _by_node(self, cpds: Iterable[Any], present: Container[Hashable]) -> dict[Hashable, Any]:
+        """Return new CPDs by their nodes, once they are checked. Each that replaces another is logged."""
+        new: dict[Hashable, Any] = {}
         for cpd in cpds:
             if not isinstance(cpd, CPD_TYPES):
                 kinds = ", ".join(kind.__name__ for kind in CPD_TYPES)
                 raise TypeError(f"A CPD is one of {kinds}; got {type(cpd).__name__}.")
             for variable in cpd.variables:
                 self._require(variable)
-        for cpd in cpds:
-            if cpd.variable in self._cpds:
+            if cpd.variable in present or cpd.variable in new:
                 logger.warning(f"Replacing existing CPD for {cpd.variable}")
-            self._cpds[cpd.variable] = cpd
+            new[cpd.variable] = cpd
+        return new
 
     def get_cpds(self, node: Hashable | None = None) -> Any:
         """Return the CPD of `node` (None if it has none yet), or a list of all CPDs."""
@@ -138,6 +194,14 @@ class GraphWithCPDs(DAG):
         )
 
     __hash__ = DAG.__hash__
+
+
+def _is_adjacency(graph: Any) -> bool:
+    """Whether a graph is given by each node's children, and not as edges."""
+    if isinstance(graph, np.ndarray):
+        return graph.dtype.kind in "biuf" and graph.shape == (len(graph), len(graph))
+    # networkx's view of a graph's edges is a mapping too.
+    return isinstance(graph, dict | pd.DataFrame) or issparse(graph)
 
 
 def _closes_cycle(graph: nx.DiGraph, u: Hashable, v: Hashable) -> bool:

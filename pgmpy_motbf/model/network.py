@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pgmpy.base import DAG
-from pgmpy.models import DynamicBayesianNetwork
+from pgmpy.models import DiscreteBayesianNetwork, DynamicBayesianNetwork
 from pgmpy.parameter_estimator.base import DiscreteParameterEstimator
 
 from ..data import read_table
@@ -24,7 +24,8 @@ class HybridBayesianNetwork(Prediction, Simulation, Binning, Display, Storage):
 
     Parameters
     ----------
-    ebunch : iterable of (parent, child), or a directed graph, optional
+    ebunch : optional
+        (parent, child) pairs, a directed graph, a dict from each parent to its children, or an adjacency table.
     latents, exposures, outcomes, roles : optional
         As in pgmpy's ``DAG``.
     tolerance : float
@@ -53,6 +54,53 @@ class HybridBayesianNetwork(Prediction, Simulation, Binning, Display, Storage):
         hybrid = cls(model, **settings)
         hybrid.add_cpds(*(cpd.copy() for cpd in getattr(model, "cpds", ())))
         return hybrid
+
+    @classmethod
+    def from_dagitty(cls, string: str | None = None, filename: Any = None) -> "HybridBayesianNetwork":
+        """Read a graph in DAGitty's syntax. As in pgmpy, edges with a ``beta`` make its CPDs linear Gaussians."""
+        return cls.from_pgmpy(DAG.from_dagitty(string, filename))
+
+    @classmethod
+    def get_random(cls, *args: Any, **kwargs: Any) -> "HybridBayesianNetwork":
+        """Return the network of tables that ``DiscreteBayesianNetwork.get_random`` gives for these arguments."""
+        return cls.from_pgmpy(DiscreteBayesianNetwork.get_random(*args, **kwargs))
+
+    def get_random_cpds(
+        self,
+        n_states: int | dict[Hashable, int] | None = None,
+        inplace: bool = False,
+        seed: int | None = None,
+    ) -> list[Any] | None:
+        """Return a random ``TabularCPD`` for each node or, with `inplace`, give them to the model."""
+        stock = DiscreteBayesianNetwork()
+        stock.add_nodes_from(self)
+        stock.add_edges_from(self.in_edges)
+        cpds = stock.get_random_cpds(n_states, seed=seed)
+        if not inplace:
+            return cpds
+        self.add_cpds(*cpds)
+        return None
+
+    def _as_tables(self, method: str) -> DiscreteBayesianNetwork:
+        self.check_model()
+        if continuous := list(self.domains):
+            raise ValueError(
+                f"`{method}` works on tables, and {continuous} are continuous. Bin them first, as in "
+                f"to_discrete().{method}(). Queries need no tables."
+            )
+        return self.to_discrete()
+
+    def to_markov_model(self) -> Any:
+        """Return pgmpy's Markov network, if every node is discrete."""
+        return self._as_tables("to_markov_model").to_markov_model()
+
+    def to_junction_tree(self) -> Any:
+        """Return pgmpy's junction tree, if every node is discrete."""
+        return self._as_tables("to_junction_tree").to_junction_tree()
+
+    def is_imap(self, JPD: Any) -> bool:
+        """Whether the CPDs multiply to a ``JointProbabilityDistribution``, if every node is discrete."""
+        return self._as_tables("is_imap").is_imap(JPD)
 
     def fit(
         self, data: pd.DataFrame, estimator: Any = None, sample_weight: Any = None

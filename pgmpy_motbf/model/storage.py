@@ -42,13 +42,12 @@ class Storage(CheckedGraph):
         ...     HybridBayesianNetwork.load(f"{folder}/model.motbf").latents
         {'a'}
         """
-        asked = Path(filename).suffix[1:].lower() if filetype is None else filetype
-        if filetype is not None or asked in _PGMPY_FORMATS:
+        if asked := _foreign_format(filename, filetype):
             raise ValueError(
                 f"A hybrid network cannot be saved as {asked!r}. Use its own format, as in "
                 "save('model.motbf'), or bin it first, as in to_discrete().save('model.bif')."
             )
-        cpds = self.cpds
+        cpds = list(self.cpds)
         if functions := [at for at, cpd in enumerate(cpds) if isinstance(cpd, FunctionCPD)]:
             network = self._ready()
         for at in functions:
@@ -69,7 +68,7 @@ class Storage(CheckedGraph):
         saving.write(filename, content)
 
     @classmethod
-    def load(cls, filename: str | os.PathLike) -> Any:
+    def load(cls, filename: str | os.PathLike, filetype: str | None = None) -> Any:
         """Read a model that `save` wrote, without running any code from the file.
 
         Raises
@@ -77,6 +76,11 @@ class Storage(CheckedGraph):
         ValueError
             If the file is truncated, damaged, of another kind, or from a newer release.
         """
+        if asked := _foreign_format(filename, filetype):
+            raise ValueError(
+                f"{asked!r} is not the format of a hybrid network. Have pgmpy read it, as in "
+                "from_pgmpy(DiscreteBayesianNetwork.load('model.bif'))."
+            )
         return saving.read(filename, cls._from_content)
 
     @classmethod
@@ -109,6 +113,12 @@ class Storage(CheckedGraph):
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
         (self._cpds,) = self.__dict__.pop("cpds")
+
+
+def _foreign_format(filename: str | os.PathLike, filetype: str | None) -> str | None:
+    """Return the format of pgmpy's that is asked for, by name or by the file's extension."""
+    suffix = Path(filename).suffix[1:].lower()
+    return filetype or (suffix if suffix in _PGMPY_FORMATS else None)
 
 
 class _WithCode(tuple):
