@@ -12,7 +12,7 @@ from .cpds import DeterministicCPD, DistributionCPD
 from .estimators import HybridEM, HybridEstimator
 from .estimators.densities import learn_conditional, learn_joint, learn_marginal
 from .factors import MoTBFCPD, MoTBFFactor
-from .handover import hand_over, make_ges_terminate
+from .handover import install
 from .inference import ApproxInference, BeliefPropagation, CausalInference, VariableElimination
 from .inference.question import ImpossibleEvidenceError, UnresolvedEvidenceError
 from .limits import TooLargeError
@@ -21,11 +21,7 @@ from .projection.gaussian import GaussianCPD
 from .structure import HybridBIC, edge_weight, learn_network
 from .wrappers import MoTBFClassifier, MoTBFRegressor
 
-hand_over(VariableElimination)
-hand_over(BeliefPropagation)
-hand_over(ApproxInference)
-hand_over(CausalInference)
-make_ges_terminate()
+install()
 
 __all__ = [
     "ApproxInference",
