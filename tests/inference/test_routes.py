@@ -206,19 +206,20 @@ def test_a_learned_node_meets_laws_on_both_sides():
     x = rng.gamma(3, size=800)
     model = HybridBayesianNetwork([("x", "y")]).fit(pd.DataFrame({"x": x, "y": rng.normal(np.sqrt(x), 0.3)}))
     table = model.get_cpds("y")
-    model.add_edges_from([("y", "z"), ("z", "high")])
+    model.add_edges_from([("y", "z"), ("z", "high"), ("z", "cubed")])
     model.remove_cpds("x")
     model.add_cpds(
         DistributionCPD("x", stats.lognorm(0.5, scale=2)),
         LinearGaussianCPD("z", [0, 1], 0.2, ["y"]),
         DeterministicCPD("high", lambda p: p["z"] > 2, ["z"]),
+        DeterministicCPD("cubed", lambda p: p["z"] ** 3 > 8, ["z"]),
     )
     x, y = np.meshgrid(np.arange(0.01, 25, 0.02), np.arange(-2, 7, 0.01))
     logs = stats.lognorm.logpdf(x, 0.5, scale=2) + np.log(table.pdf({"x": x, "y": y}) + 1e-300)
     assert_answer(model, "x", {"z": 2.0}, moments(x, logs + stats.norm.logpdf(2, y, 0.2)), "quadrature", 1e-3)
-    assert_answer(
-        model, "x", {"high": True}, moments(x, logs + stats.norm.logsf(2, y, 0.2)), "sampling", 0.02
-    )
+    above = moments(x, logs + stats.norm.logsf(2, y, 0.2))
+    assert_answer(model, "x", {"high": True}, above, "quadrature", 1e-3)
+    assert_answer(model, "x", {"cubed": True}, above, "sampling", 0.02)
 
 
 def test_tables_too_wide_to_contract_are_sampled():
