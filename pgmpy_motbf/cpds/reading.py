@@ -80,9 +80,9 @@ class _Reader:
                 )
         if isinstance(family, Categorical):
             self.names = list(family.states.names)
-        return family, [result] if isinstance(family, Formula) else [
-            own if own.ndim else float(own) for own in arrays
-        ]
+        if isinstance(family, Formula):
+            return family, [result]
+        return family, [own if own.ndim else float(own) for own in arrays]
 
     def call(self, setting: Sequence[Any], inputs: Sequence[Any]) -> tuple[Family, list[Any]]:
         """Return the family and the parameters under one setting, at flat arrays of the parents."""

@@ -63,13 +63,11 @@ class _Table:
     def __init__(
         self, network: Network, columns: Columns, count: int, n_jobs: int | None, progress: tqdm
     ) -> None:
-        self.network, self.columns, self.count, self.n_jobs, self.progress = (
-            network,
-            columns,
-            count,
-            n_jobs,
-            progress,
-        )
+        self.network = network
+        self.columns = columns
+        self.count = count
+        self.n_jobs = n_jobs
+        self.progress = progress
         self.logs, self.culprits = _past_domains(network, columns, count)
         self.summaries: dict[Hashable, np.ndarray] = {}
         self.poor: list[Diagnostics] = []
@@ -101,10 +99,8 @@ class _Table:
 
     def _by_routes(self, group: Group, wanted: set[Hashable], summary: Summary | None) -> Found:
         """Answer rows that are not one contraction of tables."""
-        is_tabular, hub = (
-            self.network.terms.keys() >= set(group.component.nodes),
-            set(group.component.hidden) - set(group.component.nodes),
-        )
+        is_tabular = self.network.terms.keys() >= set(group.component.nodes)
+        hub = set(group.component.hidden) - set(group.component.nodes)
         if is_tabular and (hub or group.message or (summary and summary.random)):
             # The caller has a cheaper way than sampling each row.
             raise TooLargeError("The empty cells of some rows are too costly to integrate out.")
@@ -120,10 +116,8 @@ class _Table:
             found.append(answer)
             self.poor += poor
             self.progress.update(len(answer[0]))
-        (logs, values), order = (
-            joined(found),
-            np.argsort(np.concatenate(places), kind="stable") if group.censored else slice(None),
-        )
+        logs, values = joined(found)
+        order = np.argsort(np.concatenate(places), kind="stable") if group.censored else slice(None)
         return logs[order], {variable: own[order] for variable, own in values.items()}
 
     def score(self, group: Group, logs: np.ndarray) -> None:

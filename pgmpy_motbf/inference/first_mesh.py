@@ -13,10 +13,8 @@ from .part import Part
 
 _RUNGS = np.array([-9.0, -7.5, -6.0, -4.5, -3.0, -1.5, 0.0, 1.5, 3.0, 4.5, 6.0, 7.5, 9.0])
 # The like among the prior's draws: shares of the plain tier, and of the one that is inflated most.
-_PLAIN, _INFLATED = (
-    ndtr(np.array([-2.4, -1.2, 0.0, 1.2, 2.4])),
-    ndtr(np.array([-3.0, -2.2, -1.7, -1.2, 1.2, 1.7, 2.2, 3.0])),
-)
+_PLAIN = ndtr(np.array([-2.4, -1.2, 0.0, 1.2, 2.4]))
+_INFLATED = ndtr(np.array([-3.0, -2.2, -1.7, -1.2, 1.2, 1.7, 2.2, 3.0]))
 # Up to this many distinct values of the parents, each gets its own quantiles.
 _FEW_PARENTS = 32
 MAX_COUNTS = 20_000
@@ -94,10 +92,8 @@ def first_mesh(part: Part, node: Hashable, prior: Prior) -> Mesh | None:
         edges = np.concatenate([finest(ladders) if len(ladders) else [], lows.ravel(), highs.ravel()])
         lower, upper = max(lower, np.nanmin(lows)), min(upper, np.nanmax(highs))
     else:
-        draws, discrete = (
-            prior[node],
-            [prior[v] for v in law.parents if isinstance(part.network.axes[v], States)],
-        )
+        draws = prior[node]
+        discrete = [prior[v] for v in law.parents if isinstance(part.network.axes[v], States)]
         edges = np.sort(
             np.append(
                 np.sort(draws[:TIER])[(_PLAIN * TIER).astype(int)],
@@ -112,11 +108,9 @@ def first_mesh(part: Part, node: Hashable, prior: Prior) -> Mesh | None:
     spread = np.ptp(np.quantile(edges, [0.35, 0.65])) or np.ptp(edges) or 1.0
     edges = np.unique(np.clip([*edges, *(end for end in (lower, upper) if np.isfinite(end))], lower, upper))
     if law.kind is Kind.COUNT:
-        lower, upper, edges = (
-            np.ceil(lower),
-            np.floor(upper),
-            edges[np.abs(edges - np.median(edges)) < 1e3 * spread],
-        )
+        lower = np.ceil(lower)
+        upper = np.floor(upper)
+        edges = edges[np.abs(edges - np.median(edges)) < 1e3 * spread]
         if np.ptp(edges) > MAX_COUNTS or lower > upper:
             return None
         atoms = np.arange(max(np.floor(edges[0]), lower), min(np.ceil(edges[-1]), upper) + 1)

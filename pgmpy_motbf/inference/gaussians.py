@@ -27,8 +27,14 @@ class GaussianBlock:
     variables: Collection[Hashable]
     nodes: Sequence[Hashable]
 
+    @property
+    def outside(self) -> tuple[Hashable, ...]:
+        """The other members of the nodes' families."""
+        members = (v for node in self.nodes for v in (node, *self.part.network.parents[node]))
+        return tuple(dict.fromkeys(v for v in members if v not in self.variables))
+
     def solve(self, given: Values, last: Sequence[Hashable] = ()) -> Solution:
-        """Integrate the variables out, at values of all the other members of the nodes' families."""
+        """Integrate the variables out, at values of those `outside`."""
         laws, unknown, equations, exact = self.part.network.laws, self.variables, [], False
         for node in self.nodes:
             constant, coefs, variance = laws[node].line(unknown, given)

@@ -32,10 +32,8 @@ def climbed(part: Part, draws: Mapping[Hashable, np.ndarray]) -> dict[Hashable, 
     count = len(next(iter(draws.values())))
     heights = np.broadcast_to(_log_joint(part, {**part.points, **draws}), count)
     free = [v for v in part.unknown if part.network.laws[v].kind is Kind.DENSITY]
-    scales, moves = (
-        np.array([draws[v].std() for v in free]),
-        np.hstack([np.zeros((len(free), 1)), np.eye(len(free)), -np.eye(len(free))]),
-    )
+    scales = np.array([draws[v].std() for v in free])
+    moves = np.hstack([np.zeros((len(free), 1)), np.eye(len(free)), -np.eye(len(free))])
 
     def at(row: int, steps: np.ndarray) -> tuple[np.ndarray, dict]:
         values = {**part.points, **{v: own[row] for v, own in draws.items()}}

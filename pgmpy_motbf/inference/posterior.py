@@ -113,10 +113,8 @@ def _draw_part(question: Question, part: Part, count: int, rng: np.random.Genera
 
 def draw_posterior(network: Network, evidence: Evidence, count: int, rng: np.random.Generator) -> Draws:
     """Return `count` draws of every node, not yet rounded, given the evidence."""
-    question, drawn = (
-        Question(network, informed(network, evidence), evidence),
-        observed(network, evidence, count),
-    )
+    question = Question(network, informed(network, evidence), evidence)
+    drawn = observed(network, evidence, count)
     question.check_evidence()
     whole = question.part(question.nodes)
     for part in [whole] if whole.is_tabular else map(question.part, question.bearing):

@@ -129,13 +129,8 @@ class Quadrature:
                 own = None if part.rows else found.logs.get((variable,), [None])[0]
                 allowed = tolerance * (1.0 if variable in part.targets else _ROUGHER)
                 # A heavy tail is followed further only where no other variable's mesh would have to follow it.
-                deepest = (
-                    1.0
-                    if variable not in part.targets
-                    else _FLOOR
-                    if part.rows or len(found.meshes) > 1
-                    else _DEEPEST
-                )
+                alone = not part.rows and len(found.meshes) == 1
+                deepest = (_DEEPEST if alone else _FLOOR) if variable in part.targets else 1.0
                 floor = _ROWS_FLOOR if part.rows else _FLOOR
                 mesh = mesh.refined(found.density(variable), allowed, floor, own, deepest)
             if len(mesh.atoms) > MAX_COUNTS:
@@ -205,13 +200,12 @@ class Quadrature:
     def converge(self) -> tuple[Round, Round, float]:
         """Return the last round, the coarser one that checked it, and how far they differ."""
         tables, part = self.tables, self.tables.part
-        prior = (
-            prior_given(part) if (numbers := [v for v in tables.numbers if v not in tables.counted]) else {}
-        )
+        numbers = [v for v in tables.numbers if v not in tables.counted]
         sizes = sum(tables.size(own.scope) * own.cost for own in tables.factors if numbers)
         if sizes > self.budget:
             raise TooCostlyError
-        meshes: Any = {v: first_mesh(part, v, prior) for v in numbers}  # type: ignore[arg-type]
+        prior = prior_given(part)
+        meshes: Any = {v: first_mesh(part, v, prior) for v in numbers}
         if None in meshes.values():
             raise TooCostlyError
         meshes = self._with_jumps(meshes, first=True)
@@ -284,15 +278,8 @@ class Quadrature:
                     whole = [*found.terms, *node_weights(found.meshes)]
                     weights = np.nan_to_num(part.network.integrator.integrate(whole, scope).term.coefs)
                 weights = weights + np.zeros((max(part.rows, 1), *[1] * len(scope)))
-                members = [
-                    v
-                    for node in block.nodes
-                    for v in (node, *part.network.parents[node])
-                    if v not in block.variables
-                ]
-                for v, moments in block.moments(tables.values(scope, members, found.meshes), targets)[
-                    1
-                ].items():
+                given = tables.values(scope, block.outside, found.meshes)
+                for v, moments in block.moments(given, targets)[1].items():
                     mixture = as_mixture(part, v, weights, *moments)
                     posteriors[v] = mixture if part.rows else mixture_term(v, mixture)
         return posteriors

@@ -164,10 +164,8 @@ class Question:
     def log_evidence(self) -> float:
         """Return the log of the probability, or density, of the evidence."""
         self._check_cuts()
-        total, plain = (
-            0.0,
-            [nodes[0] for nodes in self.others if len(nodes) == 1 and nodes[0] in self.evidence.points],
-        )
+        total = 0.0
+        plain = [nodes[0] for nodes in self.others if len(nodes) == 1 and nodes[0] in self.evidence.points]
         for nodes in [
             self.nodes,
             plain,

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,19 +90,11 @@ class Tabulation:
 
     def size(self, scope: Scope, meshes: Meshes | None = None) -> float:
         """Return the entries of a table, or without `meshes` a guess."""
-        axes = self.part.network.axes
-        return prod(
-            [
-                float(
-                    axis.size
-                    if isinstance(axis := axes[v], States)
-                    else meshes[v].size
-                    if meshes
-                    else _USUAL_NODES
-                )
-                for v in scope
-            ]
-        )
+        axes, entries = self.part.network.axes, 1.0
+        for v in scope:
+            axis = axes[v]
+            entries *= axis.size if isinstance(axis, States) else meshes[v].size if meshes else _USUAL_NODES
+        return entries
 
     def cost(self, meshes: Meshes) -> float:
         """Return about the nanoseconds that evaluating the factors takes."""
@@ -118,7 +109,9 @@ class Tabulation:
         network, points, flat = self.part.network, self.part.points, (1,) * len(scope)
         values: dict[Hashable, Any] = {}
         for at, variable in enumerate(scope):
-            nodes = meshes[variable].nodes if variable in meshes else np.arange(network.axes[variable].size)  # type: ignore[union-attr]
+            nodes = (
+                meshes[variable].nodes if variable in meshes else np.arange(self._axis(variable, meshes).size)
+            )
             values[variable] = nodes.reshape(1, *flat[:at], -1, *flat[at + 1 :])
         waiting = list(members)
         while waiting:
@@ -212,7 +205,7 @@ def _blocks(part: Part, kept: Collection[Hashable]) -> list[GaussianBlock]:
     plain, laws, found = Tabulation(part), part.network.laws, []
     for block in tabulated_blocks(part, kept):
         families = [(node, *part.network.parents[node]) for node in block.nodes]
-        outside = plain.scope([v for family in families for v in family if v not in block.variables])
+        outside = plain.scope(block.outside)
         # A formula of discrete inputs can be a chain of small tables.
         smooth = [
             own for own in families if any(map(plain.is_smooth, own[laws[own[0]].kind is Kind.FORMULA :]))
@@ -264,14 +257,7 @@ def tabulation(part: Part, kept: Collection[Hashable]) -> Tabulation | None:
                 continue
         found.add(members, partial(_log_density, law), law.cost)
     for block in blocks:
-        members = tuple(
-            {
-                v: None
-                for node in block.nodes
-                for v in (node, *network.parents[node])
-                if v not in block.variables
-            }
-        )
+        members = block.outside
         found.add(members, partial(_log_integral, block), EQUATION_COST * len(block.nodes))
         found.blocks[block] = found.scope(members)
     for node in found.numbers:

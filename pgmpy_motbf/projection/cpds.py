@@ -130,10 +130,8 @@ def _formula(law: Law, child: Axis, parents: Mapping[Hashable, Axis]) -> np.ndar
             points.append(_inside(axis))
             if isinstance(axis, Splines) and axis.degree:
                 # Each parent takes the points in its own order, so that none lies on a diagonal.
-                edges, share = (
-                    bin_edges(axis),
-                    (point * (2 * at + 1) + at) % _POINTS / _POINTS + 0.5 / _POINTS,
-                )
+                edges = bin_edges(axis)
+                share = (point * (2 * at + 1) + at) % _POINTS / _POINTS + 0.5 / _POINTS
                 points[-1][: axis.smooth_size] = edges[:-1] + share * np.diff(edges)
         values = np.nan_to_num(law.value(dict(zip(parents, np.ix_(*points)))))
         places = np.broadcast_to(_places(child, values), shape).ravel()
@@ -153,10 +151,8 @@ def _terms(law: Law, child: Axis, parents: Mapping[Hashable, Axis]) -> Terms:
 def _summed(law: FunctionLaw, child: Splines, parents: Mapping[Hashable, Axis]) -> Terms:
     """Return a linear Gaussian of many parents as a sum on a grid, whose size is polynomial in their number."""
     assert law.plain_line
-    (intercept, slopes, variance), names = (
-        law.plain_line,
-        (Hidden(law.variable, number) for number in count()),
-    )
+    intercept, slopes, variance = law.plain_line
+    names = (Hidden(law.variable, number) for number in count())
     step = grid_step(variance / 2, len(parents))
     index = index_terms(
         [Summand(v, axis, slopes[v] * stand_ins(axis)) for v, axis in parents.items()], step, names
@@ -212,13 +208,8 @@ def _errors(
         gaps = np.abs(coefs - _masses(law, child, given, 1).T).sum(axis=1, keepdims=True) / 2
     gaps = np.nan_to_num(gaps)
     seen = {v: (own, gaps.sum(axis=1)) for v, own in given.items()}
-    return float(gaps[:TIER].sum(axis=1).mean()), {
-        **seen,
-        law.variable: (
-            x.ravel(),
-            gaps.sum(axis=1).repeat(x.shape[1]) if x.shape[1] == 1 else gaps.ravel() * len(_CHECKS),
-        ),
-    }
+    seen[law.variable] = x.ravel(), gaps.sum(axis=1) if x.shape[1] == 1 else gaps.ravel() * len(_CHECKS)
+    return float(gaps[:TIER].sum(axis=1).mean()), seen
 
 
 def _cut(axis: Axis, x: np.ndarray, errors: np.ndarray, allowed: float, even: bool = False) -> Axis:
@@ -269,10 +260,11 @@ def _tabulated(
         for v, axis in own.items():
             if isinstance(axis, Splines) and axis.degree == 1:
                 own[v] = Splines(np.unique(axis.knots), 3, (axis.lower, axis.upper), axis.recording)
-    is_sum = len(law.parents) > 2 and law.plain_line and law.kind is not Kind.FORMULA
-    if is_sum:
-        step = grid_step(law.plain_line.variance / 2, len(law.parents))  # type: ignore[union-attr]
-        for v, slope in law.plain_line.slopes.items():  # type: ignore[union-attr]
+    line = law.plain_line if len(law.parents) > 2 and law.kind is not Kind.FORMULA else None
+    is_sum = line is not None
+    if line:
+        step = grid_step(line.variance / 2, len(law.parents))
+        for v, slope in line.slopes.items():
             axis = own[v]
             assert isinstance(axis, Basis)
             cells = int(np.clip(abs(slope) * np.ptp(axis.domain) / step, 4, 2000))

@@ -88,10 +88,8 @@ def mixture_term(variable: Hashable, mixture: NormalMixture) -> Posterior:
     (means, sds), places = np.unique(
         [mixture.means[0, held], mixture.sds[0, held]], axis=1, return_inverse=True
     )
-    weights, points = (
-        np.bincount(places.ravel(), mixture.weights[0, held]),
-        ~(sds > _NARROWEST * np.abs(means)),
-    )
+    weights = np.bincount(places.ravel(), mixture.weights[0, held])
+    points = ~(sds > _NARROWEST * np.abs(means))
     atoms, places = np.unique(tidy(means[points]), return_inverse=True)
     lumps = np.bincount(places, weights[points], len(atoms))
     recording = replace(mixture.recording, atoms=tuple(atoms.tolist()))

@@ -178,10 +178,8 @@ def _with_regions(source: Source, fit: Fit) -> Proposal:
             _regions(source, batch) if np.isfinite(batch.logs).any() else ()
         ):
             if np.isfinite(logs).any():
-                weights, last = (
-                    clipped(logs, wanted * (1 + 3 * is_state)),
-                    regions[at][0] if at in regions else fit.centre,
-                )
+                weights = clipped(logs, wanted * (1 + 3 * is_state))
+                last = regions[at][0] if at in regions else fit.centre
                 whole = fitted(batch, weights, last)
                 mixture = (
                     _modes(source, batch, weights, whole, fit.centre)
@@ -189,11 +187,9 @@ def _with_regions(source: Source, fit: Fit) -> Proposal:
                     else shifted(batch, weights, whole, fit.centre)
                     or [(0.5, whole), (0.5, broadened(whole, fit.centre))]
                 )
-                regions[at], least, states = (
-                    (whole, mixture),
-                    min(least, effective_size(softmax(logs))),
-                    states or is_state,
-                )
+                regions[at] = (whole, mixture)
+                least = min(least, effective_size(softmax(logs)))
+                states = states or is_state
         focused = [pair for _, mixture in regions.values() for pair in scaled(1 / len(regions), mixture)]
         shares = (0.25, 0.625, 0.125) if states else (0.375, 0.375, 0.25) if regions else (0.75, 0.0, 0.25)
         proposal = Proposal(

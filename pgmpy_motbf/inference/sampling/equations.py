@@ -180,10 +180,8 @@ class Equations:
         slopes = self._slopes([node], inputs, draws)[0]
         # Inputs that leave the earlier equations alone are enough if one of them always counts.
         shared = [self._disturbed(node, self._moved(v, draws.values)) for v in inputs]
-        private, counts = (
-            np.array([not own for own in shared]),
-            slopes.any(axis=0) & (np.abs(draws.scores) < 6).all(axis=0),
-        )
+        private = np.array([not own for own in shared])
+        counts = slopes.any(axis=0) & (np.abs(draws.scores) < 6).all(axis=0)
         if slopes[private].any(axis=0)[counts].all() and slopes[private].any():
             self.pivots[node] = [v for v, own in zip(inputs, private) if own]
         elif slopes.any():
@@ -242,10 +240,8 @@ class Equations:
                 values[_Own("pivot", node)] = choices.pick(
                     _Own("pivot", node), np.full(len(pivots), 1 / len(pivots))
                 )
-                values[_Own("share", node)], values[_Own("roots", node)] = (
-                    choices.uniform(),
-                    np.zeros(scores.shape[1], int),
-                )
+                values[_Own("share", node)] = choices.uniform()
+                values[_Own("roots", node)] = np.zeros(scores.shape[1], int)
                 self._solve(node, draws)
                 for other in self.pivots.keys() & integrand.part.points.keys():
                     self._snap(integrand.part.points[other], values)

@@ -71,10 +71,8 @@ def _tilts(batch: Batch, weights: np.ndarray) -> dict[Hashable, np.ndarray]:
     """Return the factors that would give each state its weighted frequency."""
     tilts, size = {}, effective_size(weights)
     for name, (table, codes) in batch.choices.items():
-        seen, drawn = (
-            np.bincount(codes, weights, len(table)),
-            np.bincount(codes, minlength=len(table)) / len(codes),
-        )
+        seen = np.bincount(codes, weights, len(table))
+        drawn = np.bincount(codes, minlength=len(table)) / len(codes)
         expected = table[:, 0] if table.shape[1] == 1 else table @ weights
         tilt = (size * seen + _MEMORY * drawn + expected) / np.maximum(expected, 1e-30)
         tilts[name] = tilt / tilt[expected.argmax()]
@@ -94,10 +92,8 @@ def fitted(batch: Batch, weights: np.ndarray, last: Component) -> Component:
         centred = noise - mean
         variances, directions = np.linalg.eigh((centred * own) @ centred.T)
         # Chance alone spreads the logs of the variances this far (Marchenko and Pastur).
-        logs, reach = (
-            np.log(np.maximum(variances, max(min(chance, 1.0) ** 2 / 4, 1e-12))),
-            2 * np.sqrt(chance),
-        )
+        logs = np.log(np.maximum(variances, max(min(chance, 1.0) ** 2 / 4, 1e-12)))
+        reach = 2 * np.sqrt(chance)
         # What all of many directions share is known far better than any one of them.
         common = np.log(variances.mean()) if dimensions > _MAX_CLUSTERED and chance < 1 else 0.0
         logs = common + (logs - common) * np.maximum(
