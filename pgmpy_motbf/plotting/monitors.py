@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle, StepPatch
 from matplotlib.ticker import MaxNLocator
 
-from ..bases import Basis, States, means
+from ..bases import Basis, Curves, States, has_moment, means
 from ..engine import Term
 from .windows import Window, joined, mass_span
 from .words import percent, rounded, spell, text
@@ -173,8 +173,11 @@ def _ticks(window: Window) -> list[float]:
 
 
 def _moments(term: Any, variable: Hashable) -> str:
-    """Spell the mean and the standard deviation."""
+    """Spell the mean and the standard deviation, or the median where the tails are too heavy for them."""
     basis = term.basis(variable)
+    if not has_moment(basis, term.coefs, 2):
+        lower, median, upper = Curves.of(basis, term.coefs).ppf(np.array([0.25, 0.5, 0.75]))
+        return f"median {spell(rounded(median, upper - lower or 1.0))}"
     mean = float(means(basis, term.coefs))
     sd = np.sqrt(max(term.coefs @ basis.moments(2, mean), 0.0))
     return f"{spell(rounded(mean, sd))} ± {spell(rounded(sd, sd))}" if sd else spell(mean)

@@ -4,7 +4,7 @@ The distribution function of the draws is read at edges that are even in normal 
 score is a monotone cubic on a scale that is logarithmic in the tails, and the density is the derivative of that.
 """
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from math import prod
 from typing import NamedTuple
@@ -39,6 +39,8 @@ _EMPTY = 50
 _AIMED_TAIL, _AIMED_ATOM = 3e-6, 1e-3
 _FAINT = 1e-14
 _JOINT_ENTRIES = 4_000_000
+# The states of one variable whose ends may cut the cells of a joint table.
+_MAX_THRESHOLDS = 16
 
 
 class Draws(NamedTuple):
@@ -192,6 +194,11 @@ def _density(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray
     )
     at_edges[[0, -1]] = -np.inf, np.inf
     masses = np.maximum(np.where(at_edges[1:] < 0, np.diff(ndtr(at_edges)), -np.diff(ndtr(-at_edges))), 0.0)
+    for cells, bound in zip((edges[:-1] < points[1], edges[1:] > points[-2]), stretch[:2]):
+        if np.isfinite(bound):
+            # The last few draws before a bound show a level, and no shape.
+            masses[cells] = masses[cells].sum() * (widths[cells] / widths[cells].sum()).sum(axis=1)
+            values[cells] = 1.0
     values *= (masses / (values * widths).sum(axis=1))[:, None]
     return (
         edges,
@@ -284,11 +291,12 @@ def joint_estimate(
         f"The joint table of {list(marginals)}",
         "Ask for fewer, or pass joint=False.",
     )
+    classes = [values[term.variables[0]] for term in terms if isinstance(term.axes[0], States)]
     axes, maps, flat = [], [], np.zeros(len(weights), dtype=np.intp)
     for term in terms:
         axis, x = term.axes[0], values[term.variables[0]]
         if isinstance(axis, Cells):
-            axis, spread = _shortened(axis, term.coefs, max(int(room), 8))
+            axis, spread = _shortened(*_cut_at(axis, term.coefs, _ends(x, classes)), max(int(room), 8))
             index = axis.local(np.clip(x, *axis.domain))[0][:, 0]
             boxes = np.where(
                 index < axis.smooth_size, index // axis.order, index - axis.smooth_size + len(axis.edges) - 1
@@ -307,6 +315,22 @@ def joint_estimate(
     noise = max(own.noise for own in marginals.values())
     bias = max(_covariance_gap(joint, values, weights), *(own.bias for own in marginals.values()))
     return Estimate(Posterior(joint.variables, joint.axes, joint.coefs), noise, bias)
+
+
+def _ends(x: np.ndarray, classes: Sequence[np.ndarray]) -> np.ndarray:
+    """Return the least and greatest draw in each state of some variables, any of which may be a threshold."""
+    groups = (x[codes == code] for codes in classes for code in np.unique(codes)[:_MAX_THRESHOLDS])
+    return np.array([(own.min(), own.max()) for own in groups]).ravel()
+
+
+def _cut_at(cells: Cells, coefs: np.ndarray, points: np.ndarray) -> tuple[Cells, np.ndarray]:
+    """Return the same density on cells that also end at `points`."""
+    finer = Cells(
+        np.union1d(cells.edges, np.clip(points, *cells.domain)), cells.order, recording=cells.recording
+    )
+    return finer, np.append(
+        cells.design(finer.nodes.ravel(), atoms=False) @ coefs, coefs[cells.smooth_size :]
+    )
 
 
 def _shortened(cells: Cells, coefs: np.ndarray, most: int) -> tuple[Cells, np.ndarray]:

@@ -343,3 +343,21 @@ def test_a_threshold_may_be_an_observed_node_or_lie_past_any_mesh():
     near = VariableElimination(model, exact=True).query(["y"], {"b": 2.5})
     assert near.values[1] == pytest.approx(stats.gamma(3).sf(2.5), rel=1e-6)
     assert ask(model, "y", {"b": 55.0}).values[1] == pytest.approx(stats.gamma(3).sf(55), rel=0.02, abs=0)
+
+
+def test_a_sampled_density_has_no_spike_at_a_bound():
+    found = ask(formula(lambda p: max(p.values()), stats.uniform(), stats.uniform()), "a", {"y": 0.8})
+    assert found.pdf(np.geomspace(found.domains["a"][0] + 1e-15, 0.7, 500)) == pytest.approx(0.625, rel=0.75)
+
+
+def test_a_sampled_joint_keeps_a_threshold():
+    model = formula(lambda p: p["a"] * p["b"], stats.expon(), stats.uniform())
+    model.add_edge("y", "large")
+    model.add_cpds(of("large", lambda y: y > 1.234, "y"))
+    small = VariableElimination(model).query(["y", "large"]).reduce([("large", False)], inplace=False)
+    assert small.normalize(inplace=False).ppf(1 - 1e-9) == pytest.approx(1.234, abs=0.002)
+
+
+def test_a_picture_shows_the_median_of_a_node_with_no_mean():
+    ax = build(DistributionCPD("x", stats.cauchy(3))).plot()
+    assert "median 3" in [text.get_text() for text in ax.texts]
