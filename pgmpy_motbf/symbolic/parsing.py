@@ -33,8 +33,8 @@ def parse(
     expression : sympy expression, Poly, number or dict
         Conditions compare one variable with a number, or a discrete one with a state. Where none holds
         the value is zero. ``Eq(x, value)`` gives a continuous variable an atom: a value that holds a
-        probability, not a density. A dict has an expression for each state, or for each tuple of states
-        in the order of `state_names`.
+        probability, not a density, unless it only closes the open end of a piece. A dict has an expression for
+        each state, or for each tuple of states in the order of `state_names`.
     domains : dict, optional
         The (lower, upper) bounds of continuous variables, by name or symbol. Not needed for a variable
         if the expression is zero outside a bounded range of it.
@@ -72,7 +72,35 @@ def parse(
     free = {part.name for part in parts - states if part.is_Symbol}
     nodes |= {name: name for name in sorted(free - nodes.keys())}
     grid = Grid(nodes, discrete, comparisons)
+    term = _on_grid(grid, cases, bounds)
+    points = [(name, x) for name, x in grid.open_ends if _closes_a_piece(term, nodes[name], x)]
+    return _on_grid(Grid(nodes, discrete, comparisons, points), cases, bounds) if points else term
 
+
+def _closes_a_piece(term: Term, node: Hashable, x: float) -> bool:
+    """Tell whether an atom at `x` is only the density's value there, as sympy writes the peak of a triangle.
+
+    It then equals the limit from one side, and is not what brings the total to one.
+    """
+    basis = term.axis(node)
+    if isinstance(basis, States) or x not in basis.recording.atoms:
+        return False
+    totals = term.summed([node]).coefs, term.summed(term.variables).coefs
+    if any(np.allclose(total, 1) for total in totals):
+        return False
+    coefs = np.moveaxis(term.coefs, term.variables.index(node), -1)
+    own = coefs[..., basis.smooth_size + basis.recording.atoms.index(x)]
+    sides = np.nextafter(x, [-np.inf, np.inf])
+    index, values = basis.local(sides[(basis.lower <= sides) & (sides <= basis.upper)], atoms=False)
+    limits = np.moveaxis((coefs[..., index] * values).sum(axis=-1), -1, 0)
+    return bool(np.isclose(limits, own, rtol=0, atol=1e-9 * np.abs(coefs).max()).any(axis=0).all())
+
+
+def _on_grid(
+    grid: Grid, cases: Mapping[tuple[int, ...], sympy.Expr], bounds: Mapping[str, tuple[float, float]]
+) -> Term:
+    """Return the term that equals `cases` on the hypercubes of `grid` that are within `bounds`."""
+    nodes, discrete = grid.nodes, grid.discrete
     # Each hypercube is labelled with the number of its function.
     functions = {sympy.S.Zero: 0}
     labels = np.zeros(grid.shape, dtype=np.intp)

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from functools import reduce
 
 import numpy as np
@@ -73,6 +73,8 @@ class Grid:
     discrete : dict
         The states of some of those names.
     comparisons : sequence of Relational
+    points : collection of (name, number)
+        Where an equation marks a cell of one point, and no atom.
 
     Attributes
     ----------
@@ -83,7 +85,11 @@ class Grid:
     """
 
     def __init__(
-        self, nodes: Mapping[str, Hashable], discrete: Mapping[str, States], comparisons: Sequence[Relational]
+        self,
+        nodes: Mapping[str, Hashable],
+        discrete: Mapping[str, States],
+        comparisons: Sequence[Relational],
+        points: Collection[tuple[str, float]] = (),
     ) -> None:
         self.nodes, self.discrete, self.names = nodes, discrete, list(nodes)
         self.states = {
@@ -96,11 +102,12 @@ class Grid:
         for name, sign, threshold in self._tests.values():
             if name in discrete or math.isinf(threshold):
                 continue
-            if sign in ("==", "!="):
+            if sign in ("==", "!=") and (name, threshold) not in points:
                 atoms[name].add(threshold)
-            elif sign in ("<", ">="):
+                continue
+            if sign not in (">", "<="):
                 cuts[name][threshold] = threshold
-            else:
+            if sign not in ("<", ">="):
                 cuts[name].setdefault(math.nextafter(threshold, math.inf), threshold)
         self.cuts = {name: dict(sorted(edges.items())) for name, edges in cuts.items()}
         self.atoms = {name: sorted(values) for name, values in atoms.items()}
@@ -113,6 +120,11 @@ class Grid:
         self._points = {
             name: np.r_[-np.finfo(float).max, list(own), self.atoms[name]] for name, own in self.cuts.items()
         }
+
+    @property
+    def open_ends(self) -> set[tuple[str, float]]:
+        """The (name, number) at which a strict comparison leaves the number out."""
+        return {(name, threshold) for name, sign, threshold in self._tests.values() if sign in ("<", ">")}
 
     def _solved(self, comparison: Relational) -> tuple[str, str, float]:
         """Rearrange a comparison as (name of a symbol, sign, number)."""
@@ -145,7 +157,7 @@ class Grid:
         if name in self.discrete:
             return self._along(name, _COMPARE[sign](np.array(self._numbers(name), float), threshold))
         truths = _COMPARE[sign](self._points[name], threshold)
-        if sign in ("==", "!="):
+        if sign in ("==", "!=") and threshold in self.atoms[name]:
             # A cell never equals a number.
             truths[: 1 + len(self.cuts[name])] = sign == "!="
         return self._along(name, truths)
