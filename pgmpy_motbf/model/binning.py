@@ -48,7 +48,8 @@ class Binning(CheckedGraph):
         bins : int or dict
             How many bins of equal probability; or for each node a count or a list of edges, as in
             ``pandas.cut``. The outer bins reach to the ends of the domain. A node that is left out gets ten.
-            A repeated value is a state of its own, and a node in coarse steps may get fewer bins.
+            A repeated value is a state of its own, which splits the bin around it, so no two bins overlap. A node
+            in coarse steps may get fewer bins.
 
         Returns
         -------
@@ -95,11 +96,26 @@ def _states(node: Hashable, prior: Term, bins: Any) -> dict[str, pd.Interval]:
     basis = prior.basis(node)
     cuts, atoms = _cuts(node, prior, bins).tolist(), basis.recording.atoms
     spelt = _spellings([*cuts, *atoms])
-    states = {f"exactly_{spelt[atom]}": pd.Interval(atom, atom, "both") for atom in atoms}
-    for lower, upper in pairwise([-np.inf, *cuts, np.inf]):
-        parts = [f"{word}_{spelt[x]}" for word, x in (("from", lower), ("to", upper)) if x in spelt]
-        states["_".join(parts) or "any"] = pd.Interval(lower, upper)
+    bins = []
+    for lower, upper in pairwise([-np.inf, *sorted({*cuts, *atoms}), np.inf]):
+        bins.append(pd.Interval(lower, upper, "neither" if upper in atoms else "right"))
+        bins += [pd.Interval(upper, upper, "both")] * (upper in atoms)
+    states = {}
+    for interval, possible in zip(bins, indicators(basis, bins)[1].any(axis=1)):
+        if possible:
+            states[_name(interval, spelt)] = interval
+        elif interval.left not in atoms and interval.right not in atoms:
+            raise ValueError(
+                f"The bin {interval} of {node!r} holds no possible value; its domain is {basis}."
+            )
     return states
+
+
+def _name(interval: pd.Interval, spelt: Mapping[float, str]) -> str:
+    if interval.closed_left:
+        return f"exactly_{spelt[interval.left]}"
+    ends = ("from", interval.left), ("to" if interval.closed_right else "below", interval.right)
+    return "_".join(f"{word}_{spelt[x]}" for word, x in ends if x in spelt) or "any"
 
 
 def _spellings(numbers: Sequence[float]) -> dict[float, str]:
@@ -113,13 +129,6 @@ def _membership(node: Hashable, basis: Any, states: dict[str, pd.Interval]) -> T
     """Return the term that is one where a node is in a bin."""
     assert isinstance(basis, Basis)
     cells, coefs = indicators(basis, list(states.values()))
-    atoms = len(basis.recording.atoms)
-    coefs[:atoms, : cells.smooth_size] = coefs[atoms:, cells.smooth_size :] = 0.0
-    for interval, own in zip(states.values(), coefs):
-        if not own.any():
-            raise ValueError(
-                f"The bin {interval} of {node!r} holds no possible value; its domain is {basis}."
-            )
     return Term((_Bin(node), node), (States(states), cells), coefs)
 
 
@@ -128,7 +137,7 @@ def _table(
 ) -> TabularCPD:
     parents = list(network.parents[node])
     family = [node, *parents]
-    axes = [links[v].axes[0] if v in links else network.axes[v] for v in family]
+    axes: list[Any] = [links[v].axes[0] if v in links else network.axes[v] for v in family]
     check_coefficients(prod(axis.size for axis in axes), f"The table of {node!r}", "Use fewer bins.")
     kept = [_Bin(v) if v in links else v for v in family]
     own = [*network.terms[node], *(links[v] for v in family if v in links)]
@@ -146,6 +155,6 @@ def _table(
             with suppress(TooLargeError):
                 weighted = masses(network.terms_of(ancestors), network.within(_JOINT_MEMORY).integrator)
         table = np.where(weighted.sum(axis=0) > 1e-200, weighted, table)
-    names = {v: list(axis.names) for v, axis in zip(family, axes)}  # type: ignore[union-attr]
+    names = {v: list(axis.names) for v, axis in zip(family, axes)}
     cards = [axis.size for axis in axes]
     return TabularCPD(node, cards[0], table / table.sum(axis=0), parents or None, cards[1:] or None, names)

@@ -87,3 +87,15 @@ def test_a_discrete_network_is_unchanged():
 def test_bad_bins_are_named(bins, message):
     with pytest.raises(ValueError, match=message):
         random_network(0, LOOP).to_discrete(bins)
+
+
+@pytest.mark.parametrize("unit", [0.0, 0.25])
+@pytest.mark.parametrize("bins", [3, [0, 0.5, 1]])
+def test_each_value_is_in_one_bin(unit, bins):
+    model = random_network(2, LOOP, {"y": Recording(unit, atoms=(0.0, 0.5))})
+    discrete, exact = model.to_discrete({"y": bins}), VariableElimination(model).query(["y"])
+    intervals = list(discrete.graph["bins"]["y"].values())
+    assert {sum(y in interval for interval in intervals) for y in np.linspace(0, 1, 5)} == {1}
+    ends = [own.right - 1e-5 * own.open_right for own in intervals]
+    masses = VariableElimination(discrete).query(["y"]).values
+    assert masses.cumsum() == pytest.approx(exact.cdf(ends), abs=1e-4)
