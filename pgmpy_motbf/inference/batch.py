@@ -2,10 +2,11 @@
 
 from collections.abc import Collection, Hashable, Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
-from joblib import Parallel, delayed
+from joblib import Parallel, delayed, effective_n_jobs
 from pgmpy import config
 from tqdm.auto import tqdm
 
@@ -57,6 +58,13 @@ def _can_be_impossible(network: Network, group: Group) -> bool:
     return bool(group.censored) or not all(network.laws[node].positive for node in group.component.nodes)
 
 
+def _run(jobs: Iterator, n_jobs: int | None) -> Iterator[Any]:
+    """Yield the results of delayed jobs in order, a few for each worker at a time: not all back ends stream."""
+    with Parallel(n_jobs) as parallel:
+        while batch := list(islice(jobs, 8 * effective_n_jobs(n_jobs))):
+            yield from parallel(batch)
+
+
 class _Table:
     """The rows of a table, and the answers that have been gathered for them so far."""
 
@@ -82,11 +90,12 @@ class _Table:
         ]
         self.progress.total += sum(len(group.rows) for group, _ in cut)
         tabular = [group for group, _ in cut if network.terms.keys() >= set(group.component.nodes)]
-        results = Parallel(self.n_jobs if tabular else 1, return_as="generator")(
+        jobs = (
             task(network.integrator, block, wanted, summary)
             for group in tabular
             for block in blocks(network, columns, group)
         )
+        results = _run(jobs, self.n_jobs)
         for group, spread in cut:
             found, left = [], len(group.rows) * (network.terms.keys() >= set(group.component.nodes))
             while left:
@@ -96,8 +105,6 @@ class _Table:
                 left -= len(rows)
             logs, values = joined(found) if found else self._by_routes(group, wanted, summary)
             yield logs[spread], {variable: own[spread] for variable, own in values.items()}
-        # joblib warns of a generator that is not run to its end.
-        next(results, None)
 
     def _by_routes(self, group: Group, wanted: set[Hashable], summary: Summary | None) -> Found:
         """Answer rows that are not one contraction of tables."""
@@ -110,11 +117,7 @@ class _Table:
             raise TooLargeError("The empty cells of some rows are too costly to integrate out.")
         places, own = zip(*parts(self.network, self.columns, group, wanted if summary else set()))
         jobs = (delayed(answer_part)(part, summary) for part in own)
-        answers = (
-            Parallel(self.n_jobs, return_as="generator")(jobs)
-            if len(own) > 1
-            else [answer_part(own[0], summary)]
-        )
+        answers = _run(jobs, self.n_jobs) if len(own) > 1 else [answer_part(own[0], summary)]
         found = []
         for answer, poor in answers:
             found.append(answer)
