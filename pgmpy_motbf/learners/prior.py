@@ -1,6 +1,6 @@
 """Prior knowledge as weighted pseudo-rows, which every learning method can use."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from math import prod
@@ -193,8 +193,9 @@ def _outcomes(prior: Any, child: Column, given: dict[Hashable, Any], shares: np.
 def _from_distribution(
     distribution: Any, child: Column, shares: np.ndarray, names: list | None
 ) -> np.ndarray:
-    if not child.states and hasattr(distribution, "ppf"):
-        return _quantiles(distribution, child, shares)
+    # SciPy's newer distributions call the quantile function `icdf`.
+    if not child.states and (ppf := getattr(distribution, "ppf", getattr(distribution, "icdf", None))):
+        return _quantiles(distribution.cdf, ppf, child, shares)
     if child.states and hasattr(distribution, "pmf"):
         numbers = {name: at for at, name in enumerate(names)} if names else {n: n for n in child.states.names}
         if all(isinstance(number, Real) for number in numbers.values()):
@@ -207,21 +208,21 @@ def _from_distribution(
     wanted = (
         "a TabularCPD, an MoTBFCPD, a dict of probabilities or, for numbered states, a scipy distribution"
         if child.states
-        else "a frozen scipy distribution, an MoTBFFactor or a LinearGaussianCPD"
+        else "a scipy distribution with its parameters, an MoTBFFactor or a LinearGaussianCPD"
     )
     raise TypeError(f"The prior of {child.name!r} must be {wanted}; got {type(distribution).__name__}.")
 
 
-def _quantiles(distribution: Any, child: Column, shares: np.ndarray) -> np.ndarray:
+def _quantiles(cdf: Callable, ppf: Callable, child: Column, shares: np.ndarray) -> np.ndarray:
     """Return quantiles of the part of a distribution that lies in the child's declared domain."""
     lower, upper = child.domain
-    below = distribution.cdf(np.full(len(shares), np.nextafter(lower, -np.inf))) if lower > -np.inf else 0.0
-    within = (distribution.cdf(np.full(len(shares), upper)) if upper < np.inf else 1.0) - below
+    below = cdf(np.full(len(shares), np.nextafter(lower, -np.inf))) if lower > -np.inf else 0.0
+    within = (cdf(np.full(len(shares), upper)) if upper < np.inf else 1.0) - below
     if np.any(within <= 0):
         raise ValueError(
             f"The prior of {child.name!r} has no mass in its declared domain [{lower}, {upper}]."
         )
-    return distribution.ppf(below + within * shares)
+    return ppf(below + within * shares)
 
 
 def _from_factor(
@@ -243,7 +244,8 @@ def _from_factor(
         term = prior.dense()
         coefs = term.coefs[None]
     if not child.states:
-        return _quantiles(Curves.of(term.basis(child.name), coefs), child, shares)
+        curves = Curves.of(term.basis(child.name), coefs)
+        return _quantiles(curves.cdf, curves.ppf, child, shares)
     assert isinstance(own, States)
     coefs = np.broadcast_to(coefs / coefs.sum(axis=1, keepdims=True), (len(shares), own.size))
     return coefs[:, [own.code(state, child.name) for state in child.states.names]]
