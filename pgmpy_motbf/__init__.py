@@ -14,6 +14,7 @@ from .estimators.densities import learn_conditional, learn_joint, learn_marginal
 from .factors import MoTBFCPD, MoTBFFactor
 from .handover import hand_over, make_ges_terminate
 from .inference import ApproxInference, BeliefPropagation, CausalInference, VariableElimination
+from .inference.evidence import ExtrapolationWarning
 from .inference.question import ImpossibleEvidenceError, UnresolvedEvidenceError
 from .limits import TooLargeError
 from .model import HybridBayesianNetwork
@@ -33,6 +34,7 @@ __all__ = [
     "CausalInference",
     "DeterministicCPD",
     "DistributionCPD",
+    "ExtrapolationWarning",
     "GaussianCPD",
     "HybridBIC",
     "HybridBayesianNetwork",

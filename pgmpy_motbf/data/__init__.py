@@ -1,7 +1,8 @@
 """Users' tables: typing them for a fit, reading them against a model, and writing them back."""
 
-from .coding import decode, encode, frame
+from .coding import decode, dtype_name, encode, frame, in_dtype
 from .columns import Column, Family, continuous_columns
+from .labels import as_frame, as_pandas
 from .rows import equal_rows
 from .table import Table, read_table
 
@@ -9,10 +10,14 @@ __all__ = [
     "Column",
     "Family",
     "Table",
+    "as_frame",
+    "as_pandas",
     "continuous_columns",
     "decode",
+    "dtype_name",
     "encode",
     "equal_rows",
     "frame",
+    "in_dtype",
     "read_table",
 ]

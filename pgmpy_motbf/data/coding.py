@@ -1,26 +1,32 @@
 """Reading a DataFrame against a fitted model, and writing the model's values back as one."""
 
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import pandas_dtype
 
-from ..bases import Axis, Basis, States
+from ..bases import Axis, Basis, Reals, States
 from .columns import Column
-from .labels import find_columns, listed
+from .labels import as_frame, find_columns, listed, read_each, refuse
 from .levels import Levels, plain, spread, spread_column, widen
 from .rounding import snap
 
+_ORDERED = "ordered category"
 
-def encode(data: pd.DataFrame, axes: Mapping[Any, Axis], *, errors: str = "raise") -> dict[Hashable, Column]:
+
+def encode(
+    data: pd.DataFrame, axes: Mapping[Any, Axis | Reals], *, errors: str = "raise"
+) -> dict[Hashable, Column]:
     """Read the columns of `data` that are variables of a model, keeping every row in order.
 
     Parameters
     ----------
     data : DataFrame
     axes : dict
-        The `States` or the `Basis` of each variable.
+        The `States`, `Basis` or `Reals` of each variable.
     errors : {"raise", "coerce"}
         What an unseen state, an infinity or text among numbers does: raise a ValueError, or become
         ``-inf`` in the column's values.
@@ -33,8 +39,8 @@ def encode(data: pd.DataFrame, axes: Mapping[Any, Axis], *, errors: str = "raise
     """
     if errors not in ("raise", "coerce"):
         raise ValueError(f"errors must be 'raise' or 'coerce'; got {errors!r}.")
-    columns = {}
-    for name, series in find_columns(data, axes, required=False).items():
+
+    def read(name: Hashable, series: pd.Series) -> Column:
         axis = axes[name]
         column = _states(name, series, axis) if isinstance(axis, States) else _numbers(name, series, axis)
         wrong = np.isinf(column.values)
@@ -47,11 +53,14 @@ def encode(data: pd.DataFrame, axes: Mapping[Any, Axis], *, errors: str = "raise
                 "errors='coerce' to leave their rows unanswered."
             )
         column.values[wrong] = -np.inf
-        columns[name] = column
+        return column
+
+    columns, refused = read_each(read, find_columns(as_frame(data), axes, required=False))
+    refuse(refused)
     return columns
 
 
-def decode(values: np.ndarray, axis: Axis) -> pd.Categorical | np.ndarray:
+def decode(values: np.ndarray, axis: Axis | Reals) -> pd.Categorical | np.ndarray:
     """Turn positions of states, or numbers, into the values of a pandas column; NaN is an empty cell.
 
     Examples
@@ -68,6 +77,46 @@ def decode(values: np.ndarray, axis: Axis) -> pd.Categorical | np.ndarray:
     if whole and (np.abs(values) < 2**63).all() and (values == np.rint(values)).all():
         return values.astype(np.int64)
     return values
+
+
+def dtype_name(dtype: Any) -> str:
+    """Return a dtype as text that `in_dtype` takes. A model's states hold the categories themselves."""
+    return _ORDERED if getattr(dtype, "ordered", False) else str(dtype)
+
+
+def in_dtype(cells: pd.Categorical | np.ndarray, *dtypes: Any) -> pd.Series:
+    """Return decoded `cells` in the first of `dtypes` that holds them, or else as they are. None holds nothing.
+
+    Examples
+    --------
+    >>> in_dtype(np.array([1.0, 2.5]), "int8", "float32").dtype, in_dtype(pd.Categorical([True]), "bool").dtype
+    (dtype('float32'), dtype('bool'))
+    """
+    for name in (dtype for dtype in dtypes if dtype is not None):
+        # pandas says by an error that a dtype cannot take these cells.
+        with suppress(TypeError, ValueError, OverflowError):
+            dtype = pd.CategoricalDtype(ordered=True) if str(name) == _ORDERED else pandas_dtype(name)
+            if (kept := _held(cells, dtype)) is not None:
+                return kept
+    return pd.Series(cells)
+
+
+def _held(cells: pd.Categorical | np.ndarray, dtype: Any) -> pd.Series | None:
+    """Return `cells` in `dtype`, or None if that would change a value by more than a float's rounding."""
+    if isinstance(cells, np.ndarray):
+        if dtype.kind not in "iuf":
+            return None
+        numbers = pd.Series(cells).astype(dtype)
+        return numbers if dtype.kind == "f" or (numbers == cells).all() else None
+    used = cells.unique()
+    if isinstance(dtype, pd.CategoricalDtype):
+        known = dtype.categories is not None and set(used.dropna()) <= set(dtype.categories)
+        return pd.Series(cells.set_categories(dtype.categories if known else cells.categories, dtype.ordered))
+    before = pd.Series(used).astype(object)
+    after = before.astype(dtype)
+    if after.dropna().tolist() != before.dropna().tolist():
+        return None
+    return after.take(pd.factorize(cells.codes)[0]).reset_index(drop=True)
 
 
 def frame(columns: Mapping[Any, Any], index: Any = None) -> pd.DataFrame:
@@ -94,7 +143,7 @@ def _states(name: Hashable, series: pd.Series, states: States) -> Column:
     return Column(name, spread(np.where(codes < 0, -np.inf, codes), levels.codes, np.nan), states)
 
 
-def _numbers(name: Hashable, series: pd.Series, basis: Basis) -> Column:
+def _numbers(name: Hashable, series: pd.Series, basis: Basis | Reals) -> Column:
     recording = basis.recording
     if series.dtype.kind not in "iuf":
         levels = Levels.of(name, series)

@@ -8,6 +8,9 @@ import pandas as pd
 
 from ..bases import REAL, Recording, States
 
+# New rows seldom pass an extreme by this many times the width of the outermost rows, even in a heavy tail.
+_TAIL_ROWS, _TAIL_WIDTHS = 10, 4
+
 
 @dataclass(frozen=True, eq=False)
 class Column:
@@ -83,6 +86,17 @@ class Column:
         return bounds.clip(
             np.where(self.bounds[0] >= 0, max(self.domain[0], 0), self.domain[0]), self.domain[1]
         )
+
+    @property
+    def reach(self) -> tuple[float, ...]:
+        """The least number that is not far from the cells, their least and greatest, and the greatest not far."""
+        cells = self.values if self.intervals is None else self.bounds
+        ordered = np.sort(cells[np.isfinite(cells)])
+        tail = min(_TAIL_ROWS, len(ordered) - 1)
+        least, low, high, greatest = ordered[[0, tail, -1 - tail, -1]].tolist()
+        margin = max((greatest - least) / 2, _TAIL_WIDTHS * self.resolution)
+        below, above = (max(margin, _TAIL_WIDTHS * width) for width in (low - least, greatest - high))
+        return least - below, least, greatest, greatest + above
 
     def take(self, rows: np.ndarray | slice) -> "Column":
         """Return the same variable on some of the rows."""

@@ -1,22 +1,77 @@
 """Finding the columns of a DataFrame that belong to the nodes."""
 
 import unicodedata
-from collections.abc import Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 
-def find_columns(data: Any, nodes: Collection[Hashable], required: bool) -> dict[Hashable, pd.Series]:
+def as_pandas(data: Any) -> Any:
+    """Return a table or column of another library, such as polars, as pandas'; and anything else as it is."""
+    return data.to_pandas() if hasattr(type(data), "to_pandas") else data
+
+
+def as_frame(data: Any) -> pd.DataFrame:
+    """Return a user's table as a pandas DataFrame."""
+    if not isinstance(table := as_pandas(data), pd.DataFrame):
+        raise TypeError(
+            f"The data must be a pandas DataFrame, or a polars one, with a column a node; got {type(data).__name__}."
+        )
+    return table
+
+
+def unmasked(chosen: Any, labels: Collection[Hashable], setting: str, among: Collection[Hashable]) -> Any:
+    """Turn a boolean mask over the column `labels` into those of them that are `among` the nodes; keep names.
+
+    Examples
+    --------
+    >>> unmasked([False, True, True], ["x", "ward", "note"], "discrete", among=["x", "ward"])
+    ['ward']
+    """
+    flags = list(chosen) if isinstance(chosen, Collection) else []
+    if not flags or not all(isinstance(flag, bool | np.bool_) for flag in flags):
+        return chosen
+    if len(flags) != len(labels):
+        raise ValueError(
+            f"{setting}= is a mask of length {len(flags)}, but the table has {len(labels)} columns. Give one "
+            "truth value for each column, or a list of names."
+        )
+    return [label for label, flag in zip(labels, flags) if flag and label in among]
+
+
+def read_each(
+    read: Callable[[Hashable, Any], Any], columns: Mapping[Hashable, Any]
+) -> tuple[dict[Hashable, Any], list[Exception]]:
+    """Return ``read(name, column)`` for the columns that it accepts, and its errors for the others."""
+    found, errors = {}, list[Exception]()
+    for name, column in columns.items():
+        try:
+            found[name] = read(name, column)
+        except (TypeError, ValueError) as error:
+            errors.append(error)
+    return found, errors
+
+
+def refuse(errors: Sequence[Exception]) -> None:
+    """Raise the errors of any columns as one, so that a table can be corrected in one go."""
+    if len(errors) > 1:
+        kinds = set(map(type, errors))
+        kind = kinds.pop() if len(kinds) == 1 else ValueError
+        raise kind("\n- ".join([f"{len(errors)} columns are refused.", *map(str, errors)]))
+    if errors:
+        raise errors[0]
+
+
+def find_columns(
+    data: pd.DataFrame, nodes: Collection[Hashable], required: bool
+) -> dict[Hashable, pd.Series]:
     """Return the column of each node that has one.
 
     An absent column is an error if it is `required`, or if the table seems to hold it under a
     misread label.
     """
-    if not isinstance(data, pd.DataFrame):
-        raise TypeError(
-            f"The data must be a pandas DataFrame with a column a node; got {type(data).__name__}."
-        )
     positions: dict[Hashable, list[int]] = {}
     for position, label in enumerate(data.columns.tolist()):
         positions.setdefault(label, []).append(position)

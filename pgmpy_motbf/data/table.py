@@ -9,7 +9,7 @@ import pandas as pd
 
 from .columns import Column, Family
 from .kinds import Declarations, type_levels
-from .labels import find_columns
+from .labels import as_frame, find_columns, read_each, refuse, unmasked
 from .levels import Levels, spread, spread_column
 from .rows import (
     are_survey_weights,
@@ -96,7 +96,7 @@ def read_table(
         Counts are repeated rows. Survey weights are scaled to Kish's effective number of rows. By default the
         table must settle which they are.
     discrete, continuous : iterable of Hashable
-        Variables whose type is not to be inferred.
+        Variables whose type is not to be inferred, by name or as a boolean mask over the columns.
     domains : dict, optional
         The ``(lower, upper)`` bounds of continuous variables; either may be None.
     state_names : dict, optional
@@ -111,7 +111,9 @@ def read_table(
     """
     if weighting not in (None, "counts", "survey"):
         raise ValueError(f"`weighting` must be 'counts', 'survey' or None; got {weighting!r}.")
-    names = list(dict.fromkeys(variables))
+    data, names = as_frame(data), list(dict.fromkeys(variables))
+    discrete = unmasked(discrete, data.columns, "discrete", names)
+    continuous = unmasked(continuous, data.columns, "continuous", names)
     declared = Declarations.checked(names, discrete, continuous, domains or {}, state_names or {})
     series = find_columns(data, names, required=True)
     if len(data) == 0:
@@ -125,15 +127,16 @@ def read_table(
         kept = np.argsort(weights)[np.count_nonzero(weights == 0) :]
         series, weights = {name: cells.take(kept) for name, cells in series.items()}, weights[kept]
 
-    levels = {name: Levels.of(name, cells) for name, cells in series.items()}
+    dtypes = {name: cells.dtype for name, cells in series.items()}
+    levels, errors = read_each(_levels, series)
+    if errors:
+        refuse(errors + _typed(levels, dtypes, np.maximum(weights, 1.0), declared)[1])
     filled = np.zeros(len(weights), dtype=bool)
-    for name, found in levels.items():
-        if len(found.values) == 0:
-            raise ValueError(f"Column {name!r} has only empty cells. Drop it, and declare the node latent.")
+    for found in levels.values():
         filled |= found.codes >= 0
     if not filled.all():
         levels = {name: replace(found, codes=found.codes[filled]) for name, found in levels.items()}
-    weights, dtypes = weights[filled], {name: cells.dtype for name, cells in series.items()}
+        weights = weights[filled]
 
     if sample_weight is not None and (weighting == "survey" or not (weighting or are_whole(weights))):
         table = _surveyed(levels, dtypes, weights, declared)
@@ -153,6 +156,28 @@ def read_table(
     declared = replace(declared, continuous=numbers, discrete=set(names) - numbers)
     levels = {name: replace(found, codes=found.codes[rows]) for name, found in levels.items()}
     return _surveyed(levels, dtypes, table.weights, declared)
+
+
+def _levels(name: Hashable, cells: pd.Series) -> Levels:
+    levels = Levels.of(name, cells)
+    if len(levels.values) == 0:
+        raise ValueError(f"Column {name!r} has only empty cells. Drop it, and declare the node latent.")
+    return levels
+
+
+def _typed(
+    levels: Mapping[Hashable, Levels],
+    dtypes: Mapping[Hashable, Any],
+    repeats: np.ndarray,
+    declared: Declarations,
+) -> tuple[dict[Hashable, Column], list[Exception]]:
+    """Return each column typed, with a row for each level, and the errors of those that are refused."""
+
+    def typed(name: Hashable, found: Levels) -> Column:
+        counts = np.bincount(found.codes + 1, repeats, len(found.values) + 1)[1:]
+        return type_levels(name, dtypes[name], found, counts, declared)
+
+    return read_each(typed, levels)
 
 
 def _surveyed(
@@ -175,10 +200,10 @@ def _merged(
     survey: bool = False,
 ) -> tuple[Table, np.ndarray]:
     """Type the columns of rows that were each seen `repeats` times; return the distinct rows and their places."""
-    typed, ranks = {}, np.empty((len(levels), len(weights)), dtype=np.int32)
+    typed, errors = _typed(levels, dtypes, repeats, declared)
+    refuse(errors)
+    ranks = np.empty((len(levels), len(weights)), dtype=np.int32)
     for position, (name, found) in enumerate(levels.items()):
-        counts = np.bincount(found.codes + 1, repeats, len(found.values) + 1)[1:]
-        typed[name] = type_levels(name, dtypes[name], found, counts, declared)
         ranks[position] = spread(_ranks(typed[name]), found.codes, -1)
     rows, totals = canonical_rows(ranks, weights, list(levels))
     units = (

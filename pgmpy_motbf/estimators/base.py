@@ -82,8 +82,11 @@ class Estimator(BaseParameterEstimator):
             problem.model, settings.get("shared_variance"), "shared_variance"
         )
         columns, rows = table.columns, problem.rows or float(table.weights.sum())
+        seen = problem.seen()
         for node, cpd in cpds.items():
             cpd.details.update(method=self.method, basis=self.basis)
+            # A prior speaks for values that the data do not reach.
+            cpd.details["seen"] = {} if node in (self.priors or ()) else seen[node]
             if node in columns and columns[node].states is None:
                 cpd.details["declared_domain"] = columns[node].domain
         for (node, *twins), family in zip(problem.groups, families):

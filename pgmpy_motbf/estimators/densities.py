@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data import Family, Table, frame, read_table
-from ..data.labels import find_columns
+from ..data import Family, Table, as_frame, as_pandas, frame, read_table
+from ..data.labels import find_columns, unmasked
 from ..data.levels import Levels
 from ..factors import MoTBFCPD, MoTBFFactor
 from ..factors.factor import name_list
@@ -19,6 +19,7 @@ from ..learners.spans import find_spans
 
 def _table(frame: pd.DataFrame, variables: list[Hashable], **settings: Any) -> Table:
     """Return the typed `variables`, refusing cells that hold no single value."""
+    frame = as_frame(frame)
     table = read_table(frame, variables, **settings)
     for name, cells in find_columns(frame, variables, required=True).items():
         # The table has lost the rows that are wholly empty.
@@ -150,6 +151,7 @@ def learn_marginal(
     >>> density.details["degree"], round(float(density.pdf(0.5)), 1)
     (2, 1.5)
     """
+    values = as_pandas(values)
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         values = values.iloc[:, 0]
     if np.ndim(values) != 1:
@@ -166,6 +168,8 @@ def learn_marginal(
     discrete, continuous = (
         [name] * given if isinstance(given, bool) else given for given in (discrete, continuous)
     )
+    discrete = unmasked(discrete, [name], "discrete", [name])
+    continuous = unmasked(continuous, [name], "continuous", [name])
     if cells.dtype.kind in "iuf" and not (discrete or state_names or continuous):
         continuous = [name]
     return learn_conditional(
@@ -213,10 +217,7 @@ def learn_joint(
     options = check_options(method, basis, {"degree": degree, "normalize": normalize})
     options.pop("normalize", None)
     size = _prior_size(prior, equivalent_sample_size)
-    if not isinstance(frame, pd.DataFrame):
-        raise TypeError(
-            f"`frame` must be a pandas DataFrame with a column a variable; got {type(frame).__name__}."
-        )
+    frame = as_frame(frame)
     names = frame.columns.tolist()
     table = _table(
         frame,

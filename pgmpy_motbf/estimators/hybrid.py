@@ -20,7 +20,7 @@ class HybridEstimator(Estimator):
     method : {"auto", "gaussian", "least_squares", "split", "bspline"}
     basis : {"polynomial", "exponential"}
     discrete, continuous : list, optional
-        Nodes whose type is not to be inferred from their column.
+        Nodes whose type is not to be inferred from their column, by name or as a boolean mask over the columns.
     domains : dict, optional
         Exact ``(lower, upper)`` bounds of continuous nodes; either may be None.
     state_names : dict, optional
@@ -40,6 +40,8 @@ class HybridEstimator(Estimator):
     weighting : {"counts", "survey"}, optional
         What `sample_weight` is: repeated rows, or how the rows of a sample compare. By default the table must
         settle it.
+    show_progress : bool
+        Show a bar once EM has taken two seconds.
 
     Attributes
     ----------
@@ -75,13 +77,14 @@ class HybridEstimator(Estimator):
         priors: Mapping[Hashable, Any] | None = None,
         equivalent_sample_size: float | Mapping[Hashable, float] | None = None,
         weighting: str | None = None,
+        show_progress: bool = True,
     ) -> None:
         self.method, self.basis, self.degree, self.n_jobs = method, basis, degree, n_jobs
         self.discrete, self.continuous = discrete, continuous
         self.domains, self.state_names = domains, state_names
         self.fixed, self.tied = fixed, tied
         self.priors, self.equivalent_sample_size = priors, equivalent_sample_size
-        self.weighting = weighting
+        self.weighting, self.show_progress = weighting, show_progress
         super().__init__()
 
     def fit(self, model: Any, data: pd.DataFrame, sample_weight: Any = None) -> "HybridEstimator":

@@ -74,6 +74,22 @@ class Problem:
             for node in group
         }
 
+    def seen(self) -> dict[Hashable, dict[Hashable, tuple[float, ...]]]:
+        """Return, for each node to be learned, the `Column.reach` of the numbers in its family."""
+        reach = {
+            name: column.reach
+            for name, column in self.table.columns.items()
+            if column.states is None
+            and (np.isfinite(column.values).any() or np.isfinite(column.bounds).any())
+        }
+        # A CPD that is shared has seen the columns of all its nodes.
+        for group in (group for group in self.groups if len(group) > 1):
+            for place in zip(*map(self.members, group)):
+                if alike := [reach[name] for name in place if name in reach]:
+                    floors, lows, highs, ceilings = zip(*alike)
+                    reach.update(dict.fromkeys(place, (min(floors), min(lows), max(highs), max(ceilings))))
+        return {node: {v: reach[v] for v in self.members(node) if v in reach} for node in self.free}
+
     @cached_property
     def _trial(self) -> Any:
         return self.model.copy()

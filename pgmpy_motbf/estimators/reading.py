@@ -10,8 +10,8 @@ import pandas as pd
 from pgmpy.factors.discrete import TabularCPD
 
 from ..bases import Basis, Cells, States
-from ..data import Column, Table, frame, read_table
-from ..data.labels import find_columns
+from ..data import Column, Table, as_frame, frame, read_table
+from ..data.labels import find_columns, unmasked
 from ..factors import MoTBFCPD
 from ..factors.factor import name_list
 from ..inference.network import check_parents
@@ -65,9 +65,11 @@ def _alike(model: Any, groups: list[list[Hashable]]) -> list[list[Hashable]]:
 class _Declared:
     """The types that the user, and the CPDs that are given, have settled."""
 
-    def __init__(self, model: Any, settings: Any, given: Iterable[Any]) -> None:
-        self.discrete = set(nodes_of(model, settings.discrete, "discrete"))
-        self.continuous = set(nodes_of(model, settings.continuous, "continuous"))
+    def __init__(self, model: Any, settings: Any, given: Iterable[Any], labels: pd.Index) -> None:
+        self.discrete, self.continuous = (
+            set(nodes_of(model, unmasked(getattr(settings, kind), labels, kind, model), kind))
+            for kind in ("discrete", "continuous")
+        )
         self.weighting = settings.weighting
         self.domains, self.state_names = dict(settings.domains or {}), dict(settings.state_names or {})
         nodes_of(model, self.domains, "domains")
@@ -160,7 +162,8 @@ def read_problem(
     groups = _groups(model, settings.tied, fixed)
     if not groups:
         raise ValueError("Every node is in `fixed`, so there is nothing to learn.")
-    declared = _Declared(model, settings, [*given, *fixed.values()])
+    data = as_frame(data)
+    declared = _Declared(model, settings, [*given, *fixed.values()], data.columns)
     cards = dict(getattr(settings, "latent_card", None) or {})
     for name in cards:
         if name not in latents:

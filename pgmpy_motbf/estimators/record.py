@@ -3,12 +3,17 @@
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+import pandas as pd
 from pgmpy.factors.discrete import TabularCPD
 
+from ..data import dtype_name
 from ..factors import MoTBFCPD
 
 RECORD = "fit"
 """The attribute of a node that holds its record."""
+
+DTYPE = "fit_dtype"
+"""The attribute of a node that names the dtype of the column it was fitted to."""
 
 Records = dict[Hashable, dict[str, Any]]
 
@@ -25,6 +30,14 @@ def records_of(model: Any, settings: Mapping[str, Any], rows: float) -> Records:
         node: {**common, "fixed": node in fixed, "tied": groups.get(node), "shared_variance": node in shared}
         for node in model
     }
+
+
+def record_dtypes(model: Any, data: pd.DataFrame) -> None:
+    """Note the dtype of each node's column, which samples and predictions are then given."""
+    latents = model.latents
+    for label, dtype in zip(data.columns.tolist(), data.dtypes):
+        if label in model and label not in latents:
+            model.nodes[label][DTYPE] = dtype_name(dtype)
 
 
 def _records(model: Any) -> Records:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from pgmpy.factors.discrete import TabularCPD
 
-from ..data import Column, Family, Table, decode, encode, frame
+from ..data import Column, Family, Table, as_frame, decode, encode, frame
 from ..data.labels import find_columns
 from ..factors import MoTBFCPD
 from ..factors.cpd import as_tabular
@@ -106,7 +106,7 @@ def updated(
     model: Any, memory: Memory | None, data: pd.DataFrame, n_prev_samples: float | None, n_jobs: int
 ) -> tuple[list[Any], Records, Memory | None]:
     """Return the CPDs of a fit to `data` and to the earlier rows, the record of that fit, and what to remember."""
-    network, estimator = model.compiled(), _estimator(model, memory, n_jobs)
+    data, network, estimator = as_frame(data), model.compiled(), _estimator(model, memory, n_jobs)
     new, seen = _read_new(model, memory, data, estimator.fixed), recorded_rows(model)
     earlier = seen or len(data) if n_prev_samples is None else n_prev_samples
     if not len(data) or not 0 < earlier < np.inf:

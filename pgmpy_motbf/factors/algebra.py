@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 from pgmpy.factors.discrete import DiscreteFactor
 
-from ..bases import Axis, Cells, States, common_cells, flat_axis, product_cells
+from ..bases import Axis, Cells, Reals, States, common_cells, flat_axis, product_cells
 from ..engine import Term
 from ..limits import check_coefficients
 
@@ -37,7 +37,7 @@ def to_discrete(term: Term) -> DiscreteFactor:
     return DiscreteFactor(list(term.variables), term.coefs.shape, term.coefs, state_names=names)
 
 
-def with_states(term: Term, variable: Hashable, wanted: Axis) -> Term:
+def with_states(term: Term, variable: Hashable, wanted: Axis | Reals) -> Term:
     """Return `term` with the states of `variable` in the order of `wanted`, matched by name."""
     own = term.axis(variable)
     if not (isinstance(own, States) and isinstance(wanted, States)):

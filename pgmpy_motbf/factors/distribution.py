@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ..bases import Axis, Basis, Curves, States, check_moment, means
-from ..data import decode, frame
+from ..data import as_pandas, decode, frame
 from ..engine import ROWS, Integrator, Points, Term, Total, restrict
 from .expectation import expectation
 from .modes import joint_mode
@@ -242,7 +242,7 @@ def read_points(
     axes: Mapping[Hashable, Axis], x: ArrayLike | pd.DataFrame | Mapping
 ) -> tuple[np.ndarray, ...]:
     """Return an array of one shape for each variable, from values of the only one or from a column for each."""
-    if isinstance(x, pd.DataFrame | Mapping):
+    if isinstance(x := as_pandas(x), pd.DataFrame | Mapping):
         if absent := [variable for variable in axes if variable not in x]:
             raise ValueError(f"There is no value for {absent}; the factor is over {list(axes)}.")
         given = [x[variable] for variable in axes]

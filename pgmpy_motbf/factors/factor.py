@@ -10,7 +10,7 @@ import numpy as np
 from pgmpy.factors.base import BaseFactor
 from pgmpy.factors.discrete import DiscreteFactor
 
-from ..bases import Axis, States
+from ..bases import Axis, Reals, States
 from ..engine import Hidden, Integrator, Points, Term, Terms, restrict
 from ..limits import MAX_COEFFICIENTS, TooLargeError
 from . import algebra
@@ -20,7 +20,7 @@ from .distribution import Distribution
 _SHOWN_COEFFICIENTS, _SHOWN_CHARACTERS = 64, 1_500
 
 
-def position(variable: Hashable, axis: Axis, value: Any) -> float:
+def position(variable: Hashable, axis: Axis | Reals, value: Any) -> float:
     """Return a user's value as the engine takes it: a finite number, or the position of a state."""
     if isinstance(axis, States):
         return axis.code(value, variable)

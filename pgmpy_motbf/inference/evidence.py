@@ -1,5 +1,6 @@
 """What a user has observed, as points and as likelihood terms."""
 
+import warnings
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -15,6 +16,10 @@ from ..factors.algebra import from_discrete, with_states
 from ..factors.checks import negative_point
 from ..factors.factor import position
 from .network import Network
+
+
+class ExtrapolationWarning(UserWarning):
+    """A value lies far outside the data that a CPD was fitted to, so the answer rests on the model's form alone."""
 
 
 class Evidence(NamedTuple):
@@ -131,3 +136,24 @@ def read_evidence(
         else:
             likelihoods.append(likelihood)
     return Evidence(points, likelihoods, intervals, evidence or {})
+
+
+def warn_if_far(network: Network, values: Mapping[Hashable, Any], stacklevel: int) -> None:
+    """Warn once if any of the `values`, a number or an array for each variable, is far outside the fitted data."""
+    found = []
+    for variable in (variable for variable in values if variable in network.seen):
+        floor, least, greatest, ceiling = network.seen[variable]
+        own = values[variable]
+        if np.count_nonzero(outside := (own < floor) | (own > ceiling)):
+            far = np.extract(outside & np.isfinite(own), own)
+            more = f" and {len(far) - 1:,} more" if len(far) > 1 else ""
+            found += [
+                f"{variable!r} = {x:.6g}{more} (data from {least:.6g} to {greatest:.6g})" for x in far[:1]
+            ]
+    if found:
+        warnings.warn(
+            f"Far outside the data that the model was fitted to: {'; '.join(found)}. The answer is an "
+            "extrapolation. Check the units, or fit to rows that reach so far.",
+            ExtrapolationWarning,
+            stacklevel=stacklevel,
+        )

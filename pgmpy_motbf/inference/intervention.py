@@ -6,7 +6,7 @@ from typing import Any
 
 from ..bases import Basis
 from ..factors.factor import position
-from .evidence import Evidence, read_evidence
+from .evidence import Evidence, read_evidence, warn_if_far
 from .network import Answers, Network
 
 
@@ -35,9 +35,10 @@ def read_situation(
     seen = read_evidence(network, evidence, virtual_evidence)
     if not isinstance(do, Mapping | None):
         raise TypeError(f"`do` must be a dict from variable to value; got {type(do).__name__}.")
+    points = {variable: forced_position(network, variable, value) for variable, value in (do or {}).items()}
+    warn_if_far(network, {**seen.points, **points}, stacklevel=5)
     if not do:
         return network, seen
-    points = {variable: forced_position(network, variable, do[variable]) for variable in do}
     both = [variable for variable in seen.variables if variable in do]
     if both:
         raise ValueError(f"A variable can't be in both `do` and `evidence`: {both[0]!r}.")

@@ -67,6 +67,8 @@ class Network:
         The states of each discrete node; for a continuous one, the basis of its table or else its bounds.
     terms : dict
         The terms of each CPD that is a table, with parents' states in the parents' own order.
+    seen : dict
+        For each number that a learned CPD was fitted to, its `Column.reach`.
     forced : collection
         The nodes that an intervention has set.
     exact : bool
@@ -87,6 +89,9 @@ class Network:
         for node in self.order:
             self.laws[node] = self._law(node, cpds.get(node))
             self.axes[node] = self.laws[node].axis
+        self.seen = {
+            v: own for cpd in cpds.values() for v, own in getattr(cpd, "details", {}).get("seen", {}).items()
+        }
         self.has_laws = len(self.terms) < len(self.order)
         self.has_cuts = any(
             isinstance(axis, Basis) and any(axis.recording.cut) for axis in self.axes.values()

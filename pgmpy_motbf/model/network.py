@@ -9,8 +9,9 @@ from pgmpy.base import DAG
 from pgmpy.models import DynamicBayesianNetwork
 from pgmpy.parameter_estimator.base import DiscreteParameterEstimator
 
-from ..data import read_table
+from ..data import as_frame, read_table
 from ..estimators import RECORD, Estimator, HybridEstimator, Memory, Records, records_of, updated
+from ..estimators.record import record_dtypes
 from ..inference.exact import VariableElimination
 from .binning import Binning
 from .display import Display
@@ -75,7 +76,7 @@ class HybridBayesianNetwork(Prediction, Simulation, Binning, Display, Storage):
         >>> model.states
         {'target': [0, 1, 2]}
         """
-        estimator = HybridEstimator() if estimator is None else estimator
+        data, estimator = as_frame(data), HybridEstimator() if estimator is None else estimator
         if isinstance(estimator, DiscreteParameterEstimator):
             self._require_discrete(data, type(estimator).__name__, estimator.state_names)
         elif not isinstance(estimator, Estimator):
@@ -88,6 +89,7 @@ class HybridBayesianNetwork(Prediction, Simulation, Binning, Display, Storage):
         else:
             rows = float(len(data) if sample_weight is None else np.sum(sample_weight))
             self._adopt(estimator.parameters_, records_of(self, {}, rows), None)
+        record_dtypes(self, data)
         return self
 
     def _require_discrete(self, data: pd.DataFrame, estimator: str, state_names: Mapping | None) -> None:

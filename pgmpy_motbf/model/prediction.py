@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 
 from ..bases import States, means
-from ..data import Column, decode, encode, frame
+from ..data import Column, as_frame, decode, encode, frame, in_dtype
 from ..engine import Term
+from ..estimators.record import DTYPE
 from ..factors.factor import name_list
 from ..inference.batch import Answers, answer_rows
+from ..inference.evidence import warn_if_far
 from ..inference.question import ImpossibleEvidenceError, UnresolvedEvidenceError
 from ..inference.summaries import Summary, quantile_functions
 from ..projection.normals import NormalMixture
@@ -53,8 +55,8 @@ class Prediction(CheckedGraph):
     They share these parameters.
 
     data : DataFrame
-        Any pattern of empty cells; a ``pandas.Interval`` in a cell is a censored value. Columns that are no
-        node are ignored.
+        Of pandas or polars. Any pattern of empty cells; a ``pandas.Interval`` in a cell is a censored value.
+        Columns that are no node are ignored.
     errors : {"raise", "coerce"}
         What to do with a row that has an unseen state, an infinity or zero density: refuse the table, or
         leave that row's answer empty.
@@ -64,9 +66,12 @@ class Prediction(CheckedGraph):
         Show a bar once the work has taken two seconds.
     """
 
-    def _encoded(self, data: pd.DataFrame, errors: str) -> tuple[dict[Hashable, Column], np.ndarray]:
-        """Return the columns that are nodes, and which rows hold a cell that could not be read."""
-        columns = encode(data, self.compiled().axes, errors=errors)
+    def _encoded(
+        self, data: pd.DataFrame, errors: str
+    ) -> tuple[pd.DataFrame, dict[Hashable, Column], np.ndarray]:
+        """Return the table as pandas', the columns that are nodes, and which rows hold an unreadable cell."""
+        data, network = as_frame(data), self.compiled()
+        columns = encode(data, network.axes, errors=errors)
         if not len(data):
             raise ValueError("The table has no rows.")
         if len(data.columns) and not columns:
@@ -77,7 +82,8 @@ class Prediction(CheckedGraph):
         for name, column in columns.items() if errors == "coerce" else ():
             unread |= np.isinf(column.values)
             columns[name] = replace(column, values=np.where(np.isinf(column.values), np.nan, column.values))
-        return columns, unread
+        warn_if_far(network, {name: column.values for name, column in columns.items()}, stacklevel=4)
+        return data, columns, unread
 
     def _answers(self, data: pd.DataFrame, columns: dict, *settings: Any) -> Answers:
         return answer_rows(self.compiled(), columns, len(data), *settings)
@@ -89,7 +95,7 @@ class Prediction(CheckedGraph):
 
         A row of zero density scores minus infinity.
         """
-        columns, unread = self._encoded(data, errors)
+        data, columns, unread = self._encoded(data, errors)
         absent = [node for node in self if node not in columns and node not in self.latents]
         if absent:
             raise ValueError(
@@ -99,9 +105,9 @@ class Prediction(CheckedGraph):
         _unresolved(data, logs, errors)
         return np.where(unread, np.nan, logs)
 
-    def log_likelihood(self, data: pd.DataFrame) -> float:
+    def log_likelihood(self, data: pd.DataFrame, show_progress: bool = True) -> float:
         """Return the sum of `score_samples`."""
-        return float(self.score_samples(data).sum())
+        return float(self.score_samples(data, show_progress=show_progress).sum())
 
     def _targets(
         self, columns: dict[Hashable, Column], variables: Iterable[Hashable] | None, discrete: bool
@@ -160,9 +166,10 @@ class Prediction(CheckedGraph):
     ) -> pd.DataFrame:
         """Return `data` with absent nodes and empty or censored cells filled in, or only those of `variables`.
 
-        Each gets its own most probable state, or its posterior mean.
+        Each gets its own most probable state, or its posterior mean. A column keeps its dtype, or else takes the
+        one that it had in the fit, if that holds the answers.
         """
-        (columns, unread), network = self._encoded(data, errors), self.compiled()
+        (data, columns, unread), network = self._encoded(data, errors), self.compiled()
         wanted = list(self) if variables is None else name_list(variables)
         axes = {node: network.axis(node) for node in wanted}
         summary = Summary(_best_guess, means_only=True)
@@ -175,11 +182,13 @@ class Prediction(CheckedGraph):
             if node in columns:
                 values = np.where(np.isnan(columns[node].values), values, columns[node].values)
             cells = decode(values, axis) if isinstance(axis, States) else values
+            fitted = self.nodes[node].get(DTYPE)
             if node in columns:
-                result.isetitem(list(data.columns).index(node), cells)
+                at = list(data.columns).index(node)
+                result.isetitem(at, in_dtype(cells, data.dtypes.iloc[at], fitted).set_axis(data.index))
             else:
-                added[node] = cells
-        return pd.concat([result, frame(added, data.index)], axis=1) if added else result
+                added[node] = in_dtype(cells, fitted)
+        return pd.concat([result, frame(added).set_axis(data.index)], axis=1) if added else result
 
     def predict_probability(
         self,
@@ -193,7 +202,7 @@ class Prediction(CheckedGraph):
 
         By default they are the discrete nodes with no column or, if all have one, those with empty cells.
         """
-        columns, unread = self._encoded(data, errors)
+        data, columns, unread = self._encoded(data, errors)
         wanted, states = self._targets(columns, variables, discrete=True), self.states
         summary = Summary(_probabilities)
         found, blank = self._summaries(data, columns, unread, wanted, summary, errors, n_jobs, show_progress)
@@ -215,7 +224,7 @@ class Prediction(CheckedGraph):
         """
         if not 0 < coverage < 1:
             raise ValueError(f"`coverage` is a probability between 0 and 1, such as 0.9; got {coverage!r}.")
-        columns, unread = self._encoded(data, errors)
+        data, columns, unread = self._encoded(data, errors)
         wanted = self._targets(columns, variables, discrete=False)
         summary = Summary(partial(_central_interval, tail=(1 - coverage) / 2))
         found, blank = self._summaries(data, columns, unread, wanted, summary, errors, n_jobs, show_progress)

@@ -11,8 +11,9 @@ from pgmpy.factors.discrete import TabularCPD
 
 from ..bases import Reals, Splines, States
 from ..cpds import DeterministicCPD
-from ..data import decode, frame
+from ..data import decode, frame, in_dtype
 from ..engine import Term
+from ..estimators.record import DTYPE
 from ..factors import MoTBFCPD
 from ..factors.cpd import as_tabular
 from ..inference.ancestral import check_count
@@ -75,7 +76,7 @@ class Simulation(CheckedGraph):
             if not (isinstance(axis, States) or node in seen.points):
                 values = axis.recording.round(values)
             if node not in hidden:
-                columns[node] = decode(values, axis)
+                columns[node] = in_dtype(decode(values, axis), self.nodes[node].get(DTYPE))
         return frame(columns)
 
     def do(self, nodes: Hashable | Iterable[Hashable] | Mapping, inplace: bool = False) -> Any:

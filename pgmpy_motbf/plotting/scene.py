@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..bases import Axis, Basis, States
-from ..data import encode, frame
+from ..data import as_pandas, encode, frame
 from ..engine import Term
 from .windows import Span, Window, data_span, joined, knot_span, mass_span
 from .words import assignment, rounded, text
@@ -99,7 +99,7 @@ def _read_rows(data: Any, axes: Mapping[Hashable, Axis], held: Mapping[Hashable,
     shown = [variable for variable in axes if variable not in held]
     if isinstance(data, Mapping):
         data = frame(data)
-    elif not isinstance(data, pd.DataFrame):
+    elif not isinstance(data := as_pandas(data), pd.DataFrame):
         if len(shown) > 1 or np.ndim(data) != 1:
             raise ValueError(f"`data` must be a DataFrame with the columns {shown}.")
         data = frame({shown[0]: data})

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from pgmpy.structure_score import BaseStructureScore
 
-from ..data import read_table
+from ..data import as_frame, read_table
 from ..data.labels import listed
 from .families import family_bic
 from .variables import Variable
@@ -78,8 +78,7 @@ class HybridBIC(BaseStructureScore):
         equivalent: bool = False,
     ) -> None:
         # The base class would type the columns by their dtypes, and its cache cannot be pickled.
-        if not isinstance(data, pd.DataFrame):
-            raise TypeError(f"`data` must be a pandas DataFrame; got {type(data).__name__}.")
+        data = as_frame(data)
         self.data, self.state_names, self.sample_weight = data, state_names, sample_weight
         self.discrete, self.continuous = discrete, continuous
         self.domains, self.weighting, self.equivalent = domains, weighting, equivalent

@@ -115,7 +115,7 @@ def learn_network(
     >>> list(model.edges), model.check_model()
     ([('x', 'y')], True)
     """
-    estimator = HybridEstimator(**settings)
+    estimator = HybridEstimator(show_progress=show_progress, **settings)
     score = score_for(estimator, data, sample_weight)
     model = HybridBayesianNetwork()
     model.add_nodes_from(score.variables)

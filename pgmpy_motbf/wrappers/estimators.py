@@ -18,9 +18,10 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from ..data import encode, frame
-from ..data.labels import listed
+from ..data import as_pandas, encode, frame
+from ..data.labels import listed, unmasked
 from ..estimators.hybrid import HybridEstimator
+from ..inference.evidence import ExtrapolationWarning, warn_if_far
 from ..model import HybridBayesianNetwork
 from ..structure.search import score_for
 from .draws import averaged_over_gaps, completed
@@ -62,7 +63,7 @@ class _NetworkEstimator(BaseEstimator):
 
     def _features(self, X: Any, reset: bool) -> pd.DataFrame:
         """Return `X` with the fitted labels: those of a DataFrame, or else the positions of the columns."""
-        if isinstance(X, pd.DataFrame):
+        if isinstance(X := as_pandas(X), pd.DataFrame):
             validate_data(self, X, reset=reset, skip_check_array=True)
             if 0 in X.shape or X.columns.has_duplicates:
                 raise ValueError(
@@ -81,7 +82,8 @@ class _NetworkEstimator(BaseEstimator):
             if self.target in self._labels:
                 raise ValueError(f"The target, {self.target!r}, is also a column of X. Drop that column.")
             return self.target
-        name = y.name if isinstance(y, pd.Series) and y.name is not None else "target"
+        y = as_pandas(y)
+        name = y.name if isinstance(y, pd.Series) and y.name not in (None, "") else "target"
         while name in self._labels:
             name = f"{name}_"
         return name
@@ -92,7 +94,10 @@ class _NetworkEstimator(BaseEstimator):
             raise ValueError(f"`handle_unknown` must be one of {_UNKNOWN}; got {self.handle_unknown!r}.")
         data = self._features(X, reset=True)
         check_consistent_length(data, values)
-        given = {"discrete": self.discrete, "continuous": self.continuous}
+        given = {
+            kind: unmasked(getattr(self, kind), self._labels, kind, self._labels)
+            for kind in ("discrete", "continuous")
+        }
         declared: dict[str, list] = {
             kind: [names] if isinstance(names, str) else list(names) for kind, names in given.items()
         }
@@ -117,6 +122,7 @@ class _NetworkEstimator(BaseEstimator):
                 state_names=states,
                 n_jobs=self.n_jobs or 1,
                 weighting=self.weighting,
+                show_progress=False,
                 **types,
             )
 
@@ -144,7 +150,11 @@ class _NetworkEstimator(BaseEstimator):
         check_is_fitted(self, "network_")
         data = self._features(X, reset=False)
         axes, domains, columns = self.network_.compiled().axes, self.network_.domains, dict(data.items())
-        for name, column in encode(data, axes, errors="coerce").items():
+        encoded = encode(data, axes, errors="coerce")
+        warn_if_far(
+            self.network_.compiled(), {name: own.values for name, own in encoded.items()}, stacklevel=4
+        )
+        for name, column in encoded.items():
             unread = np.isinf(column.values)
             if name not in domains:
                 columns[name] = self._known_states(name, columns[name], unread)
@@ -176,9 +186,16 @@ class _NetworkEstimator(BaseEstimator):
         """Return the (row, column) numbers that a prediction method of the network gives for the target."""
         # A learned graph may use none of the features.
         used = [name for name in evidence.columns if name in self.network_]
-        answer = getattr(self.network_, method)(
-            evidence[used], variables=[self.target_], n_jobs=self.n_jobs or 1, show_progress=False, **options
-        )
+        with warnings.catch_warnings():
+            # `_evidence` has warned once, of the values before they were clipped.
+            warnings.simplefilter("ignore", ExtrapolationWarning)
+            answer = getattr(self.network_, method)(
+                evidence[used],
+                variables=[self.target_],
+                n_jobs=self.n_jobs or 1,
+                show_progress=False,
+                **options,
+            )
         return (answer.iloc[:, -1:] if method == "predict" else answer).to_numpy(dtype=float, copy=True)
 
 
@@ -194,7 +211,7 @@ class MoTBFClassifier(ClassifierMixin, _NetworkEstimator):
     method : str
         How CPDs are learned, as in `HybridEstimator`.
     discrete, continuous : list
-        Features whose type is not to be inferred, by name or, for an array, by position.
+        Features whose type is not to be inferred, by name, by position in an array, or as a boolean mask.
     target : Hashable, optional
         The target's node. By default it is the name of ``y``, or "target".
     handle_unknown : {"auto", "warn", "ignore", "error"}
