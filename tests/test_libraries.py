@@ -3,6 +3,7 @@
 import joblib
 import numpy as np
 import pandas as pd
+import polars
 import pytest
 import sympy
 import sympy.stats
@@ -54,7 +55,6 @@ def test_joblibs_back_ends(backend, n_jobs):
 
 
 def test_polars_frames_are_read_as_pandas_ones():
-    polars = pytest.importorskip("polars")
     data = DATA.assign(g=np.where(DATA.x > 0, "a", "b"))
     other, edges = polars.from_pandas(data), [("g", "x")]
     ours, theirs = fitted(data, edges), fitted(other, edges)

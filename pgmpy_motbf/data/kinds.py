@@ -93,7 +93,7 @@ def type_levels(
         if not levels.blanks or np.isinf(levels.numbers()[0]).any():
             raise mistakes.text_error(name, cell)
     numbers, intervals = levels.numbers()
-    if intervals is None and (np.abs(numbers) < 2**63).all() and (numbers == np.rint(numbers)).all():
+    if intervals is None and (numbers == np.rint(numbers)).all() and (np.abs(numbers) < 2**63).all():
         values, totals = _tally(numbers, counts)
         if _are_codes(values, totals) or _are_codes(*_without_strays(values, totals)):
             return _discrete(name, levels)

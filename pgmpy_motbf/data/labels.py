@@ -1,6 +1,7 @@
 """Finding the columns of a DataFrame that belong to the nodes."""
 
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any
 
@@ -72,25 +73,22 @@ def find_columns(
     An absent column is an error if it is `required`, or if the table seems to hold it under a
     misread label.
     """
-    positions: dict[Hashable, list[int]] = {}
-    for position, label in enumerate(data.columns.tolist()):
-        positions.setdefault(label, []).append(position)
-    absent = [node for node in nodes if node not in positions]
+    labels = Counter(data.columns.tolist())
+    absent = [node for node in nodes if node not in labels]
     if absent:
         known = set(nodes)
-        _check_labels(data, absent, [label for label in positions if label not in known])
+        _check_labels(data, absent, [label for label in labels if label not in known])
     if absent and required:
         raise ValueError(
-            f"The table has no column for {listed(absent)}; its columns are {listed(positions, 12)}. "
+            f"The table has no column for {listed(absent)}; its columns are {listed(labels, 12)}. "
             "Add or rename the column, or declare the node latent."
         )
-    columns = {}
     for node in nodes:
-        for position in positions.get(node, ()):
-            if node in columns:
-                raise ValueError(f"The table has several columns called {node!r}. Keep one or rename them.")
-            columns[node] = data.iloc[:, position]
-    return columns
+        if labels[node] > 1:
+            raise ValueError(f"The table has several columns called {node!r}. Keep one or rename them.")
+    # A label may equal a node and be of another type, as 1 and True are.
+    spelt = {label: label for label in labels}
+    return {node: data[spelt[node]] for node in nodes if node in labels}
 
 
 def listed(items: Collection[Any], most: int = 5) -> str:

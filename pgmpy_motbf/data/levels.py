@@ -36,17 +36,19 @@ class Levels:
     @classmethod
     def of(cls, name: Hashable, series: pd.Series) -> "Levels":
         """Find the levels of the column called `name`."""
-        if series.dtype.kind in "iuf":
-            present = ~pd.isna(series.array)
-            cells = np.asarray(series.array if present.all() else series.array[present])
-            values, inverse = np.unique(cells, return_inverse=True)
-            codes = np.full(len(series), -1)
-            codes[present] = inverse
+        array = series.array
+        if array.dtype.kind in "iuf":
+            present = ~array.isna()
+            if present.all():
+                values, codes = np.unique(np.asarray(array), return_inverse=True)
+            else:
+                codes = np.full(len(array), -1)
+                values, codes[present] = np.unique(np.asarray(array[present]), return_inverse=True)
             return cls(widen(values) if values.dtype.kind == "f" else values, codes)
-        if series.dtype.kind == "c":
+        if array.dtype.kind == "c":
             raise TypeError(f"Column {name!r} holds complex numbers. Give each part its own column.")
         try:
-            codes, distinct = series.array.factorize()
+            codes, distinct = _factorized(array)
         except TypeError:
             raise TypeError(
                 f"Column {name!r} holds lists or other containers. Give each cell one number or state."
@@ -70,9 +72,21 @@ class Levels:
         return numbers, np.where(censored, self.values, np.array(None)) if censored.any() else None
 
 
+def _factorized(array: Any) -> tuple[np.ndarray, Any]:
+    """Return the code of each cell, -1 if it is empty, and the distinct values that occur."""
+    if not isinstance(array, pd.Categorical):
+        return array.factorize()
+    # A category is coded already; pandas would hash it again.
+    codes = array.codes.astype(np.intp)
+    used = np.bincount(codes + 1, minlength=len(array.categories) + 1)[1:] > 0
+    if used.all():
+        return codes, array.categories.array
+    return spread(used.cumsum() - 1, codes, -1), array.categories.array[used]
+
+
 def spread(by_level: np.ndarray, codes: np.ndarray, empty: Any) -> np.ndarray:
     """Give each row the entry of its level, and `empty` to an empty cell."""
-    return np.append(by_level, np.array([empty], dtype=by_level.dtype))[codes]
+    return np.concatenate([by_level, np.array([empty], dtype=by_level.dtype)]).take(codes)
 
 
 def spread_column(by_level: Column, codes: np.ndarray) -> Column:
@@ -108,7 +122,7 @@ def widen(numbers: np.ndarray) -> np.ndarray:
     >>> widen(np.array([0.1, 1234.56], dtype=np.float32)).tolist()
     [0.1, 1234.56]
     """
-    wide = numbers.astype(float) + 0.0
+    wide = np.add(numbers, 0.0, dtype=float)
     if numbers.dtype != np.float32:
         return wide
     usable = (np.abs(wide) > 1e-15) & (np.abs(wide) < 1e7)

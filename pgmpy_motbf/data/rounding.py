@@ -36,8 +36,9 @@ def find_recording(values: np.ndarray, counts: np.ndarray) -> tuple[Recording, f
     unit = converted if converted > 1.5 * unit else unit
     steps = Recording(unit, _origin(values, unit))
     snapped = snap(values, steps)
-    starts = np.flatnonzero(np.diff(snapped, prepend=-np.inf))
-    snapped, totals = snapped[starts], np.add.reduceat(counts, starts)
+    starts, totals = np.flatnonzero(np.concatenate([[True], snapped[1:] != snapped[:-1]])), counts
+    if len(starts) < len(snapped):
+        snapped, totals = snapped[starts], np.add.reduceat(counts, starts)
 
     atoms = _atoms(snapped, totals, unit)
     rest, weights = snapped[~atoms], totals[~atoms]
@@ -47,16 +48,11 @@ def find_recording(values: np.ndarray, counts: np.ndarray) -> tuple[Recording, f
     if len(rest) == 1 and not resolution:
         resolution = _fourth_digit(np.abs(values).max())
 
-    # A few values on no common step, such as doses, have nothing between them; two or three have no shape.
-    most = _MOST_LISTED if max(resolution, np.median(np.diff(snapped))) > 1.5 * unit else _MOST_ATOMS
-    listed = len(snapped) <= most and np.quantile(totals, 0.5, method="lower") >= _LISTED_ROWS
-    # New rows bring a new value about as often as these hold a value that is seen once.
-    listed &= (totals < 2).sum() <= _ATOM_SHARE * totals.sum()
+    listed = _are_listed(snapped, totals, unit, resolution)
     atoms |= listed
 
-    deviation = np.sqrt(np.average((rest - np.average(rest, weights=weights)) ** 2, weights=weights))
     whole = unit >= 1 and unit % 1 == 0 and steps.origin % 1 == 0
-    if whole or (unit > deviation / 10 and weights.max() >= 2):
+    if whole or (unit and weights.max() >= 2 and unit > _deviation(rest, weights) / 10):
         atoms[0] |= snapped[0] == 0
         atoms[-1] &= listed or not atoms.all()
         return Recording(unit, steps.origin, tuple(snapped[atoms].tolist())), resolution
@@ -64,6 +60,21 @@ def find_recording(values: np.ndarray, counts: np.ndarray) -> tuple[Recording, f
     ends = np.append(starts[1:], len(values))
     spellings = [values[a + counts[a:b].argmax()] for a, b in zip(starts[atoms], ends[atoms])]
     return Recording(atoms=tuple(map(float, spellings))), resolution
+
+
+def _are_listed(values: np.ndarray, counts: np.ndarray, unit: float, resolution: float) -> bool:
+    """Tell whether a column takes these values and no others."""
+    if len(values) > _MOST_LISTED:
+        return False
+    # A few values on no common step, such as doses, have nothing between them; two or three have no shape.
+    few = len(values) <= _MOST_ATOMS or max(resolution, np.median(np.diff(values))) > 1.5 * unit
+    # New rows bring a new value about as often as these hold a value that is seen once.
+    complete = (counts < 2).sum() <= _ATOM_SHARE * counts.sum()
+    return bool(few and complete and np.quantile(counts, 0.5, method="lower") >= _LISTED_ROWS)
+
+
+def _deviation(values: np.ndarray, counts: np.ndarray) -> float:
+    return float(np.sqrt(np.average((values - np.average(values, weights=counts)) ** 2, weights=counts)))
 
 
 def snap(numbers: np.ndarray, recording: Recording) -> np.ndarray:
@@ -125,7 +136,7 @@ def _decimal_unit(values: np.ndarray, counts: np.ndarray, share: float = 1.0) ->
 
 def _converted_unit(values: np.ndarray) -> float:
     """The least gap, if all values are whole multiples of it apart, as after a change of units; or 0."""
-    gaps = np.diff(values)
+    gaps = values[1:] - values[:-1]
     real = gaps[gaps > max(_dust(values), 1e-12 * (values[-1] - values[0]))]
     if len(real) < 4 or real.min() * _SLACK < _dust(values) / 8:
         return 0.0

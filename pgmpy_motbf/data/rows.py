@@ -88,7 +88,12 @@ def are_survey_weights(columns: Collection[Column], weights: np.ndarray) -> bool
     That many measurements would fill most places that the rounding allows, and leave the rare ones light.
     """
     numbers = [column for column in columns if column.states is None]
-    if not numbers or len(weights) < _FEW_ROWS or np.quantile(weights, 0.1) < _HEAVY:
+    if (
+        not numbers
+        or len(weights) < _FEW_ROWS
+        or weights.max() < _HEAVY
+        or np.quantile(weights, 0.1) < _HEAVY
+    ):
         return False
     return not _fill_their_places(columns, weights)
 

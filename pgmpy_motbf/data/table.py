@@ -56,7 +56,9 @@ class Table:
         gaps = np.any([np.isnan(column.values) for column in family.columns], axis=0)
         if gaps.any():
             family = family.take(~gaps)
-        child_column, *others = (replace(column, intervals=None) for column in family.columns)
+        child_column, *others = (
+            own if own.intervals is None else replace(own, intervals=None) for own in family.columns
+        )
         return Family(child_column, tuple(others), family.weights)
 
     def conditional(self, child: Hashable, parents: Collection[Hashable]) -> Family:

@@ -172,11 +172,13 @@ def read_problem(
             )
     declared.continuous.update(_continuous_latents(model, data, latents))
     needed = {v for group in groups for node in group for v in (node, *model.predecessors(node))}
-    columns = find_columns(data, [node for node in model if node in needed - latents], required=True)
-    if fixed and (needed & latents or any(cells.isna().any() for cells in columns.values())):
+    columns = [node for node in model if node in needed and node not in latents]
+    if fixed and (
+        needed & latents or any(own.hasnans for own in find_columns(data, columns, required=True).values())
+    ):
         # What is seen of the fixed part of the network tells about the hidden values.
         spare = find_columns(data, [node for node in fixed if node not in latents], required=False)
-        columns.update({node: cells for node, cells in spare.items() if cells.notna().any()})
+        columns += [node for node, cells in spare.items() if cells.notna().any()]
     hidden, pooled = {}, {}
     for names in _alike(model, groups):
         if latents.issuperset(names):

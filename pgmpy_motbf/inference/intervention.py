@@ -20,7 +20,8 @@ def forced_position(network: Network, variable: Hashable, value: Any) -> float:
             and not axis.holds(found)
         ):
             raise ValueError(
-                f"Cannot set {variable!r} to {value}: its children's tables describe it only on {axis}. Widen its domain."
+                f"Cannot set {variable!r} to {value}: its children's tables describe it only on {axis}. "
+                "Widen its domain."
             )
     return found
 

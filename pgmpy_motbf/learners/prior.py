@@ -208,7 +208,7 @@ def _from_distribution(
     wanted = (
         "a TabularCPD, an MoTBFCPD, a dict of probabilities or, for numbered states, a scipy distribution"
         if child.states
-        else "a scipy distribution with its parameters, an MoTBFFactor or a LinearGaussianCPD"
+        else "a new-style or frozen scipy distribution, an MoTBFFactor or a LinearGaussianCPD"
     )
     raise TypeError(f"The prior of {child.name!r} must be {wanted}; got {type(distribution).__name__}.")
 

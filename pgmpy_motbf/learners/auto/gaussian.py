@@ -109,9 +109,9 @@ class ConditionalGaussian:
             sample.inputs.configurations,
         )
         columns = form.columns(sample)
-        first, second = np.triu_indices(len(columns))
         sums, weighted = np.empty((count, len(columns), len(columns))), columns * sample.weights
         if count > _FEW_COMBINATIONS:
+            first, second = np.triu_indices(len(columns))
             products = [
                 np.bincount(combination, weighted[i] * columns[j], count) for i, j in zip(first, second)
             ]
