@@ -101,8 +101,8 @@ def _states(node: Hashable, prior: Term, bins: Any) -> dict[str, pd.Interval]:
         bins.append(pd.Interval(lower, upper, "neither" if upper in atoms else "right"))
         bins += [pd.Interval(upper, upper, "both")] * (upper in atoms)
     states = {}
-    for interval, possible in zip(bins, indicators(basis, bins)[1].any(axis=1)):
-        if possible:
+    for interval, coefs in zip(bins, indicators(basis, bins)[1]):
+        if coefs.any():
             states[_name(interval, spelt)] = interval
         elif interval.left not in atoms and interval.right not in atoms:
             raise ValueError(
