@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -170,7 +172,7 @@ def test_a_gate_that_is_off_explains_a_zero():
         of("cost", lambda state, size: size * (state == "on"), "state", "size"),
     )
     with pytest.warns(UnresolvedWarning, match="'on'.* given as 0"):
-        assert ask(model, "state", {"cost": 0.0}).values.tolist() == [1, 0]
+        assert ask(model, "state", {"cost": 0.0}).values == pytest.approx([1, 0], rel=1e-15, abs=0)
     assert ask(model, "state", {"cost": 0.3}).values.tolist() == [0, 1]
     assert ask(model, "cost").pdf(0.0) == pytest.approx(0.01)
 
@@ -221,7 +223,7 @@ def test_costs_that_are_zero_unless_a_part_fails(count):
     assert_within_its_error(model, "total", x, wanted)
     if count == 3:
         with pytest.warns(UnresolvedWarning, match="'failed'.* given as 0"):
-            assert ask(model, "part0", {"total": 0.0}).values.tolist() == [1, 0]
+            assert ask(model, "part0", {"total": 0.0}).values == pytest.approx([1, 0], rel=1e-15, abs=0)
 
 
 def test_counts_and_states_add_up_exactly():
@@ -309,7 +311,7 @@ def test_expectations_see_atoms_and_kinks():
     ("fn", "words"),
     [
         (lambda p: np.log(p["a"]), "'y' is not finite at"),
-        (lambda p: max(p["a"], 0), "np.maximum"),
+        (lambda p: math.floor(p["a"]), "NumPy's functions"),
         (lambda p: np.where(p["a"] > 0, "up", "down"), "state_names"),
         (lambda p: p["a"][:2], "shape"),
     ],
@@ -317,3 +319,27 @@ def test_expectations_see_atoms_and_kinks():
 def test_bad_formulas_are_refused_by_name(fn, words):
     with pytest.raises(ValueError, match=words):
         formula(fn, stats.norm()).check_model()
+
+
+@pytest.mark.parametrize("level", [-0.7, 2.0, 6.0])
+def test_a_threshold_is_integrated_without_sampling(level):
+    model = build(
+        DistributionCPD("x", stats.norm()),
+        DistributionCPD("reading", lambda p: stats.norm(p["x"]), ["x"]),
+        of("high", lambda x: x > level, "x"),
+        of("fine", lambda x: 0 if x < level else 10 if x < level + 1e-4 else 30, "x"),
+    )
+    query, tail = VariableElimination(model, exact=True).query, stats.truncnorm(level, np.inf)
+    assert query(["high"]).values[1] == pytest.approx(stats.norm.sf(level), rel=1e-6)
+    assert query(["reading"], {"high": True}).mean() == pytest.approx(tail.mean(), abs=1e-4)
+    assert query(["fine"], {"high": True}).pdf(10) == pytest.approx(tail.cdf(level + 1e-4), rel=1e-6)
+    given = stats.norm(1.5, 0.5**0.5)
+    assert query(["high"], {"reading": 3.0}).values[1] == pytest.approx(given.sf(level), rel=1e-6)
+    assert model.simulate(200, evidence={"high": True}, seed=0)["x"].min() > level
+
+
+def test_a_threshold_may_be_an_observed_node_or_lie_past_any_mesh():
+    model = formula(lambda p: p["a"] > p["b"], stats.gamma(3), stats.uniform(0, 100))
+    near = VariableElimination(model, exact=True).query(["y"], {"b": 2.5})
+    assert near.values[1] == pytest.approx(stats.gamma(3).sf(2.5), rel=1e-6)
+    assert ask(model, "y", {"b": 55.0}).values[1] == pytest.approx(stats.gamma(3).sf(55), rel=0.02, abs=0)
