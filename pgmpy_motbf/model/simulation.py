@@ -11,8 +11,9 @@ from pgmpy.factors.discrete import DiscreteFactor, TabularCPD
 
 from ..bases import Reals, Splines, States
 from ..cpds import DeterministicCPD
-from ..data import decode, encode, frame
+from ..data import as_frame, decode, encode, frame, in_dtype
 from ..engine import Term
+from ..estimators.record import DTYPE
 from ..factors import MoTBFCPD, MoTBFFactor
 from ..factors.cpd import as_tabular
 from ..inference.ancestral import Draws, check_count, draw_forward
@@ -91,18 +92,18 @@ class Simulation(CheckedGraph):
         if partial_samples is None:
             drawn = draw_posterior(network, seen, n_samples, rng)
         else:
-            known.update(_given_rows(network, seen, partial_samples, n_samples))
+            known.update(_given_rows(network, seen, as_frame(partial_samples), n_samples))
             drawn = draw_forward(network, network.order, known, n_samples, rng)
         hidden, columns, full = () if include_latents else self.latents, {}, {}
         for node in (node for node in self if node not in hidden):
             axis: Any = network.axes[node]
-            values = drawn.pop(node)
+            values, dtype = drawn.pop(node), self.nodes[node].get(DTYPE)
             if not (isinstance(axis, States) or node in known):
                 values = axis.recording.round(values)
             if node in masks:
-                full[f"{node}_full"] = decode(values, axis)
+                full[f"{node}_full"] = in_dtype(decode(values, axis), dtype)
                 values = np.where(drawn[masks[node]] == _empty_state(network, masks[node]), np.nan, values)
-            columns[node] = decode(values, axis)
+            columns[node] = in_dtype(decode(values, axis), dtype)
         if return_full and (taken := [name for name in full if name in columns]):
             raise ValueError(f"`return_full` would overwrite the node {taken[0]!r}. Rename that node.")
         return frame({**columns, **full} if return_full else columns)
