@@ -3,7 +3,6 @@
 Run ``python benchmarks/gaussian_networks.py``. Every timed query is one that its engine has not seen.
 """
 
-import resource
 import time
 from functools import reduce
 from itertools import combinations
@@ -84,13 +83,13 @@ def with_graph(model, net):
     return model
 
 
-def ours(net, **settings):
+def ours(net):
     """Return a function from a target and evidence to the posterior mean."""
     stock = with_graph(LinearGaussianBayesianNetwork(), net)
     for node, parents in enumerate(net.parents):
         names = [f"x{parent}" for parent in parents]
         stock.add_cpds(LinearGaussianCPD(f"x{node}", [0.0, *net.slopes[node]], net.noise_sd[node], names))
-    inference = VariableElimination(HybridBayesianNetwork.from_pgmpy(stock, **settings))
+    inference = VariableElimination(HybridBayesianNetwork.from_pgmpy(stock))
     return lambda target, evidence: inference.query([target], evidence).mean()
 
 
@@ -157,14 +156,11 @@ def run(label, build, questions):
 
 
 def main():
-    cases = [(network(polytree), 100, 0.014), (network(treewidth_three), 50, 0.038)]
-    for name, (net, _, _) in zip(("polytree", "treewidth 3"), cases):
-        run(f"{name}, default", lambda net=net: ours(net), queries(net))
-    print(f"  peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB")
-    for name, (net, count, tolerance) in zip(("polytree", "treewidth 3"), cases):
-        print(name)
+    for graph, count in (polytree, 100), (treewidth_three, 50):
+        print(graph.__name__)
+        net = network(graph)
         questions, bins = list(queries(net)), Bins(net, count)
-        own, _ = run(f"tolerance={tolerance}", lambda n=net, t=tolerance: ours(n, tolerance=t), questions)
+        own, _ = run("ours", lambda net=net: ours(net), questions)
         peers = [
             run(f"{engine.__name__}, {count} bins", engine, questions)[0]
             for engine in (bins.pgmpy, bins.pyagrum)

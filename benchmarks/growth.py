@@ -69,7 +69,7 @@ def nodes(count):
             HybridBayesianNetwork.load(f"{folder}/chain.motbf")
 
     yield "fit", lambda: HybridBayesianNetwork(edges).fit(data)
-    yield "convert linear Gaussians", by_hand
+    yield "build linear Gaussians", by_hand
     yield "query one end", lambda: ask(model, "query", [0], seen)
     yield "all marginals", lambda: ask(model, "query", unseen, seen, joint=False)
     yield "map_query", lambda: ask(model, "map_query", unseen, seen)

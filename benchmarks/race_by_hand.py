@@ -48,7 +48,7 @@ def hidden_markov(steps):
         return checked(model)
 
     size, evidence = f"{steps:,} steps", dict(enumerate(seen[:, 0]))
-    inference = BeliefPropagation(race("convert a hidden Markov model", size, build))
+    inference = BeliefPropagation(race("build a hidden Markov model", size, build))
     race(
         "smooth it again",
         size,
@@ -72,7 +72,7 @@ def star(children):
         stock.cpds.append(LinearGaussianCPD(name, [0.0, 1.0], 1.0, ["z"]))
         names.append(name)
     seen, size = np.random.default_rng(0).normal(0.5, 1, children), f"{children:,} children"
-    model = race("convert a Gaussian star", size, lambda: checked(HybridBayesianNetwork.from_pgmpy(stock)))
+    model = race("build a Gaussian star", size, lambda: checked(HybridBayesianNetwork.from_pgmpy(stock)))
     inference, row = VariableElimination(model), pd.DataFrame([seen], columns=names)
     race(
         "query its parent again",

@@ -14,11 +14,8 @@ def forced_position(network: Network, variable: Hashable, value: Any) -> float:
     """Return the number, or the position of the state, at which a variable is to be held."""
     found = position(variable, network.axis(variable), value)
     for term in network.terms_of(child for child in network.children[variable] if child in network.terms):
-        if (
-            variable in term.variables
-            and isinstance(axis := term.axis(variable), Basis)
-            and not axis.holds(found)
-        ):
+        axis = dict(zip(term.variables, term.axes)).get(variable)
+        if isinstance(axis, Basis) and not axis.holds(found):
             raise ValueError(
                 f"Cannot set {variable!r} to {value}: its children's tables describe it only on {axis}. "
                 "Widen its domain."

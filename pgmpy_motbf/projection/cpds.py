@@ -270,7 +270,7 @@ def _tabulated(
             cells = int(np.clip(abs(slope) * np.ptp(axis.domain) / step, 4, 2000))
             own[v] = Splines(np.linspace(axis.domain[0], axis.domain[1], cells + 1), recording=axis.recording)
 
-    def attempt(axes: Mapping[Hashable, Any]) -> tuple[Terms, float, dict]:
+    def attempt(axes: Mapping[Hashable, Any]) -> tuple[Terms, float, dict[Hashable, tuple[Any, Any]]]:
         terms = (_summed if is_sum else _terms)(law, axes[law.variable], {v: axes[v] for v in law.parents})
         return terms, *_errors(law, terms, prior)
 

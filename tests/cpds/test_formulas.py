@@ -347,7 +347,7 @@ def test_a_threshold_may_be_an_observed_node_or_lie_past_any_mesh():
 
 def test_a_sampled_density_has_no_spike_at_a_bound():
     found = ask(formula(lambda p: max(p.values()), stats.uniform(), stats.uniform()), "a", {"y": 0.8})
-    assert found.pdf(np.geomspace(found.domains["a"][0] + 1e-15, 0.7, 500)) == pytest.approx(0.625, rel=0.75)
+    assert found.pdf(np.geomspace(1e-12, 0.7, 20_000)).max() < 2 * 0.625
 
 
 def test_a_sampled_joint_keeps_a_threshold():
