@@ -145,9 +145,11 @@ class Part:
 
     def is_tail(self, node: Hashable) -> bool:
         """Whether a node matters only by the probability of its interval, which its own law gives."""
+        if node not in self.intervals:
+            return False
         wanted = node in self.targets or any(node == term.variables[0] for term in self.likelihoods)
         drawn = self.network.laws[node].kind is not Kind.FORMULA
-        return node in self.intervals and drawn and not wanted and not self.children[node]
+        return drawn and not wanted and not self.children[node]
 
     def ends(self, node: Hashable) -> tuple[float, float]:
         """Return the numbers, before rounding, between which a node's interval and its bounds hold it."""

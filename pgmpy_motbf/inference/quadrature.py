@@ -204,7 +204,7 @@ class Quadrature:
         sizes = sum(tables.size(own.scope) * own.cost for own in tables.factors if numbers)
         if sizes > self.budget:
             raise TooCostlyError
-        prior = prior_given(part)
+        prior: Any = prior_given(part) if numbers else None
         meshes: Any = {v: first_mesh(part, v, prior) for v in numbers}
         if None in meshes.values():
             raise TooCostlyError
