@@ -102,6 +102,14 @@ def _read_new(model: Any, memory: Memory | None, data: pd.DataFrame, fixed: list
     return Table(columns, np.ones(len(data)))
 
 
+def _widened(reach: tuple[float, ...], column: Column) -> tuple[float, ...]:
+    """Return a `Column.reach` that also holds the values of `column`, with the same margins."""
+    floor, least, greatest, ceiling = reach
+    values = column.values[np.isfinite(column.values)]
+    low, high = float(values.min(initial=least)), float(values.max(initial=greatest))
+    return floor + low - least, low, high, ceiling + high - greatest
+
+
 def updated(
     model: Any, memory: Memory | None, data: pd.DataFrame, n_prev_samples: float | None, n_jobs: int
 ) -> tuple[list[Any], Records, Memory | None]:
@@ -140,5 +148,10 @@ def updated(
     if complete and not memory:
         problem = replace(problem, given=_from_summaries(problem, new, old, earlier))
     estimator.solve(replace(problem, rows=rows))
+    for cpd in estimator.parameters_:
+        if cpd.variable not in kept and (reach := getattr(cpd, "details", {}).get("seen")):
+            # The rows that stand in for the earlier ones are no data.
+            known = reach.keys() & network.seen.keys() & new.columns.keys()
+            cpd.details["seen"] = {**reach, **{v: _widened(network.seen[v], new.columns[v]) for v in known}}
     cpds = [kept.get(cpd.variable, cpd) for cpd in estimator.parameters_]
     return cpds, estimator.records_, estimator.memory_ if memory else None

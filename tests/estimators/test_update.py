@@ -9,7 +9,7 @@ from pgmpy.factors.discrete import TabularCPD
 from pgmpy.models import DiscreteBayesianNetwork
 from pgmpy.parameter_estimator import DiscreteMLE
 
-from pgmpy_motbf import HybridBayesianNetwork, HybridEM, HybridEstimator
+from pgmpy_motbf import ExtrapolationWarning, HybridBayesianNetwork, HybridEM, HybridEstimator
 from pgmpy_motbf.data import read_table
 from pgmpy_motbf.estimators.condensation import condense, regenerate
 from tests.estimators.test_hybrid import EDGES, line
@@ -171,3 +171,14 @@ def test_a_file_without_a_record_of_its_fit_is_updated():
     before, more = model.get_cpds("z").mean(), line(100, seed=1).eval("z = z + 2")
     model.fit_update(more)
     assert model.get_cpds("z").mean() == pytest.approx((before + more.z.mean()) / 2, abs=0.05)
+
+
+@pytest.mark.parametrize("method", ["auto", "gaussian"])
+def test_an_update_knows_the_range_of_the_real_rows(method, tmp_path):
+    x = np.linspace(1, 9, 300)
+    data = pd.DataFrame({"x": x, "y": np.random.default_rng(0).normal(x)})
+    HybridBayesianNetwork([("x", "y")]).fit(data, HybridEstimator(method=method)).save(tmp_path / "model")
+    model = HybridBayesianNetwork.load(tmp_path / "model")
+    model.fit_update(pd.DataFrame({"x": [5.0, 9.5], "y": [5.0, 9.0]}))
+    with pytest.warns(ExtrapolationWarning, match=r"data from 1 to 9\.5\)"):
+        model.predict(pd.DataFrame({"x": [30.0]}))
