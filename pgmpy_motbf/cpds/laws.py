@@ -267,7 +267,7 @@ def _is_linear(branch: Traced | Untraced, unknown: Collection[int]) -> bool:
 
 def _search_cost(branch: Traced | Untraced) -> float:
     family = branch.family
-    if family.kind is not Kind.DENSITY or isinstance(family, Normal) or not isinstance(family, Scipy):
+    if family.kind is not Kind.DENSITY or not isinstance(family, Scipy):
         return 600.0 * (family.kind is Kind.COUNT)
     moving = isinstance(branch, Untraced) or any(
         branch.expression.degrees(range(branch.expression.inputs))[:-2]

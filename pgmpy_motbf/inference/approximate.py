@@ -26,11 +26,11 @@ from .intervention import read_situation
 from .loopy import loopy_marginals
 from .map import most_probable
 from .network import Network
-from .part import Diagnostics
+from .part import Diagnostics, of_draws
 from .posterior import draw_posterior, factors_of
 from .question import Question, as_factor, warn_if_poor
 from .routes import by_sampling, table_terms, without_sampling
-from .samplers import Sample, of_draws
+from .samplers import Sample
 
 METHODS = ("auto", "likelihood_weighting", "gibbs", "loopy")
 
@@ -175,7 +175,7 @@ class ApproxInference(HybridInference, stock.ApproxInference):
         check_count(n_samples, 1)
         network, seen = read_situation(self.network, evidence, virtual_evidence)
         question = Question(network, [], seen, seed or 0)
-        if not network.terms.keys() >= network.ancestral(seen.variables):
+        if not network.are_tables(network.ancestral(seen.variables)):
             return self._noted(question, question.log_evidence())
         estimate, diagnostics = samplers.log_evidence(question, n_samples, np.random.default_rng(seed))
         self._report(diagnostics)

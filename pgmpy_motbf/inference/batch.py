@@ -87,7 +87,7 @@ class _Table:
             (g, slice(None)) if summary and summary.random else distinct(network, columns, g) for g in groups
         ]
         self.progress.total += sum(len(group.rows) for group, _ in cut)
-        tabular = [group for group, _ in cut if network.terms.keys() >= set(group.component.nodes)]
+        tabular = [group for group, _ in cut if network.are_tables(group.component.nodes)]
         jobs = (
             task(network.integrator, block, wanted, summary)
             for group in tabular
@@ -95,7 +95,7 @@ class _Table:
         )
         results = _run(jobs, self.n_jobs)
         for group, spread in cut:
-            found, left = [], len(group.rows) * (network.terms.keys() >= set(group.component.nodes))
+            found, left = [], len(group.rows) * network.are_tables(group.component.nodes)
             while left:
                 rows, answer = next(results)
                 found.append(answer or self._by_routes(group._replace(rows=rows), wanted, summary))
@@ -106,7 +106,7 @@ class _Table:
 
     def _by_routes(self, group: Group, wanted: set[Hashable], summary: Summary | None) -> Found:
         """Answer rows that are not one contraction of tables."""
-        is_tabular = self.network.terms.keys() >= set(group.component.nodes)
+        is_tabular = self.network.are_tables(group.component.nodes)
         hub = set(group.component.hidden) - set(group.component.nodes)
         if is_tabular and (hub or group.message or (summary and summary.random)):
             # The caller has a cheaper way than sampling each row.

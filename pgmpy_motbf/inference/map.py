@@ -1,7 +1,6 @@
 """The most probable values of some variables, with all others integrated out."""
 
 from collections.abc import Hashable
-from contextlib import suppress
 from math import prod
 from typing import Any
 
@@ -14,14 +13,13 @@ from ..engine.arithmetic import MAXIMAL
 from ..engine.jobs import Job, Order
 from ..factors.climbing import Point
 from ..factors.modes import highest_point, joint_mode
-from ..limits import TooLargeError
-from .elimination import DegenerateError, drawn
+from .elimination import drawn
 from .gaussians import whole_block
 from .part import Answer, Diagnostics, TooCostlyError
 from .peak import climbed
 from .quadrature import Quadrature
 from .question import Question
-from .routes import budget, sampler, table_terms
+from .routes import budget, or_sampling, sampler, table_terms
 from .sampling import NoDrawsError
 from .tabulation import tabulation
 
@@ -83,10 +81,7 @@ def _peak(question: Question, order: Order) -> Point:
         (axis,) = term.axes
         at = term.coefs.argmax() if isinstance(axis, States) else Curves.of(axis, term.coefs).mode()
         return {term.variables[0]: float(at)}
-    with (
-        np.errstate(all="ignore"),
-        suppress(TooCostlyError, DegenerateError, *[TooLargeError] * (not part.network.exact)),
-    ):
+    with np.errstate(all="ignore"), or_sampling(part):
         if block := whole_block(part):
             question.check_evidence()
             log_total, lines = block.solve(part.points)

@@ -149,6 +149,10 @@ class Network:
                 raise ValueError(f"The CPD of {node!r} gives its parent {parent!r} {problem}.")
         return term
 
+    def are_tables(self, nodes: Iterable[Hashable]) -> bool:
+        """Whether the law of each of `nodes` is a table."""
+        return all(map(self.terms.__contains__, nodes))
+
     def domain(self, node: Hashable) -> tuple[float, float]:
         """Return the least and greatest value of a continuous node, or where its prior all but ends."""
         axis = self.axes[node]

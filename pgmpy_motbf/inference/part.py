@@ -11,6 +11,7 @@ import pandas as pd
 from ..bases import Reals
 from ..cpds import Kind
 from ..engine import Points, Term, restrict
+from ..projection.draws import COVERAGE
 from .network import Network
 
 
@@ -48,6 +49,11 @@ class Diagnostics(NamedTuple):
     effective_sample_size: float | None = None
     r_hat: float | None = None
     iterations: int | None = None
+
+
+def of_draws(method: str, effective: float, converged: bool = True) -> Diagnostics:
+    """Return the diagnostics of an answer from so many effective draws."""
+    return Diagnostics(method, COVERAGE * effective**-0.5, converged, effective**-0.5, effective)
 
 
 # From the route that is most exact to the least.
@@ -141,7 +147,7 @@ class Part:
     @property
     def is_tabular(self) -> bool:
         """Whether every node's law is a table."""
-        return all(map(self.network.terms.__contains__, self.nodes))
+        return self.network.are_tables(self.nodes)
 
     def is_tail(self, node: Hashable) -> bool:
         """Whether a node matters only by the probability of its interval, which its own law gives."""

@@ -6,7 +6,6 @@ and the true posterior give the others the same distribution, and its exact cond
 """
 
 from collections.abc import Hashable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -15,17 +14,15 @@ from ..bases import States
 from ..engine import Integrator, Points, Terms, condition
 from ..engine.arithmetic import LOGARITHMIC
 from ..engine.traceback import trace_back
-from ..limits import TooLargeError
 from .ancestral import Draws, draw_forward
 from .conditional import conditionals, sweep
-from .elimination import DegenerateError
 from .elimination import drawn as solved
 from .evidence import Evidence
 from .network import Network
 from .part import Diagnostics, Part, TooCostlyError
 from .quadrature import Quadrature
 from .question import Question, warn_if_poor
-from .routes import budget, sampler
+from .routes import budget, or_sampling, sampler
 from .sampling import NoDrawsError
 from .tabulation import Tabulation, tabulation
 
@@ -88,7 +85,7 @@ def _completed(tables: Tabulation, drawn: Draws, count: int, rng: np.random.Gene
 
 def _draw_part(question: Question, part: Part, count: int, rng: np.random.Generator) -> Draws:
     network, part = part.network, replace(part, targets=[])
-    with suppress(TooCostlyError, DegenerateError, *[TooLargeError] * (not network.exact)):
+    with or_sampling(part):
         if part.is_tabular:
             tables, factors = None, factors_of(part)
             question.require(

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,7 +76,7 @@ class Quadrature:
     # Logs that make the states of a lone discrete target equally likely, so that the meshes serve the rarest.
     _balance: dict[Hashable, np.ndarray] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def targets(self) -> list[Hashable]:
         """The targets that have an axis."""
         closed = {v for block in self.tables.blocks for v in block.variables}
@@ -251,12 +252,12 @@ class Quadrature:
         if cells := max(len(mesh.edges) - 1, 0):
             smooth = cells * mesh.order
             values = never_negative(coefs[:smooth].reshape(cells, -1))
-            # An idle cell at an end may be vast and is not resolved, so its mass would swamp the moments.
-            rough = mesh.errors(fine.density(variable))[0][0] > 0.3 * self._masses(fine, variable)[0, :cells]
-            values[rough & (self._masses(fine, variable)[0, :cells] < _FLOOR)] = 0.0
-            coefs = np.append(values, coefs[smooth:])
             first, second = (self._masses(own, variable)[0, :cells] for own in (fine, coarse))
-            gaps = np.abs(first - second) + mesh.errors(fine.density(variable))[0][0] / 10
+            misplaced = mesh.errors(fine.density(variable))[0][0]
+            # An idle cell at an end may be vast and is not resolved, so its mass would swamp the moments.
+            values[(misplaced > 0.3 * first) & (first < _FLOOR)] = 0.0
+            coefs = np.append(values, coefs[smooth:])
+            gaps = np.abs(first - second) + misplaced / 10
             # Past the other variables' meshes lies about as much as past this one's.
             lost = 10 * _FLOOR * np.array(term.axes[0].recording.cut)
             below = (np.append(0.0, gaps.cumsum()) + lost[0]) / np.append(first[0], first.cumsum()).clip(

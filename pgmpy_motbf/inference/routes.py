@@ -49,12 +49,15 @@ def budget(part: Part) -> float:
     )
 
 
+def or_sampling(part: Part) -> suppress:
+    """Return a context that ends quietly where a route gives up, so that the caller goes on to sample."""
+    too_large = () if part.network.exact else (TooLargeError,)
+    return suppress(TooCostlyError, DegenerateError, *too_large)
+
+
 def without_sampling(part: Part, joint: bool, order: Order = "greedy") -> Answer | None:
     """Return an answer within the tolerance, or None if that would be too costly or would blur a formula."""
-    with (
-        np.errstate(all="ignore"),
-        suppress(TooCostlyError, DegenerateError, *[TooLargeError] * (not part.network.exact)),
-    ):
+    with np.errstate(all="ignore"), or_sampling(part):
         if part.is_tabular:
             return _contraction(part, joint, order)
         if (block := whole_block(part)) and (answer := closed_form(block, joint)):

@@ -10,13 +10,13 @@ from scipy.special import logsumexp, softmax
 from tqdm.auto import trange
 
 from ..bases import States
-from ..projection.draws import COVERAGE
 from .ancestral import Draws, draw_forward
 from .blocks import log_totals
 from .conditional import Conditional, conditionals, sweep
-from .part import Diagnostics
+from .part import Diagnostics, of_draws
 from .posterior import factors_of, informed, observed
 from .question import ImpossibleEvidenceError, Question
+from .sampling.fitting import effective_size
 
 MIXED_BELOW = 1.1
 """The split R-hat under which chains count as having mixed."""
@@ -82,13 +82,8 @@ def log_evidence(question: Question, count: int, rng: np.random.Generator) -> tu
     return float(logsumexp(logs) - np.log(count)), _of_weights(softmax(logs), count)
 
 
-def of_draws(method: str, effective: float, converged: bool = True) -> Diagnostics:
-    """Return the diagnostics of an answer from so many effective draws."""
-    return Diagnostics(method, COVERAGE * effective**-0.5, converged, effective**-0.5, effective)
-
-
 def _of_weights(weights: np.ndarray, count: int) -> Diagnostics:
-    effective = min(float(1 / (weights @ weights)), len(weights))
+    effective = min(effective_size(weights), len(weights))
     return of_draws("likelihood_weighting", effective, effective >= min(count / 2, 100))
 
 

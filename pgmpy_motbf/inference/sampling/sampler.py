@@ -17,7 +17,7 @@ from ...projection.draws import (
     standard_errors,
 )
 from ..elimination import DegenerateError
-from ..part import Answer, Diagnostics, Part
+from ..part import Answer, Diagnostics, Part, of_draws
 from .adaptation import MAX_FOCUSED, NoDrawsError, adapted
 from .fitting import effective_size
 from .points import Points
@@ -187,6 +187,4 @@ class Sampler:
         picks = weights[order].cumsum().searchsorted((np.arange(count) + self.rng.random()) / count)
         rows, size = self.rng.permutation(order[np.minimum(picks, len(order) - 1)]), effective_size(weights)
         trusted = repeated < 0.1 and size > _LEAST_EFFECTIVE
-        return {v: own[rows] for v, own in sample.values.items()}, Diagnostics(
-            "sampling", COVERAGE * size**-0.5, trusted, size**-0.5, size
-        )
+        return {v: own[rows] for v, own in sample.values.items()}, of_draws("sampling", size, trusted)

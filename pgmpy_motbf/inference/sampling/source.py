@@ -1,6 +1,7 @@
 """Weighted draws of a part, from any proposal."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from ..gaussians import drawn_blocks
 from ..part import Part
 from .equations import Equations
 from .fitting import Batch
-from .integrand import Centred, Integrand, is_equation
+from .integrand import Centred, Integrand
 from .points import Points
 from .proposal import Proposal
 
@@ -83,11 +84,11 @@ class Source:
         wanted = [*integrand.part.targets, *self.centrable]
         return Batch(scores, choices.made, {v: np.broadcast_to(values[v], count) for v in wanted}, logs)
 
-    @property
+    @cached_property
     def centrable(self) -> list:
         """The numbers with both an observed child and a parent that is drawn, as a hierarchy's groups have."""
         integrand, part = self.integrand, self.integrand.part
-        if any(is_equation(part, node) for node in integrand.nodes):
+        if integrand.equations:
             return []
         return [
             node
