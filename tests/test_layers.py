@@ -11,7 +11,7 @@ import pgmpy_motbf
 
 PACKAGE = Path(pgmpy_motbf.__file__).parent
 LAYERS = """limits bases engine data symbolic plotting factors cpds projection inference learners estimators
-saving model structure wrappers handover __init__ __main__""".split()  # noqa: SIM905
+saving model structure dynamic causal analysis wrappers handover __init__ __main__""".split()  # noqa: SIM905
 
 
 def imports():
@@ -49,4 +49,4 @@ def test_importing_loads_no_slow_library_beyond_pgmpys():
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, check=True, text=True
     ).stdout.split()
-    assert "pgmpy_motbf" in loaded and {"sympy", "cvxpy", "matplotlib"}.isdisjoint(loaded)
+    assert "pgmpy_motbf" in loaded and {"sympy", "cvxpy", "matplotlib", "numba"}.isdisjoint(loaded)

@@ -1,0 +1,40 @@
+"""The one loop of expectation-maximisation."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+State = TypeVar("State")
+
+
+@dataclass(frozen=True)
+class Climb(Generic[State]):
+    """Where EM has got to, the objective after each step, and whether it has settled."""
+
+    state: State
+    trace: Sequence[float] = ()
+    converged: bool = False
+
+
+def climb(
+    step: Callable[[State], tuple[State, float]], start: Climb[State], steps: int, enough: float
+) -> Climb[State]:
+    """Take up to `steps` steps, until one gains less than `enough` nats. A step that loses is undone.
+
+    `step` is an M-step and then an E-step: it returns the next state and its objective.
+
+    Examples
+    --------
+    >>> climb(lambda x: (x / 2, -x / 2), Climb(8.0), 100, enough=1.5)
+    Climb(state=1.0, trace=[-4.0, -2.0, -1.0], converged=True)
+    """
+    state, trace = start.state, list(start.trace)
+    for _ in range(steps):
+        following, objective = step(state)
+        gain = objective - trace[-1] if trace else float("inf")
+        if gain > 0:
+            state = following
+            trace.append(objective)
+        if not gain >= enough:
+            return Climb(state, trace, converged=True)
+    return Climb(state, trace)
