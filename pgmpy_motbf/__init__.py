@@ -19,6 +19,7 @@ from .inference.question import ImpossibleEvidenceError, UnresolvedEvidenceError
 from .limits import TooLargeError
 from .model import HybridBayesianNetwork
 from .projection.gaussian import GaussianCPD
+from .projection.regression import RegressionCPD
 from .structure import HybridBIC, edge_weight, learn_network
 from .wrappers import MoTBFClassifier, MoTBFRegressor
 
@@ -41,6 +42,7 @@ __all__ = [
     "MoTBFClassifier",
     "MoTBFFactor",
     "MoTBFRegressor",
+    "RegressionCPD",
     "TooLargeError",
     "UnresolvedEvidenceError",
     "UnresolvedWarning",

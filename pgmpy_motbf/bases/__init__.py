@@ -7,6 +7,7 @@ from .gauss import gauss_legendre, gauss_nodes, legendre_transform
 from .moments import RARE, UnresolvedWarning, check_moment, has_moment, means, rough_moments
 from .reals import Reals, Stretch
 from .recording import REAL, Recording
+from .scale import Scale
 from .splines import Splines
 from .states import States
 
@@ -21,6 +22,7 @@ __all__ = [
     "Curves",
     "Reals",
     "Recording",
+    "Scale",
     "Splines",
     "States",
     "Stretch",

@@ -1,20 +1,15 @@
 """CPDs that keep their laws: distributions, formulas and linear Gaussians, beside tables."""
 
-from pgmpy.factors.continuous import LinearGaussianCPD
-
 from .families import LOG_ROOT_TWO_PI, Kind, agree
 from .functions import DeterministicCPD, DistributionCPD, FunctionCPD, SavedFunction, saved_form
 from .gaussian import gaussian_law
 from .laws import FunctionLaw, Law, Line, Values
 from .prior import TIER, Prior
 from .reading import function_law, invalid_law
+from .regression import RegressionLaw
 from .tables import TableLaw
 
-LAW_TYPES = (LinearGaussianCPD, DistributionCPD, DeterministicCPD)
-"""The CPDs that are not tables."""
-
 __all__ = [
-    "LAW_TYPES",
     "LOG_ROOT_TWO_PI",
     "TIER",
     "DeterministicCPD",
@@ -25,6 +20,7 @@ __all__ = [
     "Law",
     "Line",
     "Prior",
+    "RegressionLaw",
     "SavedFunction",
     "TableLaw",
     "Values",

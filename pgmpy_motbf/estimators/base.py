@@ -93,7 +93,11 @@ class Estimator(BaseParameterEstimator):
             # Draws serve as well for a Gaussian, and they alone hold a prior or the rows of tied nodes.
             plain = not twins and self.method != "gaussian" and node not in (self.priors or ())
             weight = rows if node in problem.given else float(table.weights.sum())
-            if plain and cpds[node].domains and (summary := condense(family, weight)):
+            if (
+                plain
+                and any(c.states is None for c in family.columns)
+                and (summary := condense(family, weight))
+            ):
                 cpds[node].details["summary"] = summary
         self.parameters_, self.records_ = problem.parameters(cpds), records_of(problem.model, settings, rows)
         remembered = np.arange(min(len(table.weights), _REMEMBERED_ROWS, _REMEMBERED_CELLS // len(columns)))

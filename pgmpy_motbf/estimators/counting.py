@@ -35,7 +35,7 @@ class Counter:
         self._kept: dict[int, tuple[list, np.ndarray | float]] = {}
         self._room = _KEPT_ENTRIES
         for group in found:
-            if network.terms.keys() >= set(group.component.nodes):
+            if network.are_tables(group.component.nodes):
                 self.blocks += [(own, Points(own.points)) for own in blocks(network, columns, group)]
                 continue
             for places, part in parts(network, columns, group, set()):

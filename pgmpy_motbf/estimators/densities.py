@@ -93,7 +93,7 @@ def learn_conditional(
 
     Returns
     -------
-    MoTBFCPD
+    MoTBFCPD or RegressionCPD
         Its ``details`` hold what the method reports, such as the degree and BIC.
 
     Examples
@@ -234,6 +234,9 @@ def learn_joint(
         return least_squares.fit_joint(family, find_spans([family]), **options)
     chain = sorted(family.columns, key=lambda column: column.states is None)
     families = [Family(column, tuple(chain[:at]), family.weights) for at, column in enumerate(chain)]
-    cpds = learn_cpds(families, method, **options)
+    cpds = [
+        cpd if isinstance(cpd, MoTBFCPD) else cpd.to_motbf()
+        for cpd in learn_cpds(families, method, **options)
+    ]
     # A factor takes a variable's domain from its last term, which should be the variable's own.
     return MoTBFFactor([term for cpd in reversed(cpds) for term in cpd.terms], names)

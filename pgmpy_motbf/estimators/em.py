@@ -19,7 +19,7 @@ from ..factors import MoTBFCPD
 from ..factors.algebra import from_discrete, with_states
 from ..inference.network import check_parents
 from ..learners.methods import check_options
-from ..projection.gaussian import GaussianCPD
+from ..projection.on_demand import OnDemand
 from .base import Estimator
 from .classes import ClassFinder
 from .exact_steps import exact_steps
@@ -140,12 +140,9 @@ equivalent_sample_size, weighting
             raise ValueError("`shared_variance` needs method='gaussian' and a latent parent.")
         given = self.init_cpds if isinstance(self.init_cpds, Mapping) else {}
         for node in nodes_of(model, given, "init_cpds"):
-            if (
-                not isinstance(given[node], TabularCPD | MoTBFCPD | GaussianCPD)
-                or given[node].variable != node
-            ):
+            if not isinstance(given[node], TabularCPD | MoTBFCPD | OnDemand) or given[node].variable != node:
                 raise ValueError(
-                    f"`init_cpds` must give {node!r} a TabularCPD, MoTBFCPD or GaussianCPD of its own."
+                    f"`init_cpds` must give {node!r} a TabularCPD, MoTBFCPD or learned CPD of its own."
                 )
             check_parents(node, given[node].variables[1:], list(model.predecessors(node)))
         return self.solve(read_problem(model, data, sample_weight, self, given.values()))

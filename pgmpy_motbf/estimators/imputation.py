@@ -16,9 +16,10 @@ from scipy.special import chdtrc
 from scipy.stats import rankdata
 
 from ..data import Column, Table
+from ..inference.completion import TAIL, filled
 from ..learners.censored import NORMAL, Bounded, CensoredRegression, Covariates, Truncated, best_regression
 from ..learners.softmax import Rows, SoftmaxFit, fit_softmax, softmax
-from .filling import TAIL, filled, spread
+from .filling import spread
 from .problem import Problem
 
 # The rows on which a regression is fitted and the nearest columns that it uses, which bound its time.
@@ -207,5 +208,5 @@ def imputed(problem: Problem, selected: Collection[Hashable], gaussian: bool) ->
         values = (
             _drawn_states(task, near) if column.states else _drawn_numbers(task, near, upstream, gaussian)
         )
-        columns[name] = filled(column, wanted, values)
+        columns[name] = replace(filled(column, wanted, values), intervals=None)
     return replace(table, columns=columns)

@@ -14,6 +14,7 @@ from ..factors import MoTBFCPD
 from ..factors.cpd import as_tabular
 from ..inference.network import Network
 from ..projection.gaussian import GaussianCPD
+from ..projection.regression import RegressionCPD
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,10 @@ def concatenated(families: Sequence[Family]) -> Family:
 
 def _renamed(cpd: Any, names: Mapping[Hashable, Hashable]) -> Any:
     members = [names[variable] for variable in cpd.variables]
+    if isinstance(cpd, RegressionCPD):
+        law = cpd.renamed(names)
+        law.details["ranges"] = {names[v]: own for v, own in cpd.details["ranges"].items()}
+        return law
     if isinstance(cpd, GaussianCPD):
         states = {names[parent]: own for parent, own in cpd.state_names.items()}
         line = GaussianCPD(members[0], cpd.beta, cpd.std, [names[parent] for parent in cpd.evidence], states)

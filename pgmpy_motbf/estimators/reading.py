@@ -17,7 +17,8 @@ from ..factors.factor import name_list
 from ..inference.network import check_parents
 from ..learners.auto.extent import Extent
 from ..learners.gaussian import without_atoms
-from ..projection.gaussian import GaussianCPD
+from ..projection.on_demand import OnDemand
+from ..projection.regression import RegressionCPD
 from .problem import Problem
 
 
@@ -80,7 +81,7 @@ class _Declared:
                     self.state_names.setdefault(cpd.variable, model.states[cpd.variable])
                 elif cpd.variable in model.domains or hasattr(cpd, "beta"):
                     self.continuous.add(cpd.variable)
-                self.state_names.update(cpd.state_names if isinstance(cpd, GaussianCPD) else {})
+                self.state_names.update(cpd.state_names if isinstance(cpd, OnDemand) else {})
                 continue
             self.state_names.update({v: cpd.state_names[v] for v in cpd.variables if v in cpd.state_names})
             for variable, axis in cpd.axes.items() if isinstance(cpd, MoTBFCPD) else ():
@@ -150,6 +151,12 @@ def _continuous_latents(model: Any, data: pd.DataFrame, latents: set[Hashable]) 
     return fractions | latents.intersection(getattr(model, "domains", ()))
 
 
+def _atoms(cpd: Any) -> tuple[float, ...]:
+    if isinstance(cpd, RegressionCPD):
+        return tuple(cpd.law.atoms.tolist())
+    return cpd.axes[cpd.variable].recording.atoms if isinstance(cpd, MoTBFCPD) else ()
+
+
 def read_problem(
     model: Any, data: pd.DataFrame, sample_weight: Any, settings: Any, given: Iterable[Any] = ()
 ) -> Problem:
@@ -210,7 +217,7 @@ def read_problem(
             )
         elif name in fixed and column.states is None:
             # A child may single out only those values that its parent's own CPD does.
-            own = fixed[name].axes[name].recording.atoms if isinstance(fixed[name], MoTBFCPD) else ()
+            own = _atoms(fixed[name])
             typed[name] = replace(column, recording=replace(column.recording, atoms=own))
     for cpd in fixed.values():
         for parent in typed.keys() - fixed.keys() if isinstance(cpd, MoTBFCPD) else ():

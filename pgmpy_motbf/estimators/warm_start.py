@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
+from ..cpds import RegressionLaw
 from ..data import Table
-from ..engine import Total
 from ..inference.batch import answer_rows
 from ..inference.network import Network
-from ..learners.auto import fit_families
 from ..learners.auto.clusters import Freedom, tamed
+from ..learners.default import fit_families
 from ..learners.gaussian import fit_gaussians
-from ..limits import TooLargeError
 from .classes import ClassFinder, Run
-from .filling import drawn, resampled, roughly_filled
+from .copula import roughly_filled
+from .filling import drawn
 from .hidden import ByNode
 from .imputation import imputed, selected_by_children
 from .problem import Problem
@@ -32,12 +32,25 @@ _MOVE_STEPS, _MOVE_GAIN, _FAILED_MOVES = 4, 1.0, 2
 _TRIAL_ROWS = 1500
 # Rounds of filling cells and fitting again, unless the fit is Gaussian and so free of noise.
 _FEW_ROUNDS = 3
+# Whole rows for each member that a family needs for a first fit of its own.
+_ROWS_A_MEMBER = 10
 # Draws of each gap for a Gaussian fit, which holds no rows out and so can average over them.
 _GAUSSIAN_COPIES = 8
 # Nats, for each root of the rows, by which a free fit may lead through chance alone.
 _CLEARLY_BETTER = 0.4
 # The noise of a draw is far above this error in its posterior.
 _DRAW_TOLERANCE = 5e-3
+
+
+def is_wide(network: Network, table: Table) -> bool:
+    """Whether the gaps of some row meet a regression, or would make a table too large to contract."""
+    gappy = {name for name, column in table.columns.items() if np.isnan(column.values).any()}
+    if any(
+        isinstance(law, RegressionLaw) and not gappy.isdisjoint([v, *law.parents])
+        for v, law in network.laws.items()
+    ):
+        return True
+    return False
 
 
 class WarmStart:
@@ -69,22 +82,17 @@ class WarmStart:
         self.cpds = self._first_fit(selected)
         if not numbers or self._imputation_is_final():
             return
-        if not self.censored and self._gaps_in_sums(problem.network(self.cpds)):
+        if is_wide(problem.network(self.cpds), self.table):
             self._refit_by_sampling()
             return
-        try:
-            best, first = self._refit(), self.cpds
-            # A regression misses a relation that folds back. Where every kind of row is seen now and then, the
-            # likelihood can tell, and whole rows are a second start.
-            blind = [name for name in selected if selected[name]]
-            if len(blind) < len(selected) and not self.simple:
-                self.cpds = self._first_fit(blind)
-                if self._refit() < best + _CLEARLY_BETTER * self.table.weights.sum() ** 0.5:
-                    self.cpds = first
-        except TooLargeError:
-            if self.censored:
-                raise
-            self._refit_by_sampling()
+        best, first = self._refit(), self.cpds
+        # A regression misses a relation that folds back. Where every kind of row is seen now and then, the
+        # likelihood can tell, and whole rows are a second start.
+        blind = [name for name in selected if selected[name]]
+        if len(blind) < len(selected) and not self.simple:
+            self.cpds = self._first_fit(blind)
+            if self._refit() < best + _CLEARLY_BETTER * self.table.weights.sum() ** 0.5:
+                self.cpds = first
 
     def _imputation_is_final(self) -> bool:
         """Whether the only gaps are censored cells of leaves, whose regressions have used all that is known."""
@@ -102,16 +110,20 @@ class WarmStart:
         ]
         if selected or self.censored:
             table = imputed(problem, selected, self.simple)
-        return self._fit(roughly_filled(table, observed), None)
 
-    def _gaps_in_sums(self, network: Network) -> bool:
-        """Whether a CPD that sums many parents has one missing: each such pattern is a slow query of its own."""
-        columns = self.table.columns
-        return any(
-            parent in columns and np.isnan(columns[parent].values).any()
-            for node in network.order
-            if any(isinstance(term, Total) for term in network.terms.get(node, ()))
-            for parent in network.parents[node]
+        def is_scarce(names: list[Hashable]) -> bool:
+            whole = np.isfinite(sum((table.columns[name].values for name in names), table.weights))
+            return whole.sum() < min(_ROWS_A_MEMBER * len(names), len(whole) / 2)
+
+        scarce = {names[0]: names for names in observed if names and is_scarce(names)}
+        if not scarce:
+            return self._fit(table, None)
+        rough = roughly_filled(table)
+        if problem.hidden:
+            return self._fit(rough, None)
+        self.progress.update()
+        return self._tables(
+            table, {node: rough.conditional(node, names[1:]) for node, names in scarce.items()}
         )
 
     def _score(self, network: Network) -> float:
@@ -136,9 +148,10 @@ class WarmStart:
         return best
 
     def _refit_by_sampling(self) -> None:
-        for _ in range(_FEW_ROUNDS + 1):
-            network = self.problem.network(self.cpds)
-            self.table = resampled(network, self.problem.table, self.rng)
+        """Fill the gaps and fit again a few times, with no scores: those would be sampled too."""
+        for _ in range(_FEW_ROUNDS - 1):
+            network = self.problem.network(self.cpds).within(tolerance=_DRAW_TOLERANCE)
+            self.table = drawn(network, self.problem.table, 1)
             self.cpds = self._fit(self.table, network)
 
     def _fit(self, table: Table, network: Network | None) -> CPDs:

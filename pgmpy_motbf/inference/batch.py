@@ -11,13 +11,17 @@ from pgmpy import config
 from tqdm.auto import tqdm
 
 from ..bases import Basis
+from ..cpds import RegressionLaw
 from ..limits import TooLargeError
 from .blocks import Columns, Group, blocks, distinct, group_rows
 from .hubs import Hub, find_hub, normalised, state_logs
 from .law_rows import answer_part, parts
 from .network import Network
-from .part import Diagnostics
+from .part import Diagnostics, Part
 from .question import past_cut, warn_if_poor
+from .routes import is_for_guides
+from .sampled_rows import in_batches, sample_groups
+from .sampling.guided import can_be_guided
 from .summaries import Found, Summary, answer_block, joined
 
 
@@ -58,6 +62,15 @@ def _can_be_impossible(network: Network, group: Group) -> bool:
     return bool(group.censored) or not all(network.laws[node].positive for node in group.component.nodes)
 
 
+def _has_regressions(network: Network) -> bool:
+    return any(isinstance(law, RegressionLaw) for law in network.laws.values())
+
+
+def _asked(group: Group, wanted: set[Hashable], summary: Summary | None) -> set[Hashable]:
+    """Return the variables whose posteriors are needed. Draws must be joint, so only a group's first is drawn."""
+    return set(group.component.hidden[:1]) if summary and summary.rng else wanted
+
+
 def _run(jobs: Iterator, n_jobs: int | None) -> Iterator[Any]:
     """Yield the results of delayed jobs in order, a few for each worker at a time: not all back ends stream."""
     with Parallel(n_jobs) as parallel:
@@ -79,39 +92,77 @@ class _Table:
         self.logs, self.culprits = _past_domains(network, columns, count)
         self.summaries: dict[Hashable, np.ndarray] = {}
         self.poor: list[Diagnostics] = []
+        self.has_regressions = _has_regressions(network)
 
     def solve(self, groups: list[Group], wanted: set[Hashable], summary: Summary | None) -> Iterator[Found]:
-        """Yield what is found for each group."""
+        """Yield what is found for each group: by contraction, by the routes of a query, or by guided sampling."""
         network, columns, task = self.network, self.columns, delayed(answer_block)
-        cut = [
-            (g, slice(None)) if summary and summary.random else distinct(network, columns, g) for g in groups
-        ]
+        cut = [(g, slice(None)) if summary and summary.rng else distinct(network, columns, g) for g in groups]
         self.progress.total += sum(len(group.rows) for group, _ in cut)
-        tabular = [group for group, _ in cut if network.are_tables(group.component.nodes)]
+        sampled = {at for at, (group, _) in enumerate(cut) if self._is_sampled(group)}
+        tabular = {
+            at for at, (group, _) in enumerate(cut) if network.are_tables(group.component.nodes)
+        } - sampled
         jobs = (
-            task(network.integrator, block, wanted, summary)
-            for group in tabular
-            for block in blocks(network, columns, group)
+            task(network.integrator, block, _asked(cut[at][0], wanted, summary), summary)
+            for at in sorted(tabular)
+            for block in blocks(network, columns, cut[at][0])
         )
-        results = _run(jobs, self.n_jobs)
-        for group, spread in cut:
-            found, left = [], len(group.rows) * network.are_tables(group.component.nodes)
+        results, found = _run(jobs, self.n_jobs), [list[Found]() for _ in cut]
+        for at, (group, _) in enumerate(cut):
+            left = len(group.rows) * (at in tabular)
             while left:
                 rows, answer = next(results)
-                found.append(answer or self._by_routes(group._replace(rows=rows), wanted, summary))
+                found[at].append(answer or self._too_wide(group._replace(rows=rows), wanted, summary))
                 self.progress.update(len(rows) * (answer is not None))
                 left -= len(rows)
-            logs, values = joined(found) if found else self._by_routes(group, wanted, summary)
+            if not (found[at] or at in sampled):
+                found[at].append(self._by_routes(group, wanted, summary))
+        for at, own in zip(
+            sorted(sampled), self._sampled([cut[at][0] for at in sorted(sampled)], wanted, summary)
+        ):
+            found[at].append(own)
+        for (logs, values), (_, spread) in zip(map(joined, found), cut):
             yield logs[spread], {variable: own[spread] for variable, own in values.items()}
+
+    def _is_sampled(self, group: Group) -> bool:
+        network, (hidden, nodes) = self.network, group.component
+        if not hidden or group.message or not set(nodes).issuperset(hidden) or not self.has_regressions:
+            return False
+        part = Part(network, nodes, (), dict.fromkeys(group.given(network)), {}, (), len(group.rows))
+        lone = len(nodes) == 1 and not group.censored
+        return not lone and is_for_guides(part)
+
+    def _sampled(self, groups: list[Group], wanted: set[Hashable], summary: Summary | None) -> list[Found]:
+        batches, found = list(in_batches(groups)), [list[Found]() for _ in groups]
+        jobs = (
+            delayed(sample_groups)(
+                self.network, self.columns, [own for _, own in batch], wanted, summary and summary.spawned()
+            )
+            for batch in batches
+        )
+        for batch, ((logs, values), poor) in zip(batches, _run(jobs, self.n_jobs)):
+            self.poor += poor
+            self.progress.update(len(logs))
+            start = 0
+            for at, (component, _, rows, _) in batch:
+                own = slice(start, start := start + len(rows))
+                found[at].append((logs[own], {v: values[v][own] for v in component.hidden if v in values}))
+        return [joined(own) for own in found]
+
+    def _too_wide(self, group: Group, wanted: set[Hashable], summary: Summary | None) -> Found:
+        """Answer rows of tables that are too large to contract."""
+        hidden, nodes = group.component
+        if group.message or not set(nodes).issuperset(hidden):
+            raise TooLargeError("A hub's messages cannot be sampled.")
+        if not self.network.exact and can_be_guided(self.network, nodes):
+            return self._sampled([group], wanted, summary)[0]
+        return self._by_routes(group, wanted, summary)
 
     def _by_routes(self, group: Group, wanted: set[Hashable], summary: Summary | None) -> Found:
         """Answer rows that are not one contraction of tables."""
-        is_tabular = self.network.are_tables(group.component.nodes)
-        hub = set(group.component.hidden) - set(group.component.nodes)
-        if is_tabular and (hub or group.message or (summary and summary.random)):
-            # The caller has a cheaper way than sampling each row.
-            raise TooLargeError("The empty cells of some rows are too costly to integrate out.")
-        places, own = zip(*parts(self.network, self.columns, group, wanted if summary else set()))
+        asked = _asked(group, wanted, summary) if summary else set()
+        places, own = zip(*parts(self.network, self.columns, group, asked))
         jobs = (delayed(answer_part)(part, summary) for part in own)
         answers = _run(jobs, self.n_jobs) if len(own) > 1 else [answer_part(own[0], summary)]
         found = []
@@ -159,6 +210,8 @@ class _Table:
         if summary and hub.name in wanted:
             rows = np.flatnonzero(np.isnan(hub.values))
             self.note(rows, {hub.name: summary.function(hub.term(np.exp(belief[rows])))})
+        # A hub is drawn before the cells that depend on it.
+        asked = [] if summary and summary.rng else asked
         told = [group._replace(message=hub.message(belief[group.rows], own)) for group, own in asked]
         for (_, found), group in zip(self.solve(told, others, summary), told):
             self.note(group.rows, found)
@@ -175,7 +228,7 @@ def answer_rows(
 ) -> Answers:
     """Score `count` rows or, given a `summary`, apply it to the posterior of each `wanted` empty cell."""
     settings = network, columns, count, wanted, summary, n_jobs, show_progress
-    if hub := find_hub(network, columns, count):
+    if not _has_regressions(network) and (hub := find_hub(network, columns, count)):
         with suppress(TooLargeError):
             return _answer_rows(*settings, hub)
     return _answer_rows(*settings, None)
@@ -192,7 +245,7 @@ def _answer_rows(
     hub: Hub | None,
 ) -> Answers:
     targets, linked, alone = set(wanted), [], []
-    for group in group_rows(network, columns, count, wanted, hub):
+    for group in group_rows(network, columns, count, () if summary and summary.rng else wanted, hub):
         if hub and hub.name in group.component.hidden:
             linked.append(group)
         elif (

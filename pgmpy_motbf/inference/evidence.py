@@ -75,6 +75,21 @@ def indicators(basis: Basis, intervals: Sequence[pd.Interval]) -> tuple[Cells, n
     return Cells(edges, 1, recording=recording), np.concatenate([smooth, atoms], axis=1).astype(float)
 
 
+def allowed_by(axis: Basis | Reals, cells: np.ndarray) -> np.ndarray:
+    """Return the (2 + atom, cell) ends of each interval before rounding, and whether it holds each atom.
+
+    A cell of None allows every value.
+    """
+    whole, recording = pd.Interval(-np.inf, np.inf), axis.recording
+    return np.transpose(
+        [
+            [recording.boundary(one.left, one.open_left), recording.boundary(one.right, one.closed_right)]
+            + [atom in one for atom in recording.atoms]
+            for one in (whole if cell is None else cell for cell in cells)
+        ]
+    ).astype(float)
+
+
 def _likelihood(variable: Hashable, axis: Axis | Reals, value: Any) -> Term | pd.Interval | None:
     """Return the indicator of an interval or of several states; None if `value` is a single value."""
     if isinstance(axis, States):

@@ -19,7 +19,7 @@ from .part import Answer, Diagnostics, TooCostlyError
 from .peak import climbed
 from .quadrature import Quadrature
 from .question import Question
-from .routes import budget, or_sampling, sampler, table_terms
+from .routes import budget, is_for_guides, or_sampling, sampler, table_terms
 from .sampling import NoDrawsError
 from .tabulation import tabulation
 
@@ -36,7 +36,7 @@ def _tables(question: Question) -> list[Term | Total]:
     if part.is_tabular:
         terms, log_total = table_terms(part)
         question.reports.append(Diagnostics("contraction", 0.0))
-    elif tables := tabulation(part, set(part.targets)):
+    elif not is_for_guides(part) and (tables := tabulation(part, set(part.targets))):
         factors, log_total, diagnostics = Quadrature(tables, budget(part)).factors()
         terms = [term for own in factors for term in own]
         question.reports.append(diagnostics)

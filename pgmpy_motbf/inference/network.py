@@ -12,12 +12,16 @@ from pgmpy.factors.continuous import LinearGaussianCPD
 from pgmpy.factors.discrete import TabularCPD
 
 from ..bases import Axis, Basis, Reals, Splines, States
-from ..cpds import LAW_TYPES, FunctionLaw, Kind, Law, Prior, TableLaw, function_law, gaussian_law
+from ..cpds import FunctionCPD, FunctionLaw, Kind, Law, Prior, TableLaw, function_law, gaussian_law
 from ..engine import Integrator, Term, Terms, Total
 from ..factors import MoTBFCPD
 from ..factors.algebra import from_discrete, with_states
 from ..factors.checks import improper
+from ..projection.guides import Guides
+from ..projection.regression import RegressionCPD
 
+LAW_TYPES = (LinearGaussianCPD, FunctionCPD, RegressionCPD)
+"""The CPDs that are not tables."""
 # pgmpy accepts a table whose columns sum to one this closely: its `atol`, and the `rtol` of `allclose`.
 _TABLE_NORMALISED_WITHIN = 0.01 + 1e-5
 # A function of states alone is also held as a table, up to this many entries.
@@ -86,6 +90,7 @@ class Network:
         self.terms: dict[Hashable, Terms] = {}
         self.forced: Collection[Hashable] = ()
         self.prior, self.answers = Prior(self.laws, self.rank), Answers()
+        self.guides = Guides(self.laws, self.rank)
         for node in self.order:
             self.laws[node] = self._law(node, cpds.get(node))
             self.axes[node] = self.laws[node].axis
@@ -105,6 +110,8 @@ class Network:
         check_parents(node, cpd.variables[1:], parents)
         if isinstance(cpd, LinearGaussianCPD):
             return gaussian_law(cpd, self.axes)
+        if isinstance(cpd, RegressionCPD):
+            return cpd.law_given(self.axes)
         law = function_law(cpd, self.axes, self.prior)
         axes: list = [law.axis, *(self.axes[parent] for parent in law.parents)]
         if (

@@ -22,7 +22,7 @@ from .network import Network
 from .part import Diagnostics, Part, TooCostlyError
 from .quadrature import Quadrature
 from .question import Question, warn_if_poor
-from .routes import budget, or_sampling, sampler
+from .routes import budget, is_for_guides, or_sampling, sampler
 from .sampling import NoDrawsError
 from .tabulation import Tabulation, tabulation
 
@@ -91,7 +91,7 @@ def _draw_part(question: Question, part: Part, count: int, rng: np.random.Genera
             question.require(
                 sum(condition(network.terms[v], Points(part.points))[1] for v in part.nodes), part.nodes
             )
-        elif tables := tabulation(part, ()):
+        elif not is_for_guides(part) and (tables := tabulation(part, ())):
             factors, log_total, _ = Quadrature(tables, budget(part)).factors()
             question.require(log_total, part.nodes)
         else:

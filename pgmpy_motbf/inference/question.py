@@ -19,7 +19,7 @@ from ..factors.tails import warn_unresolved
 from .evidence import Evidence
 from .network import Network
 from .part import Answer, Diagnostics, Part, worst
-from .routes import by_sampling, table_terms, without_sampling
+from .routes import by_sampling, is_for_guides, table_terms, without_sampling
 
 # With more targets than this, one run of the sampler beats a question for each.
 _MAX_SEPARATE = 30
@@ -256,7 +256,7 @@ class Question:
         self.check_evidence()
         found, whole = {}, self.part(self.nodes)
         for part in [whole] if whole.is_tabular else map(self.part, self.bearing):
-            several = 1 < len(part.targets) <= _MAX_SEPARATE
+            several = 1 < len(part.targets) <= _MAX_SEPARATE and not is_for_guides(part)
             wide = (
                 several
                 and part.is_tabular

@@ -3,18 +3,23 @@
 from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 import numpy as np
 
-from ..engine import ROWS, Points, Term, Total, condition
+from ..bases import States
+from ..cpds import RegressionLaw
+from ..engine import ROW_AXIS, ROWS, Points, Term, Total, condition
 from ..engine.jobs import Order
 from ..limits import TooLargeError
+from ..projection.regression import LAW_ERROR, LawAtRows, law_term
 from .elimination import DegenerateError
 from .gaussians import closed_form, whole_block
 from .part import Answer, Diagnostics, Part, TooCostlyError
 from .quadrature import quadrature
 from .sampling import NoDrawsError, Sampler
+from .sampling.guided import can_be_guided
 
 # Nanoseconds that quadrature may always take, and the draws that it may take as long as: it is far more accurate.
 _LEAST_BUDGET, _DRAWS = 5e8, 3e5
@@ -22,6 +27,8 @@ _LEAST_BUDGET, _DRAWS = 5e8, 3e5
 _HARDER = 8
 # What quadrature may take when sampling is forbidden.
 _EXACT_BUDGET = 2e10
+# The nodes of a number's mesh, and the most in a regression's table: for one question, and for each row of many.
+_MESH_NODES, _MOST_NODES, _MOST_ROW_NODES = 300, 4000, 128
 
 
 def table_terms(part: Part) -> tuple[list[Term | Total], Any]:
@@ -36,6 +43,38 @@ def _contraction(part: Part, joint: bool, order: Order) -> Answer:
     outcome = part.network.integrator.posteriors(terms, part.targets, joint, order)
     posteriors = outcome.terms if part.targets else []
     return Answer(posteriors, float(log_scale + outcome.log_total), Diagnostics("contraction", outcome.error))
+
+
+def _own_law(part: Part) -> Answer | None:
+    """Return the answer for a regression whose parents are all known, and of which nothing else is."""
+    if len(part.nodes) != 1 or not part.unknown or part.weighted or part.has_hub:
+        return None
+    if not isinstance(law := part.network.laws[part.nodes[0]], RegressionLaw):
+        return None
+    posterior: Any
+    if not part.rows:
+        posterior = law_term(law, part.points)
+    elif isinstance(law.axis, States):
+        chances = np.broadcast_to(law.probabilities(part.points).T, (part.rows, law.axis.size))
+        posterior = Term((ROWS, law.variable), (ROW_AXIS, law.axis), chances)
+    else:
+        posterior = LawAtRows(law, part.points, part.rows)
+    return Answer([posterior] * len(part.targets), 0.0, Diagnostics("closed_form", LAW_ERROR))
+
+
+def is_for_guides(part: Part) -> bool:
+    """Whether a part's regressions have more unknowns than quadrature could take as quickly as guided sampling."""
+    network = part.network
+    families = [
+        [network.axes[v] for v in (node, *network.parents[node]) if v not in part.points]
+        for node in part.nodes
+        if isinstance(network.laws[node], RegressionLaw)
+    ]
+    sizes = [
+        prod(axis.size if isinstance(axis, States) else _MESH_NODES for axis in axes) for axes in families
+    ]
+    most = _MOST_ROW_NODES if part.rows else _MOST_NODES
+    return not network.exact and max(sizes, default=0) > most and can_be_guided(network, part.nodes)
 
 
 def budget(part: Part) -> float:
@@ -60,6 +99,10 @@ def without_sampling(part: Part, joint: bool, order: Order = "greedy") -> Answer
     with np.errstate(all="ignore"), or_sampling(part):
         if part.is_tabular:
             return _contraction(part, joint, order)
+        if answer := _own_law(part):
+            return answer
+        if is_for_guides(part):
+            return None
         if (block := whole_block(part)) and (answer := closed_form(block, joint)):
             return answer
         return quadrature(part, joint, budget(part)).answer(joint)

@@ -1,18 +1,32 @@
 """The log totals of one block of rows, and what is wanted of its posteriors."""
 
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from ..bases import Curves
 from ..engine import ROW_AXIS, ROWS, Integrator, Points, Term, Total, condition
 from ..limits import TooLargeError
-from ..projection.normals import NormalMixture
 from .blocks import Block
 
 Found = tuple[np.ndarray, dict[Hashable, np.ndarray]]
 """The log total of each row of a block, and the summary of each wanted variable."""
+
+
+class RowPosteriors(Protocol):
+    """A number's posterior in each of some `rows`, held otherwise than as polynomials."""
+
+    @property
+    def rows(self) -> int: ...
+    def mean(self) -> np.ndarray: ...
+    def ppf(self, q: np.ndarray) -> np.ndarray: ...
+    def isf(self, q: np.ndarray) -> np.ndarray: ...
+
+
+def row_count(posterior: Term | RowPosteriors) -> int:
+    """Return the number of rows of some posteriors."""
+    return len(posterior.coefs) if isinstance(posterior, Term) else posterior.rows
 
 
 class Summary(NamedTuple):
@@ -21,21 +35,25 @@ class Summary(NamedTuple):
     Attributes
     ----------
     function : callable
-        From a term over (`ROWS`, variable), or a `NormalMixture`, to an array with a first axis of rows.
+        From a term over (`ROWS`, variable), or a `RowPosteriors`, to an array with a first axis of rows.
     means_only : bool
         Whether it reads only masses and means.
-    random : bool
-        Whether equal rows are to get answers of their own.
+    rng : Generator, optional
+        If it draws, its random numbers. Equal rows then get answers of their own, and a sampler gives joint draws.
     """
 
     function: Callable[[Any], np.ndarray]
     means_only: bool = False
-    random: bool = False
+    rng: np.random.Generator | None = None
+
+    def spawned(self) -> "Summary":
+        """Return the same with random numbers of its own, for a job that may run elsewhere."""
+        return self._replace(rng=self.rng and self.rng.spawn(1)[0])
 
 
-def quantile_functions(posterior: Term | NormalMixture) -> Curves | NormalMixture:
+def quantile_functions(posterior: Term | RowPosteriors) -> Curves | RowPosteriors:
     """Return what has `ppf` and `isf` for each row of a continuous posterior."""
-    if isinstance(posterior, NormalMixture):
+    if not isinstance(posterior, Term):
         return posterior
     return Curves.of(posterior.basis(posterior.variables[1]), posterior.coefs)
 

@@ -10,9 +10,9 @@ import numpy as np
 from ..bases import REAL
 from ..data import Column, Family, equal_rows
 from ..projection.gaussian import GaussianCPD
-from .auto import fit_families
 from .auto.gaussian import ConditionalGaussian
 from .auto.sample import Sample
+from .default import fit_families
 
 # The least noise, as a share of the child's spread: the sums of squares have no more digits.
 _LEAST_SPREAD = 1e-7

@@ -79,7 +79,7 @@ def learn_cpds(
     """
     chosen = check_options(method, basis, options)
     if method not in _LEARNERS:
-        from .auto import fit_families
+        from .default import fit_families
 
         return fit_families(families, simple=method == "gaussian", n_jobs=n_jobs)
     spans = find_spans(families)

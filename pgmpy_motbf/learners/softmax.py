@@ -5,22 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..cpds.mixture import softmax
 from .newton import ascend
 
 # Rows times the square of the coefficients, past which the curvature is estimated from the first rows.
 _MAX_WORK = 2e8
 _MAX_TIED_STATES, _MAX_TIED_COEFFICIENTS = 12, 2100
-
-
-def softmax(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the softmax over the first axis, and the log of its denominator. SciPy would take two passes."""
-    peak = logits.max(axis=0)
-    shares = logits - peak
-    # Stopping well short of underflow keeps products of shares clear of slow subnormal numbers.
-    np.exp(np.maximum(shares, -30.0 if shares.dtype == np.float32 else -300.0, out=shares), out=shares)
-    total = shares.sum(axis=0)
-    shares *= 1 / total
-    return shares, peak + np.log(total)
 
 
 class Rows(NamedTuple):

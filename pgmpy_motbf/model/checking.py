@@ -1,6 +1,6 @@
 """A model's CPDs as inference takes them: checked, and kept until the model changes."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from copy import copy
 from typing import Any
@@ -12,11 +12,12 @@ from pgmpy.factors.discrete import TabularCPD
 from pgmpy.utils import compat_fns
 
 from ..bases import Reals, States
-from ..cpds import LAW_TYPES, FunctionCPD
+from ..cpds import FunctionCPD
 from ..engine import Integrator
 from ..factors import MoTBFCPD
-from ..inference.network import Answers, Network
+from ..inference.network import LAW_TYPES, Answers, Network
 from ..projection.cpds import tabulate
+from ..projection.regression import RegressionCPD
 from .graph import GraphWithCPDs
 
 
@@ -37,7 +38,7 @@ def _fingerprint(cpd: Any) -> Any:
             list(cpd.variables),
             [list(names) for names in cpd.state_names.values()],
         )
-    return cpd.terms
+    return cpd.law if isinstance(cpd, RegressionCPD) else cpd.terms
 
 
 class CheckedGraph(GraphWithCPDs):
@@ -60,7 +61,7 @@ class CheckedGraph(GraphWithCPDs):
         return cache["motbf_networks"][exact]
 
     def to_motbf(self) -> Any:
-        """Return a copy in which each hand-written CPD is an `MoTBFCPD`, over the range of its prior.
+        """Return a copy in which each CPD that keeps its law is an `MoTBFCPD`, over the range of its prior.
 
         One that cannot be brought within the model's `tolerance`, as is usual for a formula, comes with a warning
         that gives its error. Queries do not need this copy, and are more accurate without it.
@@ -75,8 +76,12 @@ class CheckedGraph(GraphWithCPDs):
         >>> round(float(model.to_motbf().get_cpds("x").pdf(1.0)), 9)
         0.25
         """
+        return self._with_tables(self.nodes)
+
+    def _with_tables(self, nodes: Iterable[Hashable]) -> Any:
         network, twin = self.compiled(), self.copy()
-        twin._cpds.update(tabulate(network.laws, network.prior, network.terms, twin._cpds, self.tolerance))
+        cpds = {node: twin._cpds[node] for node in nodes}
+        twin._cpds.update(tabulate(network.laws, network.prior, network.terms, cpds, self.tolerance))
         return twin
 
     def __getstate__(self) -> dict[str, Any]:

@@ -12,8 +12,8 @@ from pgmpy.base import DAG
 from pgmpy.factors.discrete import TabularCPD
 from scipy.sparse import issparse
 
-from ..cpds import LAW_TYPES
 from ..factors import MoTBFCPD
+from ..inference.network import LAW_TYPES
 from ..limits import MAX_MEMORY
 
 CPD_TYPES = (TabularCPD, MoTBFCPD, *LAW_TYPES)

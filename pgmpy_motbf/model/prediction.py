@@ -14,15 +14,16 @@ from ..engine import Term
 from ..estimators.record import DTYPE
 from ..factors.factor import name_list
 from ..inference.batch import Answers, answer_rows
+from ..inference.completion import complete_rows
 from ..inference.evidence import warn_if_far
+from ..inference.network import Network
 from ..inference.question import ImpossibleEvidenceError, UnresolvedEvidenceError
-from ..inference.summaries import Summary, quantile_functions
-from ..projection.normals import NormalMixture
+from ..inference.summaries import RowPosteriors, Summary, quantile_functions, row_count
 from .checking import CheckedGraph
 
 
-def _best_guess(posterior: Term | NormalMixture) -> np.ndarray:
-    if isinstance(posterior, NormalMixture):
+def _best_guess(posterior: Term | RowPosteriors) -> np.ndarray:
+    if not isinstance(posterior, Term):
         return posterior.mean()
     axis = posterior.axes[1]
     return posterior.coefs.argmax(axis=1) if isinstance(axis, States) else means(axis, posterior.coefs)
@@ -32,10 +33,28 @@ def _probabilities(posterior: Term) -> np.ndarray:
     return np.maximum(posterior.coefs, 0.0)
 
 
-def _central_interval(posterior: Term | NormalMixture, tail: float) -> np.ndarray:
+def _central_interval(posterior: Term | RowPosteriors, tail: float) -> np.ndarray:
     curves = quantile_functions(posterior)
-    tails = np.full(len(posterior.means if isinstance(posterior, NormalMixture) else posterior.coefs), tail)
+    tails = np.full(row_count(posterior), tail)
     return np.column_stack([curves.ppf(tails), curves.isf(tails)])
+
+
+def _drawn(
+    network: Network,
+    columns: dict,
+    count: int,
+    wanted: list[Hashable],
+    rng: np.random.Generator,
+    n_jobs: int | None,
+) -> Answers:
+    """Return joint draws, as they would be recorded, of the `wanted` nodes that have an empty cell."""
+    whole, answers = complete_rows(network, columns, count, rng, n_jobs=n_jobs)
+    draws = {v: whole[v].values for v in wanted if v not in columns or np.isnan(columns[v].values).any()}
+    for node, values in draws.items():
+        draws[node] = (
+            values if isinstance(axis := network.axes[node], States) else axis.recording.round(values)
+        )
+    return answers._replace(summaries=draws)
 
 
 def _unresolved(data: pd.DataFrame, logs: np.ndarray, errors: str) -> np.ndarray:
@@ -130,19 +149,11 @@ class Prediction(CheckedGraph):
             )
         return found
 
-    def _summaries(
-        self,
-        data: pd.DataFrame,
-        columns: dict,
-        unread: np.ndarray,
-        wanted: list[Hashable],
-        summary: Summary,
-        errors: str,
-        n_jobs: int | None,
-        show_progress: bool,
+    def _checked(
+        self, data: pd.DataFrame, unread: np.ndarray, answers: Answers, errors: str
     ) -> tuple[dict[Hashable, np.ndarray], np.ndarray]:
         """Return the summary of each wanted empty cell, and which rows have no answer."""
-        logs, summaries, culprits = self._answers(data, columns, wanted, summary, n_jobs, show_progress)
+        logs, summaries, culprits = answers
         impossible = np.isneginf(logs)
         if errors == "raise" and impossible.any():
             domains, first = self.domains, data.iloc[int(impossible.argmax())]
@@ -163,19 +174,26 @@ class Prediction(CheckedGraph):
         errors: str = "raise",
         n_jobs: int | None = 1,
         show_progress: bool = True,
+        *,
+        stochastic: bool = False,
+        seed: int | np.random.Generator | None = None,
     ) -> pd.DataFrame:
         """Return `data` with absent nodes and empty or censored cells filled in, or only those of `variables`.
 
-        Each gets its own most probable state, or its posterior mean. A column keeps its dtype, or else takes the
-        one that it had in the fit, if that holds the answers.
+        Each gets its own most probable state, or its posterior mean; or, if `stochastic`, a row's cells are one joint
+        draw from their posterior. A column keeps its dtype, or else takes the one that it had in the fit, if that
+        holds the answers.
         """
         (data, columns, unread), network = self._encoded(data, errors), self.compiled()
         wanted = list(self) if variables is None else name_list(variables)
         axes = {node: network.axis(node) for node in wanted}
-        summary = Summary(_best_guess, means_only=True)
-        guesses, blank = self._summaries(
-            data, columns, unread, wanted, summary, errors, n_jobs, show_progress
-        )
+        if stochastic:
+            answers = _drawn(network, columns, len(data), wanted, np.random.default_rng(seed), n_jobs)
+        else:
+            answers = self._answers(
+                data, columns, wanted, Summary(_best_guess, means_only=True), n_jobs, show_progress
+            )
+        guesses, blank = self._checked(data, unread, answers, errors)
         result, added = data.copy(), {}
         for node in (node for node in wanted if node in guesses):
             values, axis = np.where(blank, np.nan, guesses[node]), axes[node]
@@ -205,7 +223,8 @@ class Prediction(CheckedGraph):
         data, columns, unread = self._encoded(data, errors)
         wanted, states = self._targets(columns, variables, discrete=True), self.states
         summary = Summary(_probabilities)
-        found, blank = self._summaries(data, columns, unread, wanted, summary, errors, n_jobs, show_progress)
+        answers = self._answers(data, columns, wanted, summary, n_jobs, show_progress)
+        found, blank = self._checked(data, unread, answers, errors)
         known = {v: columns[v].values[:, None] == np.arange(len(states[v])) for v in wanted if v in columns}
         return _answer_frame(data, {v: states[v] for v in wanted}, found, known, blank)
 
@@ -227,7 +246,8 @@ class Prediction(CheckedGraph):
         data, columns, unread = self._encoded(data, errors)
         wanted = self._targets(columns, variables, discrete=False)
         summary = Summary(partial(_central_interval, tail=(1 - coverage) / 2))
-        found, blank = self._summaries(data, columns, unread, wanted, summary, errors, n_jobs, show_progress)
+        answers = self._answers(data, columns, wanted, summary, n_jobs, show_progress)
+        found, blank = self._checked(data, unread, answers, errors)
         known = {v: np.repeat(columns[v].values[:, None], 2, axis=1) for v in wanted if v in columns}
         return _answer_frame(data, {v: ["lower", "upper"] for v in wanted}, found, known, blank)
 

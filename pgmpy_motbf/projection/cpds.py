@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
-from ..bases import REAL, Axis, Basis, Curves, Recording, Splines, States, Stretch, UnresolvedWarning
-from ..cpds import TIER, FunctionLaw, Kind, Law, Prior
+from ..bases import Axis, Basis, Curves, Recording, Splines, States, Stretch, UnresolvedWarning
+from ..cpds import TIER, FunctionLaw, Kind, Law, Prior, RegressionLaw
 from ..cpds.families import picked
 from ..engine import Hidden, Integrator, Points, Term, Terms, index_axis, restrict
 from ..factors import MoTBFCPD
@@ -23,6 +23,7 @@ from .deconvolve import bin_edges, bin_matrix, collocation, deconvolve, stand_in
 from .index import Summand, grid_step, index_terms
 from .mesh import Mesh, atoms_basis
 from .normals import tidy
+from .regression_tables import regression_tables
 
 _ROUNDS, _DECONVOLUTIONS = 24, 20
 # A table up to this size is cheap enough to try each axis's cuts alone.
@@ -196,13 +197,13 @@ def _errors(
         else:
             gaps = 1 - picked(coefs.T, _places(child, x[:, 0]).astype(int))[:, None]
     elif isinstance(child, Splines) and child.degree:
-        x = np.broadcast_to(
-            law.quantile(_CHECKS, {v: own[:, None] for v, own in given.items()}), (len(coefs), len(_CHECKS))
-        )
+        rows_given = {v: own[:, None] for v, own in given.items()}
+        x = np.broadcast_to(law.quantile(_CHECKS, rows_given), (len(coefs), len(_CHECKS)))
         curves = Curves.of(child, coefs)
-        curves.recording = REAL
+        curves.recording = Recording(atoms=child.recording.atoms)
         found = np.column_stack([curves.cdf(own) for own in x.T])
-        gaps = np.abs(np.diff(found - ndtr(_CHECKS), axis=1, prepend=0.0)) / 2
+        wanted = ndtr(law.score(x, rows_given) if child.recording.atoms else _CHECKS)
+        gaps = np.abs(np.diff(found - wanted, axis=1, prepend=0.0)) / 2
         x = np.column_stack([x[:, 0], (x[:, 1:] + x[:, :-1]) / 2])
     else:
         gaps = np.abs(coefs - _masses(law, child, given, 1).T).sum(axis=1, keepdims=True) / 2
@@ -308,23 +309,29 @@ def tabulate(
     cpds: Mapping[Hashable, Any],
     tolerance: float,
 ) -> dict[Hashable, MoTBFCPD]:
-    """Return an `MoTBFCPD` for each of `laws` that is a function, and warn of those that miss the `tolerance`."""
-    functions = {node: law for node, law in laws.items() if isinstance(law, FunctionLaw)}
-    found, errors = {}, {}
+    """Return an `MoTBFCPD` for each of `cpds` whose law is no table, and warn of those that miss the `tolerance`."""
+    functions = {node: law for node, law in laws.items() if isinstance(law, FunctionLaw) and node in cpds}
+    written: dict[Hashable, tuple[Terms, float]] = {}
     with np.errstate(all="ignore"):
         axes = {
             v: _first_axis(laws[v], prior) for law in functions.values() for v in (law.variable, *law.parents)
         }
         for node, law in functions.items():
-            terms, errors[node] = (
-                (tables[node], 0.0) if node in tables else _tabulated(law, axes, prior, tolerance)
-            )
-            found[node] = MoTBFCPD(node, terms, list(law.parents))
-            found[node].details.update(getattr(cpds[node], "details", {}), error=errors[node])
+            written[node] = (tables[node], 0.0) if node in tables else _tabulated(law, axes, prior, tolerance)
+        for node in (node for node in cpds if isinstance(laws[node], RegressionLaw)):
+            ways = regression_tables(laws[node], {v: own.axis for v, own in laws.items()}, prior)
+            measured = [(terms, _errors(laws[node], terms, prior)[0]) for terms in ways]
+            if not measured:
+                raise _too_large(laws[node])
+            written[node] = min(measured, key=lambda pair: pair[1])
+    found, errors = {}, {node: error for node, (_, error) in written.items()}
+    for node, (terms, error) in written.items():
+        found[node] = MoTBFCPD(node, terms, list(laws[node].parents))
+        found[node].details.update(getattr(cpds[node], "details", {}), error=error)
     if missed := {node: float(f"{error:.2g}") for node, error in errors.items() if error > tolerance}:
         warnings.warn(
-            f"As tables, these CPDs miss the tolerance of {tolerance:g}, by the errors shown: {missed}. A formula is "
-            "also blurred, so ties and evidence on it are not exact.",
+            f"As tables, these CPDs miss the tolerance of {tolerance:g}, by the errors shown: {missed}. Queries of "
+            "the model itself do not have them. A formula is also blurred, so ties and evidence on it are not exact.",
             UnresolvedWarning,
             stacklevel=3,
         )

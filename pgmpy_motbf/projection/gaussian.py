@@ -1,8 +1,6 @@
 """The linear Gaussian that users hold: readable coefficients, and polynomials on demand."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from copy import deepcopy
-from functools import wraps
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import product
 from typing import Any, NoReturn
 
@@ -11,41 +9,16 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from pgmpy.factors.continuous import LinearGaussianCPD
 
-from ..bases import REAL, Reals, Recording, Splines, States
-from ..cpds import FunctionLaw, Prior, TableLaw, gaussian_law
-from ..engine import Integrator, Term
-from ..factors import MoTBFCPD
-from ..factors.distribution import labels, read_points
+from ..bases import REAL, Reals, Recording, States
+from ..cpds import FunctionLaw, gaussian_law
+from ..engine import Term
+from ..factors.distribution import labels
 from ..factors.factor import position
-from ..factors.tabular import CPDMembers, Refused
-from .cpds import tabulate
 from .normals import normal_term
-
-# Polynomials are for looking at, so a picture's accuracy will do.
-_TOLERANCE = 2e-3
-# What is read from them. `std` is pgmpy's attribute, and not a method.
-_OF_POLYNOMIALS = frozenset(
-    "cdf cov domains expect identity_factor interval isf mean median mode pieces plot ppf sample sf "  # noqa: SIM905
-    "symbols to_factor to_sympy var".split()
-)
+from .on_demand import OnDemand
 
 
-def _of_polynomials(name: str) -> Callable[..., Any]:
-    """Return an operation of `MoTBFCPD`, whose result is no linear Gaussian and so cannot replace one."""
-
-    @wraps(getattr(MoTBFCPD, name))
-    def operation(self: "GaussianCPD", *args: Any, **kwargs: Any) -> Any:
-        result = getattr(self.to_motbf(), name)(*args, **kwargs)
-        if result is None:
-            raise ValueError(
-                f"`{name}` would leave no linear Gaussian of {self.variable!r}. Pass inplace=False for polynomials."
-            )
-        return result
-
-    return operation
-
-
-class GaussianCPD(CPDMembers, LinearGaussianCPD):
+class GaussianCPD(OnDemand, LinearGaussianCPD):
     """pgmpy's linear Gaussian, which may also have discrete parents. ``method="gaussian"`` learns these.
 
     It has the methods of an `MoTBFCPD` that read it, such as `pdf`, `reduce`, `plot` and `to_sympy`. Those that
@@ -77,10 +50,6 @@ class GaussianCPD(CPDMembers, LinearGaussianCPD):
     a          0.0  1.0  1.0
     b          2.0  3.0  0.5
     """
-
-    product, sum, divide = map(_of_polynomials, ("product", "sum", "divide"))
-    marginalize, maximize = map(_of_polynomials, ("marginalize", "maximize"))
-    reorder_parents = Refused("Its parents are matched by name. For another order, use `to_motbf` first.")
 
     def __init__(
         self,
@@ -117,17 +86,8 @@ class GaussianCPD(CPDMembers, LinearGaussianCPD):
         states = {parent: States(names) for parent, names in self.state_names.items()}
         return gaussian_law(self, {**dict.fromkeys(self.evidence, Reals()), **states})
 
-    def logpdf(self, x: ArrayLike | pd.DataFrame | Mapping) -> Any:
-        """Return the log density at values of the variable or, if it has parents, at a column for each."""
-        axes: dict = {
-            v: States(self.state_names[v]) if v in self.state_names else Reals() for v in self.variables
-        }
-        values = dict(zip(axes, read_points(axes, x)))
-        return self._law().log_density(values[self.variable], values)[()]
-
-    def pdf(self, x: ArrayLike | pd.DataFrame | Mapping) -> Any:
-        """Return the density; see `logpdf`."""
-        return np.exp(self.logpdf(x))
+    def _root_term(self) -> Term:
+        return normal_term(self.variable, float(self.beta[0]), float(self.std), self.recording)
 
     def reduce(
         self,
@@ -140,10 +100,7 @@ class GaussianCPD(CPDMembers, LinearGaussianCPD):
         if not inplace and not fixed.keys() <= set(self.variables[1:]):
             return self.to_motbf().reduce(fixed, inplace)
         cpd = self if inplace else self.copy()
-        if unknown := [v for v in fixed if v not in self.variables[1:]]:
-            raise ValueError(
-                f"{unknown[0]!r} is not a parent of {self.variable!r}, whose parents are {self.variables[1:]}."
-            )
+        self._require_parents(fixed)
         at = tuple(
             States(names).code(fixed[v], v) if v in fixed else slice(None)
             for v, names in cpd.state_names.items()
@@ -160,51 +117,9 @@ class GaussianCPD(CPDMembers, LinearGaussianCPD):
         cpd.state_names = {v: names for v, names in cpd.state_names.items() if v not in fixed}
         return None if inplace else cpd if cpd.variables[1:] else cpd.to_motbf()
 
-    def normalize(self, inplace: bool = True) -> Any:
-        """Change nothing, since a Gaussian integrates to one."""
-        return None if inplace else self.copy()
-
-    def to_motbf(self) -> MoTBFCPD:
-        """Return the CPD as polynomials, over the ranges in which its continuous parents were seen."""
-        if not self.variables[1:]:
-            return MoTBFCPD(
-                self.variable,
-                [normal_term(self.variable, float(self.beta[0]), float(self.std), self.recording)],
-            )
-        ranges = self.details.get("ranges", {})
-        if not ranges.keys() >= set(self.evidence):
-            raise ValueError(
-                f"The parents of {self.variable!r} have no known range. Use the model's `to_motbf`."
-            )
-        axes: dict = {v: States(names) for v, names in self.state_names.items()}
-        axes.update(
-            {
-                v: Splines([low, max(high, low + 1e-9 * max(abs(low), 1))], 0)
-                for v in self.evidence
-                for low, high in [ranges[v]]
-            }
-        )
-        even = {v: Term((v,), (axis,), np.ones(axis.size) / axis.integrals.sum()) for v, axis in axes.items()}
-        laws: dict = {
-            **{v: TableLaw(v, (), [term], Integrator()) for v, term in even.items()},
-            self.variable: self._law(),
-        }
-        prior = Prior(laws, {v: rank for rank, v in enumerate(laws)})
-        return tabulate(laws, prior, {}, {self.variable: self}, _TOLERANCE)[self.variable]
-
     def is_valid_cpd(self) -> bool:
         """Whether the coefficients are finite, and the noise is above zero."""
         return bool(np.isfinite(self.coefficients.to_numpy()).all() and np.all(self.std > 0))
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in _OF_POLYNOMIALS:
-            # Raise the first error again, which may give a reason.
-            return object.__getattribute__(self, name)
-        return getattr(self.to_motbf(), name)
-
-    def copy(self) -> "GaussianCPD":
-        """Return an independent CPD."""
-        return deepcopy(self)
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -218,7 +133,3 @@ class GaussianCPD(CPDMembers, LinearGaussianCPD):
 
     def __str__(self) -> str:
         return f"{self!r}\n{self.coefficients}"
-
-    def __repr__(self) -> str:
-        given = f" | {', '.join(map(str, self.variables[1:]))}" if self.variables[1:] else ""
-        return f"<GaussianCPD P({self.variable}{given})>"

@@ -4,13 +4,9 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
-from ..bases import Axis, Splines, States
+from ..bases import Axis
 from ..engine import Hidden, Term, Total, index_axis
-
-# The grid on which the logits of three or more classes meet: its finest step, and its most points.
-_LOGIT_STEP, _LOGIT_POINTS = 0.4, 56
 
 
 class Summand(NamedTuple):
@@ -94,67 +90,3 @@ def gaussian_blur(size: int, variance: float) -> np.ndarray:
     squares = np.subtract.outer(np.arange(size), np.arange(size)) ** 2 / variance
     kernel = np.exp(-0.5 * np.minimum(squares, 40.0)) * (squares < 40)
     return kernel / kernel.sum(axis=1, keepdims=True)
-
-
-def unused_parent(variable: Hashable, axis: Axis, name: Hidden) -> Term:
-    """Return a term that is one everywhere, which keeps in a CPD a parent that makes no difference."""
-    flat = axis if isinstance(axis, States) else Splines(axis.edges[[0, -1]], 0, recording=axis.recording)
-    return Term((name, variable), (index_axis(1), flat), np.ones((1, flat.size)))
-
-
-def softmax_terms(
-    variable: Hashable,
-    states: States,
-    logits: Sequence[Index],
-    reach: tuple[float, float],
-    names: Iterator[Hidden],
-) -> list[Term | Total]:
-    """Return the terms of a CPD whose probabilities are the softmax of `logits`.
-
-    With two states there is one logit, that of the second against the first. With more there is one each,
-    clipped to `reach`, and they meet in a tournament: state k beats the winner so far with probability
-    ``expit(logit k - logsumexp(earlier logits))``, which multiplies out to the softmax.
-    """
-    terms = [term for logit in logits for term in logit.terms]
-    if states.size == 2:
-        (logit,) = logits
-        table = np.maximum(expit([-logit.grid, logit.grid]), 1e-100)
-        return [*terms, Term((variable, logit.name), (states, index_axis(len(logit.grid))), table)]
-    size = int(np.clip((reach[1] - reach[0]) / _LOGIT_STEP + 2, 4, _LOGIT_POINTS))
-    grid, step = np.linspace(*reach, size, retstep=True)
-    axis, flag = index_axis(size), index_axis(2)
-    gap = grid - grid[:, None]
-    wins, pooled = expit([-gap, gap]), spread((np.logaddexp.outer(grid, grid) - grid[0]) / step, size)
-    pool = winner = None
-    for state, logit in enumerate(logits):
-        own = next(names)
-        terms.append(
-            Term(
-                (own, logit.name),
-                (axis, index_axis(len(logit.grid))),
-                spread((logit.grid - grid[0]) / step, size),
-            )
-        )
-        if pool is None:
-            pool = own
-            continue
-        won, last = next(names), state == states.size - 1
-        terms.append(Term((won, pool, own), (flag, axis, axis), wins))
-        if winner is None:
-            winner = won
-        else:
-            table = np.zeros((state + 1, state, 2))
-            table[:state, :, 0], table[state, :, 1] = np.eye(state), 1.0
-            name = variable if last else next(names)
-            terms.append(
-                Term(
-                    (name, winner, won),
-                    (states if last else index_axis(state + 1), index_axis(state), flag),
-                    table,
-                )
-            )
-            winner = name  # type: ignore[assignment]
-        if not last:
-            terms.append(Term((joined := next(names), pool, own), (axis, axis, axis), pooled))
-            pool = joined
-    return terms

@@ -37,6 +37,11 @@ class NormalMixture(NamedTuple):
     sds: np.ndarray
     recording: Recording = REAL
 
+    @property
+    def rows(self) -> int:
+        """The number of rows."""
+        return len(self.means)
+
     def mean(self) -> np.ndarray:
         """Return the mean of each row."""
         return (self.weights * self.means).sum(axis=1)

@@ -20,7 +20,7 @@ from networkx import NetworkXException
 from .migrations import migrated
 from .values import Decoder, Encoder
 
-FORMAT, VERSION = "pgmpy_motbf", 2
+FORMAT, VERSION = "pgmpy_motbf", 3
 _DOCUMENT = "model.json"
 _NUMBERS = np.dtype("<f8")
 # How zipfile, json, NumPy, networkx and our own constructors object to nonsense.

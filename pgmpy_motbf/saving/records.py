@@ -9,16 +9,19 @@ import pandas as pd
 from pgmpy.factors.continuous import LinearGaussianCPD
 from pgmpy.factors.discrete import TabularCPD
 
-from ..bases import Axis, Cells, Recording, Splines, States
-from ..cpds import DeterministicCPD, DistributionCPD, SavedFunction
+from ..bases import Axis, Cells, Recording, Scale, Splines, States
+from ..cpds import DeterministicCPD, DistributionCPD, RegressionLaw, SavedFunction
+from ..cpds.additive import Additive, Reading
 from ..cpds.descriptions import describe, described
 from ..cpds.expression import OPERATIONS, Expression
 from ..cpds.families import Categorical, Family, Formula, Normal, RandomVariable, Scipy
 from ..cpds.laws import Traced
+from ..cpds.mixture import Experts, Mixture
 from ..engine import Hidden, Term, Total
 from ..factors import MoTBFCPD
 from ..limits import MAX_COEFFICIENTS
 from ..projection.gaussian import GaussianCPD
+from ..projection.regression import RegressionCPD
 
 # Quadrature takes memory that grows as the square of this, and no accurate polynomial comes near it.
 MAX_DEGREE = 2_000
@@ -57,7 +60,7 @@ class Record(NamedTuple):
         fields = {name: getattr(value, name) for name in self.names.split()}
         for name in fields.keys() & {"knots", "edges", "beta", "std", "constants"}:
             fields[name] = np.asarray(fields[name]).tolist()
-        for name in fields.keys() & {"coefs", "values"}:
+        for name in fields.keys() & {"coefs", "values", "factors"}:
             fields[name] = np.asarray(fields[name], dtype=float)
         return fields
 
@@ -188,6 +191,30 @@ def _function(states: dict, strides: tuple, branches: tuple, branch_of: tuple) -
     return SavedFunction(states, strides, branches, branch_of)
 
 
+def _additive(readings: tuple, ramps: np.ndarray, factors: np.ndarray, coefs: np.ndarray) -> Additive:
+    _require(all(isinstance(own, Reading) for own in readings), "a regression has bad readings")
+    _require(
+        ramps.shape[1:] == (4,) and np.isin(ramps[:, 0], range(len(readings))).all(), "a ramp reads nothing"
+    )
+    _require(np.isin(factors, range(-1, len(ramps))).all(), "a term has a ramp that is none")
+    _require(
+        coefs.shape[1:] == (len(factors) + 1,) and np.isfinite(coefs).all(),
+        "a regression has bad coefficients",
+    )
+    return Additive(readings, ramps, factors.astype(np.intp), coefs)
+
+
+def _regression(law: RegressionLaw, state_names: dict, details: dict) -> RegressionCPD:
+    _require(isinstance(law, RegressionLaw) and isinstance(details, dict), "a regression has bad details")
+    given = dict.fromkeys(law.parents, np.zeros(1))
+    outcomes = law.axis.size if law.mixture is None else len(law.atoms) + 1
+    _require(len(law.chances(law.read(given), 1)) == outcomes, "a regression has bad logits")
+    _require(law.mixture is None or np.isfinite(law.mean(given)).all(), "a regression has a bad density")
+    cpd = RegressionCPD(law, state_names)
+    cpd.details = details
+    return cpd
+
+
 RECORDS = (
     Record(range, "start stop step", _range),
     Record(pd.Interval, "left right closed", pd.Interval),
@@ -211,6 +238,13 @@ RECORDS = (
     Record(DistributionCPD, "variable fn parents state_names", DistributionCPD),
     Record(DeterministicCPD, "variable fn parents state_names", DeterministicCPD),
     Record(GaussianCPD, "variable beta std evidence state_names recording details", _gaussian),
+    Record(Scale, "centre width linear", Scale),
+    Record(Reading, "place scale level", Reading),
+    Record(Additive, "readings ramps factors coefs", _additive),
+    Record(Experts, "share functions sds relative", Experts),
+    Record(Mixture, "scale support location log_spread limits noise experts", Mixture),
+    Record(RegressionLaw, "variable inputs axis logits mixture fixed", RegressionLaw),
+    Record(RegressionCPD, "law state_names details", _regression),
     Record(LinearGaussianCPD, "variable beta std evidence", _linear_gaussian),
 )
 BY_NAME = {record.name: record for record in RECORDS}

@@ -32,10 +32,10 @@ class Design:
 
     def __init__(self, parents: Sequence[Variable], rows: int, price: float) -> None:
         blocks: list[np.ndarray] = []
-        self.trends: list[list[int]] = [[], []]
+        self.trends: list[list[int]] = [[], [], []]
         for parent in parents:
             start = sum(map(len, blocks))
-            blocks.append(parent.curves if parent.scales else parent.trends[0])
+            blocks.append(parent.curves)
             for scale, trend in enumerate(self.trends):
                 trend += [start + scale] if parent.scales else range(start, start + len(blocks[-1]))
         room = _MAX_PRODUCTS

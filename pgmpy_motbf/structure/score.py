@@ -1,24 +1,45 @@
 """A score for pgmpy's structure searches."""
 
 from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pgmpy.structure_score import BaseStructureScore
 
-from ..data import as_frame, read_table
+from ..data import Table, as_frame, read_table
 from ..data.labels import listed
+from ..data.rows import count_places
+from ..estimators.copula import roughly_filled
 from .families import family_bic
+from .regressions import Regressions
 from .variables import Variable
 
 # Weights are turned into repeated rows, but into no more than this or the length of the table.
 _MAX_REPEATED_ROWS = 50_000
-_MIN_SHARED_ROWS = 5
+_MAX_QUICK_ROWS, _MIN_SHARED_ROWS = 20_000, 5
+# Places that the numbers' rounding allows for each distinct row, past which rows do not repeat by chance.
+_SPARSE = 30
 # Every order of this many nodes is tried; in a larger set the best explained node goes last.
 _MAX_ORDERED_NODES = 5
 
 Nodes = frozenset[int]
+
+
+def _worth_of_copies(table: Table) -> float:
+    """Return the share of its weight that a table is worth if its rows are copies, as in a resample, by Kish's rule."""
+    numbers = [column for column in table.columns.values() if column.states is None]
+    weights = (
+        table.weights[np.any([column.smooth for column in numbers], axis=0)] if numbers else table.weights[:0]
+    )
+    if (
+        not len(weights)
+        or weights.max() <= 1
+        or count_places(numbers, table.weights) <= _SPARSE * len(weights)
+    ):
+        return 1.0
+    return min(1.0, float(weights.sum() / (weights @ weights)))
 
 
 class HybridBIC(BaseStructureScore):
@@ -93,21 +114,39 @@ class HybridBIC(BaseStructureScore):
             domains=domains,
             state_names=state_names,
         )
-        ends = np.cumsum(table.weights)
-        self._rows = min(round(ends[-1]), max(len(data), _MAX_REPEATED_ROWS))
+        weights = table.weights * _worth_of_copies(table)
+        ends = np.cumsum(weights)
+        self._rows = max(min(round(ends[-1]), max(len(data), _MAX_REPEATED_ROWS)), 1)
         rows = ends.searchsorted((np.arange(self._rows) + 0.5) * (ends[-1] / self._rows))
+        self._table = replace(table.take(rows), weights=np.ones(self._rows))
         # Columns are numbered by name, so that nothing depends on their order in the table.
         self._places = {name: at for at, name in enumerate(sorted(self.variables, key=repr))}
         states = {name: table.columns[name].states for name in self._places}
         self.cardinalities = {name: None if own is None else own.size for name, own in states.items()}
-        random = np.random.default_rng(0)
-        self._columns = [
-            Variable.of(table.columns[name].take(rows), random.random(self._rows)) for name in self._places
-        ]
+        self._columns = self._variables(self._table)
         self._gappy = frozenset(at for at, column in enumerate(self._columns) if not column.observed.all())
         self._price = 0.5 * np.log(max(self._rows, 8))
         self._fits: dict[tuple[int, Nodes, Nodes], float] = {}
         self._joints: dict[Nodes, float] = {frozenset(): 0.0}
+
+    def _variables(self, table: Table) -> list[Variable]:
+        random = np.random.default_rng(0)
+        return [Variable.of(table.columns[name], random.random(len(table.weights))) for name in self._places]
+
+    @property
+    def names(self) -> list[Hashable]:
+        """The columns, in the order in which `numbered` counts them."""
+        return list(self._places)
+
+    def regressions(self, most_parents: float) -> Regressions:
+        """Return the quick form of this score, on rows whose gaps are filled roughly."""
+        table, columns = self._table.take(slice(_MAX_QUICK_ROWS)), self._columns
+        seen = np.array([column.informative[:_MAX_QUICK_ROWS] for column in columns], float)
+        if self._gappy or self._rows > _MAX_QUICK_ROWS:
+            columns = self._variables(roughly_filled(table))
+        # Filled cells repeat the chance of the rows that are there, so they make a gain look larger.
+        shares = np.maximum(seen @ seen.T, 1.0) / seen.shape[1]
+        return Regressions.of(columns, self._price * (1 / shares + 1 - shares), most_parents)
 
     def local_score(self, variable: Hashable, parents: Iterable[Hashable]) -> float:
         """Return the score of `variable` given `parents`, in nats; higher is better."""
@@ -121,9 +160,9 @@ class HybridBIC(BaseStructureScore):
             raise ValueError(f"{variable!r} cannot be its own parent.")
         if self.equivalent:
             return self._joint(others | {child}) - self._joint(others)
-        return self._directed(child, others)
+        return self.numbered(child, others)
 
-    def _directed(self, child: int, parents: Nodes) -> float:
+    def numbered(self, child: int, parents: Nodes) -> float:
         """Return the BIC of a family; with gaps, as a sum of gains that each compare the same rows.
 
         Fits to different rows differ by far more than a parameter costs, so they are never compared.
@@ -132,7 +171,7 @@ class HybridBIC(BaseStructureScore):
         if not needed or not parents:
             return self._fit(child, parents, needed)
         gain, weakest = min((self._gain(child, parent, parents - {parent}), parent) for parent in parents)
-        return self._directed(child, parents - {weakest}) + gain
+        return self.numbered(child, parents - {weakest}) + gain
 
     def _gain(self, child: int, parent: int, others: Nodes) -> float:
         """Return what `parent` adds to `others`, on the rows that tell of them all.
@@ -167,9 +206,9 @@ class HybridBIC(BaseStructureScore):
         Any function of a set makes equivalent graphs tie, if a family scores its own less its parents'.
         """
         if nodes not in self._joints:
-            given_rest = {last: self._directed(last, nodes - {last}) for last in sorted(nodes)}
+            given_rest = {last: self.numbered(last, nodes - {last}) for last in sorted(nodes)}
             candidates = list(given_rest)
             if len(nodes) > _MAX_ORDERED_NODES:
-                candidates = [max(candidates, key=lambda n: given_rest[n] - self._directed(n, frozenset()))]
+                candidates = [max(candidates, key=lambda n: given_rest[n] - self.numbered(n, frozenset()))]
             self._joints[nodes] = max(self._joint(nodes - {last}) + given_rest[last] for last in candidates)
         return self._joints[nodes]

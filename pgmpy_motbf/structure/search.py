@@ -1,102 +1,91 @@
-"""From a table to a fitted network that is narrow enough for exact queries."""
+"""From a table to a fitted network."""
 
-from collections.abc import Hashable, Iterator
-from copy import deepcopy
-from itertools import chain
+from collections.abc import Hashable
 from numbers import Integral
 from typing import Any
 
+import numpy as np
 import pandas as pd
-from pgmpy.base import DAG
-from pgmpy.causal_discovery import ExpertKnowledge, HillClimbSearch
+from pgmpy import config
+from pgmpy.causal_discovery import ExpertKnowledge
+from tqdm.auto import tqdm
 
-from ..data.labels import listed
 from ..estimators.hybrid import HybridEstimator
+from ..learners.default import one_thread
 from ..model import HybridBayesianNetwork
+from .climbing import climb
+from .graph import Graph
+from .order import best_order
+from .residuals import add_cluster_edges, add_weak_edges, suspects
 from .score import HybridBIC
 from .width import POINTS, allowed_entries, largest_clique
 
 Edge = tuple[Hashable, Hashable]
-Move = tuple[tuple[str, Edge], float]
-
-
-class _NarrowClimb(HillClimbSearch):
-    """pgmpy's hill climbing, without the moves that make a clique of more than `limit` entries."""
-
-    sizes: dict[Hashable, int]
-    limit: float
-
-    def _check_fit_data(self, X: pd.DataFrame) -> pd.DataFrame:
-        """Accept gaps and any labels: the score has already read the table."""
-        return X
-
-    def _legal_operations_dag(self, model: DAG, **rules: Any) -> Iterator[Move]:
-        # pgmpy lists the moves in the order of a set, so ties would fall differently in each process.
-        moves = [
-            move for move in super()._legal_operations_dag(model=model, **rules) if move[1] >= self.epsilon
-        ]
-        moves.sort(key=lambda move: (-round(move[1], 5), repr(move[0])))
-        edges = set(model.edges)
-        for (kind, edge), gain in moves:
-            after = edges ^ ({edge, edge[::-1]} if kind == "flip" else {edge})
-            if largest_clique(self.sizes, after) <= self.limit:
-                yield (kind, edge), gain
-                return
+# The most parents of a family whose edges the full score may drop or turn; larger ones take it too long.
+_POLISHED_PARENTS = 3
 
 
 def find_edges(
     score: HybridBIC,
-    max_width: int | None = 2,
+    max_width: int | None = None,
     max_indegree: int | None = None,
     expert_knowledge: ExpertKnowledge | None = None,
     show_progress: bool = False,
 ) -> list[Edge]:
-    """Return the edges that hill climbing on `score` finds; the other parameters are `learn_network`'s."""
+    """Return the edges that the search finds; the other parameters are `learn_network`'s."""
     for name, bound in {"max_width": max_width, "max_indegree": max_indegree}.items():
         if bound is not None and (not isinstance(bound, Integral) or bound < 1):
             raise ValueError(f"`{name}` must be a whole number from 1, or None for no bound; got {bound!r}.")
-    # The search writes into the knowledge that it is given.
-    knowledge = deepcopy(expert_knowledge) or ExpertKnowledge()
-    if not isinstance(knowledge, ExpertKnowledge):
-        raise TypeError(
-            f"`expert_knowledge` must be pgmpy's ExpertKnowledge; got {type(knowledge).__name__}."
-        )
-    named = chain(*knowledge.required_edges, *knowledge.forbidden_edges, *knowledge.search_space)
-    if unknown := {*named, *knowledge.temporal_ordering} - set(score.variables):
-        raise ValueError(
-            f"`expert_knowledge` names {listed(unknown)}, which is no column: {listed(score.variables, 12)}."
-        )
-    search = _NarrowClimb(
-        scoring_method=score,
-        max_indegree=max_indegree,
-        expert_knowledge=knowledge,
-        return_type="dag",
-        show_progress=show_progress,
-    )
-    search.sizes = {name: states or POINTS for name, states in score.cardinalities.items()}
-    allowed = float("inf") if max_width is None else allowed_entries(max_width)
-    search.limit = max(allowed, largest_clique(search.sizes, knowledge.required_edges))
-    return sorted(search.fit(score.data).causal_graph_.edges, key=repr)
+    names, every = score.names, range(len(score.names))
+    graph = Graph.of(names, expert_knowledge, max_indegree or np.inf)
+    disable = not (show_progress and config.SHOW_PROGRESS)
+    with tqdm(desc="Searching", unit="move", delay=2, disable=disable) as progress, one_thread():
+        if max_width is None:
+            _search(score, graph, progress)
+        else:
+            sizes = {at: score.cardinalities[name] or POINTS for at, name in enumerate(names)}
+            limit = max(allowed_entries(max_width), largest_clique(sizes, graph.dag.edges))
+            graph.is_narrow = lambda edges: largest_clique(sizes, edges) <= limit
+            climb(graph, score.numbered, [every] * len(names), np.inf, progress)
+    return sorted(((names[parent], names[child]) for parent, child in graph.dag.edges), key=repr)
+
+
+def _search(score: HybridBIC, graph: Graph, progress: tqdm) -> None:
+    """Order the columns by a quick score, mend the result by the full one, and add what both miss."""
+    regressions, every = score.regressions(graph.most_parents), range(len(graph.dag))
+    for child, parents in enumerate(best_order(regressions, graph.allowed, graph.required, progress)):
+        for parent in parents:
+            graph.add(parent, child)
+    if not any(regressions.numbers):
+        # Tables of counts are quick to score.
+        climb(graph, score.numbered, [every] * len(every), np.inf, progress)
+        return
+    offered = [suspects(regressions, graph, child) for child in every]
+    climb(graph, score.numbered, offered, _POLISHED_PARENTS, progress)
+    add_weak_edges(regressions, graph)
+    for child in every:
+        add_cluster_edges(regressions, graph, child)
+        progress.update()
 
 
 def learn_network(
     data: pd.DataFrame,
     *,
-    max_width: int | None = 2,
+    max_width: int | None = None,
     max_indegree: int | None = None,
     expert_knowledge: ExpertKnowledge | None = None,
     sample_weight: Any = None,
-    show_progress: bool = False,
+    show_progress: bool = True,
     **settings: Any,
 ) -> HybridBayesianNetwork:
-    """Find a graph over the columns of `data` by hill climbing on `HybridBIC`, and fit it.
+    """Find a graph over the columns of `data` that scores well by `HybridBIC`, and fit it.
 
     Parameters
     ----------
     data : DataFrame
         Discrete and continuous columns, with any empty cells.
-    max_width : int or None
-        The treewidth over continuous nodes: no step of an exact query joins more than ``max_width + 1``
+    max_width : int, optional
+        For a graph that is narrow enough to contract exactly, its treewidth over continuous nodes: no step of an exact query joins more than ``max_width + 1``
         of them, or discrete nodes with as many combinations. Each step up costs queries about 60 times more.
     max_indegree : int, optional
         The most parents of a node.
@@ -104,6 +93,7 @@ def learn_network(
         Required and forbidden edges. Required edges are kept even if they pass `max_width`.
     sample_weight : array-like, (row,), optional
     show_progress : bool
+        Show a bar once the work has taken two seconds.
     **settings
         Those of `HybridEstimator`, such as ``method``, ``discrete``, ``continuous`` and ``n_jobs``.
 

@@ -29,14 +29,12 @@ class Variable:
     Attributes
     ----------
     observed : ndarray of bool, (row,)
-    trends : ndarray, (scale, feature, row)
-        What a child always regresses on, for each of the child's scales.
     curves : ndarray, (feature, row)
-        What a child may regress on as well.
+        What a child may regress on. Of a number, the first three are its trends on each scale.
     factors : ndarray, (feature, row)
         What is multiplied with those of another parent.
     scales : tuple of Scale
-        Of a continuous column: standardised, and as normal scores.
+        Of a continuous column: standardised, as normal scores and, if it is positive, as logs.
     codes : ndarray of int, (row,), or None
         Of a discrete column, from the most frequent state to the least.
     states : int
@@ -45,7 +43,6 @@ class Variable:
     """
 
     observed: np.ndarray
-    trends: np.ndarray
     curves: np.ndarray
     factors: np.ndarray
     scales: tuple[Scale, ...] = ()
@@ -68,15 +65,21 @@ class Variable:
             places = np.argsort(np.argsort(-counts, kind="stable"))
             codes = _spread(places[codes], observed)
             flags = np.minimum(codes, _MAX_STATES - 1) == np.arange(1, min(len(counts), _MAX_STATES))[:, None]
-            trends = np.broadcast_to(flags.astype(float), (2, *flags.shape))
-            return cls(observed, trends, trends[0, :0], trends[0, :8], codes=codes, states=len(counts))
-        distinct = (distinct - distinct[len(distinct) // 2]) / np.ptp(distinct)
-        scales = _scales(_untied(distinct, counts, codes, noise[observed]))
+            return cls(observed, 1.0 * flags, 1.0 * flags[:8], codes=codes, states=len(counts))
+        centre, span = distinct[len(distinct) // 2], np.ptp(distinct)
+        # A log differs from the column itself only if the column spans a good part of its distance from zero.
+        logs = np.log(distinct) if 0 < distinct[0] < 20 * span else None
+        distinct = (distinct - centre) / span
+        untied = _untied(distinct, counts, codes, noise[observed])
+        scales = _scales(untied)
+        if logs is not None:
+            positive = np.maximum(untied * span + centre, np.exp(logs[0]) / 2)
+            scales.append(Scale(np.log(positive), np.log(untied.std() * span / positive), 1))
         scales = [
             Scale(_spread(s.values, observed), _spread(s.log_slopes, observed), s.parameters) for s in scales
         ]
-        trends, curves, factors = (_spread(own, observed) for own in _features(distinct, counts, codes))
-        return cls(observed, trends, curves, factors, tuple(scales))
+        curves, factors = (_spread(own, observed) for own in _features(distinct, logs, counts, codes))
+        return cls(observed, curves, factors, tuple(scales))
 
     @property
     def informative(self) -> np.ndarray:
@@ -94,7 +97,6 @@ class Variable:
         return replace(
             self,
             observed=self.observed[rows],
-            trends=self.trends.take(rows, axis=-1),
             curves=self.curves.take(rows, axis=-1),
             factors=self.factors.take(rows, axis=-1),
             scales=tuple(Scale(s.values[rows], s.log_slopes[rows], s.parameters) for s in self.scales),
@@ -140,13 +142,16 @@ def _scales(x: np.ndarray) -> list[Scale]:
     return [Scale(x, np.zeros(rows), 0), Scale(scores[ranks], slopes[ranks], 3)]
 
 
-def _features(distinct: np.ndarray, counts: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Return the trends, curves and factors of a continuous column."""
+def _features(
+    distinct: np.ndarray, logs: np.ndarray | None, counts: np.ndarray, codes: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """Return the curves and factors of a continuous column."""
     x, rank = distinct[codes], ((np.cumsum(counts) - counts / 2) / len(codes))[codes]
     x, scores = (x - x.mean()) / x.std(), ndtri(rank)
     low, high = x[np.argsort(rank)[[len(x) // 100, -1 - len(x) // 100]]]
     # Ranks alone would leave the tails too little room, and values alone the peaks.
     position = (rank + np.clip((x - low) / (high - low or 1.0), 0, 1)) / 2
     waves = np.cos(np.pi * np.arange(1, _WAVES + 1)[:, None] * position)
-    curves = np.vstack([x, scores, x * x, x**3, scores * scores, waves])
-    return np.array([[x], [scores]]), curves, np.vstack([x, waves[:3]])
+    log = scores if logs is None else (logs[codes] - logs.mean()) / logs.std()
+    curves = np.vstack([x, scores, log, scores * scores, x * x, x**3, waves])
+    return curves, np.vstack([x, waves[:3]])

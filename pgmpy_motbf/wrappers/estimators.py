@@ -24,11 +24,8 @@ from ..estimators.hybrid import HybridEstimator
 from ..inference.evidence import ExtrapolationWarning, warn_if_far
 from ..model import HybridBayesianNetwork
 from ..structure.search import score_for
-from .draws import averaged_over_gaps, completed
 from .graphs import build_graph
 
-# Up to this many parents share one table; more act through sums.
-_MAX_TABLE_FEATURES = 3
 # The share of rows with a gap past which "auto" models the features too.
 _FEW_GAPS = 0.5
 _UNKNOWN = ["auto", "warn", "ignore", "error"]
@@ -135,15 +132,7 @@ class _NetworkEstimator(BaseEstimator):
         if structure == "auto":
             # Only a graph that joins the features lets those that are there speak for those that are not.
             structure = "tan" if classes and gappy > _FEW_GAPS else "discriminative"
-        wide = structure == "discriminative" and len(features) > _MAX_TABLE_FEATURES
-        if wide and gappy:
-            joint = fitted("tan", data)
-            # Drawn values must not change the type of their column.
-            declared["continuous"] = list(joint.domains)
-            # The target keeps its censored cells.
-            data = frame({**dict(completed(data, joint).items()), target: values})
         self.network_, self.target_, self.structure_ = fitted(structure, data), target, structure
-        self._by_draws = wide and classes > 2
 
     def _evidence(self, X: Any) -> pd.DataFrame:
         """Return the features of `X` as the network can take them."""
@@ -250,8 +239,7 @@ class MoTBFClassifier(ClassifierMixin, _NetworkEstimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return the (row, class) probabilities, with empty cells integrated out."""
-        evidence, answer = self._evidence(X), partial(self._answer, "predict_probability")
-        return averaged_over_gaps(answer, evidence, self.network_) if self._by_draws else answer(evidence)
+        return self._answer("predict_probability", self._evidence(X))
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Return the logs of `predict_proba`."""

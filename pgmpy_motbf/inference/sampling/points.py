@@ -20,6 +20,12 @@ def _sobol(dimensions: int, count: int) -> np.ndarray:
     )
 
 
+def sobol_points(dimensions: int, count: int, start: int = 0) -> np.ndarray:
+    """Return (dimension, point) points of one fixed sequence, whose first dimensions do not depend on the rest."""
+    known = _sobol(_MAX_DIMENSIONS, max(1 << (start + count - 1).bit_length(), 256))[:, start : start + count]
+    return (np.resize(known, (dimensions, count)) + 0.5) * 2.0**-_BITS
+
+
 class Points:
     """A stream of points in the unit cube. Each replicate is one Sobol sequence under its own digital shift.
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.special import logsumexp, softmax
@@ -20,21 +22,18 @@ from ..elimination import DegenerateError
 from ..part import Answer, Diagnostics, Part, of_draws
 from .adaptation import MAX_FOCUSED, NoDrawsError, adapted
 from .fitting import effective_size
+from .guided_source import GuidedSource
 from .points import Points
 from .proposal import STANDARD, Proposal
-from .source import Source
+from .source import Effort, Source
 
-# The standard error past which an answer comes with a warning.
-_GOOD_ENOUGH = 0.01
-# The standard errors that are aimed at: in the bulk, and relative in the tails.
-_AIM, _TAIL_AIM = 0.003, 0.006
+# The relative standard error that is aimed at in the tails, for each one in the bulk.
+_TAIL_AIM = 2.0
 # A lower tolerance than this lowers the aims in proportion.
 _USUAL_TOLERANCE = 1e-4
-# Nanoseconds of drawing: to reach the aims (four times that for the near tails), and to avoid a warning.
-_PATIENCE, _LAST_RESORT = 4e8, 4e9
 # Nanoseconds that a draw of a target takes to sort and to sum.
 _ESTIMATE_COST = 250.0
-_FIRST_DRAWS, _MAX_DRAWS = 2**14, 2**21
+_MAX_DRAWS = 2**21
 # Values that are kept over all batches.
 _KEPT_ENTRIES = 2**25
 # The share of a prior's spread within which a root is found.
@@ -47,8 +46,9 @@ _LEAST_EFFECTIVE = 200
 class _Sample:
     """The draws so far that fit the evidence: their log weights, their replicates and their targets' values."""
 
-    source: Source
-    proposal: Proposal
+    part: Part
+    source: Source | GuidedSource
+    proposal: Any
     points: Points
     count: int = 0
     work: float = 0.0
@@ -57,7 +57,7 @@ class _Sample:
     def grow(self, count: int) -> None:
         """Draw until there have been `count`."""
         source, parts = self.source, [self.columns] if self.columns else []
-        targets, before = source.integrand.part.targets, source.integrand.work
+        targets, before = self.part.targets, source.work
         self.work += _ESTIMATE_COST * (count - self.count) * len(targets)
         while size := min(count - self.count, source.most_at_once):
             batch = source.batch(self.proposal, size, self.points)
@@ -65,14 +65,14 @@ class _Sample:
             parts.append([batch.logs[rows], rows % REPLICATES, *(batch.values[v][rows] for v in targets)])
             self.count += size
         self.columns = [np.concatenate(own) for own in zip(*parts)]
-        self.work += source.integrand.work - before
+        self.work += source.work - before
         if not len(self.columns[0]):
             raise NoDrawsError
 
     @property
     def values(self) -> dict[Hashable, np.ndarray]:
         """Those of each target."""
-        return dict(zip(self.source.integrand.part.targets, self.columns[2:]))
+        return dict(zip(self.part.targets, self.columns[2:]))
 
 
 def _without_jitter(values: np.ndarray, prior: np.ndarray) -> np.ndarray:
@@ -103,12 +103,24 @@ class Sampler:
     rng: np.random.Generator
     adaptive: bool = True
 
+    @cached_property
+    def _is_guided(self) -> bool:
+        return self.adaptive and GuidedSource.serves(self.part)
+
+    @property
+    def _effort(self) -> Effort:
+        return (GuidedSource if self._is_guided else Source).effort
+
     def _start(self, tails: bool, count: int, closed: bool = True) -> _Sample:
+        if self._is_guided:
+            guided, ahead = GuidedSource.piloted(self.part, self.rng)
+            (sample := _Sample(self.part, guided, ahead, guided.points(), work=guided.work)).grow(count)
+            return sample
         source, proposal = Source.of(self.part, self.rng, closed), Proposal([(1.0, STANDARD)])
         try:
             if self.adaptive:
                 source, proposal = adapted(source, tails)
-            sample = _Sample(source, proposal, source.points())
+            sample = _Sample(self.part, source, proposal, source.points())
             sample.grow(count)
         except DegenerateError:
             return self._start(tails, count, closed=False)
@@ -125,7 +137,7 @@ class Sampler:
             countable = network.laws[target].kind is Kind.COUNT or all(
                 network.laws[v].kind is not Kind.DENSITY for v in inputs
             )
-            if sample.source.equations.pivots and values.dtype == float:
+            if isinstance(sample.source, Source) and sample.source.equations.pivots and values.dtype == float:
                 values = _without_jitter(values, network.prior[target])
             draws = Draws(values, weights, sample.columns[1])
             found[target] = estimate(
@@ -139,10 +151,10 @@ class Sampler:
 
     def answer(self, joint: bool, least: int = 0, most: int = _MAX_DRAWS, tails: bool = True) -> Answer:
         """Return the posteriors of the targets from `least` to `most` draws, which may be aimed at `tails`."""
-        tolerance = self.part.network.tolerance
+        tolerance, effort, tails = self.part.network.tolerance, self._effort, tails and not self._is_guided
         care = max(_USUAL_TOLERANCE / tolerance, 1.0)
-        first = -(-max(min(_FIRST_DRAWS, most), least) // REPLICATES) * REPLICATES
-        most, aim = max(first, min(most, self._most_kept)), max(_AIM / care, tolerance / COVERAGE)
+        first = -(-max(min(self._effort.first_draws, most), least) // REPLICATES) * REPLICATES
+        most, aim = max(first, min(most, self._most_kept)), max(effort.aim / care, tolerance / COVERAGE)
         sample = self._start(tails, first)
         while True:
             logs, replicates, *_ = sample.columns
@@ -153,11 +165,16 @@ class Sampler:
             noise = max((own.noise for own in estimates), default=float(of_total))
             noise = max(noise, size**-0.5 * (size < _LEAST_EFFECTIVE))
             focused = estimates if tails and len(estimates) <= MAX_FOCUSED else []
-            tail_aim = _TAIL_AIM * aim / _AIM
+            tail_aim = _TAIL_AIM * aim
             # Quasi-random errors fall faster than the square root, so this is enough.
             growth = max([noise / aim, *(own.far_noise / tail_aim for own in focused)]) ** 1.7
-            patience = care * _PATIENCE * (4 if any(own.tail_noise > tail_aim for own in focused) else 1)
-            patience = _LAST_RESORT if noise > 0.6 * _GOOD_ENOUGH else min(patience, _LAST_RESORT)
+            # The near tails are worth four times as long.
+            patience = (
+                care * effort.patience * (4 if any(own.tail_noise > tail_aim for own in focused) else 1)
+            )
+            patience = (
+                effort.last_resort if noise > 0.6 * effort.good_enough else min(patience, effort.last_resort)
+            )
             room = min(most / sample.count, patience / sample.work)
             if growth <= 1 or room < 2:
                 break
@@ -165,7 +182,7 @@ class Sampler:
         bias = max((own.bias for own in estimates), default=0.0)
         method = "sampling" if self.adaptive else "likelihood_weighting"
         diagnostics = Diagnostics(
-            method, COVERAGE * noise + bias, max(noise, bias) <= max(_GOOD_ENOUGH, aim), noise, size
+            method, COVERAGE * noise + bias, max(noise, bias) <= max(effort.good_enough, aim), noise, size
         )
         return Answer(
             [own.term for own in estimates], float(logsumexp(logs) - np.log(sample.count)), diagnostics
@@ -174,12 +191,13 @@ class Sampler:
     def draws(self, count: int) -> tuple[dict[Hashable, np.ndarray], Diagnostics]:
         """Return `count` unweighted draws of the targets, picked from so many that next to none is repeated."""
         sample = self._start(
-            False, 1 << min(max(2 * count, _FIRST_DRAWS), max(self._most_kept, count)).bit_length()
+            False,
+            1 << min(max(2 * count, self._effort.first_draws), max(self._most_kept, count)).bit_length(),
         )
         while (
             repeated := np.maximum(count * (weights := softmax(sample.columns[0])) - 1, 0).sum() / count
         ) > 1e-3:
-            if 2 * sample.count > self._most_kept or 2 * sample.work > _LAST_RESORT + 1e4 * count:
+            if 2 * sample.count > self._most_kept or 2 * sample.work > self._effort.last_resort + 1e4 * count:
                 break
             sample.grow(2 * sample.count)
         # In a random order, systematic picks repeat only a draw that is heavier than one in `count`.

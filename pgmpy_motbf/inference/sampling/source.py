@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,12 +20,37 @@ from .proposal import Proposal
 _BATCH_ENTRIES = 2**22
 
 
+class Effort(NamedTuple):
+    """How long a source is drawn from.
+
+    Attributes
+    ----------
+    first_draws : int
+    aim, good_enough : float
+        The standard error that is aimed at, and the one past which an answer comes with a warning.
+    patience, last_resort : float
+        Nanoseconds of drawing: to reach the aim, and to avoid a warning.
+    """
+
+    first_draws: int
+    aim: float
+    good_enough: float
+    patience: float
+    last_resort: float
+
+
 @dataclass(eq=False)
 class Source:
     """An integrand, the solver of its equations, and the random numbers for both."""
 
     equations: Equations
     rng: np.random.Generator
+    effort = Effort(2**14, 0.003, 0.01, 4e8, 4e9)
+
+    @property
+    def work(self) -> float:
+        """About the nanoseconds spent so far."""
+        return self.integrand.work
 
     @classmethod
     def of(cls, part: Part, rng: np.random.Generator, closed: bool) -> "Source":

@@ -1,32 +1,9 @@
 """Changes of scale under which skewed and heavy-tailed columns look simple."""
 
-from typing import NamedTuple
-
 import numpy as np
 
+from ...bases import Scale
 from .sample import moments, quantiles
-
-
-class Scale(NamedTuple):
-    """The map ``arcsinh((x - centre) / width)``, which is like a log far from its centre; or a linear map.
-
-    Examples
-    --------
-    >>> round(float(np.diff(Scale(0.0, 1e-3)(np.array([1.0, np.e])))[0]), 5)
-    1.0
-    """
-
-    centre: float
-    width: float
-    linear: bool = False
-
-    def __call__(self, x: np.ndarray) -> np.ndarray:
-        t = (x - self.centre) / self.width
-        return t if self.linear else np.arcsinh(t)
-
-    def log_slope(self, x: np.ndarray) -> np.ndarray:
-        """Return the log of the map's derivative."""
-        return -np.log(np.full(len(x), self.width) if self.linear else np.hypot(x - self.centre, self.width))
 
 
 def linear_scale(x: np.ndarray, weights: np.ndarray) -> Scale:

@@ -1,15 +1,14 @@
 """A fitted family that knows what cells it needs, and becomes terms once every variable has its knots."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from math import prod
-from typing import Protocol
 
 import numpy as np
 
 from ...bases import Axis
 from ...data import Column, Family
-from ...engine import Hidden, Term, Total
+from ...engine import Term
 from ...limits import check_coefficients
 from ...projection import collocation, stand_ins
 from .calibration import calibrated
@@ -28,29 +27,6 @@ _LOSSLESS_BLUR, _COARSENING = 1.5, 1.15
 # Shares of the coarsest cell: the spread below which a relation has no noise, and the cell that it then gets.
 _EXACT_SPREAD, _EXACT_CELL = 1e-3, 0.03
 PROBE_ROWS = 500
-
-
-class Sketch(Protocol):
-    """What a family's learner hands over before knots are agreed.
-
-    Attributes
-    ----------
-    needs : dict
-        What each continuous variable that matters asks of its cells.
-    jumps : tuple of float
-        Where the child's density jumps.
-    score : float
-        The log-likelihood of held-out rows.
-    """
-
-    needs: dict[Hashable, Need]
-    jumps: tuple[float, ...]
-    score: float
-
-    def terms(
-        self, family: Family, axes: Mapping[Hashable, Axis], names: Iterator[Hidden]
-    ) -> list[Term | Total]:
-        """Return the CPD's terms on the given axes. A parent that does not matter may be left out."""
 
 
 def with_unrounded_child(family: Family, extents: Extents) -> Family:
@@ -149,37 +125,34 @@ def within_budget(
     return needs
 
 
-def density_table(variables: tuple[Hashable, ...], axes: tuple[Axis, ...], weights: np.ndarray) -> Term:
-    """Return the term whose child takes each of its functions with probability `weights`."""
-    return Term(variables, axes, weights / axes[0].integrals.reshape(-1, *(1,) * (weights.ndim - 1)))
-
-
-class DenseSketch:
+class Sketch:
     """One table over the child and a few of its parents, for a `pilot` that is given or is fitted here.
 
-    Its budget leaves room for so many `copies` of it.
+    Attributes
+    ----------
+    needs : dict
+        What each continuous variable asks of its cells.
+    jumps : tuple of float
+        Where the child's density jumps.
     """
 
-    def __init__(
-        self, family: Family, extents: Extents, simple: bool, pilot: LocalPilot | None = None, copies: int = 1
-    ) -> None:
+    def __init__(self, family: Family, extents: Extents, simple: bool, pilot: LocalPilot | None) -> None:
         self.extent, self.polish = extents.get(family.child.name), not simple and pilot is None
         self.pilot = pilot or LocalPilot.fit(family, self.extent, simple)
-        self.extents, self.simple, self.score = extents, simple, self.pilot.score
+        self.extents, self.simple = extents, simple
         self.jumps = () if self.pilot.density is None else self.pilot.density.edges
-        states = copies * prod(column.states.size for column in family.columns if column.states is not None)
+        states = prod(column.states.size for column in family.columns if column.states is not None)
         needs = pilot_needs(self.pilot, family, extents)
         needs = with_heaps(needs, family) if self.polish else needs
         self.needs = within_budget(needs, family.child, extents, states, fine=0.5 if simple else 0.66)
 
-    def terms(
-        self, family: Family, axes: Mapping[Hashable, Axis], names: Iterator[Hidden]
-    ) -> list[Term | Total]:
-        table = self.probabilities(family, axes)
-        return [density_table(table.variables, table.axes, table.coefs)]
+    @property
+    def is_blurred(self) -> bool:
+        """Whether the parents fix the child more closely than a table of the largest size can show."""
+        return len(self.needs) > 1 and any(need.short for need in self.needs.values())
 
-    def probabilities(self, family: Family, axes: Mapping[Hashable, Axis]) -> Term:
-        """Return the probability of each of the child's functions, given each of the parents'."""
+    def term(self, family: Family, axes: Mapping[Hashable, Axis]) -> Term:
+        """Return the CPD's table on the given axes."""
         variables = (family.child.name, *(parent.name for parent in self.pilot.parents))
         own, *others = used = tuple(axes[variable] for variable in variables)
         check_coefficients(
@@ -189,7 +162,7 @@ class DenseSketch:
             own, self.extent, list(map(stand_ins, others)), list(map(collocation, others))
         )
         table = Term(variables, used, weights)
-        family = replace(family, parents=tuple(p for p in family.parents if p.name in variables))
         if self.polish:
             table = polished(table, with_unrounded_child(family, self.extents))
-        return table if self.simple else calibrated(table, family)
+        table = table if self.simple else calibrated(table, family)
+        return table.with_coefs(table.coefs / table.axes[0].integrals.reshape(-1, *(1,) * len(others)))

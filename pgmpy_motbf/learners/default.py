@@ -3,31 +3,27 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import count
-from math import log, prod
+from math import prod
 from typing import Any
 
 import numpy as np
 from joblib import Parallel, delayed
 from threadpoolctl import ThreadpoolController
 
-from ...bases import Axis, Basis, Splines
-from ...data import Column, Family
-from ...engine import Hidden
-from ...factors import MoTBFCPD
-from ...limits import MAX_REGRESSION_SIZE, TooLargeError
-from ...projection import unused_parent
-from ..frequencies import frequency_table
-from .calibration import with_atoms
-from .extent import find_extents
-from .few import FewSketch, telling_parents
-from .gaussian import ConditionalGaussian
-from .knots import Need, Partition
-from .lines import LinesSketch, suits_lines
-from .local import LocalPilot
-from .sample import independent_rows
-from .sketch import LARGE_TABLE, DenseSketch, Extents, Sketch, with_unrounded_child
-from .wide import IndexSketch, SoftmaxSketch
+from ..bases import Axis, Basis, Splines
+from ..data import Column, Family
+from ..factors import MoTBFCPD
+from ..limits import MAX_REGRESSION_SIZE, TooLargeError
+from ..projection.regression import RegressionCPD
+from .auto.calibration import with_atoms
+from .auto.extent import find_extents
+from .auto.gaussian import ConditionalGaussian
+from .auto.knots import Need, Partition
+from .auto.local import LocalPilot
+from .auto.sample import independent_rows
+from .auto.sketch import LARGE_TABLE, Extents, Sketch, with_unrounded_child
+from .frequencies import frequency_table
+from .regression import fit_regression
 
 _MAX_DENSE_PARENTS, _MAX_COUNTED_PARENTS = 3, 4
 # About the fewest B-splines with which a continuous variable can follow its data and their tails.
@@ -41,9 +37,13 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
+def one_thread() -> Any:
+    """Return a context with BLAS on one thread: the matrices are small, and sums then do not depend on the machine."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
 def _on_one_thread(function: Callable[..., Any], *args: Any) -> Any:
-    """Call `function` with BLAS on one thread: the matrices are small, and sums then do not depend on `n_jobs`."""
-    with _thread_pools().limit(limits=1, user_api="blas"):
+    with one_thread():
         return function(*args)
 
 
@@ -73,39 +73,26 @@ def _check_size(family: Family) -> None:
         )
 
 
-def _sketch(family: Family, extents: Extents, pilot: LocalPilot | None, simple: bool) -> Sketch:
-    family = family if simple else with_unrounded_child(independent_rows(family), extents)
-    lines = simple and suits_lines(family)
-    if _fits_one_table(family):
-        table = DenseSketch(family, extents, simple, pilot)
-        blurred = any(need.short for need in table.needs.values())
-        return LinesSketch(family, extents, table.pilot) if lines and blurred else table
-    if lines:
-        return LinesSketch(family, extents, pilot)
-    if family.child.states is not None and family.child.states.size == 1:
-        return DenseSketch(replace(family, parents=()), extents, simple)
-    summed: Sketch = (IndexSketch if family.child.states is None else SoftmaxSketch)(family, extents, simple)
-    if simple:
-        return summed
-    # A sum misses parents that act only together, as in exclusive-or.
-    places = telling_parents(family, _MAX_DENSE_PARENTS)
-    if not _fits_one_table(replace(family, parents=tuple(family.parents[at] for at in places))):
-        return summed
-    few = FewSketch(family, places, extents)
-    # Those parents were picked on the same rows, which flatters them; and each other one costs half a nat.
-    price = 1.5 * len(places) * log(len(family.parents)) + (len(family.parents) - len(places)) / 2
-    return few if few.score - price > summed.score else summed
+def _sketch(
+    family: Family, extents: Extents, pilot: LocalPilot | None, simple: bool
+) -> Sketch | RegressionCPD:
+    """Return the fit of a family as one table or, where that would be too large or blurred, its CPD as a law."""
+    family = family if simple else independent_rows(family)
+    if _fits_one_table(family) and not (WIDE[0] and len(family.continuous_parents) >= WIDE[0]):
+        table = Sketch(family if simple else with_unrounded_child(family, extents), extents, simple, pilot)
+        if not (table.is_blurred and WIDE[1]):
+            return table
+    return fit_regression(family, extents, simple)
+
+
+WIDE = [3, 1]
 
 
 def _cpd(
     family: Family, sketch: Sketch, axes: Mapping[Hashable, Axis], extents: Extents, simple: bool
 ) -> MoTBFCPD:
-    child = family.child.name
-    names = (Hidden(child, number) for number in count())
-    terms = sketch.terms(family if simple else independent_rows(family), axes, names)
-    used = {variable for term in terms for variable in term.variables}
-    idle = [unused_parent(p.name, axes[p.name], next(names)) for p in family.parents if p.name not in used]
-    cpd = MoTBFCPD(child, [*idle, *terms], [parent.name for parent in family.parents])
+    term = sketch.term(family if simple else independent_rows(family), axes)
+    cpd = MoTBFCPD(family.child.name, [term], [parent.name for parent in family.parents])
     cpd.details["ranges"] = {name: (extent.lowest, extent.highest) for name, extent in extents.items()}
     return cpd
 
@@ -125,8 +112,6 @@ def _agreed_axes(
         column = family.columns[at]
         if column.states is not None:
             return column.states
-        if column.name not in sketch.needs:
-            return Splines(extents[column.name].domain, 0, recording=column.recording)
         partition = partitions[column.name]
         return (partition.parent_axis if at else partition.child_axis)(sketch.needs[column.name])
 
@@ -156,7 +141,7 @@ def _with_heaps(
     family: Family, sketch: Sketch, axes: dict[Hashable, Axis], heaps: Mapping[Hashable, Family]
 ) -> dict[Hashable, Axis]:
     """Return `axes` with a function for each of the parents' heaps, where one small table can learn from that."""
-    if not (isinstance(sketch, DenseSketch) and sketch.polish):
+    if not sketch.polish:
         return axes
     for parent in family.parents:
         axis, heaped = axes[parent.name], heaps.get(parent.name)
@@ -173,7 +158,7 @@ def fit_families(
     simple: bool = False,
     n_jobs: int = 1,
     pilots: Mapping[Hashable, LocalPilot] | None = None,
-) -> list[MoTBFCPD]:
+) -> list[Any]:
     """Return the CPD of each family.
 
     Parameters
@@ -197,7 +182,11 @@ def fit_families(
     own = [{c.name: extents[c.name] for c in family.columns if c.states is None} for family in mixed]
     with Parallel(n_jobs) as parallel:
         given = [(pilots or {}).get(family.child.name) for family in mixed]
-        sketches = parallel(delayed(_on_one_thread)(_sketch, *job, simple) for job in zip(mixed, own, given))
+        fits = parallel(delayed(_on_one_thread)(_sketch, *job, simple) for job in zip(mixed, own, given))
+        laws = {family: fit for family, fit in zip(mixed, fits) if isinstance(fit, RegressionCPD)}
+        mixed, sketches, own = (
+            [x for x, family in zip(xs, mixed) if family not in laws] for xs in (mixed, fits, own)
+        )
         agreed = _agreed_axes(mixed, sketches, extents)
         cpds: dict[Family, MoTBFCPD] = {}
         axes, stale = agreed, list(range(len(mixed)))
@@ -209,4 +198,7 @@ def fit_families(
             heaps = _found_heaps(cpds)
             used, axes = axes, [_with_heaps(*job, heaps) for job in zip(mixed, sketches, agreed)]
             stale = [at for at, pair in enumerate(zip(used, axes)) if pair[0] != pair[1]]
-    return [cpds.get(family) or MoTBFCPD(family.child.name, [frequency_table(family)]) for family in families]
+    return [
+        laws.get(family) or cpds.get(family) or MoTBFCPD(family.child.name, [frequency_table(family)])
+        for family in families
+    ]

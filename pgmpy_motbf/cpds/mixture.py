@@ -1,0 +1,215 @@
+"""A number given its parents, as a mixture of Gaussians on some scale, cut to its support."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import log_ndtr, ndtr, ndtri, ndtri_exp
+
+from ..bases import Scale
+from .additive import Additive
+from .families import LOG_ROOT_TWO_PI
+
+# Standard deviations from a bound past which a component's lost mass, 1e-9, is not worked out.
+_REACH = 6.0
+# Steps of a search for a quantile, each of which at least halves its bracket, and the error in normal scores allowed.
+_ROOT_STEPS, _ROOT_ERROR = 80, 1e-9
+
+
+def softmax(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the softmax over the first axis, and the log of its denominator. SciPy would take two passes."""
+    peak = logits.max(axis=0)
+    shares = logits - peak
+    # Stopping well short of underflow keeps products of shares clear of slow subnormal numbers.
+    np.exp(np.maximum(shares, -30.0 if shares.dtype == np.float32 else -300.0, out=shares), out=shares)
+    total = shares.sum(axis=0)
+    shares *= 1 / total
+    return shares, peak + np.log(total)
+
+
+def pick(weights: np.ndarray, uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return a choice among (option, point) `weights` for each uniform number, and what is left of the number."""
+    ends, points = weights.cumsum(axis=0), np.arange(len(uniforms))
+    places = uniforms * ends[-1]
+    chosen = (ends[:-1] <= places).sum(axis=0)
+    rest = 1 - (ends[chosen, points] - places) / np.maximum(weights[chosen, points], 1e-300)
+    return chosen, rest.clip(1e-12, 1 - 1e-12)
+
+
+class Components(NamedTuple):
+    """Mixtures of Gaussians, with axes (component, point), of which only the part between two `ends` counts."""
+
+    weights: np.ndarray
+    means: np.ndarray
+    sds: np.ndarray
+    ends: tuple[Any, Any]
+
+    def take(self, points: np.ndarray) -> "Components":
+        """Return the mixtures at some points."""
+        return Components(self.weights[:, points], self.means[:, points], self.sds[:, points], self.ends)
+
+    def masses(self) -> np.ndarray:
+        """Return the weight of each component that lies between the ends."""
+        masses = self.weights.copy()
+        low, high = ((end - self.means) / self.sds for end in self.ends)
+        near = np.flatnonzero((low > -_REACH) | (high < _REACH))
+        low, high = low.ravel()[near], high.ravel()[near]
+        masses.ravel()[near] *= ndtr(np.minimum(high, -low)) - ndtr(np.minimum(low, -high))
+        return np.maximum(masses, 1e-200, out=masses)
+
+    def heights(self, t: np.ndarray) -> np.ndarray:
+        """Return the density at `t` of the mixture before it is cut."""
+        terms = (t - self.means) / self.sds
+        terms *= -0.5 * terms
+        np.exp(np.maximum(terms, -600.0, out=terms), out=terms)
+        terms *= self.weights
+        terms /= self.sds
+        return terms.sum(axis=0) * np.exp(-LOG_ROOT_TWO_PI)
+
+    def tail(self, t: np.ndarray, upper: Any) -> np.ndarray:
+        """Return the weight from the lower end to `t` or, where `upper`, from there to the upper end."""
+        sign, end = np.where(upper, -1.0, 1.0), np.where(upper, self.ends[1], self.ends[0])
+        own, lost = (ndtr(sign * (at - self.means) / self.sds) for at in (t, end))
+        return np.maximum((self.weights * (own - lost)).sum(axis=0), 0.0)
+
+    def solve(self, tails: np.ndarray, upper: np.ndarray) -> np.ndarray:
+        """Return where `tail` is a given share of the whole, by Newton's method on normal scores in a bracket."""
+        masses, sign = self.masses(), np.where(upper, -1.0, 1.0)
+        totals, wanted = masses.sum(axis=0), sign * ndtri(tails.clip(1e-300, 1 - 1e-16))
+        low, high = (np.full(len(tails), end) for end in self.ends)
+        found = np.clip((masses * (self.means + wanted * self.sds)).sum(axis=0) / totals, low, high)
+        open_points, part = np.arange(len(tails)), self
+        for _ in range(_ROOT_STEPS):
+            t, at = found[open_points], open_points
+            scores = sign[at] * ndtri((part.tail(t, upper[at]) / totals[at]).clip(1e-305, 1 - 1e-16))
+            gaps = scores - wanted[at]
+            low[at], high[at] = np.where(gaps < 0, t, low[at]), np.where(gaps > 0, t, high[at])
+            moved = t - gaps * np.exp(-0.5 * scores**2 - LOG_ROOT_TWO_PI) * totals[at] / (
+                part.heights(t) + 1e-300
+            )
+            inside = (moved > low[at]) & (moved < high[at])
+            found[at] = np.where(
+                inside, moved, np.where(np.abs(gaps) < _ROOT_ERROR, t, (low[at] + high[at]) / 2)
+            )
+            # Newton's error is about the square of the last.
+            still = np.flatnonzero(
+                (gaps**2 > _ROOT_ERROR / 100) & (found[at] != t) | ~inside & (found[at] != t)
+            )
+            if not len(still):
+                break
+            open_points, part = at[still], part.take(still)
+        return found
+
+    def draw(self, uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return a draw for each uniform number, which picks a component and then a place in it; and the total masses."""
+        chosen, rest = pick(masses := self.masses(), uniforms)
+        mean, sd = (own[chosen, np.arange(len(chosen))] for own in (self.means, self.sds))
+        return mean + sd * cut_normal(
+            (self.ends[0] - mean) / sd, (self.ends[1] - mean) / sd, rest
+        ), masses.sum(axis=0)
+
+
+def cut_normal(low: np.ndarray, high: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Return quantiles of standard normals that are cut at `low` and `high`."""
+    found, near = ndtri(shares), np.flatnonzero((low > -_REACH) | (high < _REACH))
+    sign = np.where(low[near] > -high[near], -1.0, 1.0)
+    logs = (
+        log_ndtr(sign * low[near]) + np.log1p(-shares[near]),
+        log_ndtr(sign * high[near]) + np.log(shares[near]),
+    )
+    found[near] = sign * ndtri_exp(np.minimum(np.logaddexp(*logs), -1e-300))
+    return np.clip(found, low, high)
+
+
+@dataclass(frozen=True, eq=False)
+class Experts:
+    """Gaussians of fixed `sds` whose gates and means depend on the inputs.
+
+    Attributes
+    ----------
+    share : float
+        Their weight together.
+    functions : Additive
+        The logit of each gate, and then each mean.
+    sds : ndarray, (expert,)
+    relative : bool
+        Whether they describe the standardised residual, and not the number itself.
+    """
+
+    share: float
+    functions: Additive
+    sds: np.ndarray
+    relative: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """``scale(x) = location + spread * noise``, mixed with any `experts`, and cut to the `support`.
+
+    Attributes
+    ----------
+    scale : Scale
+    support : (float, float)
+    location : Additive
+    log_spread : Additive
+        Its last input is the location.
+    limits : ndarray, (2, 2)
+        The least and greatest location, and log spread.
+    noise : ndarray, (3, component)
+        Weights, means and standard deviations. With the experts' shares, the weights sum to one.
+    experts : tuple of Experts
+    """
+
+    scale: Scale
+    support: tuple[float, float]
+    location: Additive
+    log_spread: Additive
+    limits: np.ndarray
+    noise: np.ndarray
+    experts: tuple[Experts, ...] = ()
+
+    def locate(self, inputs: Sequence[Any], count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the location and the spread at `count` points."""
+        location = self.location(inputs, count)[0].clip(*self.limits[0])
+        return location, np.exp(self.log_spread([*inputs, location], count)[0].clip(*self.limits[1]))
+
+    def components(self, inputs: Sequence[Any], count: int) -> Components:
+        """Return the mixture at `count` points, on the scale."""
+        (location, spread), start = self.locate(inputs, count), self.noise.shape[1]
+        weights, means, sds = np.empty((3, start + sum(len(own.sds) for own in self.experts), count))
+        weights[:start] = self.noise[0, :, None]
+        means[:start], sds[:start] = (
+            location + self.noise[1, :, None] * spread,
+            self.noise[2, :, None] * spread,
+        )
+        for own in self.experts:
+            logits, centres = own.functions(inputs, count).reshape(2, len(own.sds), count)
+            rows = slice(start, start := start + len(own.sds))
+            np.multiply(softmax(logits)[0], own.share, out=weights[rows])
+            means[rows] = location + spread * centres if own.relative else centres
+            sds[rows] = own.sds[:, None] * (spread if own.relative else 1.0)
+            # Far from its own rows, an expert's line says nothing.
+            np.clip(means[rows], *self.limits[0], out=means[rows])
+        return Components(weights, means, sds, (self.scale(self.support[0]), self.scale(self.support[1])))
+
+    def mean(self, components: Components) -> np.ndarray:
+        """Return the mean of each mixture, in the variable's own units."""
+        weights, means, sds, ends = components
+        low, high = ((end - means) / sds for end in ends)
+        total = (weights * np.exp(_log_between(low, high))).sum(axis=0)
+        if self.scale.linear:
+            moments = means * np.exp(_log_between(low, high))
+            moments += sds * (np.exp(-0.5 * low**2) - np.exp(-0.5 * high**2)) * np.exp(-LOG_ROOT_TWO_PI)
+        else:
+            up, down = (
+                np.exp(s * means + sds**2 / 2 + _log_between(low - s * sds, high - s * sds)) for s in (1, -1)
+            )
+            moments = (up - down) / 2
+        return self.scale.centre + self.scale.width * (weights * moments).sum(axis=0) / total
+
+
+def _log_between(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Return the log of a standard normal's mass from `low` to `high`."""
+    first, last = log_ndtr(np.minimum(low, -high)), log_ndtr(np.minimum(high, -low))
+    return last + np.log(np.maximum(-np.expm1(first - last), 1e-300))

@@ -1,0 +1,221 @@
+"""A continuous child: a sparse regression of its location and spread, and mixtures for what those leave."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ...bases import Scale
+from ...cpds.additive import Reading
+from ...cpds.mixture import Mixture
+from ...projection.clusters import Clusters, Coordinates, fit_clusters, seeded, sliced
+from ..auto.extent import Extent
+from ..auto.pilot import Candidate, stack
+from ..auto.sample import moments
+from .dictionary import Dictionary, Shape, curve_ramps, trend_ramp
+from .parents import Parents, scales_of
+from .sparse import SparseFit
+
+# Residuals count as from a t distribution of this many degrees, so that no wild row drags the fit.
+_DEGREES = 8.0
+# The Fisher information of a row about the log of that distribution's spread.
+_INFORMATION = 2 * _DEGREES / (_DEGREES + 3)
+# The least spread, as a share of the child's own: the sums of squares have no more digits.
+_LEAST_SPREAD = 1e-7
+_GROWING_ROUNDS = 10
+# The rows and the readings on which mixtures are fitted, and the rows that each cluster needs.
+_MIXTURE_ROWS, _MIXTURE_READINGS, _CLUSTER_ROWS = 4000, 10, 12
+# The sizes that are tried, in turn while they gain: of the noise, and of experts for the residual and for the child.
+_NOISE_SIZES, _EXPERT_SIZES = (1, 2, 3, 5, 8), {True: (3, 8), False: (4, 10, 20)}
+_NOISE_STEPS, _EXPERT_STEPS = 20, 10
+# Wider noise, which lets a new row be wilder than any so far: its spread, and its share times the rows.
+_TAILS = ((5.0, 0.3), (50.0, 1e-3))
+
+
+class Residuals(NamedTuple):
+    """A location and a spread, and each row's error and log spread under the fit to the other rows."""
+
+    location: SparseFit
+    spread: SparseFit
+    errors: np.ndarray
+    log_spreads: np.ndarray
+
+
+def _held_out(fit: SparseFit, errors: np.ndarray, weights: np.ndarray, most: float) -> np.ndarray:
+    """Return errors as they would be without each row's own pull on the fit, which is capped at `most`."""
+    return errors / (1 - np.minimum(fit.variances() * weights, most))
+
+
+def _trust(squares: np.ndarray) -> np.ndarray:
+    return (_DEGREES + 1) / (_DEGREES + squares)
+
+
+def _spread_scores(errors: np.ndarray, log_spreads: np.ndarray) -> np.ndarray:
+    """Return the step of Fisher scoring that each row asks of its log spread."""
+    squares = errors**2 * np.exp(-2 * np.maximum(log_spreads, np.log(_LEAST_SPREAD)))
+    return (_trust(squares) * squares - 1) / _INFORMATION
+
+
+def _location_and_spread(parents: Parents, y: np.ndarray, trend: int, simple: bool) -> Residuals:
+    """Fit a standardised child by turns: the spread by Fisher scoring, and the location by weighted least squares."""
+    weights = parents.family.weights
+    location = SparseFit.start(parents.dictionary(trend, simple), main_effects=True, precision=1.0)
+    variance, trust = 0.1, np.ones(len(y))
+    for turn in range(4):
+        working = weights * trust / variance
+        location.update(y - location.fitted, working, rounds=min(turn, 2))
+        errors = _held_out(location, y - location.fitted, working, 0.9)
+        variance = max(float(np.average(trust * errors**2, weights=weights)), _LEAST_SPREAD**2)
+        trust = trust if simple else _trust(errors**2 / variance)
+    ramps = parents.ramps(2, 0 if simple else 3, 0)
+    if simple:
+        ramps = [own for own in ramps if own.shape is Shape.LEVEL]
+    elif np.ptp(location.fitted) > 0:
+        own = len(parents.inputs), location.fitted, Scale(0.0, 1.0, linear=True)
+        ramps += [trend_ramp(*own), *curve_ramps(*own, 3, 0)]
+    spread = SparseFit.start(Dictionary.of(ramps, weights), main_effects=False, precision=3.0)
+    spread.coefs[0], spread.precisions[0], growing = np.log(variance) / 2, 1e-6, True
+    for turn in range(_GROWING_ROUNDS):
+        for _ in range(2):
+            spread.update(
+                _spread_scores(errors, spread.fitted), weights * _INFORMATION, rounds=1 + (turn < 2)
+            )
+        precisions = np.exp(-2 * np.maximum(spread.fitted, np.log(_LEAST_SPREAD)))
+        working = weights * precisions * (1.0 if simple else _trust(errors**2 * precisions))
+        location.update(y - location.fitted, working, rounds=1)
+        if growing := growing and location.grow(y - location.fitted, working, by_state_only=simple):
+            location.update(y - location.fitted, working, rounds=1)
+        errors = _held_out(location, y - location.fitted, working, 0.9)
+        if turn and not growing:
+            break
+        if growing:
+            # New terms may have cut the errors by far more than steps of scoring could follow.
+            spread.coefs[0] += (
+                np.log(np.average(errors**2 * working, weights=np.ones(len(y))) / weights.mean() + 1e-12) / 2
+            )
+    spread.update(_spread_scores(errors, spread.fitted), weights * _INFORMATION, rounds=1)
+    scores = _spread_scores(errors, spread.fitted)
+    log_spreads = spread.fitted + scores - _held_out(spread, scores, weights * _INFORMATION, 0.5)
+    return Residuals(location, spread, errors, np.maximum(log_spreads, np.log(_LEAST_SPREAD)))
+
+
+class _Part(NamedTuple):
+    """Clusters of some `coordinates` and of a target, which was standardised by a `centre` and a `unit`."""
+
+    coordinates: Coordinates
+    clusters: Clusters
+    centre: float
+    unit: float
+    relative: bool
+
+
+def _candidates(parents: Parents, y: np.ndarray, fit: Residuals, simple: bool) -> Iterator[Candidate]:
+    """Yield mixtures for the noise, then experts for the noise, and then experts for the child itself."""
+    rows, rng = slice(_MIXTURE_ROWS), np.random.default_rng(0)
+    weights, inputs = parents.family.weights[rows], [own[rows] for own in parents.inputs]
+    residuals, log_spreads = (fit.errors * np.exp(-fit.log_spreads))[rows], fit.log_spreads[rows]
+    readings = [
+        Reading(own.place, parents.scales[own.place][2]) if own.scale else own
+        for own in fit.location.leading_readings(_MIXTURE_READINGS)
+    ]
+    alone, given = (Coordinates.of(own, inputs, len(weights)) for own in ((), readings))
+    runs = [(alone, True, _NOISE_SIZES[: 1 if simple else None])]
+    runs += [(given, *own) for own in _EXPERT_SIZES.items() if given.readings and not simple]
+    best = np.full(len(weights), -np.inf)
+    for coordinates, relative, sizes in runs:
+        centre, unit = moments(target := residuals if relative else y[rows], weights)
+        points, last = np.vstack([coordinates.points, (target - centre) / (unit := unit or 1.0)]), -np.inf
+        for size in (
+            size for size in sizes if size == 1 or size * _CLUSTER_ROWS < min(weights.sum(), len(weights))
+        ):
+            if size == 1:
+                clusters = fit_clusters(points, weights, np.ones((1, len(weights))), 0)
+            elif coordinates is alone:
+                clusters = fit_clusters(points, weights, sliced(points[0], size), _NOISE_STEPS)
+            else:
+                clusters = fit_clusters(points, weights, seeded(points, size, rng), _EXPERT_STEPS)
+            # Leaving a row out does not undo its say in where the clusters are, which is worth about this.
+            logs = clusters.held_out(points) - 2 * len(coordinates.points) / weights.sum()
+            logs += -np.log(unit) - log_spreads * relative
+            part = _Part(coordinates, clusters, centre, unit, relative)
+            yield Candidate(part, logs, doubt=0.0 if size == 1 else 2.0)
+            score = weights @ logs
+            helps = (
+                weights @ (np.logaddexp(best + np.log(0.9), logs + np.log(0.1)) - np.maximum(best, -1e9)) > 0
+            )
+            best = max(best, logs, key=lambda own: weights @ own)
+            if (
+                score < last + 1
+                if coordinates is alone and size > 2
+                else coordinates is given and not helps and score < last
+            ):
+                break
+            last = score
+
+
+def fit_mixture(parents: Parents, extent: Extent, simple: bool) -> tuple[Mixture, float]:
+    """Return the density of a child off its atoms, and the log-likelihood of held-out rows."""
+    x, weights = parents.family.child.values, parents.family.weights
+    scale, trend = parents.best_scales(scales_of(x, weights)[: 1 if simple else None])
+    centre, unit = moments(scale(x), weights)
+    unit = unit or extent.sd * float(np.exp(scale.log_slope(x[0])))
+    y = (scale(x) - centre) / unit
+    fit = _location_and_spread(parents, y, trend, simple)
+    candidates = list(_candidates(parents, y, fit, simple))
+    shares, held_out = stack(candidates, weights[:_MIXTURE_ROWS])
+    noise, experts = [np.empty((3, 0))], []
+    for share, part in ((share, own.pilot) for share, own in zip(shares, candidates) if share):
+        assert isinstance(part, _Part)
+        origin = (
+            (part.centre, part.unit) if part.relative else (centre + unit * part.centre, unit * part.unit)
+        )
+        own = part.coordinates.experts(part.clusters, *origin, float(share), part.relative)
+        if part.coordinates.readings:
+            experts.append(own)
+        else:
+            sizes = part.clusters.sizes
+            noise.append(
+                np.array([share * sizes / sizes.sum(), own.functions.coefs[len(sizes) :, 0], own.sds])
+            )
+    log_spreads = np.maximum(fit.spread.fitted, np.log(_LEAST_SPREAD))
+    typical = float(np.exp(np.median(log_spreads)))
+    if not simple:
+        # On a log scale, noise much wider than the child's own would dominate its mean.
+        widest = np.inf if scale.linear else max(2.0, 2 / typical)
+        noise.append(np.transpose([(rows / weights.sum(), 0.0, min(sd, widest)) for sd, rows in _TAILS]))
+    table = np.concatenate(noise, axis=1)
+    table[2] = np.maximum(table[2], 1e-3)
+    total = table[0].sum() + sum(own.share for own in experts)
+    table[0] /= total
+    support = max(extent.support[0], extent.domain[0]), min(extent.support[1], extent.domain[1])
+    mixture = Mixture(
+        scale,
+        support,
+        fit.location.additive(unit, centre),
+        fit.spread.additive(1.0, np.log(unit), {len(parents.inputs): Scale(centre, unit, linear=True)}),
+        np.array(
+            [
+                _reach(scale, x, support, typical, unit),
+                np.log(unit) + [log_spreads.min(), log_spreads.max() + 1],
+            ]
+        ),
+        table,
+        tuple(replace(own, share=own.share / total) for own in experts),
+    )
+    mean = np.average(held_out, weights=weights[:_MIXTURE_ROWS]) - np.log(unit)
+    return mixture, float(mean * weights.sum() + weights @ scale.log_slope(x))
+
+
+def _reach(
+    scale: Scale, x: np.ndarray, support: tuple[float, float], noise: float, unit: float
+) -> np.ndarray:
+    """Return the least and greatest location, for `noise` in units of the child's spread on its scale.
+
+    A trend on a log scale is exponential, so it is followed only a little past the data, unless it is all but exact.
+    """
+    ends = scale(np.array(support)) + np.array([-3, 3]) * noise * unit
+    if scale.linear:
+        return ends
+    margin = np.ptp(x) * max(0.15, 0.02 / noise)
+    return np.clip(scale(np.array([x.min() - margin, x.max() + margin])), *ends)

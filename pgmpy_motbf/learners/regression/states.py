@@ -1,0 +1,80 @@
+"""A discrete child: a sparse logistic regression for each state in turn, against the others as they stand."""
+
+import numpy as np
+from scipy.special import expit, log_expit
+
+from ...cpds.additive import Additive
+from ...cpds.mixture import softmax
+from .dictionary import Product
+from .parents import Parents
+from .sparse import SparseFit
+
+# Turns through the states: before any term is added, at the most, and once none is added any more.
+_FIRST_TURNS, _MOST_TURNS, _LAST_TURNS = 4, 20, 3
+# The weakest prior on a standardised effect, which keeps separated states finite.
+_LEAST_PRECISION = 0.02
+PREC = 1.0
+
+
+def _newton_step(
+    fit: SparseFit, truth: np.ndarray, others: np.ndarray, weights: np.ndarray, rounds: int
+) -> None:
+    """Move one state's logit, given the log-sum-exp of the `others`. A step that loses is halved."""
+    before = dict(zip(fit.products, fit.coefs))
+    fit.update(*_working(fit.fitted - others, truth, weights), rounds)
+    start, sign = np.array([before[product] for product in fit.products]), 2 * truth - 1
+
+    def objective(coefs: np.ndarray) -> float:
+        return float(
+            weights @ log_expit(sign * (coefs @ fit.features - others)) - fit.precisions @ coefs**2 / 2
+        )
+
+    least = objective(start)
+    for _ in range(8):
+        if objective(fit.coefs) >= least:
+            break
+        fit.coefs = (fit.coefs + start) / 2
+
+
+def _working(log_odds: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the errors and weights of iteratively reweighted least squares."""
+    chances = expit(log_odds)
+    # A row that is badly wrong has next to no curvature, and would make any term that singles it out look certain.
+    curvature = np.maximum(chances * (1 - chances), 0.1 * np.abs(truth - chances) + 1e-9)
+    return (truth - chances) / curvature, weights * curvature
+
+
+def fit_logits(parents: Parents, codes: np.ndarray, states: int, simple: bool) -> Additive:
+    """Return the logit of each of some `states`, which the rows have by their `codes`."""
+    weights, dictionary = parents.family.weights, parents.dictionary(0, simple)
+    truth = 1.0 * (codes == np.arange(states)[:, None])
+    counts = truth @ weights + 0.5
+    # Of two states only the second moves. A state that no row has keeps the half count that it starts with.
+    moving = [state for state in range(states == 2, states) if 0.5 < counts[state] < weights.sum()]
+    logits = np.log(counts / counts[0])[:, None].repeat(len(weights), axis=1)
+    fits = {state: SparseFit.start(dictionary, True, PREC, _LEAST_PRECISION) for state in moving}
+    for state, fit in fits.items():
+        fit.coefs[0] = logits[state, 0]
+    growing, settled = set() if simple else set(moving), 0
+    for turn in range(_MOST_TURNS):
+        for state, fit in fits.items():
+            others = softmax(np.delete(logits, state, axis=0))[1]
+            _newton_step(fit, truth[state], others, weights, rounds=min(turn // 2, 2))
+            if state in growing and _FIRST_TURNS <= turn < _MOST_TURNS - _LAST_TURNS:
+                if fit.grow(*_working(fit.fitted - others, truth[state], weights)):
+                    for rounds in 0, 0:
+                        _newton_step(fit, truth[state], others, weights, rounds)
+                else:
+                    growing.remove(state)
+            logits[state] = fit.fitted
+        settled += not growing and turn >= _FIRST_TURNS
+        if settled > _LAST_TURNS:
+            break
+    products: list[Product] = list(
+        dict.fromkeys([(), *(own for fit in fits.values() for own in fit.products)])
+    )
+    places, coefs = {product: at for at, product in enumerate(products)}, np.zeros((states, len(products)))
+    coefs[:, 0] = np.log(counts / counts[0])
+    for state, fit in fits.items():
+        coefs[state, [places[product] for product in fit.products]] = fit.coefs
+    return dictionary.additive(products, coefs)

@@ -1,0 +1,183 @@
+"""The learned CPD of many parents, or of a sharp relation, as users hold it."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import fields, is_dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from ..bases import Cells, States
+from ..cpds import RegressionLaw, Values
+from ..engine import Term
+from ..factors.factor import position
+from ..factors.tabular import Refused
+from ..factors.tails import Posterior
+from .mesh import ORDER, finest, never_negative
+from .on_demand import OnDemand
+
+LAW_ERROR = 1e-6
+"""The most mass that `law_term` misplaces."""
+# Each component's cells, in its standard deviations; the weight that earns them; and the widest on a log scale.
+_SCORES, _LIGHTEST, _LOG_STEP = np.arange(-8.0, 8.1), 1e-12, 0.5
+
+
+def law_term(law: RegressionLaw, given: Values) -> Term:
+    """Return a law at one value of each parent, as polynomials on cells that follow each of its components."""
+    inputs = law.read(given)
+    chances = law.chances(inputs, 1)[:, 0]
+    if law.mixture is None:
+        return Term((law.variable,), (law.axis,), chances)
+    scale, components = law.mixture.scale, law.mixture.components(inputs, 1)
+    weights, means, sds, ends = components
+    masses = components.masses()[:, 0]
+    edges = finest((means + sds * _SCORES)[masses >= _LIGHTEST * masses.max()])
+    edges = (
+        edges
+        if scale.linear
+        else np.union1d(edges, np.arange(max(edges[0], ends[0]), min(edges[-1], ends[1]), _LOG_STEP))
+    )
+    cells = Cells(
+        np.unique(scale.inverse(edges).clip(*law.mixture.support)), ORDER, recording=law.axis.recording
+    )  # type: ignore[union-attr]
+    nodes = cells.nodes.ravel()
+    values = components.heights(scale(nodes)) * np.exp(scale.log_slope(nodes)) * chances[0] / masses.sum()
+    return Posterior(
+        (law.variable,), (cells,), np.append(never_negative(values.reshape(-1, ORDER)), chances[1:])
+    )
+
+
+class LawAtRows(NamedTuple):
+    """The law of a number at some `rows` of its parents."""
+
+    law: RegressionLaw
+    given: Values
+    rows: int
+
+    def mean(self) -> np.ndarray:
+        """Return the mean of each row."""
+        return np.broadcast_to(self.law.mean(self.given), self.rows)
+
+    def ppf(self, q: np.ndarray) -> np.ndarray:
+        """Return a quantile of each row."""
+        return self.law.axis.recording.round(self.law.quantile(ndtri(q), self.given))  # type: ignore[union-attr]
+
+    def isf(self, q: np.ndarray) -> np.ndarray:
+        """Return the value of each row above which lies a probability of `q`."""
+        return self.ppf(1 - q)
+
+
+def _same(first: Any, second: Any) -> bool:
+    """Whether two laws, or two of their parts, hold the same numbers."""
+    if type(first) is not type(second):
+        return False
+    if isinstance(first, np.ndarray):
+        return first.shape == second.shape and np.allclose(first, second, rtol=1e-10, atol=0)
+    if is_dataclass(first):
+        return all(_same(getattr(first, own.name), getattr(second, own.name)) for own in fields(first))
+    if type(first) is tuple and first and is_dataclass(first[0]):
+        return len(first) == len(second) and all(map(_same, first, second))
+    return bool(first == second)
+
+
+class RegressionCPD(OnDemand):
+    """What `fit` learns where a table would be too large, or blurred: piecewise polynomial regressions.
+
+    A number's location and spread, and a state's logit, are sums of products of up to three parents. The CPD has
+    the methods of an `MoTBFCPD` that read it, such as `pdf`, `reduce`, `plot` and `to_sympy`. Those that need
+    polynomials get them from `to_motbf`, so `reduce` it to a few parents first.
+
+    Parameters
+    ----------
+    law : RegressionLaw
+    parent_states : dict
+        The states of each discrete parent.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from pgmpy_motbf import learn_conditional
+    >>> data = pd.DataFrame(np.random.default_rng(0).normal(size=(1000, 5)), columns=list("abcde"))
+    >>> cpd = learn_conditional(data.eval("y = a * b + c + d + e / 100"), "y", list("abcd"))
+    >>> given = cpd.reduce({"a": 1, "b": 2, "c": 0, "d": 0}, inplace=False)
+    >>> cpd, round(given.mean(), 2), round(given.std(), 2)
+    (<RegressionCPD P(y | a, b, c, d)>, 2.0, 0.01)
+    """
+
+    get_random = get_uniform = Refused("It is only ever learned. Use TabularCPD's, or a DistributionCPD.")
+
+    def __init__(self, law: RegressionLaw, parent_states: Mapping[Hashable, Sequence[Hashable]]) -> None:
+        self.law, self.variable, self.details = law, law.variable, {}
+        own = {law.variable: law.axis.names} if isinstance(law.axis, States) else {}
+        self.state_names = {name: list(states) for name, states in {**own, **parent_states}.items()}
+
+    @property
+    def variables(self) -> list[Hashable]:  # type: ignore[override]
+        """The variable, and then its parents."""
+        return [self.variable, *self.law.parents]
+
+    @property
+    def evidence(self) -> list[Hashable]:
+        """The parents."""
+        return list(self.law.parents)
+
+    def _law(self) -> RegressionLaw:
+        return self.law
+
+    def _root_term(self) -> Term:
+        return law_term(self.law, {})
+
+    def law_given(self, axes: Mapping[Hashable, Any]) -> RegressionLaw:
+        """Return the law for parents that have these axes, or refuse them."""
+        codes = {}
+        for parent in self.law.parents:
+            own, names = axes[parent], self.state_names.get(parent)
+            order = (
+                [States(names).find(name) for name in own.names] if names and isinstance(own, States) else []
+            )
+            if isinstance(own, States) != bool(names) or sorted(order) != list(range(len(names or ()))):
+                raise ValueError(
+                    f"The CPD of {self.variable!r} takes its parent {parent!r} to have "
+                    f"{f'the states {names}' if names else 'numbers'}, and not {own}. Fit it again."
+                )
+            if order != sorted(order):
+                codes[parent] = np.array(order)
+        return replace(self.law, codes=codes)
+
+    def renamed(self, names: Mapping[Hashable, Hashable]) -> "RegressionCPD":
+        """Return the same CPD between other variables."""
+        law = replace(self.law, variable=names[self.variable], inputs=tuple(map(names.get, self.law.inputs)))
+        return RegressionCPD(law, {names[v]: own for v, own in self.state_names.items()})
+
+    def reduce(
+        self,
+        values: Iterable[tuple[Hashable, Any]] | Mapping,
+        inplace: bool = True,
+        show_warnings: bool = True,
+    ) -> Any:
+        """Fix variables at ``(variable, value)`` pairs. With no parent left, the copy is an `MoTBFCPD`."""
+        fixed, axes = dict(values), self._axes()
+        own = {self.variable: fixed.pop(self.variable)} if self.variable in fixed and not inplace else {}
+        self._require_parents(fixed)
+        points = {v: float(position(v, axes[v], value)) for v, value in fixed.items()}
+        cpd = self if inplace else self.copy()
+        cpd.law = replace(self.law, fixed={**self.law.fixed, **points})
+        cpd.state_names = {v: names for v, names in self.state_names.items() if v not in fixed}
+        cpd.details.pop("summary", None)
+        if own:
+            return cpd.to_motbf().reduce(own, inplace=False)
+        return None if inplace else cpd if cpd.evidence else cpd.to_motbf()
+
+    def is_valid_cpd(self) -> bool:
+        """Return True: a mixture and a softmax are distributions, whatever their coefficients."""
+        return True
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, RegressionCPD)
+            and self.state_names == other.state_names
+            and _same(self.law, other.law)
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.variable)
