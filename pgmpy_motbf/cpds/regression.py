@@ -33,6 +33,8 @@ class RegressionLaw(Law):
     logits : Additive or None
         Of each state; or of being on no atom, and then on each.
     mixture : Mixture or None
+    heaps : tuple of int
+        The outcomes, among the atoms, that are likelier where the location is near them.
     fixed : mapping
         The values of those inputs that are no parents any more.
     codes : mapping
@@ -44,6 +46,7 @@ class RegressionLaw(Law):
     axis: States | Splines
     logits: Additive | None
     mixture: Mixture | None
+    heaps: tuple[int, ...] = ()
     fixed: Mapping[Hashable, float] = field(default_factory=dict)
     codes: Mapping[Hashable, np.ndarray] = field(default_factory=dict)
 
@@ -75,7 +78,14 @@ class RegressionLaw(Law):
         """Return the (outcome, point) softmax of the `logits`."""
         if self.logits is None:
             return np.ones((1, count))
-        chances = softmax(self.logits(inputs, count))[0]
+        logits = self.logits(inputs, count)
+        if self.heaps and self.mixture:
+            (location, spread), heaps = self.mixture.locate(inputs, count), np.array(self.heaps)
+            logits[heaps] -= (
+                0.5 * ((self.mixture.scale(self.atoms[heaps - 1, None]) - location) / spread) ** 2
+            )
+            logits[heaps] -= np.log(spread)
+        chances = softmax(logits)[0]
         return chances * (1 - STRAY) + STRAY / len(chances)
 
     def probabilities(self, given: Values) -> np.ndarray:

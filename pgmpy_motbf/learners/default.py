@@ -30,6 +30,8 @@ _MAX_DENSE_PARENTS, _MAX_COUNTED_PARENTS = 3, 4
 _MIN_FUNCTIONS = 14
 # Coefficients up to which a table singles out its parents' heaps; a larger one has too few rows for each.
 _HEAPED_TABLE = 100_000
+# The nats a row by which a law must beat a table, or may fall short of a large one.
+_TABLE_BONUS = 0.05
 
 
 @cache
@@ -74,18 +76,24 @@ def _check_size(family: Family) -> None:
 
 
 def _sketch(
-    family: Family, extents: Extents, pilot: LocalPilot | None, simple: bool
+    family: Family, extents: Extents, pilot: LocalPilot | None, simple: bool, wide: bool
 ) -> Sketch | RegressionCPD:
-    """Return the fit of a family as one table or, where that would be too large or blurred, its CPD as a law."""
+    """Return the fit of a family as one table or, where that would be too large or too blurred, its CPD as a law."""
     family = family if simple else independent_rows(family)
-    if _fits_one_table(family) and not (WIDE[0] and len(family.continuous_parents) >= WIDE[0]):
-        table = Sketch(family if simple else with_unrounded_child(family, extents), extents, simple, pilot)
-        if not (table.is_blurred and WIDE[1]):
-            return table
-    return fit_regression(family, extents, simple)
-
-
-WIDE = [3, 1]
+    if not _fits_one_table(family):
+        return fit_regression(family, extents, simple)
+    table = Sketch(family if simple else with_unrounded_child(family, extents), extents, simple, pilot)
+    # A table keeps queries exact. In a network that is sampled anyway, a large one only slows them.
+    large = wide and len(family.continuous_parents) == _MAX_DENSE_PARENTS
+    if family.child.states is not None or not (table.blur or large):
+        return table
+    law, density = fit_regression(family, extents, simple), table.pilot.density
+    gain = (
+        law.details["held_out"] - density.score / density.size
+        if table.polish and density and density.size
+        else 0.0
+    )
+    return law if gain + table.blur > (-_TABLE_BONUS if large else _TABLE_BONUS) else table
 
 
 def _cpd(
@@ -180,9 +188,12 @@ def fit_families(
     for family in mixed:
         _check_size(family)
     own = [{c.name: extents[c.name] for c in family.columns if c.states is None} for family in mixed]
+    wide = not all(map(_fits_one_table, mixed))
     with Parallel(n_jobs) as parallel:
         given = [(pilots or {}).get(family.child.name) for family in mixed]
-        fits = parallel(delayed(_on_one_thread)(_sketch, *job, simple) for job in zip(mixed, own, given))
+        fits = parallel(
+            delayed(_on_one_thread)(_sketch, *job, simple, wide) for job in zip(mixed, own, given)
+        )
         laws = {family: fit for family, fit in zip(mixed, fits) if isinstance(fit, RegressionCPD)}
         mixed, sketches, own = (
             [x for x, family in zip(xs, mixed) if family not in laws] for xs in (mixed, fits, own)

@@ -243,7 +243,7 @@ RECORDS = (
     Record(Additive, "readings ramps factors coefs", _additive),
     Record(Experts, "share functions sds relative", Experts),
     Record(Mixture, "scale support location log_spread limits noise experts", Mixture),
-    Record(RegressionLaw, "variable inputs axis logits mixture fixed", RegressionLaw),
+    Record(RegressionLaw, "variable inputs axis logits mixture heaps fixed", RegressionLaw),
     Record(RegressionCPD, "law state_names details", _regression),
     Record(LinearGaussianCPD, "variable beta std evidence", _linear_gaussian),
 )

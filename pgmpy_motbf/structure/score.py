@@ -21,6 +21,7 @@ _MAX_REPEATED_ROWS = 50_000
 _MAX_QUICK_ROWS, _MIN_SHARED_ROWS = 20_000, 5
 # Places that the numbers' rounding allows for each distinct row, past which rows do not repeat by chance.
 _SPARSE = 30
+_NEVER = 1e9
 # Every order of this many nodes is tried; in a larger set the best explained node goes last.
 _MAX_ORDERED_NODES = 5
 
@@ -138,6 +139,11 @@ class HybridBIC(BaseStructureScore):
         """The columns, in the order in which `numbered` counts them."""
         return list(self._places)
 
+    @property
+    def censored(self) -> list[int]:
+        """The numbers of the columns with censored cells."""
+        return [at for at, column in enumerate(self._columns) if column.bounds is not None]
+
     def regressions(self, most_parents: float) -> Regressions:
         """Return the quick form of this score, on rows whose gaps are filled roughly."""
         table, columns = self._table.take(slice(_MAX_QUICK_ROWS)), self._columns
@@ -146,7 +152,10 @@ class HybridBIC(BaseStructureScore):
             columns = self._variables(roughly_filled(table))
         # Filled cells repeat the chance of the rows that are there, so they make a gain look larger.
         shares = np.maximum(seen @ seen.T, 1.0) / seen.shape[1]
-        return Regressions.of(columns, self._price * (1 / shares + 1 - shares), most_parents)
+        prices = self._price * (1 / shares + 1 - shares)
+        # Whether a cell is censored may depend on anything, so only the full score can judge such a column.
+        prices[self.censored], prices[:, self.censored] = _NEVER, _NEVER
+        return Regressions.of(columns, prices, most_parents)
 
     def local_score(self, variable: Hashable, parents: Iterable[Hashable]) -> float:
         """Return the score of `variable` given `parents`, in nats; higher is better."""

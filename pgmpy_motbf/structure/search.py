@@ -60,7 +60,10 @@ def _search(score: HybridBIC, graph: Graph, progress: tqdm) -> None:
         # Tables of counts are quick to score.
         climb(graph, score.numbered, [every] * len(every), np.inf, progress)
         return
-    offered = [suspects(regressions, graph, child) for child in every]
+    offered = [
+        every if child in score.censored else suspects(regressions, graph, child) + score.censored
+        for child in every
+    ]
     climb(graph, score.numbered, offered, _POLISHED_PARENTS, progress)
     add_weak_edges(regressions, graph)
     for child in every:

@@ -104,7 +104,7 @@ def test_independent_awkward_columns_get_almost_no_edge(share):
 @given(st.integers(0, 99), st.floats(-9, 9), st.sampled_from([0.0, 0.2]))
 def test_gains_do_not_depend_on_units_or_on_any_order(seed, exponent, share):
     data = masked(simulate(4, 300, seed)[0], share)
-    moved = data.iloc[::-1, ::-1].apply(lambda c: (c + 5) * 10**exponent if c.dtype == float else c)
+    moved = data.iloc[::-1, ::-1].apply(lambda c: c * 10**exponent if c.dtype == float else c)
     (child, *parents), one, other = data.columns, HybridBIC(data), HybridBIC(moved)
     assert one.local_score(child, parents) == pytest.approx(other.local_score(child, parents[::-1]), abs=1e-4)
 

@@ -156,8 +156,13 @@ def _agrees(
 
     distance = np.abs(around(unit) - [counts.cumsum() - counts, counts.cumsum()]).max() / size
     steps = np.diff(around(unit or resolution), axis=0)[0].clip(min=0)
-    heaped = counts - steps > np.maximum(max(_HEAP_ROWS, _HEAP_SHARE * size), _HEAP_ERRORS * steps**0.5)
-    return distance <= max(_KOLMOGOROV / size**0.5, _NEGLIGIBLE_DISTANCE) and not heaped.any()
+    near = distance <= max(_KOLMOGOROV / size**0.5, _NEGLIGIBLE_DISTANCE)
+    return near and not heaped(counts, steps, size).any()
+
+
+def heaped(counts: np.ndarray, expected: np.ndarray | float, size: float) -> np.ndarray:
+    """Tell which values have far more of `size` rows than are `expected`."""
+    return counts - expected > np.maximum(max(_HEAP_ROWS, _HEAP_SHARE * size), _HEAP_ERRORS * expected**0.5)
 
 
 def _counts(

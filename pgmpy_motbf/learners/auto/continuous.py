@@ -28,8 +28,8 @@ class Mixture:
         The probability to keep for values that no pilot expects.
     edges : tuple of float
         Where the density jumps.
-    score : float
-        The log-likelihood of held-out rows.
+    score, size : float
+        The log-likelihood of held-out rows, and their weight.
     """
 
     pilots: list[Density]
@@ -37,6 +37,7 @@ class Mixture:
     outliers: float = GAUSSIAN_OUTLIERS
     edges: tuple[float, ...] = ()
     score: float = 0.0
+    size: float = 0.0
 
     def logpdf(self, x: np.ndarray, inputs: Inputs) -> np.ndarray:
         logs = np.array([pilot.logpdf(x, inputs) for pilot in self.pilots])
@@ -124,5 +125,10 @@ def _mixed(candidates: list[Candidate], weights: np.ndarray, edges: tuple[float,
     used = np.flatnonzero(shares)
     pilots: list = [candidates[at].pilot for at in used]
     return Mixture(
-        pilots, shares[used] / shares.sum(), outliers, edges if edged[used].any() else (), weights @ held_out
+        pilots,
+        shares[used] / shares.sum(),
+        outliers,
+        edges if edged[used].any() else (),
+        weights @ held_out,
+        size,
     )

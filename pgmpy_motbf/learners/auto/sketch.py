@@ -24,8 +24,10 @@ Extents = Mapping[Hashable, Extent]
 _SMALL_TABLE, LARGE_TABLE = 20_000, 1_000_000
 # Squared cell widths, in the pilot's standard deviations and summed over the axes, that deconvolving undoes.
 _LOSSLESS_BLUR, _COARSENING = 1.5, 1.15
-# Shares of the coarsest cell: the spread below which a relation has no noise, and the cell that it then gets.
-_EXACT_SPREAD, _EXACT_CELL = 1e-3, 0.03
+# The like that costs a held-out row nothing, and the further amount that halves its precision, as measured.
+_HARMLESS_BLUR, _HALVING_BLUR = 4.0, 40.0
+# The share of the coarsest cell below which a spread is as good as none.
+_EXACT_SPREAD = 1e-3
 PROBE_ROWS = 500
 
 
@@ -70,15 +72,6 @@ def pilot_needs(pilot: LocalPilot, family: Family, extents: Extents) -> dict[Has
         known = information(log_density, values, extent) * (1 if family.child.states is None else 4)
         cells = max(4.0, size**0.25) * (1 if at else 1.5)
         needs[column.name] = need_of(values, known, extent, cells, len(probe.weights) / len(family.weights))
-    child = family.child
-    if child.states is None:
-        own = needs[child.name]
-        if len(needs) > 1 and own.rows @ (own.widths < _EXACT_SPREAD * own.coarsest) > 0.5:
-            # No table holds an exact relation, and very long axes would burden every query that meets it.
-            needs = {
-                name: need._replace(widths=np.maximum(need.widths, _EXACT_CELL * need.coarsest))
-                for name, need in needs.items()
-            }
     return needs
 
 
@@ -143,13 +136,28 @@ class Sketch:
         self.jumps = () if self.pilot.density is None else self.pilot.density.edges
         states = prod(column.states.size for column in family.columns if column.states is not None)
         needs = pilot_needs(self.pilot, family, extents)
+        own = needs.get(family.child.name)
+        self.is_exact = (
+            own is not None
+            and len(needs) > 1
+            and own.rows @ (own.widths < _EXACT_SPREAD * own.coarsest) > 0.5
+        )
         needs = with_heaps(needs, family) if self.polish else needs
         self.needs = within_budget(needs, family.child, extents, states, fine=0.5 if simple else 0.66)
 
     @property
-    def is_blurred(self) -> bool:
-        """Whether the parents fix the child more closely than a table of the largest size can show."""
-        return len(self.needs) > 1 and any(need.short for need in self.needs.values())
+    def blur(self) -> float:
+        """About the nats a row that the table loses where the parents fix the child more closely than it can show."""
+        if len(self.needs) < 2 or not (self.is_exact or any(need.short for need in self.needs.values())):
+            return 0.0
+        squares = sum(
+            np.exp(need.rows @ np.log((need.wanted / need.widths) ** 2)) for need in self.needs.values()
+        )
+        return (
+            np.inf
+            if self.is_exact
+            else float(np.log1p(max(squares - _HARMLESS_BLUR, 0.0) / _HALVING_BLUR) / 2)
+        )
 
     def term(self, family: Family, axes: Mapping[Hashable, Axis]) -> Term:
         """Return the CPD's table on the given axes."""

@@ -1,6 +1,6 @@
 """The ramps of some inputs, among whose products a regression chooses."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
@@ -135,8 +135,10 @@ class Dictionary:
                 row *= self.values[ramp] + self._shifts[ramp, zero] if zero else self.values[ramp]
         return result
 
-    def additive(self, products: Sequence[Product], coefs: np.ndarray) -> Additive:
-        """Return the functions with (function, product) `coefs`. The first product is the empty one."""
+    def additive(self, *parts: Mapping[Product, np.ndarray]) -> Additive:
+        """Return the sum of some functions, each given by the (function,) coefficients of its products."""
+        products = list(dict.fromkeys([(), *(product for part in parts for product in part)]))
+        coefs = np.transpose([sum(part.get(product, 0.0) for part in parts) for product in products])
         order = sorted(range(len(products)), key=lambda at: len(products[at]))
         terms = [products[at] for at in order[1:]]
         ramps = {factor: at for at, factor in enumerate(dict.fromkeys(f for term in terms for f in term))}

@@ -13,8 +13,9 @@ from ...projection.clusters import Clusters, Coordinates, fit_clusters, seeded, 
 from ..auto.extent import Extent
 from ..auto.pilot import Candidate, stack
 from ..auto.sample import moments
+from .boosting import boost
 from .dictionary import Dictionary, Shape, curve_ramps, trend_ramp
-from .parents import Parents, scales_of
+from .parents import BELL, Parents, scales_of
 from .sparse import SparseFit
 
 # Residuals count as from a t distribution of this many degrees, so that no wild row drags the fit.
@@ -23,7 +24,12 @@ _DEGREES = 8.0
 _INFORMATION = 2 * _DEGREES / (_DEGREES + 3)
 # The least spread, as a share of the child's own: the sums of squares have no more digits.
 _LEAST_SPREAD = 1e-7
-_GROWING_ROUNDS = 10
+# Rounds of adding terms, and their price. Weaker terms are left to boosting, which shrinks them.
+_GROWING_ROUNDS, _TERM_PRICE = 10, 1.5
+# For each coefficient, the rows at either extreme of a fit that may be there by its error.
+_DOUBTED_ROWS = 0.02
+# The nats a row that finer bends must gain.
+_WAVE_GAIN = 0.02
 # The rows and the readings on which mixtures are fitted, and the rows that each cluster needs.
 _MIXTURE_ROWS, _MIXTURE_READINGS, _CLUSTER_ROWS = 4000, 10, 12
 # The sizes that are tried, in turn while they gain: of the noise, and of experts for the residual and for the child.
@@ -37,14 +43,10 @@ class Residuals(NamedTuple):
     """A location and a spread, and each row's error and log spread under the fit to the other rows."""
 
     location: SparseFit
+    boosted: dict
     spread: SparseFit
     errors: np.ndarray
     log_spreads: np.ndarray
-
-
-def _held_out(fit: SparseFit, errors: np.ndarray, weights: np.ndarray, most: float) -> np.ndarray:
-    """Return errors as they would be without each row's own pull on the fit, which is capped at `most`."""
-    return errors / (1 - np.minimum(fit.variances() * weights, most))
 
 
 def _trust(squares: np.ndarray) -> np.ndarray:
@@ -65,10 +67,10 @@ def _location_and_spread(parents: Parents, y: np.ndarray, trend: int, simple: bo
     for turn in range(4):
         working = weights * trust / variance
         location.update(y - location.fitted, working, rounds=min(turn, 2))
-        errors = _held_out(location, y - location.fitted, working, 0.9)
+        errors = location.held_out(y - location.fitted, working, 0.9)
         variance = max(float(np.average(trust * errors**2, weights=weights)), _LEAST_SPREAD**2)
         trust = trust if simple else _trust(errors**2 / variance)
-    ramps = parents.ramps(2, 0 if simple else 3, 0)
+    ramps = parents.ramps(BELL, 0 if simple else 3, 0)
     if simple:
         ramps = [own for own in ramps if own.shape is Shape.LEVEL]
     elif np.ptp(location.fitted) > 0:
@@ -84,9 +86,11 @@ def _location_and_spread(parents: Parents, y: np.ndarray, trend: int, simple: bo
         precisions = np.exp(-2 * np.maximum(spread.fitted, np.log(_LEAST_SPREAD)))
         working = weights * precisions * (1.0 if simple else _trust(errors**2 * precisions))
         location.update(y - location.fitted, working, rounds=1)
-        if growing := growing and location.grow(y - location.fitted, working, by_state_only=simple):
+        if growing := growing and location.grow(
+            y - location.fitted, working, _TERM_PRICE, by_state_only=simple
+        ):
             location.update(y - location.fitted, working, rounds=1)
-        errors = _held_out(location, y - location.fitted, working, 0.9)
+        errors = location.held_out(y - location.fitted, working, 0.9)
         if turn and not growing:
             break
         if growing:
@@ -94,10 +98,30 @@ def _location_and_spread(parents: Parents, y: np.ndarray, trend: int, simple: bo
             spread.coefs[0] += (
                 np.log(np.average(errors**2 * working, weights=np.ones(len(y))) / weights.mean() + 1e-12) / 2
             )
+    precisions = np.exp(-2 * np.maximum(spread.fitted, np.log(_LEAST_SPREAD)))
+
+    def loss(changes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        squares = (errors - changes) ** 2 * precisions
+        working = weights * precisions * _trust(squares)
+        return (
+            working * (errors - changes),
+            working,
+            -(_DEGREES + 1) / 2 * weights * np.log1p(squares / _DEGREES),
+        )
+
+    if boosted := not simple and boost(location.dictionary, loss, 1):
+        errors = errors - boosted.held_out[0]
+        spread.update(_spread_scores(errors, spread.fitted), weights * _INFORMATION, rounds=1)
     spread.update(_spread_scores(errors, spread.fitted), weights * _INFORMATION, rounds=1)
     scores = _spread_scores(errors, spread.fitted)
-    log_spreads = spread.fitted + scores - _held_out(spread, scores, weights * _INFORMATION, 0.5)
-    return Residuals(location, spread, errors, np.maximum(log_spreads, np.log(_LEAST_SPREAD)))
+    log_spreads = spread.fitted + scores - spread.held_out(scores, weights * _INFORMATION, 0.5)
+    return Residuals(
+        location,
+        boosted.terms if boosted else {},
+        spread,
+        errors,
+        np.maximum(log_spreads, np.log(_LEAST_SPREAD)),
+    )
 
 
 class _Part(NamedTuple):
@@ -155,13 +179,20 @@ def _candidates(parents: Parents, y: np.ndarray, fit: Residuals, simple: bool) -
 
 
 def fit_mixture(parents: Parents, extent: Extent, simple: bool) -> tuple[Mixture, float]:
-    """Return the density of a child off its atoms, and the log-likelihood of held-out rows."""
+    """Return the density of a child off its atoms, and the mean log density of held-out rows."""
     x, weights = parents.family.child.values, parents.family.weights
     scale, trend = parents.best_scales(scales_of(x, weights)[: 1 if simple else None])
     centre, unit = moments(scale(x), weights)
     unit = unit or extent.sd * float(np.exp(scale.log_slope(x[0])))
     y = (scale(x) - centre) / unit
     fit = _location_and_spread(parents, y, trend, simple)
+    if not simple and (waves := parents.missed_waves(fit.errors * np.exp(-fit.log_spreads))):
+        fine = _location_and_spread(finer := parents._replace(waves=waves), y, trend, simple)
+        parents, fit = (
+            (finer, fine)
+            if weights @ (fit.log_spreads - fine.log_spreads) > _WAVE_GAIN * weights.sum()
+            else (parents, fit)
+        )
     candidates = list(_candidates(parents, y, fit, simple))
     shares, held_out = stack(candidates, weights[:_MIXTURE_ROWS])
     noise, experts = [np.empty((3, 0))], []
@@ -189,33 +220,47 @@ def fit_mixture(parents: Parents, extent: Extent, simple: bool) -> tuple[Mixture
     total = table[0].sum() + sum(own.share for own in experts)
     table[0] /= total
     support = max(extent.support[0], extent.domain[0]), min(extent.support[1], extent.domain[1])
+    location, spread = (
+        fit.location.dictionary.additive(fit.location.terms(), fit.boosted),
+        fit.spread.dictionary.additive(fit.spread.terms()),
+    )
+    standard = Reading(len(parents.inputs), Scale(centre, unit, linear=True))
+    readings = [standard if own.place == standard.place else own for own in spread.readings]
+    doubt = min(_DOUBTED_ROWS * len(fit.location.coefs) / len(x), _DOUBTED_ROWS)
     mixture = Mixture(
         scale,
         support,
-        fit.location.additive(unit, centre),
-        fit.spread.additive(1.0, np.log(unit), {len(parents.inputs): Scale(centre, unit, linear=True)}),
+        replace(location, coefs=location.coefs * unit + centre * (np.arange(location.coefs.size) == 0)),
+        replace(
+            spread,
+            readings=tuple(readings),
+            coefs=spread.coefs + np.log(unit) * (np.arange(spread.coefs.size) == 0),
+        ),
         np.array(
             [
-                _reach(scale, x, support, typical, unit),
-                np.log(unit) + [log_spreads.min(), log_spreads.max() + 1],
+                _reach(scale, centre + unit * fit.location.fitted, doubt, support, typical, unit),
+                np.log(unit) + np.quantile(log_spreads, [0, 1 - doubt]) + [0, scale.linear],
             ]
         ),
         table,
         tuple(replace(own, share=own.share / total) for own in experts),
     )
     mean = np.average(held_out, weights=weights[:_MIXTURE_ROWS]) - np.log(unit)
-    return mixture, float(mean * weights.sum() + weights @ scale.log_slope(x))
+    return mixture, float(mean + np.average(scale.log_slope(x), weights=weights))
 
 
 def _reach(
-    scale: Scale, x: np.ndarray, support: tuple[float, float], noise: float, unit: float
+    scale: Scale, fitted: np.ndarray, doubt: float, support: tuple[float, float], noise: float, unit: float
 ) -> np.ndarray:
     """Return the least and greatest location, for `noise` in units of the child's spread on its scale.
 
-    A trend on a log scale is exponential, so it is followed only a little past the data, unless it is all but exact.
+    A trend on a log scale is exponential, so it is followed only a little past the `fitted` values, without the
+    share at each end that is in `doubt`, unless it is all but exact.
     """
     ends = scale(np.array(support)) + np.array([-3, 3]) * noise * unit
     if scale.linear:
         return ends
-    margin = np.ptp(x) * max(0.15, 0.02 / noise)
-    return np.clip(scale(np.array([x.min() - margin, x.max() + margin])), *ends)
+    seen = np.quantile(fitted, [doubt, 1 - doubt])
+    share = max(0.03, 0.03 / noise - 0.15)
+    further = scale(scale.inverse(seen) + np.ptp(scale.inverse(seen)) * np.array([-share, share]))
+    return np.clip(further, *ends)

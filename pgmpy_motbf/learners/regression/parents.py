@@ -1,19 +1,25 @@
 """How a regression reads its parents: the scale of each number, and the ramps that each parent offers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ...bases import Scale
 from ...data import Family
+from ..auto.ripples import missed_ripples
+from ..auto.sample import Sample
 from ..auto.scales import best_scale, candidate_scales, log_scale
 from .dictionary import Dictionary, Ramps, Shape, curve_ramps, level_ramps, trend_ramp
 
+LINEAR, LOG, BELL = range(3)
+"""The three scales of a number."""
 # The rows on which scales are compared.
 _SCALE_ROWS = 2000
 # The width of a log, as a share of the least value. A product is then a sum to eight digits.
 _LOG_WIDTH = 1e-4
+# Half-waves in one regression: what keeps it near a second.
+_MOST_WAVES = 128
 
 
 def scales_of(values: np.ndarray, weights: np.ndarray) -> list[Scale]:
@@ -26,10 +32,14 @@ def scales_of(values: np.ndarray, weights: np.ndarray) -> list[Scale]:
 
 
 class Parents(NamedTuple):
-    """A family's parents, and for the place of each number three scales: linear, log, and the most like a bell."""
+    """A family's parents, and for the place of each number three scales: linear, log, and the most like a bell.
+
+    `waves` has, for the places of some numbers, the half-waves that a pattern along them makes.
+    """
 
     family: Family
     scales: dict[int, tuple[Scale, Scale, Scale]]
+    waves: Mapping[int, int]
 
     @classmethod
     def of(cls, family: Family, simple: bool) -> "Parents":
@@ -40,12 +50,18 @@ class Parents(NamedTuple):
                 own = scales_of(parent.values, family.weights)[: 1 if simple else None]
                 bell = best_scale(own, parent.values[:_SCALE_ROWS], weights, np.ones((1, len(weights))))[0]
                 scales[place] = own[0], log_scale(own), bell
-        return cls(family, scales)
+        return cls(family, scales, {})
 
     @property
     def inputs(self) -> list[np.ndarray]:
         """The values, by place."""
         return [parent.values for parent in self.family.parents]
+
+    def missed_waves(self, residuals: np.ndarray) -> dict[int, int]:
+        """Return the `waves` that some standardised residuals call for."""
+        places = [at for at, parent in enumerate(self.family.parents) if parent.states is None]
+        found = missed_ripples(Sample.of(self.family), residuals[None], _MOST_WAVES)
+        return {places[number]: count for number, count in found.items()}
 
     def levels(self, place: int) -> list[Ramps]:
         """Return the indicators of a parent's states or atoms. Of two states, one says it all."""
@@ -60,14 +76,14 @@ class Parents(NamedTuple):
         rows, inputs = slice(_SCALE_ROWS), self.inputs
         x, weights, found = self.family.child.values[rows], self.family.weights[rows], {}
         levels = [own.read[rows] for place in range(len(inputs)) for own in self.levels(place)][: len(x) // 4]
-        for kind in range(3):
+        for kind in (LINEAR, LOG, BELL):
             if (scales := tuple(own[kind] for own in self.scales.values())) not in found:
                 trends = [scale(inputs[place][rows]) for place, scale in zip(self.scales, scales)]
                 scale, score = best_scale(
                     list(choices), x, weights, np.array([np.ones(len(x)), *trends, *levels])
                 )
                 # Another scale than the parents' own must gain a nat.
-                found[scales] = score - (kind > 0), scale, kind
+                found[scales] = score - (kind != LINEAR), scale, kind
         return max(found.values(), key=lambda own: own[0])[1:]
 
     def ramps(self, trend: int, bends: int, steps: int) -> list[Ramps]:
@@ -77,8 +93,15 @@ class Parents(NamedTuple):
             found += self.levels(place)
             if own := self.scales.get(place):
                 found.append(trend_ramp(place, values, own[trend]))
-                found += [trend_ramp(place, values, own[2], Shape.OTHER_TREND)] * (own[2] != own[trend])
-                found += curve_ramps(place, values, own[2], bends, steps) if bends else []
+                found += [
+                    trend_ramp(place, values, other, Shape.OTHER_TREND)
+                    for other in {own[LINEAR if own[BELL] == own[trend] else BELL]} - {own[trend]}
+                ]
+                found += (
+                    curve_ramps(place, values, own[BELL], max(bends, 2 * self.waves.get(place, 0)), steps)
+                    if bends
+                    else []
+                )
         return found
 
     def dictionary(self, trend: int, simple: bool) -> Dictionary:

@@ -1,23 +1,23 @@
 """Sparse Bayesian regression on a dictionary (Tipping 2001): the evidence shrinks, drops and adds terms."""
 
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.linalg import lapack
 
-from ...bases import Scale
-from ...cpds.additive import MAX_FACTORS, Additive, Reading
+from ...cpds.additive import MAX_FACTORS, Reading
 from .dictionary import CENTRED, FALLING, RISING, Dictionary, Product, Shape
 
 # Degrees of freedom that a group must earn, so that noise is not fitted, and those below which it is dropped.
-_DOUBT, _DEAD = 0.3, 0.08
-# The share of its information that a main effect's prior may be worth: an edge is not selected away.
-_MOST_SHRINKING = 1.0
+_DOUBT, _DEAD = 0.5, 0.08
+# An edge is not selected away: the prior on an effect of up to so many terms is worth this share of the rows for each
+# main effect that the fit has.
+_SMALL_EFFECT, _SHRINKING = 4, 2.0
 # Products whose gain is worked out exactly in one round, and the terms that are multiplied by every ramp.
 _SHORTLIST, _BASES = 24, 40
-PRICE = 0.7
-NEW = 8
+# The terms that one round may add.
+_NEW_TERMS = 8
 
 
 def inverse(matrix: np.ndarray) -> np.ndarray:
@@ -79,15 +79,19 @@ class SparseFit:
         """The value at each row."""
         return self.coefs @ self.features
 
-    def variances(self) -> np.ndarray:
-        """Return the posterior variance of the value at each row."""
-        return np.einsum("ij,ij->j", self.covariance @ self.features, self.features)
+    def held_out(self, errors: np.ndarray, weights: np.ndarray, most: float) -> np.ndarray:
+        """Return errors as they would be without each row's own leverage, which counts up to `most`."""
+        variances = np.einsum("ij,ij->j", self.covariance @ self.features, self.features)
+        return errors / (1 - np.minimum(variances * weights, most))
 
     def update(self, errors: np.ndarray, weights: np.ndarray, rounds: int) -> None:
         """Fit the present values plus `errors`, which have precisions `weights`, in some rounds of the evidence."""
         scaled = self.features * np.sqrt(weights)
         gram, pull, start = scaled @ scaled.T, self.features @ (weights * errors), self.coefs
-        kept = np.arange(len(start))
+        kept, information = np.arange(len(start)), gram.diagonal()
+        if self.least:
+            # Rows that are classified with certainty have no curvature, and would leave a logit with no prior.
+            information = np.maximum(information, self.features**2 @ self.dictionary.weights / 4)
         for turn in range(rounds + 1):
             own, precisions = gram[np.ix_(kept, kept)], self.precisions[kept]
             self.covariance = inverse(own + np.diag(precisions))
@@ -96,7 +100,9 @@ class SparseFit:
             force = pull[kept] + gram[np.ix_(kept, dropped)] @ start[dropped] - precisions * start[kept]
             self.coefs = start[kept] + self.covariance @ force
             if turn < rounds:
-                self.precisions[kept], alive = self._evidence(self.groups[kept], precisions, own.diagonal())
+                self.precisions[kept], alive = self._evidence(
+                    self.groups[kept], precisions, information[kept]
+                )
                 kept = kept[alive]
         if len(kept) < len(start):
             self.products, self.features = [self.products[at] for at in kept], self.features[kept]
@@ -116,7 +122,9 @@ class SparseFit:
         found = np.maximum(found, self.least)
         found[0] = precisions[0]
         sure = groups <= self.sure
-        most = np.where(sure, _MOST_SHRINKING * information + 1e-12, np.inf)
+        share = min(_SHRINKING * sure.sum() / self.dictionary.weights.sum(), 1.0)
+        small = sure & (np.bincount(groups)[groups] <= _SMALL_EFFECT)
+        most = np.where(small, share * information + 1e-12, np.inf)
         return np.minimum(found[groups], most), sure | (used[groups] > _DEAD)
 
     def _bases(self, weights: np.ndarray) -> list[Product]:
@@ -170,8 +178,10 @@ class SparseFit:
         bases = [((base[0][0], zero),) for zero in zeros(base[0][0])] if lone else [base]
         return [tuple(sorted((*own, (ramp, zero)))) for own in bases for zero in zeros(ramp)]
 
-    def grow(self, errors: np.ndarray, weights: np.ndarray, by_state_only: bool = False) -> bool:
-        """Add the terms that raise the evidence by more than the best of so many would by chance; tell if any did.
+    def grow(
+        self, errors: np.ndarray, weights: np.ndarray, price: float, by_state_only: bool = False
+    ) -> bool:
+        """Add the terms that raise the evidence by `price` times what the best would by chance; tell if any did.
 
         With `by_state_only`, no term multiplies two numbers.
         """
@@ -186,14 +196,14 @@ class SparseFit:
         crossed, own = weighted @ self.features.T, weighted @ values.T
         sparsity, quality = own - crossed @ self.covariance @ crossed.T, weighted @ errors
         floor, chosen, precisions, first = 1e-9 * own.diagonal() + 1e-300, list[int](), [], 0.0
-        for _ in range(NEW * bool(candidates)):
+        for _ in range(_NEW_TERMS * bool(candidates)):
             s = np.maximum(sparsity.diagonal(), floor)
             ratios = np.maximum(quality**2 / s, 1.0) * (s > floor)
             ratios[chosen] = 0.0
             best = int(ratios.argmax())
             ratio = ratios[best]
             # A term far weaker than the first waits for the next round, whose shortlist may hold a better one.
-            if ratio <= max(first / 8, 1) or (ratio - 1 - np.log(ratio)) / 2 < PRICE * choices:
+            if ratio <= max(first / 8, 1) or (ratio - 1 - np.log(ratio)) / 2 < price * choices:
                 break
             first = first or ratio
             chosen.append(best)
@@ -218,10 +228,6 @@ class SparseFit:
                 effects[key] = effects.get(key, (0.0,))[0] + effect, reading
         return [reading for _, reading in sorted(effects.values(), key=lambda pair: -pair[0])[:most]]
 
-    def additive(self, unit: float, origin: float, scales: Mapping[int, Scale] | None = None) -> Additive:
-        """Return the fit times a `unit` plus an `origin`, for inputs of which some are read on other `scales`."""
-        coefs = self.coefs * unit
-        coefs[0] += origin
-        found = self.dictionary.additive(self.products, coefs[None])
-        readings = (own._replace(scale=(scales or {}).get(own.place, own.scale)) for own in found.readings)
-        return replace(found, readings=tuple(readings))
+    def terms(self) -> dict[Product, np.ndarray]:
+        """Return the coefficient of each product, as one function's."""
+        return dict(zip(self.products, self.coefs[:, None]))

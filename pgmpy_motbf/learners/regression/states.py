@@ -5,15 +5,18 @@ from scipy.special import expit, log_expit
 
 from ...cpds.additive import Additive
 from ...cpds.mixture import softmax
-from .dictionary import Product
-from .parents import Parents
+from .boosting import boost
+from .parents import BELL, Parents
 from .sparse import SparseFit
 
 # Turns through the states: before any term is added, at the most, and once none is added any more.
 _FIRST_TURNS, _MOST_TURNS, _LAST_TURNS = 4, 20, 3
 # The weakest prior on a standardised effect, which keeps separated states finite.
 _LEAST_PRECISION = 0.02
-PREC = 1.0
+# The most states whose logits are boosted: each takes as long as a number.
+_BOOSTED_STATES = 8
+# The price of a new term. A logit's evidence is only approximate, so weak terms are left to boosting.
+_TERM_PRICE = 3.0
 
 
 def _newton_step(
@@ -46,13 +49,13 @@ def _working(log_odds: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> tu
 
 def fit_logits(parents: Parents, codes: np.ndarray, states: int, simple: bool) -> Additive:
     """Return the logit of each of some `states`, which the rows have by their `codes`."""
-    weights, dictionary = parents.family.weights, parents.dictionary(0, simple)
+    weights, dictionary = parents.family.weights, parents.dictionary(BELL, simple)
     truth = 1.0 * (codes == np.arange(states)[:, None])
     counts = truth @ weights + 0.5
     # Of two states only the second moves. A state that no row has keeps the half count that it starts with.
     moving = [state for state in range(states == 2, states) if 0.5 < counts[state] < weights.sum()]
     logits = np.log(counts / counts[0])[:, None].repeat(len(weights), axis=1)
-    fits = {state: SparseFit.start(dictionary, True, PREC, _LEAST_PRECISION) for state in moving}
+    fits = {state: SparseFit.start(dictionary, True, 1.0, _LEAST_PRECISION) for state in moving}
     for state, fit in fits.items():
         fit.coefs[0] = logits[state, 0]
     growing, settled = set() if simple else set(moving), 0
@@ -61,7 +64,7 @@ def fit_logits(parents: Parents, codes: np.ndarray, states: int, simple: bool) -
             others = softmax(np.delete(logits, state, axis=0))[1]
             _newton_step(fit, truth[state], others, weights, rounds=min(turn // 2, 2))
             if state in growing and _FIRST_TURNS <= turn < _MOST_TURNS - _LAST_TURNS:
-                if fit.grow(*_working(fit.fitted - others, truth[state], weights)):
+                if fit.grow(*_working(fit.fitted - others, truth[state], weights), _TERM_PRICE):
                     for rounds in 0, 0:
                         _newton_step(fit, truth[state], others, weights, rounds)
                 else:
@@ -70,11 +73,26 @@ def fit_logits(parents: Parents, codes: np.ndarray, states: int, simple: bool) -
         settled += not growing and turn >= _FIRST_TURNS
         if settled > _LAST_TURNS:
             break
-    products: list[Product] = list(
-        dict.fromkeys([(), *(own for fit in fits.values() for own in fit.products)])
-    )
-    places, coefs = {product: at for at, product in enumerate(products)}, np.zeros((states, len(products)))
-    coefs[:, 0] = np.log(counts / counts[0])
+    parts = [{(): np.log(counts / counts[0]) * ~np.isin(np.arange(states), moving)}]
+    parts += [
+        {p: own * (np.arange(states) == state) for p, own in fit.terms().items()}
+        for state, fit in fits.items()
+    ]
+
     for state, fit in fits.items():
-        coefs[state, [places[product] for product in fit.products]] = fit.coefs
-    return dictionary.additive(products, coefs)
+        # Boosting should see the errors that new rows will have.
+        errors, working = _working(
+            fit.fitted - softmax(np.delete(logits, state, axis=0))[1], truth[state], weights
+        )
+        logits[state] += errors - fit.held_out(errors, working, 0.5)
+
+    def loss(changes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        moved = logits.copy()
+        moved[moving] += changes
+        chances, log_norm = softmax(moved)
+        gradient, curvature = (truth - chances)[moving], (chances * (1 - chances))[moving]
+        return gradient * weights, curvature * weights, ((moved * truth).sum(axis=0) - log_norm) * weights
+
+    if boosted := not simple and 0 < len(moving) <= _BOOSTED_STATES and boost(dictionary, loss, len(moving)):
+        parts.append({product: own @ np.eye(states)[moving] for product, own in boosted.terms.items()})
+    return dictionary.additive(*parts)
