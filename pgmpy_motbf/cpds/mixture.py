@@ -169,6 +169,11 @@ class Mixture:
     noise: np.ndarray
     experts: tuple[Experts, ...] = ()
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether at most two Gaussians, with no experts, hold nearly all the mass."""
+        return not self.experts and np.sort(self.noise[0])[-2:].sum() > 0.95
+
     def locate(self, inputs: Sequence[Any], count: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the location and the spread at `count` points."""
         location = self.location(inputs, count)[0].clip(*self.limits[0])

@@ -79,21 +79,22 @@ def _sketch(
     family: Family, extents: Extents, pilot: LocalPilot | None, simple: bool, wide: bool
 ) -> Sketch | RegressionCPD:
     """Return the fit of a family as one table or, where that would be too large or too blurred, its CPD as a law."""
-    family = family if simple else independent_rows(family)
+    family, numbers = family if simple else independent_rows(family), len(family.continuous_parents)
     if not _fits_one_table(family):
         return fit_regression(family, extents, simple)
+    # A table keeps queries exact. In a `wide` network they are sampled anyway, and a large table only slows them.
+    contested = wide and numbers > 0 and family.child.states is None and not (simple or pilot)
+    law, bonus = fit_regression(family, extents, simple) if contested else None, _TABLE_BONUS
+    if law and numbers > 1:
+        if law.law.mixture and law.law.mixture.is_plain:
+            return law
+        bonus = -bonus
     table = Sketch(family if simple else with_unrounded_child(family, extents), extents, simple, pilot)
-    # A table keeps queries exact. In a network that is sampled anyway, a large one only slows them.
-    large = wide and len(family.continuous_parents) == _MAX_DENSE_PARENTS
-    if family.child.states is not None or not (table.blur or large):
+    if family.child.states is not None or not (law or table.blur):
         return table
-    law, density = fit_regression(family, extents, simple), table.pilot.density
-    gain = (
-        law.details["held_out"] - density.score / density.size
-        if table.polish and density and density.size
-        else 0.0
-    )
-    return law if gain + table.blur > (-_TABLE_BONUS if large else _TABLE_BONUS) else table
+    law, density = law or fit_regression(family, extents, simple), table.pilot.density
+    gain = law.details["held_out"] - density.score / density.size if table.polish and density and density.size else 0.0
+    return law if gain + table.blur > bonus else table
 
 
 def _cpd(

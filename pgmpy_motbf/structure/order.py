@@ -13,7 +13,9 @@ from tqdm.auto import tqdm
 from .regressions import Fit, Regressions
 
 # Passes over the columns, and the nats that a move must gain, and a pass for each column.
-_PASSES, _LEAST_GAIN, _PASS_GAIN = 6, 1e-3, 0.05
+_PASSES, _LEAST_GAIN, _PASS_GAIN = 6, 1e-3, 0.1
+# A column goes no further once its move has lost the price of this many coefficients.
+_DEEPEST = 12
 
 Fits = dict[int, list[Fit]]
 
@@ -22,11 +24,13 @@ def _refitted(
     regressions: Regressions, child: int, fits: list[Fit], other: int, allowed: np.ndarray
 ) -> list[Fit]:
     """Return a child's fits once the `other` column has become allowed, or is so no longer."""
+    leading = [fits[at] for at in regressions.leading(child, fits)]
     if allowed[other]:
-        changes = any(fit.gains[other] > 0 for fit in fits)
+        behind = [(leading[0].score - fit.score) * regressions.numbers[child] for fit in fits]
+        changes = any(fit.gains[other] > gap / 2 for fit, gap in zip(fits, behind))
     else:
-        changes = any(regressions.owners[feature] == other for fit in fits for feature in fit.features)
-    return regressions.stepwise(child, [fit.features for fit in fits], allowed) if changes else fits
+        changes = any(regressions.owners[feature] == other for fit in leading for feature in fit.features)
+    return regressions.refitted(child, fits, allowed) if changes else fits
 
 
 def _best_move(
@@ -55,6 +59,8 @@ def _best_move(
                         new,
                         gain + regressions.score(child, new) - regressions.score(child, old),
                     )
+            if gain < -_DEEPEST * regressions.prices[column, column]:
+                break
             if gain > best[0]:
                 best = gain + _LEAST_GAIN, place, dict(changed)
     return best

@@ -15,6 +15,8 @@ _FEATURES, _CONTRASTS = (0, 1, 2, 3, 6, 7, 8, 9), 3
 _LEAST_NOISE, _STATE_NOISE = 1e-9, 0.05
 # The fits that are remembered.
 _REMEMBERED = 50_000
+# What a fit may yet gain, as a multiple of its best next step.
+_HOPE = 2.0
 
 
 class Fit(NamedTuple):
@@ -148,37 +150,43 @@ class Regressions:
             )
         return self._fits[key]
 
-    def stepwise(self, child: int, starts: Sequence[tuple[int, ...]], allowed: np.ndarray) -> list[Fit]:
-        """Return each target's fit on the `allowed` columns, by adding and dropping features from its start."""
-        found: list[Fit] = []
-        for target, start in enumerate(starts):
-            fit = self.fit(child, target, tuple(own for own in start if allowed[self.owners[own]]))
-            while True:
-                open_columns = allowed
-                if self.most_parents < len(allowed):
-                    used = self.parents(
-                        child, [*found[: target * (not self.numbers[child])], fit], every=True
-                    )
-                    open_columns = (
-                        allowed if len(used) < self.most_parents else np.isin(np.arange(len(allowed)), used)
-                    )
-                column = (gains := fit.gains * open_columns).argmax()
-                if fit.weakest >= 0:
-                    features = tuple(own for own in fit.features if own != fit.weakest)
-                elif gains[column] > 0:
-                    features = tuple(sorted((*fit.features, int(fit.best[column]))))
-                else:
-                    break
-                if (following := self.fit(child, target, features)).score <= fit.score:
-                    break
-                fit = following
-            found.append(fit)
+    def _stepwise(self, child: int, target: int, start: Fit, allowed: np.ndarray, used: list[int]) -> Fit:
+        """Return a target's fit on the `allowed` columns, by adding and dropping features one at a time."""
+        fit = self.fit(child, target, tuple(own for own in start.features if allowed[self.owners[own]]))
+        while True:
+            open_columns = allowed
+            if self.most_parents < len(allowed) and len(own := {*used, *self.owners[list(fit.features)]}) >= self.most_parents:
+                open_columns = allowed & np.isin(np.arange(len(allowed)), list(own))
+            column = (gains := fit.gains * open_columns).argmax()
+            if fit.weakest >= 0:
+                features = tuple(own for own in fit.features if own != fit.weakest)
+            elif gains[column] > 0:
+                features = tuple(sorted((*fit.features, int(fit.best[column]))))
+            else:
+                return fit
+            if (following := self.fit(child, target, features)).score <= fit.score:
+                return fit
+            fit = following
+
+    def refitted(self, child: int, fits: Sequence[Fit], allowed: np.ndarray, lazily: bool = True) -> list[Fit]:
+        """Return each target's fit on the `allowed` columns, going on from its last.
+
+        If `lazily`, a scale that is too far behind the best to catch up is left as it was.
+        """
+        found, best, used = list(fits), -np.inf, list[int]()
+        for target in sorted(range(len(fits)), key=lambda at: -fits[at].score):
+            if not self.numbers[child]:
+                found[target] = self._stepwise(child, target, fits[target], allowed, used)
+                used += self.owners[list(found[target].features)].tolist()
+            elif not lazily or fits[target].score + _HOPE * (fits[target].gains * allowed).max() > best:
+                found[target] = self._stepwise(child, target, fits[target], allowed, used)
+                best = max(best, found[target].score)
         return found
 
     def given(self, child: int, parents: Sequence[int]) -> list[Fit]:
         """Return each target's fit on some parents."""
-        allowed = np.isin(np.arange(len(self.targets)), list(parents))
-        return self.stepwise(child, [()] * len(self.targets[child]), allowed)
+        empty = [self.fit(child, target, ()) for target in range(len(self.targets[child]))]
+        return self.refitted(child, empty, np.isin(np.arange(len(self.targets)), list(parents)), lazily=False)
 
     def leading(self, child: int, fits: Sequence[Fit]) -> list[int]:
         """Return the targets that make a child's score."""
@@ -189,9 +197,9 @@ class Regressions:
         """Return a child's score."""
         return (max if self.numbers[child] else sum)([fit.score for fit in fits])  # type: ignore[operator]
 
-    def parents(self, child: int, fits: Sequence[Fit], every: bool = False) -> list[int]:
-        """Return the columns that a child's leading fits use, or `every` one of them."""
-        used = fits if every else [fits[at] for at in self.leading(child, fits)]
+    def parents(self, child: int, fits: Sequence[Fit]) -> list[int]:
+        """Return the columns that a child's leading fits use."""
+        used = [fits[at] for at in self.leading(child, fits)]
         return sorted({int(self.owners[feature]) for fit in used for feature in fit.features})
 
     def residuals(self, child: int, parents: Sequence[int]) -> np.ndarray:

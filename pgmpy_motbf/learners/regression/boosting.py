@@ -18,7 +18,8 @@ _ROUNDS, _FIRST_ROUNDS, _PATIENCE = 120, 3, 12
 # Rows' worth of belief that a term has no effect.
 _RIDGE = 3.0
 # Rows from which boosting is tried, and the nats a row and in all that it must gain: its terms slow every query.
-_LEAST_ROWS, _GAIN_A_ROW, _GAIN = 300, 0.004, 3.0
+_LEAST_ROWS, _GAIN_A_ROW, _GAIN = 500, 0.004, 3.0
+_LEAST_PROMISE = 0.9
 
 
 class Boosted(NamedTuple):
@@ -71,13 +72,16 @@ class _Booster:
         return products, coefs, coefs @ values
 
 
-def boost(dictionary: Dictionary, loss: Loss, functions: int) -> Boosted | None:
-    """Return the mean of a booster for each fold, at the round that is best on the rows that each has left out."""
+def boost(dictionary: Dictionary, loss: Loss, functions: int, promise: float) -> Boosted | None:
+    """Return the mean of a booster for each fold, at the round that is best on the rows that each has left out.
+
+    It is not tried where the `promise` of single terms was no more than chance.
+    """
     ramps, rows = (
         np.flatnonzero(np.isin(dictionary.shapes, (Shape.STEP, Shape.LEVEL))),
         len(dictionary.weights),
     )
-    if rows < _LEAST_ROWS or len(np.unique(dictionary.places[ramps])) < 2:
+    if rows < _LEAST_ROWS or promise < _LEAST_PROMISE or len(np.unique(dictionary.places[ramps])) < 2:
         return None
     rising = dictionary.evaluate([((ramp, RISING),) for ramp in ramps.tolist()]).astype(np.float32)
     squares, folds = rising * rising, np.arange(rows) % _FOLDS

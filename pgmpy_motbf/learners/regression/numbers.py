@@ -109,7 +109,7 @@ def _location_and_spread(parents: Parents, y: np.ndarray, trend: int, simple: bo
             -(_DEGREES + 1) / 2 * weights * np.log1p(squares / _DEGREES),
         )
 
-    if boosted := not simple and boost(location.dictionary, loss, 1):
+    if boosted := not simple and boost(location.dictionary, loss, 1, location.promise):
         errors = errors - boosted.held_out[0]
         spread.update(_spread_scores(errors, spread.fitted), weights * _INFORMATION, rounds=1)
     spread.update(_spread_scores(errors, spread.fitted), weights * _INFORMATION, rounds=1)

@@ -42,7 +42,11 @@ class SparseFit:
         Terms of a group share one precision. Group 0 is the intercept, and those up to `sure` are never dropped.
     sure : int
     precisions, coefs : ndarray, (term,)
+    least : float
+        The lowest precision.
     covariance : ndarray, (term, term)
+    promise : float
+        The most that a new term has offered, as a multiple of what the best would by chance.
     """
 
     dictionary: Dictionary
@@ -54,6 +58,7 @@ class SparseFit:
     coefs: np.ndarray
     least: float
     covariance: np.ndarray = field(init=False)
+    promise: float = 0.0
 
     @classmethod
     def start(
@@ -201,9 +206,10 @@ class SparseFit:
             ratios = np.maximum(quality**2 / s, 1.0) * (s > floor)
             ratios[chosen] = 0.0
             best = int(ratios.argmax())
-            ratio = ratios[best]
+            ratio = max(ratios[best], 1.0)
+            self.promise = max(self.promise, (gain := (ratio - 1 - np.log(ratio)) / 2) / max(choices, 1.0))
             # A term far weaker than the first waits for the next round, whose shortlist may hold a better one.
-            if ratio <= max(first / 8, 1) or (ratio - 1 - np.log(ratio)) / 2 < price * choices:
+            if ratio <= max(first / 8, 1) or gain < price * choices:
                 break
             first = first or ratio
             chosen.append(best)
