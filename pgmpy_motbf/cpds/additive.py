@@ -1,7 +1,6 @@
 """Sums of products of ramps: the piecewise polynomials in which a regression depends on its parents."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -20,8 +19,29 @@ class Reading(NamedTuple):
     scale: Scale | None
     level: float = 0.0
 
-    def __call__(self, inputs: Sequence[Any]) -> Any:
-        return self.scale(inputs[self.place]) if self.scale else inputs[self.place] == self.level
+    def of(self, values: Any) -> Any:
+        """Return the reading of some values."""
+        return self.scale(values) if self.scale else values == self.level
+
+
+@dataclass(eq=False)
+class Inputs:
+    """The `values` of each input, by place, at the same `size` points. A reading is worked out only once."""
+
+    values: list[Any]
+    size: int
+    _read: dict[Reading, Any] = field(default_factory=dict)
+
+    def followed_by(self, values: np.ndarray) -> "Inputs":
+        """Return these inputs and one more."""
+        return Inputs([*self.values, values], self.size, dict(self._read))
+
+    def read(self, reading: Reading) -> Any:
+        """Return a reading. An input that has a `mapped` method applies it in its own, quicker way."""
+        if (found := self._read.get(reading)) is None:
+            values = self.values[reading.place]
+            found = self._read[reading] = values.mapped(reading.of) if hasattr(values, "mapped") else reading.of(values)
+        return found
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +63,7 @@ class Additive:
     --------
     >>> ramp = np.array([[0, 0.0, 2.0, 0.0]])
     >>> square = Additive((Reading(0, Scale(0, 1, True)),), ramp, np.array([[0, 0, -1]]), np.array([[5.0, 1.0]]))
-    >>> square([np.array([-1.0, 1.5, 9.0])], 3)
+    >>> square(Inputs([np.array([-1.0, 1.5, 9.0])], 3))
     array([[5.  , 7.25, 9.  ]])
     """
 
@@ -58,27 +78,28 @@ class Additive:
         return cls((), np.empty((0, 4)), np.empty((0, MAX_FACTORS), np.intp), np.reshape(values, (-1, 1)))
 
     @cached_property
-    def _sources(self) -> np.ndarray:
-        return self.ramps[:, 0].astype(np.intp)
+    def _sources(self) -> list[int]:
+        return self.ramps[:, 0].astype(int).tolist()
 
     @cached_property
     def _layers(self) -> list[np.ndarray]:
         """The first ramp of every term, then the second of those that have one, and so on."""
         return [own[own >= 0].astype(np.intp) for own in self.factors.T if (own >= 0).any()]
 
-    def terms(self, inputs: Sequence[Any], count: int) -> np.ndarray:
-        """Return the (term, point) values, at `count` points of each input."""
-        read = np.empty((len(self.readings), count))
-        for row, reading in zip(read, self.readings):
-            row[:] = reading(inputs)
-        ramps = read[self._sources]
-        np.clip(ramps, self.ramps[:, 1:2], self.ramps[:, 2:3], out=ramps)
+    def terms(self, inputs: Inputs) -> np.ndarray:
+        """Return the (term, point) values."""
+        ramps, terms = np.empty((len(self.ramps), inputs.size)), np.empty((len(self.factors), inputs.size))
+        for row, source in zip(ramps, self._sources):
+            row[:] = inputs.read(self.readings[source])
+        np.maximum(ramps, self.ramps[:, 1:2], out=ramps)
+        np.minimum(ramps, self.ramps[:, 2:3], out=ramps)
         ramps -= self.ramps[:, 3:]
-        terms = ramps[self._layers[0]] if self._layers else ramps
+        if self._layers:
+            ramps.take(self._layers[0], axis=0, out=terms, mode="clip")
         for layer in self._layers[1:]:
             terms[-len(layer) :] *= ramps[layer]
         return terms
 
-    def __call__(self, inputs: Sequence[Any], count: int) -> np.ndarray:
+    def __call__(self, inputs: Inputs) -> np.ndarray:
         """Return the (function, point) values."""
-        return self.coefs[:, 1:] @ self.terms(inputs, count) + self.coefs[:, :1]
+        return self.coefs[:, 1:] @ self.terms(inputs) + self.coefs[:, :1]

@@ -1,14 +1,14 @@
 """A number given its parents, as a mixture of Gaussians on some scale, cut to its support."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import log_ndtr, ndtr, ndtri, ndtri_exp
 
 from ..bases import Scale
-from .additive import Additive
+from .additive import Additive, Inputs
 from .families import LOG_ROOT_TWO_PI
 
 # Standard deviations from a bound past which a component's lost mass, 1e-9, is not worked out.
@@ -30,7 +30,10 @@ def softmax(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def pick(weights: np.ndarray, uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return a choice among (option, point) `weights` for each uniform number, and what is left of the number."""
-    ends, points = weights.cumsum(axis=0), np.arange(len(uniforms))
+    ends, points = np.array(weights), np.arange(len(uniforms))
+    # Along a first axis, this is several times as fast as `cumsum`.
+    for before, row in pairwise(ends):
+        row += before
     places = uniforms * ends[-1]
     chosen = (ends[:-1] <= places).sum(axis=0)
     rest = 1 - (ends[chosen, points] - places) / np.maximum(weights[chosen, points], 1e-300)
@@ -47,14 +50,15 @@ class Components(NamedTuple):
 
     def take(self, points: np.ndarray) -> "Components":
         """Return the mixtures at some points."""
-        return Components(self.weights[:, points], self.means[:, points], self.sds[:, points], self.ends)
+        low, high = (end[points] if np.ndim(end) else end for end in self.ends)
+        return Components(self.weights[:, points], self.means[:, points], self.sds[:, points], (low, high))
 
     def masses(self) -> np.ndarray:
         """Return the weight of each component that lies between the ends."""
-        masses = self.weights.copy()
-        low, high = ((end - self.means) / self.sds for end in self.ends)
-        near = np.flatnonzero((low > -_REACH) | (high < _REACH))
-        low, high = low.ravel()[near], high.ravel()[near]
+        masses, reach = self.weights.copy(), _REACH * self.sds
+        near = np.flatnonzero((self.means - reach < self.ends[0]) | (self.means + reach > self.ends[1]))
+        means, sds, points = self.means.ravel()[near], self.sds.ravel()[near], near % masses.shape[1]
+        low, high = (((end[points] if np.ndim(end) else end) - means) / sds for end in self.ends)
         masses.ravel()[near] *= ndtr(np.minimum(high, -low)) - ndtr(np.minimum(low, -high))
         return np.maximum(masses, 1e-200, out=masses)
 
@@ -131,7 +135,7 @@ class Experts:
     share : float
         Their weight together.
     functions : Additive
-        The logit of each gate, and then each mean.
+        The logit of each gate, which is quadratic in the readings, and then each mean, which is linear.
     sds : ndarray, (expert,)
     relative : bool
         Whether they describe the standardised residual, and not the number itself.
@@ -159,6 +163,7 @@ class Mixture:
     noise : ndarray, (3, component)
         Weights, means and standard deviations. With the experts' shares, the weights sum to one.
     experts : tuple of Experts
+        All have the same terms.
     """
 
     scale: Scale
@@ -174,28 +179,31 @@ class Mixture:
         """Whether at most two Gaussians, with no experts, hold nearly all the mass."""
         return not self.experts and np.sort(self.noise[0])[-2:].sum() > 0.95
 
-    def locate(self, inputs: Sequence[Any], count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return the location and the spread at `count` points."""
-        location = self.location(inputs, count)[0].clip(*self.limits[0])
-        return location, np.exp(self.log_spread([*inputs, location], count)[0].clip(*self.limits[1]))
+    def locate(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
+        """Return the location and the spread at each point."""
+        location = self.location(inputs)[0].clip(*self.limits[0])
+        return location, np.exp(self.log_spread(inputs.followed_by(location))[0].clip(*self.limits[1]))
 
-    def components(self, inputs: Sequence[Any], count: int) -> Components:
-        """Return the mixture at `count` points, on the scale."""
-        (location, spread), start = self.locate(inputs, count), self.noise.shape[1]
-        weights, means, sds = np.empty((3, start + sum(len(own.sds) for own in self.experts), count))
-        weights[:start] = self.noise[0, :, None]
-        means[:start], sds[:start] = (
-            location + self.noise[1, :, None] * spread,
-            self.noise[2, :, None] * spread,
-        )
+    @property
+    def size(self) -> int:
+        """The number of components."""
+        return self.noise.shape[1] + sum(len(own.sds) for own in self.experts)
+
+    def components(self, inputs: Inputs) -> Components:
+        """Return the mixture at each point, on the scale."""
+        (location, spread), start = self.locate(inputs), self.noise.shape[1]
+        weights, means, sds = np.empty((3, self.size, inputs.size))
+        weights[:start], sds[:start] = self.noise[0, :, None], self.noise[2, :, None] * spread
+        means[:start] = location + self.noise[1, :, None] * spread
+        terms = self.experts[0].functions.terms(inputs) if self.experts else np.empty(0)
         for own in self.experts:
-            logits, centres = own.functions(inputs, count).reshape(2, len(own.sds), count)
-            rows = slice(start, start := start + len(own.sds))
-            np.multiply(softmax(logits)[0], own.share, out=weights[rows])
-            means[rows] = location + spread * centres if own.relative else centres
-            sds[rows] = own.sds[:, None] * (spread if own.relative else 1.0)
+            gates, lines = own.functions.coefs.reshape(2, len(own.sds), -1)
+            rows, linear = slice(start, start := start + len(own.sds)), len(own.functions.readings)
+            np.multiply(softmax(gates[:, 1:] @ terms + gates[:, :1])[0], own.share, out=weights[rows])
+            centres = lines[:, 1 : 1 + linear] @ terms[:linear] + lines[:, :1]
             # Far from its own rows, an expert's line says nothing.
-            np.clip(means[rows], *self.limits[0], out=means[rows])
+            np.clip(location + spread * centres if own.relative else centres, *self.limits[0], out=means[rows])
+            sds[rows] = own.sds[:, None] * (spread if own.relative else 1.0)
         return Components(weights, means, sds, (self.scale(self.support[0]), self.scale(self.support[1])))
 
     def mean(self, components: Components) -> np.ndarray:

@@ -1,6 +1,6 @@
 """The law of a learned regression, whose cost grows neither with its parents' joint states nor with its sharpness."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from ..bases import Splines, States
-from .additive import Additive
+from .additive import Additive, Inputs
 from .families import Kind
 from .laws import Law, Values
 from .mixture import Components, Mixture, pick, softmax
@@ -53,34 +53,35 @@ class RegressionLaw(Law):
     def __post_init__(self) -> None:
         self.parents = tuple(name for name in self.inputs if name not in self.fixed)
         self.kind, self.positive = Kind.DENSITY if self.mixture else Kind.STATES, True
-        self.cost, self.draw_cost = (500.0, 3000.0) if self.mixture else (200.0, 200.0)
+        sums = [self.logits, *((self.mixture.location, self.mixture.log_spread) if self.mixture else ())]
+        self.cost = 100.0 + sum(4.0 * len(own.factors) for own in sums if own)
+        self.cost += 35.0 * self.mixture.size if self.mixture else 0.0
+        self.draw_cost = self.cost * (8 if self.mixture else 1)
         self.atoms = np.array(() if isinstance(self.axis, States) else self.axis.recording.atoms)
 
-    def read(self, given: Values) -> list[Any]:
-        """Return the inputs, by place."""
-        values = {
-            **given,
-            **self.fixed,
-            **{v: own[np.asarray(given[v], np.intp)] for v, own in self.codes.items()},
-        }
-        return [values[name] for name in self.inputs]
+    def read(self, given: Values, count: int) -> Inputs:
+        """Return the inputs at `count` points of the parents."""
+        recoded = {v: own[np.asarray(given[v], np.intp)] for v, own in self.codes.items()}
+        values = {**given, **self.fixed, **recoded}
+        return Inputs([values[name] for name in self.inputs], count)
 
     def _by_blocks(self, function: Callable[..., np.ndarray], given: Values, *x: Any) -> np.ndarray:
-        """Call a function of the inputs, their length and `x` on flat blocks, and give its result their shape."""
-        arrays = np.broadcast_arrays(*x, *self.read(given))
-        flat, size = [own.ravel() for own in arrays], arrays[0].size if arrays else 1
-        blocks = ([own[at : at + _BLOCK_POINTS] for own in flat] for at in range(0, size or 1, _BLOCK_POINTS))
-        parts = [function(own[len(x) :], len(own[0]) if own else 1, *own[: len(x)]) for own in blocks]
+        """Call a function of the inputs and `x` on flat blocks, and give its result their shape."""
+        arrays = np.broadcast_arrays(0, *x, *(given[parent] for parent in self.parents))
+        flat, parts = [own.ravel() for own in arrays], []
+        for start in range(0, len(flat[0]) or 1, _BLOCK_POINTS):
+            points, *own = (array[start : start + _BLOCK_POINTS] for array in flat)
+            parts.append(function(self.read(dict(zip(self.parents, own[len(x) :])), len(points)), *own[: len(x)]))
         result = np.concatenate(parts, axis=-1)
-        return result.reshape(*result.shape[:-1], *(arrays[0].shape if arrays else ()))
+        return result.reshape((*result.shape[:-1], *arrays[0].shape))
 
-    def chances(self, inputs: Sequence[Any], count: int) -> np.ndarray:
+    def chances(self, inputs: Inputs) -> np.ndarray:
         """Return the (outcome, point) softmax of the `logits`."""
         if self.logits is None:
-            return np.ones((1, count))
-        logits = self.logits(inputs, count)
+            return np.ones((1, inputs.size))
+        logits = self.logits(inputs)
         if self.heaps and self.mixture:
-            (location, spread), heaps = self.mixture.locate(inputs, count), np.array(self.heaps)
+            (location, spread), heaps = self.mixture.locate(inputs), np.array(self.heaps)
             logits[heaps] -= (
                 0.5 * ((self.mixture.scale(self.atoms[heaps - 1, None]) - location) / spread) ** 2
             )
@@ -92,11 +93,11 @@ class RegressionLaw(Law):
         return self._by_blocks(self.chances, given)
 
     def log_density(self, x: Any, given: Values) -> Any:
-        def logs(inputs: Sequence[Any], count: int, x: np.ndarray) -> np.ndarray:
-            chances = self.chances(inputs, count)
+        def logs(inputs: Inputs, x: np.ndarray) -> np.ndarray:
+            chances = self.chances(inputs)
             if self.mixture is None:
-                return np.log(chances[x.astype(np.intp), np.arange(count)])
-            return self.log_density_of(x, chances, self.mixture.components(inputs, count))
+                return np.log(chances[x.astype(np.intp), np.arange(len(x))])
+            return self.log_density_of(x, chances, self.mixture.components(inputs))
 
         return self._by_blocks(logs, given, x)
 
@@ -118,22 +119,22 @@ class RegressionLaw(Law):
         return chances[0] * smooth / components.masses().sum(axis=0) + lumps
 
     def score(self, x: Any, given: Values) -> Any:
-        def scores(inputs: Sequence[Any], count: int, x: np.ndarray) -> np.ndarray:
+        def scores(inputs: Inputs, x: np.ndarray) -> np.ndarray:
             assert self.mixture
-            parts = self.chances(inputs, count), self.mixture.components(inputs, count)
+            parts = self.chances(inputs), self.mixture.components(inputs)
             below, above = (self._tail(x, upper, *parts) for upper in (False, True))
             return np.where(below < above, 1, -1) * ndtri(np.minimum(below, above))
 
         return self._by_blocks(scores, given, x)
 
     def quantile(self, scores: Any, given: Values) -> Any:
-        def values(inputs: Sequence[Any], count: int, scores: np.ndarray) -> np.ndarray:
+        def values(inputs: Inputs, scores: np.ndarray) -> np.ndarray:
             assert self.mixture
-            chances, components = self.chances(inputs, count), self.mixture.components(inputs, count)
+            chances, components = self.chances(inputs), self.mixture.components(inputs)
             tails, upper = ndtr(-np.abs(scores)), scores > 0
-            smooth, on_atom = tails.copy(), np.full(count, np.nan)
+            smooth, on_atom = tails.copy(), np.full(inputs.size, np.nan)
             for atom, own in zip(self.atoms, chances[1:]):
-                before = self._tail(np.full(count, atom), upper, chances, components) - own * ~upper
+                before = self._tail(np.full(inputs.size, atom), upper, chances, components) - own * ~upper
                 on_atom = np.where((tails > before) & (tails <= before + own), atom, on_atom)
                 smooth -= own * (tails > before + own)
             found = self.mixture.scale.inverse(components.solve(smooth / chances[0], upper))
@@ -144,22 +145,22 @@ class RegressionLaw(Law):
     def mean(self, given: Values) -> np.ndarray:
         """Return the mean of a number."""
 
-        def means(inputs: Sequence[Any], count: int) -> np.ndarray:
+        def means(inputs: Inputs) -> np.ndarray:
             assert self.mixture
-            chances = self.chances(inputs, count)
+            chances = self.chances(inputs)
             return (
-                chances[0] * self.mixture.mean(self.mixture.components(inputs, count))
+                chances[0] * self.mixture.mean(self.mixture.components(inputs))
                 + self.atoms @ chances[1:]
             )
 
         return self._by_blocks(means, given)
 
     def draw(self, given: Values, count: int, rng: np.random.Generator) -> np.ndarray:
-        def values(inputs: Sequence[Any], count: int, uniforms: np.ndarray) -> np.ndarray:
-            outcome, uniforms = pick(self.chances(inputs, count), uniforms)
+        def values(inputs: Inputs, uniforms: np.ndarray) -> np.ndarray:
+            outcome, uniforms = pick(self.chances(inputs), uniforms)
             if self.mixture is None:
                 return outcome
-            smooth = self.mixture.scale.inverse(self.mixture.components(inputs, count).draw(uniforms)[0])
+            smooth = self.mixture.scale.inverse(self.mixture.components(inputs).draw(uniforms)[0])
             return np.where(
                 outcome > 0, np.append(0.0, self.atoms)[outcome], smooth.clip(*self.mixture.support)
             )

@@ -20,13 +20,13 @@ from .sampling.tasks import Tasks
 from .summaries import Found, Summary
 
 # Effective draws that are aimed at: for a mean or a score, for quantiles and probabilities, and for one draw.
-_FOR_MEANS, _FOR_SHAPES, _FOR_DRAWS = 32, 250, 6
+_FOR_MEANS, _FOR_SHAPES, _FOR_DRAWS = 16, 250, 4
 # Draws for each effective one: at first, and then for the rows that fall short.
-_TRIES = (4, 16, 64)
+_TRIES = (4, 16, 128)
 # A row that ends with less than this share of its aim is reported.
-_POOR = 0.1
+_POOR = 0.2
 # Points that are drawn at once, whose arrays stay in cache; and entries of the equations of a batch of tasks.
-_POINTS, _ENTRIES = 8192, 2_000_000
+_POINTS, _ENTRIES = 3000, 2_000_000
 
 
 class Weighted(NamedTuple):

@@ -24,11 +24,11 @@ _SCORES, _LIGHTEST, _LOG_STEP = np.arange(-8.0, 8.1), 1e-12, 0.5
 
 def law_term(law: RegressionLaw, given: Values) -> Term:
     """Return a law at one value of each parent, as polynomials on cells that follow each of its components."""
-    inputs = law.read(given)
-    chances = law.chances(inputs, 1)[:, 0]
+    inputs = law.read(given, 1)
+    chances = law.chances(inputs)[:, 0]
     if law.mixture is None:
         return Term((law.variable,), (law.axis,), chances)
-    scale, components = law.mixture.scale, law.mixture.components(inputs, 1)
+    scale, components = law.mixture.scale, law.mixture.components(inputs)
     weights, means, sds, ends = components
     masses = components.masses()[:, 0]
     edges = finest((means + sds * _SCORES)[masses >= _LIGHTEST * masses.max()])

@@ -50,14 +50,14 @@ def _child_axis(law: RegressionLaw, given: Mapping[Hashable, np.ndarray], most: 
 
 def _masses(law: RegressionLaw, child: Axis, given: Mapping[Hashable, np.ndarray], points: int) -> np.ndarray:
     """Return the (function, point) probability of each state, or of each bin and atom."""
-    inputs = law.read(given)
-    chances = law.chances(inputs, points)
+    inputs = law.read(given, points)
+    chances = law.chances(inputs)
     if law.mixture is None:
         return chances
     assert isinstance(child, Splines)
     edges, (weights, means, sds, _) = (
         law.mixture.scale(bin_edges(child))[:, None],
-        law.mixture.components(inputs, points),
+        law.mixture.components(inputs),
     )
     below = sum(weight * ndtr((edges - mean) / sd) for weight, mean, sd in zip(weights, means, sds))
     smooth = np.diff(below, axis=0).clip(min=0) + STRAY / len(edges)
@@ -103,11 +103,11 @@ def _summed(
     child, rows = _child_axis(law, given, _CHILD_CELLS), len(given[law.parents[0]])
 
     def location(values: Mapping[Hashable, np.ndarray], points: int) -> np.ndarray:
-        inputs = law.read(values)
+        inputs = law.read(values, points)
         return (
-            law.mixture.locate(inputs, points)[0]
+            law.mixture.locate(inputs)[0]
             if law.mixture
-            else np.diff(np.log(law.chances(inputs, points)), axis=0)[0]
+            else np.diff(np.log(law.chances(inputs)), axis=0)[0]
         )
 
     def effect(parent: Hashable, points: np.ndarray) -> np.ndarray:
@@ -118,7 +118,7 @@ def _summed(
     parents = {v: _parent_axis(axes[v], given[v], _PARENT_CELLS) for v in law.parents}
     summands = [Summand(v, axis, effect(v, stand_ins(axis))) for v, axis in parents.items()]
     sums = sum(effect(v, given[v]) for v in parents)
-    spread = np.median(law.mixture.locate(law.read(given), rows)[1]) if law.mixture else 1.0
+    spread = np.median(law.mixture.locate(law.read(given, rows))[1]) if law.mixture else 1.0
     step = max(
         grid_step(_GRID_NOISE * spread**2, len(parents)),
         sum(np.ptp(s.values) for s in summands) / _GRID_POINTS,
@@ -131,8 +131,8 @@ def _summed(
     else:
         assert isinstance(child, Splines)
         (weights, means, sds, _), chances = (
-            law.mixture.components(law.read(given), rows),
-            law.chances(law.read(given), rows),
+            law.mixture.components(law.read(given, rows)),
+            law.chances(law.read(given, rows)),
         )
         middle, width = np.mean(location(given, rows) - sums), np.std(location(given, rows) - sums) + spread
         knots = middle + width * np.sinh(np.linspace(-6, 6, 300))

@@ -10,10 +10,11 @@ import networkx as nx
 import numpy as np
 from tqdm.auto import tqdm
 
+from .graph import Graph
 from .regressions import Fit, Regressions
 
-# Passes over the columns, and the nats that a move must gain, and a pass for each column.
-_PASSES, _LEAST_GAIN, _PASS_GAIN = 6, 1e-3, 0.1
+# Passes over the columns, at first and from a good order; and the nats that a move must gain, and a pass for each column.
+_PASSES, _LATER_PASSES, _LEAST_GAIN, _PASS_GAIN = 5, 1, 1e-3, 0.1
 # A column goes no further once its move has lost the price of this many coefficients.
 _DEEPEST = 12
 
@@ -67,15 +68,13 @@ def _best_move(
 
 
 def best_order(
-    regressions: Regressions, allowed: np.ndarray, required: np.ndarray, progress: tqdm
-) -> list[Sequence[int]]:
-    """Return each column's parents in the best order found. The (parent, child) matrices say which edges may and must be."""
-    order = list(nx.lexicographical_topological_sort(nx.DiGraph(required)))
-    fits = {
-        child: regressions.given(child, [p for p in order[:at] if allowed[p, child]])
-        for at, child in enumerate(order)
-    }
-    for _ in range(_PASSES):
+    regressions: Regressions, graph: Graph, progress: tqdm, start: Sequence[int] | None = None
+) -> tuple[list[int], list[list[int]]]:
+    """Return the best order that is found under the rules of a graph, and each column's parents in it."""
+    allowed, required = graph.allowed, graph.required
+    order = list(start or nx.lexicographical_topological_sort(nx.DiGraph(required)))
+    fits = {v: regressions.given(v, [p for p in order[:at] if allowed[p, v]]) for at, v in enumerate(order)}
+    for _ in range(_LATER_PASSES if start else _PASSES):
         total = 0.0
         for column in list(order):
             gain, place, changed = _best_move(regressions, order, fits, column, allowed, required)
@@ -86,4 +85,4 @@ def best_order(
             progress.update()
         if total < _PASS_GAIN * len(order):
             break
-    return [regressions.parents(child, fits[child]) for child in range(len(order))]
+    return order, [regressions.parents(child, fits[child]) for child in range(len(order))]

@@ -1,6 +1,7 @@
 """Regressions of each column on any others, from one matrix of products: a score that costs nothing a row."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -115,10 +116,17 @@ class Regressions:
             self.starts[:, None] + np.arange(self.kinds.max() + 1),
             np.append(self.starts[1:], len(self.owners))[:, None] - 1,
         )
-        self.costs = [
-            [self._costs(child, target) for target in range(len(own))]
-            for child, own in enumerate(self.targets)
-        ]
+        self._set_costs()
+
+    def repriced(self, factor: float) -> "Regressions":
+        """Return the same regressions with each price times a factor."""
+        twin = copy(self)
+        twin.prices, twin._fits = self.prices * factor, {}
+        twin._set_costs()
+        return twin
+
+    def _set_costs(self) -> None:
+        self.costs = [[self._costs(child, at) for at in range(len(own))] for child, own in enumerate(self.targets)]
 
     def _costs(self, child: int, target: int) -> np.ndarray:
         """Return the price of each feature. A parent's trend on the child's own scale needs no naming."""

@@ -1,9 +1,9 @@
-"""Edges that regressions of the mean miss, found in their residuals: spreads, products, weak effects and clusters."""
+"""Edges that regressions of the mean miss, found in their residuals: spreads, products and clusters."""
 
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import chdtrc, ndtri
+from scipy.special import ndtri
 
 from ..projection.clusters import fit_clusters, seeded
 from .graph import Graph
@@ -11,12 +11,12 @@ from .regressions import Regressions
 
 # The parents whose products with the residual are tested, and the candidates that are offered to a climb.
 _MULTIPLIED, _OFFERED = 4, 3
-# A weak edge gains this share of its price. They are taken if they outnumber chance's by so many standard errors.
-_WEAK, _EXCESS = 0.45, 2.5
 # Mixtures: their rows, their sizes, the rows that each cluster needs, their steps of EM, and their most parents.
 _ROWS, _SIZES, _CLUSTER_ROWS, _STEPS, _MOST_PARENTS = 1500, (5, 12), 15, 6, 10
 # What each further parent must gain in a mixture, in nats a row and as a share of a coefficient's price.
 _CLUSTER_GAIN, _CLUSTER_PRICE = 0.004, 1.0
+# The rise in price that a twentieth of the rows having gaps would bring.
+_FILLED = 1.1
 
 
 def _normal_scores(values: np.ndarray) -> np.ndarray:
@@ -51,51 +51,15 @@ def suspects(regressions: Regressions, graph: Graph, child: int) -> list[int]:
     return [column for column in ranked if gains[column] > regressions.prices[child, column] + 2]
 
 
-def add_weak_edges(regressions: Regressions, graph: Graph) -> None:
-    """Add trends that do not quite pay their price, if so many come close that most of them must be real."""
-
-    def weak(child: int) -> tuple[list[tuple[float, int]], float]:
-        """Return the share of its price that each candidate's trend gains, and how many chance would pass."""
-        parents, others = sorted(graph.parents(child)), graph.candidates(child)
-        if not (others and regressions.numbers[child]):
-            return [], 0.0
-        target = regressions.leading(child, regressions.given(child, parents))[0]
-        known, new = (
-            regressions.starts[own] + target * np.array(regressions.numbers)[own] for own in (parents, others)
-        )
-        fits = regressions.given(child, parents)[target]
-        known = np.union1d(known, fits.features).astype(np.intp)
-        gram, crossed = regressions.gram, regressions.crossed[child][target]
-        solved = np.linalg.solve(
-            gram[np.ix_(known, known)] + 1e-9 * np.eye(len(known)),
-            np.c_[crossed[known], gram[np.ix_(known, new)]],
-        )
-        noise = max(1 - crossed[known] @ solved[:, 0], 1e-8)
-        left = np.maximum(1 - (gram[np.ix_(known, new)] * solved[:, 1:]).sum(axis=0), 1e-6)
-        gains = (
-            (crossed[new] - crossed[known] @ solved[:, 1:]) ** 2
-            / left
-            / noise
-            * (regressions.rows - len(known))
-            / 2
-        )
-        prices = _WEAK * regressions.prices[child, others]
-        return [own for own in zip(gains / prices, others) if own[0] > 1], float(chdtrc(1, 2 * prices).sum())
-
-    found, chance = zip(*map(weak, graph.dag))
-    if sum(map(len, found)) > sum(chance) + _EXCESS * (sum(chance) + 1) ** 0.5:
-        for child in graph.dag:
-            while (own := weak(child)[0]) and graph.add(max(own)[1], child):
-                pass
-
-
 def add_cluster_edges(regressions: Regressions, graph: Graph, child: int) -> None:
     """Add the parents that tell which cluster a row is in, where a mixture shows that this matters to a child."""
     parents, rng = sorted(graph.parents(child)), np.random.default_rng(0)
     room = int(min(_MOST_PARENTS, graph.most_parents)) - len(parents)
-    rows, others = min(regressions.rows, _ROWS), graph.candidates(child)
+    # Filled cells follow no cluster.
+    whole = regressions.prices[child] < _FILLED * regressions.prices.min()
+    rows, others = min(regressions.rows, _ROWS), [own for own in graph.candidates(child) if whole[own]]
     sizes = [size for size in _SIZES if size * _CLUSTER_ROWS <= rows]
-    if not (regressions.numbers[child] and room > 0 and others and sizes):
+    if not (regressions.numbers[child] and room > 0 and others and sizes and whole[parents].all()):
         return
     gains = dependence(regressions, child, parents)
     others = sorted(others, key=lambda column: -gains[column])[:room]

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from pgmpy import config
 from pgmpy.causal_discovery import ExpertKnowledge
+from scipy.special import chdtrc
 from tqdm.auto import tqdm
 
 from ..estimators.hybrid import HybridEstimator
@@ -16,13 +17,18 @@ from ..model import HybridBayesianNetwork
 from .climbing import climb
 from .graph import Graph
 from .order import best_order
-from .residuals import add_cluster_edges, add_weak_edges, suspects
+from .regressions import Regressions
+from .residuals import add_cluster_edges, suspects
 from .score import HybridBIC
 from .width import POINTS, allowed_entries, largest_clique
 
 Edge = tuple[Hashable, Hashable]
 # The most parents of a family whose edges the full score may drop or turn; larger ones take it too long.
 _POLISHED_PARENTS = 3
+# An edge's price as a share of BIC's where weak edges abound; and elsewhere, what it rises by for the log of the pairs.
+_DENSE_PRICE, _SPARSE_PRICE = 0.55, 0.35
+# The standard errors by which weak edges must outnumber twice those of chance.
+_EXCESS = 3.0
 
 
 def find_edges(
@@ -50,10 +56,27 @@ def find_edges(
     return sorted(((names[parent], names[child]) for parent, child in graph.dag.edges), key=repr)
 
 
+def _price_factor(regressions: Regressions, parents: list[list[int]]) -> float:
+    """Return what an edge should cost, as a multiple of BIC's price, by how many of those found only just pay that.
+
+    If they are far more than chance would give, weak effects abound, and lesser ones are mostly real too. If not,
+    the graph is sparse, and the more pairs it has the more of them pay by chance.
+    """
+    dearer, pairs = regressions.repriced(2.0), len(parents) * (len(parents) - 1) / 2
+    weak = sum(len(own) - len(dearer.parents(v, dearer.given(v, own))) for v, own in enumerate(parents))
+    price = float(regressions.prices.min())
+    chance = pairs * chdtrc(1, 2 * price)
+    if weak > 2 * chance + _EXCESS * (chance + 1) ** 0.5:
+        return _DENSE_PRICE
+    return 1 + _SPARSE_PRICE * np.log(max(pairs / 3, 1)) / price
+
+
 def _search(score: HybridBIC, graph: Graph, progress: tqdm) -> None:
     """Order the columns by a quick score, mend the result by the full one, and add what both miss."""
     regressions, every = score.regressions(graph.most_parents), range(len(graph.dag))
-    for child, parents in enumerate(best_order(regressions, graph.allowed, graph.required, progress)):
+    (order, found), price = best_order(regressions, graph, progress), float(regressions.prices.min())
+    factor = _price_factor(regressions, found)
+    for child, parents in enumerate(best_order(regressions.repriced(factor), graph, progress, order)[1]):
         for parent in parents:
             graph.add(parent, child)
     if not any(regressions.numbers):
@@ -64,8 +87,12 @@ def _search(score: HybridBIC, graph: Graph, progress: tqdm) -> None:
         every if child in score.censored else suspects(regressions, graph, child) + score.censored
         for child in every
     ]
-    climb(graph, score.numbered, offered, _POLISHED_PARENTS, progress)
-    add_weak_edges(regressions, graph)
+
+    def local_score(child: int, parents: frozenset[int]) -> float:
+        return score.numbered(child, parents) + (1 - factor) * price * len(parents)
+
+    # Filled cells make edges that only the full score can undo.
+    climb(graph, local_score, offered, _POLISHED_PARENTS * (1 + (regressions.prices.max() > 1.1 * price)), progress)
     for child in every:
         add_cluster_edges(regressions, graph, child)
         progress.update()

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtri, softmax
@@ -16,8 +16,12 @@ from .tasks import Tasks
 
 # Steps of Gauss-Newton toward the value of a parent that a sharp child calls for.
 _SOLVING_STEPS = 4
+# Nanoseconds for each draw of a node, beside its law.
+_CALL_COST = 200.0
 # The share of its earlier draws that a state keeps, however little weight they had.
 _CAUTION = 0.15
+# The share of draws that ignore the look-ahead, which bounds their weights where it has missed a mode.
+_UNTILTED = 0.02
 
 
 class Pilot(NamedTuple):
@@ -26,6 +30,27 @@ class Pilot(NamedTuple):
     centres: np.ndarray
     tilts: dict[int, np.ndarray]
     states: dict[int, np.ndarray]
+
+
+def _arrays(given: dict[Hashable, Any]) -> dict[Hashable, np.ndarray]:
+    return {node: np.asarray(values) for node, values in given.items()}
+
+
+def _tilted_draw(plain: Components, precision: np.ndarray, peak: np.ndarray, uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Draw from mixtures times a Gaussian; return the draws, and the log of `plain`'s density over theirs."""
+    weights, means, sds, ends = plain
+    # A Gaussian times a Gaussian is another, with a new weight.
+    shrink, gaps = 1 / (1 + precision * sds**2), means - peak
+    exponents, roots = (-0.5 * precision) * shrink * gaps**2, np.sqrt(shrink)
+    top = exponents.max(axis=0)
+    exponents = np.exp(np.maximum(exponents - top, -300.0))
+    tilted = Components(weights * roots * exponents, peak + shrink * gaps, sds * roots, ends)
+    untilted = np.flatnonzero(uniforms < _UNTILTED)
+    t, masses = tilted.draw(np.abs(uniforms - _UNTILTED) / (1 - _UNTILTED))
+    t[untilted] = plain.take(untilted).draw(uniforms[untilted] / _UNTILTED)[0]
+    within = plain.masses().sum(axis=0)
+    ratios = np.log(within / masses) - top - 0.5 * precision * (t - peak) ** 2
+    return t, -np.logaddexp(ratios + np.log1p(-_UNTILTED), np.log(_UNTILTED))
 
 
 def can_be_guided(network: Network, nodes: Collection[Hashable]) -> bool:
@@ -103,8 +128,14 @@ class Particles:
     def weigh(self, at: int, own: np.ndarray) -> None:
         """Multiply the weights of some tasks by the density of an observed node."""
         tasks = self.tasks
-        law, x = tasks.network.laws[tasks.nodes[at]], tasks.values(at, own, self.values)
-        self.logs[own] += np.reshape(law.log_density(x, tasks.given(at, own, self.values)), (len(own), -1))
+        law, x = tasks.network.laws[tasks.nodes[at]], np.asarray(tasks.values(at, own, self.values))
+        given = tasks.given(at, own, self.values)
+        if isinstance(law, RegressionLaw) and law.mixture:
+            inputs = law.read(given, len(x))
+            logs = law.log_density_of(x, law.chances(inputs), law.mixture.components(inputs))
+        else:
+            logs = law.log_density(x, _arrays(given))
+        self.logs[own] += np.reshape(logs, (len(own), -1))
 
     def _choose(
         self, at: int, own: np.ndarray, chances: np.ndarray, uniforms: np.ndarray
@@ -123,7 +154,7 @@ class Particles:
     def draw_state(self, at: int, own: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
         """Return states of a node in some tasks."""
         tasks, node = self.tasks, self.tasks.nodes[at]
-        table = tasks.network.laws[node].probabilities(tasks.given(at, own, self.values))
+        table = tasks.network.laws[node].probabilities(_arrays(tasks.given(at, own, self.values)))
         table = np.broadcast_to(table.reshape(len(table), -1), (len(table), len(uniforms)))
         if not tasks.informed[at, own].all():
             self.chances[at] = np.zeros((len(table), *self.logs.shape))
@@ -162,52 +193,27 @@ class Particles:
     def draw_number(self, at: int, own: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
         """Return values of a node in some tasks, from its guide times the look-ahead."""
         tasks, ahead, node, count = self.tasks, self.ahead, self.tasks.nodes[at], len(uniforms)
-        guide, slots, given = (
-            tasks.network.guides[node],
-            tasks.slots[at, own],
-            tasks.given(at, own, self.values),
-        )
-        inputs, scale, centres = (
-            guide.law.read(given),
-            guide.mixture.scale,
-            self._each_draw(ahead.centres[slots, own]),
-        )
-        chances, plain = guide.law.chances(inputs, count), guide.mixture.components(inputs, count)
-        weights, means, sds, ends = plain
-        shifts = ahead.shifts[slots, own, None] + np.einsum(
-            "ts,std->td", ahead.couplings[slots, own], self.offsets[:, own]
-        )
-        tilt, means = (
-            np.array([self._each_draw(ahead.precisions[slots, own]), shifts.ravel()]),
-            means - centres,
-        )
+        guide, slots, given = tasks.network.guides[node], tasks.slots[at, own], tasks.given(at, own, self.values)
+        inputs, centres = guide.law.read(given, count), self._each_draw(ahead.centres[slots, own])
+        chances, plain = guide.law.chances(inputs), guide.mixture.components(inputs)
+        shifts = ahead.shifts[slots, own, None] + np.einsum("ts,std->td", ahead.couplings[slots, own], self.offsets[:, own])
+        tilt = np.array([self._each_draw(ahead.precisions[slots, own]), shifts.ravel()])
         if (ahead.solved[:, own] == at).any():
             mean, variance = moments(guide, given, count)
             self._solve(at, own, tilt, (1 / variance, (mean - centres) / variance))
-        allowed = self._each_draw(tasks.allowed[node][:, own]) if node in tasks.allowed else None
-        ends = ends if allowed is None else tuple(scale(allowed[:2].clip(*guide.mixture.support)))
-        # A Gaussian times a Gaussian is another, with a new weight.
-        precision, peak = tilt[0], np.where(tilt[0] > 0, tilt[1], 0.0) / np.maximum(tilt[0], 1e-300)
-        shrink, gaps = 1 / (1 + precision * sds**2), means - peak
-        exponents = -0.5 * precision * shrink * gaps**2
-        top = exponents.max(axis=0)
-        roots = np.sqrt(shrink)
-        tilted = Components(
-            weights * roots * np.exp(np.maximum(exponents - top, -300.0)),
-            centres + peak + shrink * gaps,
-            sds * roots,
-            ends,
-        )
-        outcome = np.zeros(count, np.intp)
+        outcome, possible, cut = np.zeros(count, np.intp), 1.0, plain
+        if node in tasks.allowed:
+            allowed = self._each_draw(tasks.allowed[node][:, own])
+            cut = plain._replace(ends=tuple(guide.mixture.scale(allowed[:2].clip(*guide.mixture.support))))
+            possible = np.vstack([allowed[0] < allowed[1], allowed[2:]])
         if len(chances) > 1:
-            possible = 1.0 if allowed is None else np.vstack([allowed[0] < allowed[1], allowed[2:]])
             outcome, uniforms = self._choose(at, own, chances * possible, uniforms)
-        t, masses = tilted.draw(uniforms)
+        peak = centres + np.where(tilt[0] > 0, tilt[1], 0.0) / np.maximum(tilt[0], 1e-300)
+        t, logs = _tilted_draw(cut, tilt[0], peak, uniforms)
         x = np.where(outcome > 0, np.append(0.0, guide.law.atoms)[outcome], natural(guide, t))
-        logs = top + np.log(masses / plain.masses().sum(axis=0)) + 0.5 * precision * (t - centres - peak) ** 2
-        logs[outcome > 0] = 0.0
+        logs = np.where(outcome > 0, 0.0, logs + (0.0 if cut is plain else np.log(cut.masses().sum(axis=0) / plain.masses().sum(axis=0))))
         if (law := tasks.network.laws[node]) is not guide.law:
-            logs += law.log_density(x, given) - guide.law.log_density_of(x, chances, plain)
+            logs += law.log_density(x, _arrays(given)) - guide.law.log_density_of(x, chances, plain)
         self.logs[own] += logs.reshape(len(own), -1)
         self.offsets[slots, own] = np.where(outcome > 0, 0.0, t - centres).reshape(len(own), -1)
         return x
@@ -248,7 +254,7 @@ def draw_particles(tasks: Tasks, ahead: LookAhead, uniforms: np.ndarray) -> Part
     )
     for at in tasks.used:
         law, hidden = laws[tasks.nodes[at]], tasks.hidden[at]
-        found.work += law.cost * draws * (tasks.active[at].sum() + 2 * hidden.sum())
+        found.work += (law.cost + _CALL_COST) * draws * (tasks.active[at].sum() + 1.5 * hidden.sum())
         if len(own := np.flatnonzero(tasks.active[at] & ~hidden)):
             found.weigh(at, own)
         # A table with no evidence below it needs no guide.
@@ -259,7 +265,7 @@ def draw_particles(tasks: Tasks, ahead: LookAhead, uniforms: np.ndarray) -> Part
             slots = tasks.slots[at, own]
             shares = uniforms[slots, own].ravel()
             if free[own[0]]:
-                x = law.quantile(ndtri(shares), tasks.given(at, own, found.values))
+                x = law.quantile(ndtri(shares), _arrays(tasks.given(at, own, found.values)))
             else:
                 x = (found.draw_number if tasks.is_number(at) else found.draw_state)(at, own, shares)
             found.values[slots, own] = x.reshape(len(own), draws)

@@ -43,8 +43,8 @@ class GuidedSource:
     rng: np.random.Generator
     work: float = 0.0
     # A learned model is itself further off than this, and its laws are slower to evaluate.
-    effort = Effort(2**12, 0.007, 0.025, 2e8, 1.2e9)
-    most_at_once = 2**12
+    effort = Effort(2**12, 0.009, 0.025, 2.5e8, 1.3e9)
+    most_at_once = 2**11
 
     @staticmethod
     def serves(part: Part) -> bool:
@@ -84,7 +84,7 @@ class GuidedSource:
         tasks, part, only = self.tasks, self.part, np.arange(1)
         particles = draw_particles(tasks, ahead, points.take(count)[:, None])
         values = {
-            v: tasks.values(tasks.places[v], only, particles.values) for v in {*part.targets, *part.weighted}
+            v: np.asarray(tasks.values(tasks.places[v], only, particles.values)) for v in {*part.targets, *part.weighted}
         }
         logs, self.work = particles.logs[0], self.work + particles.work
         for node in filter(lambda v: tasks.is_number(tasks.places[v]), part.weighted):

@@ -14,11 +14,12 @@ from scipy.special import ndtri
 from ...cpds.mixture import pick
 from ...projection.guides import Guide
 from .points import sobol_points
-from .tasks import Tasks
+from .tasks import Repeated, Tasks
 
-_ROUNDS = 4
+# Rounds of linearisation.
+_ROUNDS = 3
 # Draws at which a line is checked.
-_CHECKS = 8
+_CHECKS = 6
 # What a line misses, as a multiple of a child's noise, from which its last unknown parent is solved for.
 _CURVED = 2.0
 # The factor on an observed variance: learned laws have longer tails than a Gaussian.
@@ -82,7 +83,7 @@ class LookAhead:
 
 def moments(guide: Guide, given: dict[Hashable, Any], count: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the mean and the variance of a number on its scale, without the rare components of its tails."""
-    weights, means, sds, _ = guide.mixture.components(guide.law.read(given), count)
+    weights, means, sds, _ = guide.mixture.components(guide.law.read(given, count))
     weights *= (weights / (weights + 0.01)) ** 2
     weights /= weights.sum(axis=0)
     mean = (weights * means).sum(axis=0)
@@ -106,7 +107,7 @@ def first_belief(tasks: Tasks) -> Belief:
             centres[slots, own], sds[slots, own] = moments(guide, given, len(own))[0], guide.spread / 2
             values[slots, own, 0] = natural(guide, centres[slots, own])
         else:
-            table = tasks.network.laws[node].probabilities(given)
+            table = tasks.network.laws[node].probabilities({v: np.asarray(x) for v, x in given.items()})
             states[at] = np.ones((len(table), tasks.count))
             states[at][:, own] = table.reshape(len(table), -1)
             centres[slots, own] = values[slots, own, 0] = states[at][:, own].argmax(axis=0)
@@ -148,16 +149,18 @@ def _line(
     turns, sds = moving.cumsum(axis=0) - 1, np.linalg.norm(belief.roots[own], axis=2)
     count, given, steps = 1 + _CHECKS + 2 * int(moving.sum(axis=0).max(initial=0)), {}, []
     for parent, moves, turn in zip(parents, moving, turns):
-        checks = np.broadcast_to(
-            tasks.values(parent, own, values).reshape(len(own), -1), (len(own), 1 + _CHECKS)
-        )
+        if not tasks.hidden[parent, own].any():
+            given[tasks.nodes[parent]] = Repeated(tasks.known[parent, own], count)
+            continue
+        checks = np.asarray(tasks.values(parent, own, values)).reshape(len(own), -1)
         points = np.hstack([checks, checks[:, :1].repeat(count - 1 - _CHECKS, axis=1)])
         if len(rows := np.flatnonzero(moves)):
             slots, columns = tasks.slots[parent, own[rows]], 1 + _CHECKS + 2 * turn[rows, None] + [0, 1]
             ends = belief.centres[slots, own[rows], None] + sds[rows, slots, None] * [-1, 1]
             points[rows[:, None], columns] = natural(guides[tasks.nodes[parent]], ends)
             steps.append((rows, slots, columns))
-        given[tasks.nodes[parent]] = points.ravel()
+        hidden = tasks.hidden[parent, own]
+        given[tasks.nodes[parent]] = Repeated(points[:, 0], count, hidden, points[hidden])
     means, variances = (
         one.reshape(len(own), count) for one in moments(guides[tasks.nodes[at]], given, len(own) * count)
     )

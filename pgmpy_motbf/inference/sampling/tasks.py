@@ -1,6 +1,6 @@
 """Questions to one network that differ in what they observe, laid out so that each law is called once for all."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,6 +9,26 @@ import numpy as np
 
 from ...bases import States
 from ..network import Network
+
+
+@dataclass(eq=False)
+class Repeated:
+    """Values that are flat over (task, draw): a task's `known` one, or where it is `hidden` those that were `drawn`."""
+
+    known: np.ndarray
+    draws: int
+    hidden: np.ndarray | None = None
+    drawn: np.ndarray | None = None
+
+    def mapped(self, function: Callable[[Any], np.ndarray]) -> np.ndarray:
+        """Return a function of the values, which sees each known one only once."""
+        found = function(self.known).repeat(self.draws)
+        if self.hidden is not None:
+            found.reshape(-1, self.draws)[self.hidden] = function(self.drawn)
+        return found
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.asarray(self.mapped(np.asarray), dtype)
 
 
 @dataclass(eq=False)
@@ -91,17 +111,11 @@ class Tasks:
         return informed
 
     def values(self, at: int, tasks: np.ndarray, draws: np.ndarray) -> Any:
-        """Return a node's values in some tasks, flat over (task, draw); or one number if that is all."""
+        """Return a node's values in some tasks, flat over (task, draw)."""
         hidden = self.hidden[at, tasks]
-        if hidden.all():
-            found = draws[self.slots[at, tasks], tasks].ravel()
-        elif len(tasks) == 1:
-            found = self.known[at, tasks]
-        else:
-            found = self.known[at, tasks, None].repeat(draws.shape[2], axis=1)
-            found[hidden] = draws[self.slots[at, tasks[hidden]], tasks[hidden]]
-            found = found.ravel()
-        return found if self.is_number(at) else found.astype(np.intp)
+        drawn = draws[self.slots[at, tasks[hidden]], tasks[hidden]]
+        found = Repeated(self.known[at, tasks], draws.shape[2], hidden, drawn)
+        return found if self.is_number(at) else np.asarray(found).astype(np.intp)
 
     def given(self, at: int, tasks: np.ndarray, draws: np.ndarray) -> dict[Hashable, Any]:
         """Return the `values` of a node's parents."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...bases import Splines
 from ...cpds import RegressionLaw
-from ...cpds.additive import Additive
+from ...cpds.additive import Additive, Inputs
 from ...cpds.mixture import Mixture
 from ...data import Family
 from ..auto.calibration import heaped, with_atoms
@@ -39,12 +39,12 @@ def with_mean_effects(mixture: Mixture, family: Family) -> Mixture:
     )
     if len(terms) == 1:
         return mixture
-    inputs, x, weights = [own.values for own in family.parents], family.child.values, family.weights
-    features = np.vstack([np.ones(len(x)), location.terms(inputs, len(x))])[terms]
-    spread = float(np.median(mixture.locate(inputs, len(x))[1]))
+    inputs, x, weights = Inputs([own.values for own in family.parents], len(family.weights)), family.child.values, family.weights
+    features = np.vstack([np.ones(len(x)), location.terms(inputs)])[terms]
+    spread = float(np.median(mixture.locate(inputs)[1]))
 
     def means(own: Mixture) -> np.ndarray:
-        return own.mean(own.components(inputs, len(x)))
+        return own.mean(own.components(inputs))
 
     for _ in range(_STEPS):
         now = means(mixture)
@@ -61,7 +61,7 @@ def with_heaps(law: RegressionLaw, family: Family) -> RegressionLaw:
     """Return a law with an atom at each value that has far more rows than its density gives it."""
     family, axis = family.take(slice(_ROWS)), law.axis
     assert isinstance(axis, Splines) and law.mixture
-    child, weights, inputs = family.child, family.weights, [own.values for own in family.parents]
+    child, weights, inputs = family.child, family.weights, Inputs([own.values for own in family.parents], len(family.weights))
     values, which = np.unique(child.values, return_inverse=True)
     counts = np.bincount(which, weights * child.smooth)
     frequent = np.argsort(-counts, kind="stable")[:_MOST_HEAPS]
@@ -69,7 +69,7 @@ def with_heaps(law: RegressionLaw, family: Family) -> RegressionLaw:
     if not len(frequent):
         return law
     values, counts, rows = values[frequent], counts[frequent], len(weights)
-    chances, components = law.chances(inputs, rows), law.mixture.components(inputs, rows)
+    chances, components = law.chances(inputs), law.mixture.components(inputs)
     step, smooth = axis.recording.unit or child.resolution, float(chances[0] @ weights)
     expected = step * np.array(
         [np.exp(law.log_density_of(np.full(rows, x), chances, components)) @ weights for x in values]
@@ -93,7 +93,7 @@ def with_heaps(law: RegressionLaw, family: Family) -> RegressionLaw:
             logits=replace(logits, coefs=coefs.copy()),
             heaps=tuple(np.flatnonzero(new).tolist()),
         )
-        totals = law.chances(inputs, rows) @ weights
+        totals = law.chances(inputs) @ weights
         wanted = np.maximum(counts - share * expected, 0.5)[found]
         coefs[new, 0] += np.log(wanted / totals[new]) + np.log(totals[0] / max(smooth - wanted.sum(), 0.5))
     return law

@@ -11,7 +11,7 @@ from ...cpds.additive import Reading
 from ...cpds.mixture import Mixture
 from ...projection.clusters import Clusters, Coordinates, fit_clusters, seeded, sliced
 from ..auto.extent import Extent
-from ..auto.pilot import Candidate, stack
+from ..auto.pilot import Candidate
 from ..auto.sample import moments
 from .boosting import boost
 from .dictionary import Dictionary, Shape, curve_ramps, trend_ramp
@@ -35,6 +35,8 @@ _MIXTURE_ROWS, _MIXTURE_READINGS, _CLUSTER_ROWS = 4000, 10, 12
 # The sizes that are tried, in turn while they gain: of the noise, and of experts for the residual and for the child.
 _NOISE_SIZES, _EXPERT_SIZES = (1, 2, 3, 5, 8), {True: (3, 8), False: (4, 10, 20)}
 _NOISE_STEPS, _EXPERT_STEPS = 20, 10
+# Steps of EM on the shares of the candidates, and what each component must gain: in all, and for each row.
+_STACKING_STEPS, _COMPONENT_NATS, _COMPONENT_NATS_A_ROW = 20, 0.15, 3e-4
 # Wider noise, which lets a new row be wilder than any so far: its spread, and its share times the rows.
 _TAILS = ((5.0, 0.3), (50.0, 1e-3))
 
@@ -178,6 +180,34 @@ def _candidates(parents: Parents, y: np.ndarray, fit: Residuals, simple: bool) -
             last = score
 
 
+def _stacked(candidates: list[Candidate], weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mix of candidates that best predicts held-out rows, and its log density at each.
+
+    EM is stopped early, which spreads the weight over candidates that are about as good. Then those that do not pay
+    for their components leave in turn, since each component slows every query.
+    """
+    logs = np.array([candidate.held_out for candidate in candidates])
+    peak, size = logs.max(axis=0), weights.sum()
+    densities = np.exp(np.maximum(logs - peak, -300.0))
+    prices = np.array([len(own.pilot.clusters.sizes) for own in candidates]) * (_COMPONENT_NATS + _COMPONENT_NATS_A_ROW * size)
+
+    def improved(shares: np.ndarray, steps: int) -> np.ndarray:
+        for _ in range(steps):
+            shares = shares * (densities @ (weights / (shares @ densities))) / size
+        return shares
+
+    def score(shares: np.ndarray) -> float:
+        return float(weights @ np.log(shares @ densities) - prices @ (shares > 0))
+
+    shares = improved(np.ones(len(logs)), _STACKING_STEPS)
+    while np.count_nonzero(shares) > 1:
+        fewer = max((improved(shares * (np.arange(len(logs)) != at), 2) for at in np.flatnonzero(shares)), key=score)
+        if score(fewer) < score(shares):
+            break
+        shares = fewer
+    return shares, np.log(shares @ densities) + peak
+
+
 def fit_mixture(parents: Parents, extent: Extent, simple: bool) -> tuple[Mixture, float]:
     """Return the density of a child off its atoms, and the mean log density of held-out rows."""
     x, weights = parents.family.child.values, parents.family.weights
@@ -194,7 +224,7 @@ def fit_mixture(parents: Parents, extent: Extent, simple: bool) -> tuple[Mixture
             else (parents, fit)
         )
     candidates = list(_candidates(parents, y, fit, simple))
-    shares, held_out = stack(candidates, weights[:_MIXTURE_ROWS])
+    shares, held_out = _stacked(candidates, weights[:_MIXTURE_ROWS])
     noise, experts = [np.empty((3, 0))], []
     for share, part in ((share, own.pilot) for share, own in zip(shares, candidates) if share):
         assert isinstance(part, _Part)
