@@ -11,7 +11,7 @@ from ..cpds.additive import MAX_FACTORS, Additive, Reading
 from ..cpds.mixture import Experts, softmax
 
 # Rows' worth of belief, for each dimension, that a cluster has the clusters' mean covariance.
-_POOLING = 0.5
+_POOLING = 1.0
 # Variance that is added to each standardised input, so that a cluster can hold a single state or value.
 _INPUT_JITTER, _LEAST_VARIANCE = 1e-4, 1e-10
 # Standard deviations past the data for which an expert follows an input.

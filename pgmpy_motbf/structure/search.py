@@ -29,6 +29,8 @@ _POLISHED_PARENTS = 3
 _DENSE_PRICE, _SPARSE_PRICE = 0.55, 0.35
 # The standard errors by which weak edges must outnumber twice those of chance.
 _EXCESS = 3.0
+# The nats below which an edge that was picked among many does new rows no good.
+_LEAST_PRICE = 2.0
 
 
 def find_edges(
@@ -67,7 +69,7 @@ def _price_factor(regressions: Regressions, parents: list[list[int]]) -> float:
     price = float(regressions.prices.min())
     chance = pairs * chdtrc(1, 2 * price)
     if weak > 2 * chance + _EXCESS * (chance + 1) ** 0.5:
-        return _DENSE_PRICE
+        return min(max(_DENSE_PRICE, _LEAST_PRICE / price), 1.0)
     return 1 + _SPARSE_PRICE * np.log(max(pairs / 3, 1)) / price
 
 

@@ -25,20 +25,23 @@ _INFORMATION = 2 * _DEGREES / (_DEGREES + 3)
 # The least spread, as a share of the child's own: the sums of squares have no more digits.
 _LEAST_SPREAD = 1e-7
 # Rounds of adding terms, and their price. Weaker terms are left to boosting, which shrinks them.
-_GROWING_ROUNDS, _TERM_PRICE = 10, 1.5
-# For each coefficient, the rows at either extreme of a fit that may be there by its error.
-_DOUBTED_ROWS = 0.02
+_GROWING_ROUNDS, _TERM_PRICE = 10, 1.3
+# The terms from which this share of the fitted values, at either end, is in doubt.
+_MANY_TERMS, _DOUBTED = 300, 0.004
+# The ranges past the data for which a trend on a log scale is followed, and the noise at which that is a whole one.
+_MARGIN, _EXACT_NOISE = 0.25, 0.01
 # The nats a row that finer bends must gain.
 _WAVE_GAIN = 0.02
 # The rows and the readings on which mixtures are fitted, and the rows that each cluster needs.
 _MIXTURE_ROWS, _MIXTURE_READINGS, _CLUSTER_ROWS = 4000, 10, 12
 # The sizes that are tried, in turn while they gain: of the noise, and of experts for the residual and for the child.
-_NOISE_SIZES, _EXPERT_SIZES = (1, 2, 3, 5, 8), {True: (3, 8), False: (4, 10, 20)}
-_NOISE_STEPS, _EXPERT_STEPS = 20, 10
+_NOISE_SIZES, _EXPERT_SIZES = (1, 2, 3, 5, 8), {True: (3, 8), False: (2, 5, 10, 20)}
+# Steps of EM. Experts that are stopped early predict new rows better.
+_NOISE_STEPS, _EXPERT_STEPS = 20, 5
 # Steps of EM on the shares of the candidates, and what each component must gain: in all, and for each row.
-_STACKING_STEPS, _COMPONENT_NATS, _COMPONENT_NATS_A_ROW = 20, 0.15, 3e-4
+_STACKING_STEPS, _COMPONENT_NATS, _COMPONENT_NATS_A_ROW = 20, 0.04, 2e-4
 # Wider noise, which lets a new row be wilder than any so far: its spread, and its share times the rows.
-_TAILS = ((5.0, 0.3), (50.0, 1e-3))
+_TAILS = ((4.0, 0.6), (50.0, 1e-3))
 
 
 class Residuals(NamedTuple):
@@ -256,7 +259,6 @@ def fit_mixture(parents: Parents, extent: Extent, simple: bool) -> tuple[Mixture
     )
     standard = Reading(len(parents.inputs), Scale(centre, unit, linear=True))
     readings = [standard if own.place == standard.place else own for own in spread.readings]
-    doubt = min(_DOUBTED_ROWS * len(fit.location.coefs) / len(x), _DOUBTED_ROWS)
     mixture = Mixture(
         scale,
         support,
@@ -266,12 +268,7 @@ def fit_mixture(parents: Parents, extent: Extent, simple: bool) -> tuple[Mixture
             readings=tuple(readings),
             coefs=spread.coefs + np.log(unit) * (np.arange(spread.coefs.size) == 0),
         ),
-        np.array(
-            [
-                _reach(scale, centre + unit * fit.location.fitted, doubt, support, typical, unit),
-                np.log(unit) + np.quantile(log_spreads, [0, 1 - doubt]) + [0, scale.linear],
-            ]
-        ),
+        _limits(fit, y, scale, standard.scale, support),
         table,
         tuple(replace(own, share=own.share / total) for own in experts),
     )
@@ -279,18 +276,18 @@ def fit_mixture(parents: Parents, extent: Extent, simple: bool) -> tuple[Mixture
     return mixture, float(mean + np.average(scale.log_slope(x), weights=weights))
 
 
-def _reach(
-    scale: Scale, fitted: np.ndarray, doubt: float, support: tuple[float, float], noise: float, unit: float
-) -> np.ndarray:
-    """Return the least and greatest location, for `noise` in units of the child's spread on its scale.
+def _limits(fit: Residuals, y: np.ndarray, scale: Scale, standard: Scale, support: tuple[float, float]) -> np.ndarray:
+    """Return the `Mixture.limits` of a fit to `y`, which is the child on a `scale` and then in `standard` units.
 
-    A trend on a log scale is exponential, so it is followed only a little past the `fitted` values, without the
-    share at each end that is in `doubt`, unless it is all but exact.
+    A trend on a log scale is exponential, so it is followed only a little past the data, unless it is all but exact.
+    With many coefficients, the farthest fitted values are there by error, and it stops short of them.
     """
-    ends = scale(np.array(support)) + np.array([-3, 3]) * noise * unit
-    if scale.linear:
-        return ends
-    seen = np.quantile(fitted, [doubt, 1 - doubt])
-    share = max(0.03, 0.03 / noise - 0.15)
-    further = scale(scale.inverse(seen) + np.ptp(scale.inverse(seen)) * np.array([-share, share]))
-    return np.clip(further, *ends)
+    log_spreads = np.maximum(fit.spread.fitted, np.log(_LEAST_SPREAD))
+    noise, many = np.exp(np.median(log_spreads)), min(len(fit.location.coefs) / _MANY_TERMS, 1.0) * (not scale.linear)
+    ends = scale(np.array(support)) + np.array([-3, 3]) * noise * standard.width
+    if not scale.linear:
+        trusted = np.quantile(fit.location.fitted, [_DOUBTED, 1 - _DOUBTED])
+        seen = scale.inverse(standard.inverse(many * trusted + (1 - many) * np.array([y.min(), y.max()])))
+        ends = np.clip(scale(seen + np.ptp(seen) * max(_MARGIN * (1 - many), _EXACT_NOISE / noise) * np.array([-1, 1])), *ends)
+    widest = np.quantile(log_spreads, 1 - _DOUBTED * many) + 1 - many
+    return np.array([ends, np.log(standard.width) + np.array([log_spreads.min(), widest])])

@@ -10,7 +10,7 @@ from ...cpds.additive import MAX_FACTORS, Reading
 from .dictionary import CENTRED, FALLING, RISING, Dictionary, Product, Shape
 
 # Degrees of freedom that a group must earn, so that noise is not fitted, and those below which it is dropped.
-_DOUBT, _DEAD = 0.5, 0.08
+_DOUBT, _DEAD = 0.4, 0.08
 # An edge is not selected away: the prior on an effect of up to so many terms is worth this share of the rows for each
 # main effect that the fit has.
 _SMALL_EFFECT, _SHRINKING = 4, 2.0
