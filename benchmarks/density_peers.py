@@ -26,7 +26,9 @@ def mixture(train, test):
     """Full covariances, with the size and the ridge that best predict the last fifth of the rows."""
     fitted, checked = np.split(train, [int(0.8 * len(train))])
     scores = {
-        (size, ridge): GaussianMixture(size, reg_covar=ridge, random_state=0).fit(fitted[:4000]).score(checked)
+        (size, ridge): GaussianMixture(size, reg_covar=ridge, random_state=0)
+        .fit(fitted[:4000])
+        .score(checked)
         for size in SIZES
         for ridge in RIDGES
         if 20 * size < len(fitted)
@@ -41,7 +43,9 @@ def _margin(values):
     z = (values[:5000, None] - centre) / unit
     fits = [GaussianMixture(size, reg_covar=1e-4, random_state=0).fit(z) for size in range(1, 7)]
     best = min(fits, key=lambda fit: fit.bic(z))
-    parts = [stats.norm(centre + unit * m, unit * v**0.5) for m, v in zip(best.means_.flat, best.covariances_.flat)]
+    parts = [
+        stats.norm(centre + unit * m, unit * v**0.5) for m, v in zip(best.means_.flat, best.covariances_.flat)
+    ]
     return [*parts, stats.t(3, centre, 2 * unit)], [*0.99 * best.weights_, 0.01]
 
 
@@ -72,7 +76,9 @@ def copula_mixture(train, test):
 def vine(train, test):
     names = ["indep", "gaussian", "student", "clayton", "gumbel", "frank", "tll"]
     controls = pyvinecopulib.FitControlsVinecop(
-        family_set=[getattr(pyvinecopulib, name) for name in names], parametric_method="itau", selection_criterion="bic"
+        family_set=[getattr(pyvinecopulib, name) for name in names],
+        parametric_method="itau",
+        selection_criterion="bic",
     )
     fit = pyvinecopulib.Vinecop.from_data(np.asfortranarray(train), controls=controls)
     return np.log(fit.pdf(np.asfortranarray(test)).clip(1e-300))

@@ -43,13 +43,22 @@ def density(group="tuned"):
     for name in SPECS[group]:
         train, test, model, seconds = learned(name, group)
         ours, scoring = timed(model.score_samples, test)
-        peers = {peer: timed(estimator, train.to_numpy(), test.to_numpy()) for peer, estimator in PEERS.items()}
+        peers = {
+            peer: timed(estimator, train.to_numpy(), test.to_numpy()) for peer, estimator in PEERS.items()
+        }
         best = max(peers, key=lambda peer: peers[peer][0].mean())
         rows[name] = {"shape": train.shape, "edges": len(model.edges), "best peer": best}
-        rows[name] |= {"gain": (ours - peers[best][0]).mean(), "s": seconds + scoring, "vine s": peers["vine"][1]}
+        rows[name] |= {
+            "gain": (ours - peers[best][0]).mean(),
+            "s": seconds + scoring,
+            "vine s": peers["vine"][1],
+        }
     table = pd.DataFrame(rows.values(), rows)
     print(table.round(2).to_string())
-    print(f"{(table.gain > 0).sum()} wins, median {table.gain.median():.2f}", table[["s", "vine s"]].sum().round(1).to_dict())
+    print(
+        f"{(table.gain > 0).sum()} wins, median {table.gain.median():.2f}",
+        table[["s", "vine s"]].sum().round(1).to_dict(),
+    )
 
 
 def queries():
@@ -62,9 +71,13 @@ def queries():
             evidence = test.iloc[at][known].to_dict()
             answer, seconds = timed(VariableElimination(model).query, [target], evidence)
             long = ApproxInference(model).query([target], LONG_RUN, evidence=evidence, seed=1)
-            rows.append({"table": name, "s": seconds, "error in sd": abs(answer.mean() - long.mean()) / long.std()})
+            rows.append(
+                {"table": name, "s": seconds, "error in sd": abs(answer.mean() - long.mean()) / long.std()}
+            )
     table = pd.DataFrame(rows).set_index("table")
-    print(table.groupby("table").max().round(3).T.to_string(), table.quantile([0.5, 0.9, 1]).round(3), sep="\n")
+    print(
+        table.groupby("table").max().round(3).T.to_string(), table.quantile([0.5, 0.9, 1]).round(3), sep="\n"
+    )
 
 
 def gaps():
@@ -75,7 +88,9 @@ def gaps():
         gappy, unit = masked(test, 0.2), train.std()
         ours, filling = timed(model.predict, gappy, show_progress=False)
         theirs = IterativeImputer(random_state=0).fit(train / unit).transform(gappy / unit) * unit.to_numpy()
-        errors = [np.sqrt((((own - test) / unit) ** 2).to_numpy()[gappy.isna()].mean()) for own in (ours, theirs)]
+        errors = [
+            np.sqrt((((own - test) / unit) ** 2).to_numpy()[gappy.isna()].mean()) for own in (ours, theirs)
+        ]
         refitted, refitting = timed(model.copy().fit, masked(train, 0.2))
         rows[name] = {"rows a second": len(test) / filling, "error": errors[0], "imputer's": errors[1]}
         rows[name]["fit, times slower"] = refitting / timed(model.copy().fit, train)[1]
@@ -89,12 +104,17 @@ def skeletons():
         data = truth.simulate(5000, seed=0)
         searches = {
             "ours": lambda rows: learn_network(rows, method="gaussian", show_progress=False),
-            "hill climbing": lambda rows: HillClimbSearch("bic-g", show_progress=False).fit(rows).causal_graph_,
+            "hill climbing": lambda rows: (
+                HillClimbSearch("bic-g", show_progress=False).fit(rows).causal_graph_
+            ),
             "GES": lambda rows: GES("bic-g").fit(rows).causal_graph_,
         }
         for label, search in searches.items():
             graph, seconds = timed(search, data)
-            print(f"{name}, {label}: {skeleton_errors(graph.edges, truth.edges)} errors, {seconds:.0f} s", flush=True)
+            print(
+                f"{name}, {label}: {skeleton_errors(graph.edges, truth.edges)} errors, {seconds:.0f} s",
+                flush=True,
+            )
 
 
 def large():
@@ -102,7 +122,10 @@ def large():
     for label, data in {"nhefs": raw, "simulated": simulate(200, 5000, seed=0)[0]}.items():
         model, seconds = timed(learn_network, data, show_progress=False)
         peak = getrusage(RUSAGE_SELF).ru_maxrss / 1e6
-        print(f"{label}, {data.shape}: {len(model.edges)} edges, {seconds:.0f} s, {peak:.2f} GB so far", flush=True)
+        print(
+            f"{label}, {data.shape}: {len(model.edges)} edges, {seconds:.0f} s, {peak:.2f} GB so far",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

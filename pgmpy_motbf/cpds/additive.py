@@ -40,7 +40,9 @@ class Inputs:
         """Return a reading. An input that has a `mapped` method applies it in its own, quicker way."""
         if (found := self._read.get(reading)) is None:
             values = self.values[reading.place]
-            found = self._read[reading] = values.mapped(reading.of) if hasattr(values, "mapped") else reading.of(values)
+            found = self._read[reading] = (
+                values.mapped(reading.of) if hasattr(values, "mapped") else reading.of(values)
+            )
         return found
 
 

@@ -202,7 +202,9 @@ class Mixture:
             np.multiply(softmax(gates[:, 1:] @ terms + gates[:, :1])[0], own.share, out=weights[rows])
             centres = lines[:, 1 : 1 + linear] @ terms[:linear] + lines[:, :1]
             # Far from its own rows, an expert's line says nothing.
-            np.clip(location + spread * centres if own.relative else centres, *self.limits[0], out=means[rows])
+            np.clip(
+                location + spread * centres if own.relative else centres, *self.limits[0], out=means[rows]
+            )
             sds[rows] = own.sds[:, None] * (spread if own.relative else 1.0)
         return Components(weights, means, sds, (self.scale(self.support[0]), self.scale(self.support[1])))
 

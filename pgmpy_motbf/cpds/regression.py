@@ -71,7 +71,9 @@ class RegressionLaw(Law):
         flat, parts = [own.ravel() for own in arrays], []
         for start in range(0, len(flat[0]) or 1, _BLOCK_POINTS):
             points, *own = (array[start : start + _BLOCK_POINTS] for array in flat)
-            parts.append(function(self.read(dict(zip(self.parents, own[len(x) :])), len(points)), *own[: len(x)]))
+            parts.append(
+                function(self.read(dict(zip(self.parents, own[len(x) :])), len(points)), *own[: len(x)])
+            )
         result = np.concatenate(parts, axis=-1)
         return result.reshape((*result.shape[:-1], *arrays[0].shape))
 
@@ -148,10 +150,7 @@ class RegressionLaw(Law):
         def means(inputs: Inputs) -> np.ndarray:
             assert self.mixture
             chances = self.chances(inputs)
-            return (
-                chances[0] * self.mixture.mean(self.mixture.components(inputs))
-                + self.atoms @ chances[1:]
-            )
+            return chances[0] * self.mixture.mean(self.mixture.components(inputs)) + self.atoms @ chances[1:]
 
         return self._by_blocks(means, given)
 

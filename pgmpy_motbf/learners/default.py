@@ -93,7 +93,11 @@ def _sketch(
     if family.child.states is not None or not (law or table.blur):
         return table
     law, density = law or fit_regression(family, extents, simple), table.pilot.density
-    gain = law.details["held_out"] - density.score / density.size if table.polish and density and density.size else 0.0
+    gain = (
+        law.details["held_out"] - density.score / density.size
+        if table.polish and density and density.size
+        else 0.0
+    )
     return law if gain + table.blur > bonus else table
 
 

@@ -115,7 +115,9 @@ class Coordinates(NamedTuple):
     @classmethod
     def of(cls, readings: Sequence[Reading], inputs: Sequence[np.ndarray], count: int) -> "Coordinates":
         """Read `count` rows, and leave out what is constant."""
-        values = np.array([reading.of(inputs[reading.place]) for reading in readings], float).reshape(len(readings), count)
+        values = np.array([reading.of(inputs[reading.place]) for reading in readings], float).reshape(
+            len(readings), count
+        )
         kept = np.flatnonzero(np.ptp(values, axis=1) > 0)
         means, sds = values[kept].mean(axis=1), values[kept].std(axis=1)
         return cls(tuple(readings[at] for at in kept), ((values[kept].T - means) / sds).T, means, sds)

@@ -105,9 +105,7 @@ def _summed(
     def location(values: Mapping[Hashable, np.ndarray], points: int) -> np.ndarray:
         inputs = law.read(values, points)
         return (
-            law.mixture.locate(inputs)[0]
-            if law.mixture
-            else np.diff(np.log(law.chances(inputs)), axis=0)[0]
+            law.mixture.locate(inputs)[0] if law.mixture else np.diff(np.log(law.chances(inputs)), axis=0)[0]
         )
 
     def effect(parent: Hashable, points: np.ndarray) -> np.ndarray:

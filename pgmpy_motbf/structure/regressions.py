@@ -126,7 +126,9 @@ class Regressions:
         return twin
 
     def _set_costs(self) -> None:
-        self.costs = [[self._costs(child, at) for at in range(len(own))] for child, own in enumerate(self.targets)]
+        self.costs = [
+            [self._costs(child, at) for at in range(len(own))] for child, own in enumerate(self.targets)
+        ]
 
     def _costs(self, child: int, target: int) -> np.ndarray:
         """Return the price of each feature. A parent's trend on the child's own scale needs no naming."""
@@ -163,7 +165,10 @@ class Regressions:
         fit = self.fit(child, target, tuple(own for own in start.features if allowed[self.owners[own]]))
         while True:
             open_columns = allowed
-            if self.most_parents < len(allowed) and len(own := {*used, *self.owners[list(fit.features)]}) >= self.most_parents:
+            if (
+                self.most_parents < len(allowed)
+                and len(own := {*used, *self.owners[list(fit.features)]}) >= self.most_parents
+            ):
                 open_columns = allowed & np.isin(np.arange(len(allowed)), list(own))
             column = (gains := fit.gains * open_columns).argmax()
             if fit.weakest >= 0:
@@ -176,7 +181,9 @@ class Regressions:
                 return fit
             fit = following
 
-    def refitted(self, child: int, fits: Sequence[Fit], allowed: np.ndarray, lazily: bool = True) -> list[Fit]:
+    def refitted(
+        self, child: int, fits: Sequence[Fit], allowed: np.ndarray, lazily: bool = True
+    ) -> list[Fit]:
         """Return each target's fit on the `allowed` columns, going on from its last.
 
         If `lazily`, a scale that is too far behind the best to catch up is left as it was.

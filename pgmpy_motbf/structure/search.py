@@ -94,7 +94,13 @@ def _search(score: HybridBIC, graph: Graph, progress: tqdm) -> None:
         return score.numbered(child, parents) + (1 - factor) * price * len(parents)
 
     # Filled cells make edges that only the full score can undo.
-    climb(graph, local_score, offered, _POLISHED_PARENTS * (1 + (regressions.prices.max() > 1.1 * price)), progress)
+    climb(
+        graph,
+        local_score,
+        offered,
+        _POLISHED_PARENTS * (1 + (regressions.prices.max() > 1.1 * price)),
+        progress,
+    )
     for child in every:
         add_cluster_edges(regressions, graph, child)
         progress.update()

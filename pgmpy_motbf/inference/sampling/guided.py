@@ -36,7 +36,9 @@ def _arrays(given: dict[Hashable, Any]) -> dict[Hashable, np.ndarray]:
     return {node: np.asarray(values) for node, values in given.items()}
 
 
-def _tilted_draw(plain: Components, precision: np.ndarray, peak: np.ndarray, uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _tilted_draw(
+    plain: Components, precision: np.ndarray, peak: np.ndarray, uniforms: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Draw from mixtures times a Gaussian; return the draws, and the log of `plain`'s density over theirs."""
     weights, means, sds, ends = plain
     # A Gaussian times a Gaussian is another, with a new weight.
@@ -193,10 +195,16 @@ class Particles:
     def draw_number(self, at: int, own: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
         """Return values of a node in some tasks, from its guide times the look-ahead."""
         tasks, ahead, node, count = self.tasks, self.ahead, self.tasks.nodes[at], len(uniforms)
-        guide, slots, given = tasks.network.guides[node], tasks.slots[at, own], tasks.given(at, own, self.values)
+        guide, slots, given = (
+            tasks.network.guides[node],
+            tasks.slots[at, own],
+            tasks.given(at, own, self.values),
+        )
         inputs, centres = guide.law.read(given, count), self._each_draw(ahead.centres[slots, own])
         chances, plain = guide.law.chances(inputs), guide.mixture.components(inputs)
-        shifts = ahead.shifts[slots, own, None] + np.einsum("ts,std->td", ahead.couplings[slots, own], self.offsets[:, own])
+        shifts = ahead.shifts[slots, own, None] + np.einsum(
+            "ts,std->td", ahead.couplings[slots, own], self.offsets[:, own]
+        )
         tilt = np.array([self._each_draw(ahead.precisions[slots, own]), shifts.ravel()])
         if (ahead.solved[:, own] == at).any():
             mean, variance = moments(guide, given, count)
@@ -211,7 +219,11 @@ class Particles:
         peak = centres + np.where(tilt[0] > 0, tilt[1], 0.0) / np.maximum(tilt[0], 1e-300)
         t, logs = _tilted_draw(cut, tilt[0], peak, uniforms)
         x = np.where(outcome > 0, np.append(0.0, guide.law.atoms)[outcome], natural(guide, t))
-        logs = np.where(outcome > 0, 0.0, logs + (0.0 if cut is plain else np.log(cut.masses().sum(axis=0) / plain.masses().sum(axis=0))))
+        logs = np.where(
+            outcome > 0,
+            0.0,
+            logs + (0.0 if cut is plain else np.log(cut.masses().sum(axis=0) / plain.masses().sum(axis=0))),
+        )
         if (law := tasks.network.laws[node]) is not guide.law:
             logs += law.log_density(x, _arrays(given)) - guide.law.log_density_of(x, chances, plain)
         self.logs[own] += logs.reshape(len(own), -1)

@@ -84,7 +84,8 @@ class GuidedSource:
         tasks, part, only = self.tasks, self.part, np.arange(1)
         particles = draw_particles(tasks, ahead, points.take(count)[:, None])
         values = {
-            v: np.asarray(tasks.values(tasks.places[v], only, particles.values)) for v in {*part.targets, *part.weighted}
+            v: np.asarray(tasks.values(tasks.places[v], only, particles.values))
+            for v in {*part.targets, *part.weighted}
         }
         logs, self.work = particles.logs[0], self.work + particles.work
         for node in filter(lambda v: tasks.is_number(tasks.places[v]), part.weighted):

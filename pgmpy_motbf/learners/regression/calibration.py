@@ -39,7 +39,11 @@ def with_mean_effects(mixture: Mixture, family: Family) -> Mixture:
     )
     if len(terms) == 1:
         return mixture
-    inputs, x, weights = Inputs([own.values for own in family.parents], len(family.weights)), family.child.values, family.weights
+    inputs, x, weights = (
+        Inputs([own.values for own in family.parents], len(family.weights)),
+        family.child.values,
+        family.weights,
+    )
     features = np.vstack([np.ones(len(x)), location.terms(inputs)])[terms]
     spread = float(np.median(mixture.locate(inputs)[1]))
 
@@ -61,7 +65,11 @@ def with_heaps(law: RegressionLaw, family: Family) -> RegressionLaw:
     """Return a law with an atom at each value that has far more rows than its density gives it."""
     family, axis = family.take(slice(_ROWS)), law.axis
     assert isinstance(axis, Splines) and law.mixture
-    child, weights, inputs = family.child, family.weights, Inputs([own.values for own in family.parents], len(family.weights))
+    child, weights, inputs = (
+        family.child,
+        family.weights,
+        Inputs([own.values for own in family.parents], len(family.weights)),
+    )
     values, which = np.unique(child.values, return_inverse=True)
     counts = np.bincount(which, weights * child.smooth)
     frequent = np.argsort(-counts, kind="stable")[:_MOST_HEAPS]

@@ -192,7 +192,9 @@ def _stacked(candidates: list[Candidate], weights: np.ndarray) -> tuple[np.ndarr
     logs = np.array([candidate.held_out for candidate in candidates])
     peak, size = logs.max(axis=0), weights.sum()
     densities = np.exp(np.maximum(logs - peak, -300.0))
-    prices = np.array([len(own.pilot.clusters.sizes) for own in candidates]) * (_COMPONENT_NATS + _COMPONENT_NATS_A_ROW * size)
+    prices = np.array([len(own.pilot.clusters.sizes) for own in candidates]) * (
+        _COMPONENT_NATS + _COMPONENT_NATS_A_ROW * size
+    )
 
     def improved(shares: np.ndarray, steps: int) -> np.ndarray:
         for _ in range(steps):
@@ -204,7 +206,9 @@ def _stacked(candidates: list[Candidate], weights: np.ndarray) -> tuple[np.ndarr
 
     shares = improved(np.ones(len(logs)), _STACKING_STEPS)
     while np.count_nonzero(shares) > 1:
-        fewer = max((improved(shares * (np.arange(len(logs)) != at), 2) for at in np.flatnonzero(shares)), key=score)
+        fewer = max(
+            (improved(shares * (np.arange(len(logs)) != at), 2) for at in np.flatnonzero(shares)), key=score
+        )
         if score(fewer) < score(shares):
             break
         shares = fewer
@@ -276,18 +280,26 @@ def fit_mixture(parents: Parents, extent: Extent, simple: bool) -> tuple[Mixture
     return mixture, float(mean + np.average(scale.log_slope(x), weights=weights))
 
 
-def _limits(fit: Residuals, y: np.ndarray, scale: Scale, standard: Scale, support: tuple[float, float]) -> np.ndarray:
+def _limits(
+    fit: Residuals, y: np.ndarray, scale: Scale, standard: Scale, support: tuple[float, float]
+) -> np.ndarray:
     """Return the `Mixture.limits` of a fit to `y`, which is the child on a `scale` and then in `standard` units.
 
     A trend on a log scale is exponential, so it is followed only a little past the data, unless it is all but exact.
     With many coefficients, the farthest fitted values are there by error, and it stops short of them.
     """
     log_spreads = np.maximum(fit.spread.fitted, np.log(_LEAST_SPREAD))
-    noise, many = np.exp(np.median(log_spreads)), min(len(fit.location.coefs) / _MANY_TERMS, 1.0) * (not scale.linear)
+    noise, many = (
+        np.exp(np.median(log_spreads)),
+        min(len(fit.location.coefs) / _MANY_TERMS, 1.0) * (not scale.linear),
+    )
     ends = scale(np.array(support)) + np.array([-3, 3]) * noise * standard.width
     if not scale.linear:
         trusted = np.quantile(fit.location.fitted, [_DOUBTED, 1 - _DOUBTED])
         seen = scale.inverse(standard.inverse(many * trusted + (1 - many) * np.array([y.min(), y.max()])))
-        ends = np.clip(scale(seen + np.ptp(seen) * max(_MARGIN * (1 - many), _EXACT_NOISE / noise) * np.array([-1, 1])), *ends)
+        ends = np.clip(
+            scale(seen + np.ptp(seen) * max(_MARGIN * (1 - many), _EXACT_NOISE / noise) * np.array([-1, 1])),
+            *ends,
+        )
     widest = np.quantile(log_spreads, 1 - _DOUBTED * many) + 1 - many
     return np.array([ends, np.log(standard.width) + np.array([log_spreads.min(), widest])])

@@ -93,6 +93,10 @@ def fit_logits(parents: Parents, codes: np.ndarray, states: int, simple: bool) -
         gradient, curvature = (truth - chances)[moving], (chances * (1 - chances))[moving]
         return gradient * weights, curvature * weights, ((moved * truth).sum(axis=0) - log_norm) * weights
 
-    if boosted := not simple and 0 < len(moving) <= _BOOSTED_STATES and boost(dictionary, loss, len(moving), max(fit.promise for fit in fits.values())):
+    if (
+        boosted := not simple
+        and 0 < len(moving) <= _BOOSTED_STATES
+        and boost(dictionary, loss, len(moving), max(fit.promise for fit in fits.values()))
+    ):
         parts.append({product: own @ np.eye(states)[moving] for product, own in boosted.terms.items()})
     return dictionary.additive(*parts)
