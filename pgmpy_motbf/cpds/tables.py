@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
 from ..bases import Basis, Cells, Curves, Splines, States
 from ..engine import ROWS, Integrator, Points, Term, Terms, condition, restrict
@@ -70,6 +70,18 @@ class TableLaw(Law):
 
     def probabilities(self, given: Values) -> np.ndarray:
         return self._by_blocks(lambda points: np.maximum(self._coefs(points).T, 0.0), given)
+
+    def score(self, x: Any, given: Values) -> Any:
+        def scores(points: dict, own: np.ndarray) -> np.ndarray:
+            basis, coefs = self._unrounded[-1].axes[0], self._coefs(points)
+            assert isinstance(basis, Basis)
+            # Past a parent's domain there is no distribution.
+            defined = coefs @ basis.integrals > 0
+            curves = Curves.of(basis, np.where(defined[:, None], coefs, 1.0))
+            below, above = curves.cdf(own), curves.sf(own)
+            return np.where(defined, np.where(below < 0.5, ndtri(below), -ndtri(above)), np.nan)
+
+        return self._by_blocks(scores, given, x)
 
     def quantile(self, scores: Any, given: Values) -> Any:
         def values(points: dict, own: np.ndarray) -> np.ndarray:

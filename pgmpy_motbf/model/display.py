@@ -6,15 +6,16 @@ from html import escape
 from itertools import islice
 from typing import Any
 
-from ..bases import Axis, Cells, Reals, States, UnresolvedWarning
+from ..bases import Axis, Cells, Reals, UnresolvedWarning
 from ..engine import Term
 from ..inference.evidence import Evidence
 from ..inference.intervention import read_situation
 from ..inference.network import Network
 from ..inference.question import Question
 from .checking import CheckedGraph
+from .summary import described, listed, seen_ranges
 
-_TABLE_ROWS, _LISTED = 60, 8
+_TABLE_ROWS = 60
 
 
 class Display(CheckedGraph):
@@ -73,12 +74,13 @@ class Display(CheckedGraph):
             axes, note = self._own_axes(), ""
         except ValueError as error:
             axes, note = {}, f" {error}"
-        roles = self.get_role_dict()
-        rows = [["Node", "Parents", "Type", "States or domain", "Roles"]]
+        roles, ranges = self.get_role_dict(), seen_ranges(self.cpds)
+        rows = [["Node", "Parents", "Type", "States or range", "Roles"]]
         for node in islice(self, _TABLE_ROWS):
-            kind = _described(axes[node]) if node in axes else ("" if node in self._cpds else "no CPD", "")
+            unknown = "" if node in self._cpds else "no CPD", ""
+            kind = described(axes[node], ranges.get(node)) if node in axes else unknown
             own = [role for role, members in roles.items() if node in members]
-            rows.append([str(node), _listed(list(self.predecessors(node))), *kind, _listed(own)])
+            rows.append([str(node), listed(list(self.predecessors(node))), *kind, listed(own)])
         more = f" The first {_TABLE_ROWS} are shown." if len(self) > _TABLE_ROWS else ""
         caption = (
             f"{type(self).__name__} with {len(self)} nodes and {self.number_of_edges()} edges.{more}{note}"
@@ -117,23 +119,3 @@ def _shown_axis(network: Network, node: Hashable, term: Term | None, point: floa
 
 def _cell(tag: str, words: str) -> str:
     return f'<{tag} style="text-align: left">{escape(words)}</{tag}>'
-
-
-def _listed(names: Any) -> str:
-    return ", ".join(map(str, names[:_LISTED])) + (
-        f", … ({len(names)} in all)" if len(names) > _LISTED else ""
-    )
-
-
-def _described(axis: Axis) -> tuple[str, str]:
-    """Return the type of a variable, and the values that it takes."""
-    if isinstance(axis, States):
-        return "discrete", _listed(axis.names)
-    recording = axis.recording
-    steps = f", in steps of {recording.unit:g}" if recording.unit else ""
-    atoms = f", with atoms at {_listed([f'{atom:g}' for atom in recording.atoms])}" if recording.atoms else ""
-    lower, upper = axis.domain
-    digits = next((n for n in range(4, 18) if f"{lower:.{n - 2}g}" != f"{upper:.{n - 2}g}"), 17)
-    return f"continuous{steps}{atoms}", "[{:.12g}, {:.12g}]".format(
-        *(float(f"{end:.{digits}g}") for end in axis.domain)
-    )

@@ -118,7 +118,7 @@ def test_jupyter_shows_nodes_types_and_domains():
     model = coin()
     model.add_edge("toss", "<script>&")
     assert table(model) == [
-        ["Node", "Parents", "Type", "States or domain", "Roles"],
+        ["Node", "Parents", "Type", "States or range", "Roles"],
         ["p", "", "continuous", "[0, 1]", "latents"],
         ["toss", "p", "discrete", "H, T", ""],
         ["<script>&", "toss", "no CPD", "", ""],
