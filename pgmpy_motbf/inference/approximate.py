@@ -114,7 +114,7 @@ class ApproxInference(HybridInference, stock.ApproxInference):
             return as_factor(terms[0]) if joint else {v: as_factor(term) for v, term in zip(targets, terms)}
         if joint and len(targets) > 1:
             sample = self._sample(question, method, n_samples, seed, show_progress)
-            return as_factor(histogram(self._axes(targets), sample.drawn, sample.weights))
+            return as_factor(histogram(self._axes(targets, question.network), sample.drawn, sample.weights))
         marginals = self._marginals(question, method, n_samples, seed, show_progress, max_iter)
         return as_factor(marginals[targets[0]]) if joint else {v: as_factor(marginals[v]) for v in targets}
 
@@ -147,7 +147,8 @@ class ApproxInference(HybridInference, stock.ApproxInference):
             return {targets[0]: MoTBFFactor([term]).mode()}
         # Fine bins would put the mode on a spike of noise.
         bins = round(2.5 * sample.size ** (1 / (len(targets) + 4)))
-        mode = MoTBFFactor([histogram(self._axes(targets), sample.drawn, sample.weights, bins)]).mode()
+        axes = self._axes(targets, question.network)
+        mode = MoTBFFactor([histogram(axes, sample.drawn, sample.weights, bins)]).mode()
         return mode if len(targets) > 1 else {targets[0]: mode}
 
     def get_distribution(
@@ -226,9 +227,9 @@ class ApproxInference(HybridInference, stock.ApproxInference):
             answer = precise or by_sampling(part, joint, seed or 0, least=n_samples)
         return self._noted(question, question.accept(answer, part.nodes))
 
-    def _axes(self, variables: Iterable[Hashable]) -> dict:
-        """Return the axes on which to make a histogram."""
-        axes = {variable: self.network.axis(variable) for variable in variables}
+    def _axes(self, variables: Iterable[Hashable], network: Network | None = None) -> dict:
+        """Return the axes on which to make a histogram, in the model's network or one that `do` has changed."""
+        axes = {variable: (network or self.network).axis(variable) for variable in variables}
         bounded = {
             v: np.clip(axis.domain, -1e100, 1e100) for v, axis in axes.items() if isinstance(axis, Reals)
         }

@@ -35,9 +35,9 @@ class CausalInference(stock.CausalInference):
     ) -> Any:
         """Return the distribution of `variables` when `do` is set by force and `evidence` is then seen.
 
-        The edges into the forced variables are cut, which is what any valid `adjustment_set` amounts to, so
-        that argument has no effect. `inference_algo` is "ve", "bp" or an inference object for the model,
-        whose ``query`` gets any further arguments.
+        `do` is as in `VariableElimination.query`. The forced variables lose their CPDs, which is what any valid
+        `adjustment_set` amounts to, so that argument has no effect. `inference_algo` is "ve", "bp" or an inference
+        object for the model, whose ``query`` gets any further arguments.
         """
         if inference_algo in ("ve", "bp"):
             inference_algo = VariableElimination(self.model)

@@ -1,6 +1,7 @@
 """Inference behind pgmpy's own classes and signatures."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import networkx as nx
@@ -11,11 +12,12 @@ from ..engine.jobs import Order
 from ..engine.order import HEURISTICS
 from ..factors.factor import name_list
 from . import cliques
+from .explanation import explanation, measure, swings
 from .information import pair_information, ranking
 from .intervention import read_situation
 from .map import max_marginal, most_probable
 from .network import Network
-from .part import Diagnostics
+from .part import Diagnostics, worst
 from .question import Question, as_factor
 
 
@@ -60,7 +62,8 @@ class HybridInference:
         or_all: bool = False,
     ) -> Question:
         """Check a question. With `or_all`, naming no variables asks for all that are unobserved."""
-        network, seen = read_situation(self.network, evidence, virtual_evidence, do)
+        model, held = self.model.intervened(do)
+        network, seen = read_situation(model.compiled(self.exact), evidence, virtual_evidence, held)
         targets = name_list(() if variables is None else variables)
         if or_all and not targets:
             targets = [node for node in self.model if node not in seen.points]
@@ -123,6 +126,95 @@ class HybridInference:
         if target in others:
             raise ValueError(f"`variables` contains the target {target!r}; leave it out.")
         return Question(network, [target, *others], seen)
+
+    def explain(
+        self,
+        target: Hashable,
+        evidence: Mapping,
+        *,
+        state: Hashable | None = None,
+        statistic: Callable[[Any], float] | None = None,
+        show_progress: bool = True,
+    ) -> pd.DataFrame:
+        """Return each finding's part in the move from the prior of `target` to its posterior, largest first.
+
+        Parameters
+        ----------
+        target : node
+        evidence : dict
+            As in `query`.
+        state : optional
+            The state of a discrete target whose probability is explained: by default the second of two, or else the
+            likeliest. Of a continuous target the mean is explained.
+        statistic : callable, optional
+            In place of those, any function from the target's posterior to a number.
+        show_progress : bool
+            Show a bar once the work has taken two seconds.
+
+        Returns
+        -------
+        DataFrame, whose `plot` is a waterfall
+            A finding's `contribution` is the move that it makes, averaged over all orders in which the findings could
+            come (its Shapley value); these sum to the whole move, of which `share` is the fraction. `first` and `last`
+            are its move if it comes first or last. Past seven findings orders are sampled, with a `standard_error`.
+        """
+        given, reports = dict(self._question([target], evidence).evidence.given), list[Diagnostics]()
+        if not given:
+            raise ValueError(
+                "There is no evidence to explain. For what could move the prior, use `sensitivity`."
+            )
+        answer = measure(partial(self._posterior, reports, target), given, state, statistic)
+        table, self.diagnostics_ = explanation(answer, given, show_progress), worst(reports)
+        return table
+
+    def sensitivity(
+        self,
+        target: Hashable,
+        evidence: Mapping | None = None,
+        variables: Iterable[Hashable] | None = None,
+        *,
+        coverage: float = 0.8,
+        state: Hashable | None = None,
+        statistic: Callable[[Any], float] | None = None,
+        show_progress: bool = True,
+    ) -> pd.DataFrame:
+        """Return how far seeing each of `variables` could move the posterior of `target`, furthest first.
+
+        Parameters
+        ----------
+        target, evidence, state, statistic, show_progress
+            As in `explain`.
+        variables : list, optional
+            By default the other nodes that have no evidence or, if all have, those. Each is tried on its own, given
+            the evidence on the others: in every possible state, or at its median and the ends of a central interval.
+        coverage : float
+            The probability of that interval.
+
+        Returns
+        -------
+        DataFrame, whose `plot` is a tornado
+            The `low` and `high` answers, the `swing` between them, and the values `at_low` and `at_high`.
+        """
+        if not 0 < coverage < 1:
+            raise ValueError(f"`coverage` is a probability between 0 and 1, such as 0.8; got {coverage!r}.")
+        given, reports = dict(self._question([target], evidence).evidence.given), list[Diagnostics]()
+        if variables is None:
+            others = [node for node in self.model if node != target]
+            variables = [node for node in others if node not in given] or others
+        names = list(self._with_others(target, variables, None, None).targets[1:])
+        if not names:
+            raise ValueError(f"There is no variable to try: give `variables` other than {target!r}.")
+        posterior = partial(self._posterior, reports)
+        answer = measure(partial(posterior, target), given, state, statistic)
+        table = swings(answer, given, names, posterior, coverage, show_progress)
+        self.diagnostics_ = worst(reports)
+        return table
+
+    def _posterior(self, reports: list[Diagnostics], variable: Hashable, evidence: Mapping) -> Any:
+        """Return the posterior of one variable, and add how it was found to `reports`."""
+        question = self._question([variable], evidence)
+        question.reports = reports
+        return as_factor(question.joint())
 
 
 class ExactInference(HybridInference):
@@ -213,7 +305,8 @@ class VariableElimination(ExactInference, stock.VariableElimination):
         show_progress : bool
             Accepted as in pgmpy; a query shows no bar.
         do : dict, optional
-            A state or a number for each variable that is set by force, not observed.
+            For each variable that is set by force, not observed: a state or a number; a function of the value that
+            it would have had; or a CPD in place of its own.
 
         Returns
         -------

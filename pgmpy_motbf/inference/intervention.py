@@ -10,6 +10,13 @@ from .evidence import Evidence, read_evidence, warn_if_far
 from .network import Answers, Network
 
 
+def read_do(do: Mapping | None) -> Mapping:
+    """Refuse a `do` that is not a dict."""
+    if not isinstance(do, Mapping | None):
+        raise TypeError(f"`do` must be a dict from variable to value; got {type(do).__name__}.")
+    return do or {}
+
+
 def forced_position(network: Network, variable: Hashable, value: Any) -> float:
     """Return the number, or the position of the state, at which a variable is to be held."""
     found = position(variable, network.axis(variable), value)
@@ -31,9 +38,7 @@ def read_situation(
 ) -> tuple[Network, Evidence]:
     """Check what a user has observed and set, and return the network and evidence that stand for both."""
     seen = read_evidence(network, evidence, virtual_evidence)
-    if not isinstance(do, Mapping | None):
-        raise TypeError(f"`do` must be a dict from variable to value; got {type(do).__name__}.")
-    points = {variable: forced_position(network, variable, value) for variable, value in (do or {}).items()}
+    points = {variable: forced_position(network, variable, value) for variable, value in read_do(do).items()}
     warn_if_far(network, {**seen.points, **points}, stacklevel=5)
     if not do:
         return network, seen

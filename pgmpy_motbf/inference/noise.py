@@ -41,23 +41,23 @@ def _noise_bounds(law: Law, x: np.ndarray, given: Values) -> tuple[Any, Any]:
     return law.score(np.nextafter(x - half, -np.inf), given), law.score(x + half, given)
 
 
-def noise_of(law: Law, x: np.ndarray, given: Values, rng: np.random.Generator) -> np.ndarray:
+def noise_of(law: Law, x: np.ndarray, given: Values, uniforms: np.ndarray) -> np.ndarray:
     """Return noise that gives each of `x`, which is standard normal if the law is right (Dunn and Smyth, 1996).
 
-    A state, a count, a rounded value or an atom comes from a whole range of noise, within which it is drawn.
+    A state, a count, a rounded value or an atom comes from a whole range of noise, in which `uniforms` place it.
 
     Examples
     --------
     >>> from pgmpy_motbf import GaussianCPD
     >>> from pgmpy_motbf.cpds import gaussian_law
-    >>> noise_of(gaussian_law(GaussianCPD("x", [10], 2), {}), np.array([13.0]), {}, own_stream(0))
+    >>> noise_of(gaussian_law(GaussianCPD("x", [10], 2), {}), np.array([13.0]), {}, np.array([0.3]))
     array([1.5])
     """
     with np.errstate(all="ignore"):
         low, high = (np.clip(end, -LAST_NOISE, LAST_NOISE) for end in _noise_bounds(law, x, given))
     # Between nearer bounds than these, a draw would be lost in rounding.
     if (wide := high - low > 1e-9).any():
-        high[wide] = truncnorm.ppf(rng.random(wide.sum()), low[wide], high[wide])
+        high[wide] = truncnorm.ppf(uniforms[wide], low[wide], high[wide])
     return high
 
 

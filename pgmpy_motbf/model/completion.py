@@ -20,10 +20,9 @@ class Completion(Prediction):
     def _completed(
         self, data: pd.DataFrame, columns: dict, nodes: Iterable[Hashable], rng: np.random.Generator
     ) -> Draws:
-        """Return the columns of `nodes` and their parents, with one joint posterior draw of what a row lacks."""
+        """Return the columns of `nodes`, with one joint posterior draw of what a row lacks."""
         network, unread = self.compiled(), np.zeros(len(data), bool)
-        needed = {v for node in nodes for v in (node, *network.parents[node])}
-        columns = dict(columns)
+        needed, columns = set(nodes), dict(columns)
         for node in filter(needed.__contains__, network.order):
             column = columns.get(node) or Column(node, np.full(len(data), np.nan))
             if (gaps := np.isnan(column.values)).any():

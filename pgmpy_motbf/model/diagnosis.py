@@ -68,9 +68,10 @@ class Diagnosis(Completion):
                 f"There are no residuals of {others if nodes else 'any node'}: a node needs values in the table, "
                 "and a formula has no noise. Give `variables` that have both."
             )
-        values, found = self._completed(data, columns, nodes, rng), {}
+        families = {v for node in nodes for v in (node, *network.parents[node])}
+        values, found = self._completed(data, columns, families, rng), {}
         for node in nodes:
-            noise = noise_of(network.laws[node], values[node], values, rng)
+            noise = noise_of(network.laws[node], values[node], values, rng.random(len(data)))
             found[node] = np.where(columns[node].empty, np.nan, noise)
         return data, values, found
 

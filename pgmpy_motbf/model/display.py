@@ -1,24 +1,28 @@
 """A network to look at: as a picture, and as a table in Jupyter."""
 
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Container, Hashable, Mapping
 from html import escape
 from itertools import islice
 from typing import Any
 
-from ..bases import Axis, Cells, Reals, UnresolvedWarning
+import numpy as np
+
+from ..bases import Axis, Cells, Reals, States, UnresolvedWarning
 from ..engine import Term
 from ..inference.evidence import Evidence
 from ..inference.intervention import read_situation
 from ..inference.network import Network
 from ..inference.question import Question
-from .checking import CheckedGraph
+from .intervention import Intervention, is_shift
 from .summary import described, listed, seen_ranges
 
 _TABLE_ROWS = 60
+# More stems than these are too short to see.
+_STEMS = 6
 
 
-class Display(CheckedGraph):
+class Display(Intervention):
     """The `plot` of a `HybridBayesianNetwork`, and its form in Jupyter."""
 
     def plot(self, evidence: Mapping | None = None, ax: Any = None, *, do: Mapping | None = None) -> Any:
@@ -46,17 +50,26 @@ class Display(CheckedGraph):
         latents = self.latents
         if evidence is None and do is None and len(self.cpds) < len(self):
             return plot_network([Monitor(node, node in latents) for node in self], self.edges, ax)
-        whole = self.compiled()
-        network, seen = read_situation(whole, evidence, None, do)
-        posteriors, priors = _marginals(network, seen), {}
-        if seen.variables:
-            priors = _marginals(whole, Evidence({}, [], {}, {}))
-        findings = {node: finding(value, node in (do or ())) for node, value in seen.given.items()}
+        whole, (model, held), do = self.compiled(), self.intervened(do), do or {}
+        network, seen = read_situation(model.compiled(), evidence, None, held)
+        posteriors, priors = _marginals(network, seen, self), {}
+        if seen.variables or do:
+            priors = _marginals(whole, Evidence({}, [], {}, {}), self)
+        for node in (node for node in posteriors if is_shift(do.get(node))):
+            posteriors[node] = _as_stairs(posteriors[node], whole.axes[node])
+        findings = {node: "shifted" if is_shift(value) else "new CPD" for node, value in do.items()}
+        findings |= {node: finding(value, node in held) for node, value in seen.given.items()}
         monitors = [
             Monitor(
                 node,
                 node in latents,
-                _shown_axis(whole, node, posteriors.get(node) or priors.get(node), seen.points.get(node)),
+                _shown_axis(
+                    whole,
+                    node,
+                    [posteriors.get(node), priors.get(node)],
+                    seen.points.get(node),
+                    node in do and node not in held,
+                ),
                 posteriors.get(node),
                 priors.get(node),
                 seen.points.get(node),
@@ -64,7 +77,9 @@ class Display(CheckedGraph):
             )
             for node in self
         ]
-        return plot_network(monitors, [(u, v) for u, v in self.edges if u in network.parents[v]], ax)
+        # A shifted node still hears its parents, through its natural value.
+        edges = [(u, v) for v in self for u in (whole if is_shift(do.get(v)) else network).parents[v]]
+        return plot_network(monitors, edges, ax)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} with {len(self)} nodes and {self.number_of_edges()} edges>"
@@ -94,22 +109,37 @@ class Display(CheckedGraph):
         return f'<table class="tex2jax_ignore mathjax_ignore">{_cell("caption", caption)}{body}</table>'
 
 
-def _marginals(network: Network, evidence: Evidence) -> dict[Hashable, Term]:
-    unknown = [node for node in network.order if node not in evidence.points]
+def _marginals(network: Network, evidence: Evidence, nodes: Container) -> dict[Hashable, Term]:
+    unknown = [node for node in network.order if node in nodes and node not in evidence.points]
     with warnings.catch_warnings():
         # A picture cannot show so small a probability anyway.
         warnings.simplefilter("ignore", UnresolvedWarning)
         return Question(network, unknown, evidence).marginals()
 
 
-def _shown_axis(network: Network, node: Hashable, term: Term | None, point: float | None) -> Axis:
-    """Return an axis that holds all that is drawn of a node."""
+def _as_stairs(term: Term, axis: Any) -> Term:
+    """Return the many atoms that a shift makes of a rounded node as a density, like the prior beside it."""
+    shifted: Any = term.axes[0]
+    if isinstance(axis, States) or axis.recording.atoms or not axis.recording.unit:
+        return term
+    atoms, masses = np.array(shifted.recording.atoms), term.coefs[shifted.smooth_size :]
+    if len(atoms) <= _STEMS or not np.isclose(masses.sum(), 1):
+        return term
+    middles = (atoms[1:] + atoms[:-1]) / 2
+    edges = np.concatenate([[2 * atoms[0] - middles[0]], middles, [2 * atoms[-1] - middles[-1]]])
+    return Term(term.variables, (Cells(edges, 1),), masses / np.diff(edges))
+
+
+def _shown_axis(
+    network: Network, node: Hashable, terms: list[Term | None], point: float | None, changed: bool
+) -> Axis:
+    """Return an axis that holds all that is drawn of a node, whose CPD `do` may have `changed`."""
     axis = network.axes[node]
-    if not isinstance(axis, Reals):
+    if not isinstance(axis, Reals) and (isinstance(axis, States) or not changed):
         return axis
     ends = [
         *network.domain(node),
-        *(term.basis(node).domain if term else ()),
+        *(end for term in terms if term for end in term.basis(node).domain),
         *([] if point is None else [point]),
     ]
     return Cells(

@@ -14,13 +14,14 @@ from ..estimators import RECORD, Estimator, HybridEstimator, Memory, Records, re
 from ..estimators.record import record_dtypes
 from ..inference.exact import VariableElimination
 from .binning import Binning
+from .counterfactual import Counterfactual
 from .diagnosis import Diagnosis
 from .display import Display
 from .simulation import Simulation
 from .storage import Storage
 
 
-class HybridBayesianNetwork(Diagnosis, Simulation, Binning, Display, Storage):
+class HybridBayesianNetwork(Diagnosis, Counterfactual, Simulation, Binning, Display, Storage):
     """A Bayesian network of discrete and continuous nodes, with no limit on its structure.
 
     Parameters

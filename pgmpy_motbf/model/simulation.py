@@ -1,33 +1,27 @@
-"""Samples from a network, and interventions on it."""
+"""Samples from a network."""
 
-from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import replace
-from functools import partial
+from collections.abc import Container, Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pgmpy.factors.discrete import DiscreteFactor, TabularCPD
+from pgmpy.factors.discrete import DiscreteFactor
 
-from ..bases import Reals, Splines, States
-from ..cpds import DeterministicCPD
+from ..bases import States
 from ..data import as_frame, decode, encode, frame, in_dtype
-from ..engine import Term
 from ..estimators.record import DTYPE
-from ..factors import MoTBFCPD, MoTBFFactor
-from ..factors.cpd import as_tabular
+from ..factors import MoTBFFactor
 from ..inference.ancestral import Draws, check_count, draw_forward
-from ..inference.evidence import Evidence, read_evidence
+from ..inference.evidence import Evidence
 from ..inference.intervention import forced_position, read_situation
 from ..inference.network import Network
 from ..inference.posterior import draw_posterior, observed
-from ..inference.question import Question
-from .checking import CheckedGraph
 from .graph import CPD_TYPES
+from .intervention import Intervention
 
 
-class Simulation(CheckedGraph):
-    """The `simulate` and `do` methods of a `HybridBayesianNetwork`."""
+class Simulation(Intervention):
+    """The `simulate` method of a `HybridBayesianNetwork`."""
 
     def simulate(
         self,
@@ -49,7 +43,7 @@ class Simulation(CheckedGraph):
         ----------
         n_samples : int
         do : dict, optional
-            A state or a number for each variable that is set by force.
+            A value, a shift or a CPD for each variable that is set by force; see `do`.
         evidence, virtual_evidence : optional
             As in `VariableElimination.query`. Rare evidence takes no longer than common evidence.
         virtual_intervention : list, optional
@@ -85,14 +79,15 @@ class Simulation(CheckedGraph):
         check_count(n_samples)
         soft = _interventions(virtual_intervention)
         model = self.do([factor.variables[0] for factor in soft]) if soft else self
+        model, held = model.intervened(do)
         model, masks = model._with_masks(missing_prob)
         virtual = [*(virtual_evidence or ()), *soft]
-        network, seen = read_situation(model.compiled(), evidence, virtual, do)
+        network, seen = read_situation(model.compiled(), evidence, virtual, held)
         rng, known = np.random.default_rng(seed), observed(network, seen, n_samples)
         if partial_samples is None:
             drawn = draw_posterior(network, seen, n_samples, rng)
         else:
-            known.update(_given_rows(network, seen, as_frame(partial_samples), n_samples))
+            known.update(_given_rows(network, seen, as_frame(partial_samples), n_samples, do or ()))
             drawn = draw_forward(network, network.order, known, n_samples, rng)
         hidden, columns, full = () if include_latents else self.latents, {}, {}
         for node in (node for node in self if node not in hidden):
@@ -127,35 +122,6 @@ class Simulation(CheckedGraph):
             masks[starred[cpd.variable]] = cpd.variable
         return model, masks
 
-    def do(self, nodes: Hashable | Iterable[Hashable] | Mapping, inplace: bool = False) -> Any:
-        """Cut the edges into `nodes`, and return a model that is still complete.
-
-        Parameters
-        ----------
-        nodes : node, list or dict
-            With a dict, each node is held at its value. Otherwise a ``TabularCPD`` is averaged over its
-            parents' states, as in pgmpy, and any other node keeps the marginal that it had.
-        inplace : bool
-        """
-        single = isinstance(nodes, str) or not isinstance(nodes, Iterable) or nodes in self
-        named: Any = [nodes] if single else nodes
-        names = [self._require(node) for node in named]
-        if isinstance(nodes, Mapping):
-            cpds = [_held(self.compiled(), node, value) for node, value in nodes.items()]
-        else:
-            cpds = [self._orphaned(node) for node in names if node in self._cpds and self.in_degree(node)]
-        model = self if inplace else self.copy()
-        model.remove_edges_from(list(model.in_edges(names)))
-        model._cpds.update({cpd.variable: cpd for cpd in cpds})
-        return model
-
-    def _orphaned(self, node: Hashable) -> TabularCPD | MoTBFCPD:
-        cpd = self._cpds[node]
-        if isinstance(cpd, TabularCPD):
-            return cpd.marginalize(cpd.variables[1:], inplace=False)
-        network = self.compiled()
-        return _root(Question(network, [node], read_evidence(network, None)).joint())
-
 
 def _interventions(factors: Any) -> list[Any]:
     listed = [] if factors is None else list(factors) if isinstance(factors, Iterable) else [None]
@@ -175,7 +141,7 @@ def _empty_state(network: Network, mask: Hashable) -> int:
     return 0 if axis.find(1) == 0 else 1
 
 
-def _given_rows(network: Network, seen: Evidence, rows: pd.DataFrame, count: int) -> Draws:
+def _given_rows(network: Network, seen: Evidence, rows: pd.DataFrame, count: int, do: Container) -> Draws:
     """Return the columns of `partial_samples`, each of whose rows is an intervention."""
     if conditions := [variable for variable in seen.variables if variable not in network.forced]:
         raise ValueError(
@@ -187,7 +153,7 @@ def _given_rows(network: Network, seen: Evidence, rows: pd.DataFrame, count: int
     if len(rows) != count:
         raise ValueError(f"`partial_samples` has {len(rows)} rows, so `n_samples` must be that; got {count}.")
     for node, column in columns.items():
-        if node in network.forced:
+        if node in do:
             raise ValueError(f"A variable can't be in both `do` and `partial_samples`: {node!r}.")
         if np.isnan(column.values).any():
             raise ValueError(
@@ -199,25 +165,3 @@ def _given_rows(network: Network, seen: Evidence, rows: pd.DataFrame, count: int
                 forced_position(network, node, end)
         given[node] = column.values.astype(np.intp if discrete else float)
     return given
-
-
-def _constant(value: float, parents: Mapping) -> float:
-    return value
-
-
-def _held(network: Network, node: Hashable, value: Any) -> Any:
-    """Return the CPD of a node that is held at a value."""
-    at, axis = forced_position(network, node, value), network.axes[node]
-    if isinstance(axis, Reals) or not (isinstance(axis, States) or axis.holds(at)):
-        return DeterministicCPD(node, partial(_constant, at))
-    if not isinstance(axis, States):
-        # The old atoms stay, since the children's CPDs refer to them.
-        recording = replace(axis.recording, atoms=tuple(sorted({*axis.recording.atoms, at})))
-        axis = Splines([axis.lower, axis.upper], 0, recording=recording)
-        at = 1 + recording.atoms.index(at)
-    return _root(Term((node,), (axis,), (np.arange(axis.size) == at).astype(float)))
-
-
-def _root(term: Term) -> TabularCPD | MoTBFCPD:
-    coefs = np.maximum(term.coefs, 0.0) if isinstance(term.axes[0], States) else term.coefs
-    return as_tabular(MoTBFCPD(term.variables[0], [term.with_coefs(coefs)]))

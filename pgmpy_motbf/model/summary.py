@@ -84,7 +84,9 @@ def summarise(network: Network, nodes: Iterable[Hashable], ranges: Mapping[Hasha
     size = sum(1 + len(parents) for parents in network.parents.values())
     count = int(np.clip(_DRAWS // max(size, 1), _LEAST_DRAWS, _MOST_DRAWS))
     drawn = draw_forward(network, network.order, {}, count, np.random.default_rng(0))
-    rows = [(node, *row) for node in nodes for row in _rows(network, node, drawn, ranges.get(node))]
+    rows: list[Any] = [
+        (node, *row) for node in nodes for row in _rows(network, node, drawn, ranges.get(node))
+    ]
     levels = [pd.factorize(labels([row[at] for row in rows])) for at in (0, 1)]
     index = pd.MultiIndex(
         [names for _, names in levels], [codes for codes, _ in levels], names=["node", "parent"]

@@ -20,7 +20,7 @@ _SIZE = 6.0, 2.3
 _POINTS, _BINS, _STATES, _BIN_ROWS = 2000, 10, 5, 30
 # A residual past this is drawn at it, as a triangle.
 _REACH = 5.0
-_BAND = {"color": "0.88", "linewidth": 0}
+_BAND: dict[str, Any] = {"color": "0.88", "linewidth": 0}
 
 
 class NodeFit(NamedTuple):

@@ -52,7 +52,7 @@ def assignment(values: Mapping[Hashable, Any]) -> str:
     return ", ".join(f"{text(variable)} = {spell(value)}" for variable, value in values.items())
 
 
-def finding(value: Any, forced: bool = False) -> str:
+def finding(value: Any, forced: bool = False, digits: int = 10) -> str:
     """Spell the evidence on a variable, or the value to which it is `forced`.
 
     Examples
@@ -62,9 +62,13 @@ def finding(value: Any, forced: bool = False) -> str:
     >>> finding(pd.Interval(48, np.inf)), finding(pd.Interval(-np.inf, 0.5))
     ('> 48', '≤ 0.5')
     """
+
+    def number(x: float) -> str:
+        return f"{float(f'{x:.{digits}g}'):.10g}"
+
     if isinstance(value, pd.Interval) and np.isinf(value.left) != np.isinf(value.right):
         if np.isinf(value.right):
-            return f"{'≥' if value.closed_left else '>'} {value.left:.10g}"
-        return f"{'≤' if value.closed_right else '<'} {value.right:.10g}"
-    spelled = f"{value:.10g}" if isinstance(value, float) else text(value, 24)
+            return f"{'≥' if value.closed_left else '>'} {number(value.left)}"
+        return f"{'≤' if value.closed_right else '<'} {number(value.right)}"
+    spelled = number(value) if isinstance(value, float) else text(value, 24)
     return f"{'set to' if forced else 'in' if isinstance(value, pd.Interval) else '='} {spelled}"
