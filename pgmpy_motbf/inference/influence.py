@@ -14,7 +14,7 @@ from .noise import chances, value_of
 # A mean is the trapezoid rule on so many normal scores, this far out. Gauss's rule is upset by the jumps of a count.
 _SCORES, _REACH = 33, 4.5
 # The least rows on which a line is fitted, and how many there are for each of its coefficients.
-_LINE_ROWS, _ROWS_EACH = 256, 8
+_LINE_ROWS, _ROWS_EACH = 128, 8
 # A fit is linear if a line misses no more than this share of the variance of its mean, and this share of its noise.
 _MISSED_SIGNAL, _MISSED_NOISE = 0.02, 0.1
 

@@ -65,7 +65,7 @@ class Simulation(Intervention):
         Examples
         --------
         >>> import sympy
-        >>> from pgmpy_motbf import HybridBayesianNetwork
+        >>> from pgmpy_motbf import HybridBayesianNetwork, MoTBFCPD
         >>> x, y = sympy.symbols("x y")
         >>> model = HybridBayesianNetwork([("x", "y")])
         >>> model.add_cpds(

@@ -14,7 +14,7 @@ from ..inference.network import Network
 
 _LISTED, _LISTED_ATOMS = 8, 3
 # A network's nodes and edges share this many draws, between the least and the most for each.
-_DRAWS, _LEAST_DRAWS, _MOST_DRAWS = 2**19, 1024, 16_384
+_DRAWS, _LEAST_DRAWS, _MOST_DRAWS = 2**18, 512, 16_384
 
 
 class SummaryTable(pd.DataFrame):

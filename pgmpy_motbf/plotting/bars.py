@@ -59,7 +59,9 @@ def plot_waterfall(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     for line, step in enumerate(steps, 1):
         # What is left of an exact zero is dust.
         shown_step = step if abs(step) > 1e-6 * np.ptp(ends) else 0.0
-        _beside(ax, max(ends[line - 1 : line + 1]), line, "+" * (shown_step > 0) + _short(shown_step), 1)
+        _beside(
+            ax, ends[line], line, "+" * (shown_step > 0) + _short(shown_step), -1 if shown_step < 0 else 1
+        )
     for line, end in (0, prior), (len(lines), posterior):
         _beside(ax, end, line, " " + _short(end, np.ptp(ends)), 1)
     return ax

@@ -112,7 +112,8 @@ def test_a_shifted_model_can_be_shifted_saved_and_pickled(learned, tmp_path):
     assert shifted.latents == {"x (natural)", "x (natural)'"}
     shifted.save(tmp_path / "shifted.motbf")
     rows = HybridBayesianNetwork.load(tmp_path / "shifted.motbf").simulate(5000, seed=0)
-    assert np.log(rows["y"]).mean() == pytest.approx(0.5, abs=0.04)
+    pd.testing.assert_frame_equal(rows, shifted.simulate(5000, seed=0))
+    assert rows["x"].mean() == pytest.approx(1 - multiplied(3000, 0)[0]["x"].mean(), abs=0.04)
     assert pickle.loads(pickle.dumps(lines().do({"x": np.negative}))).check_model()
     with pytest.warns(ExtrapolationWarning, match="'x'"):
         learned.do({"x": lambda x: x + 100})
@@ -145,7 +146,7 @@ def test_the_plot_names_what_was_done():
     ax = lines().plot(do={"x": lambda x: x + 1, "z": stats.norm(5, 1)})
     words = {text.get_text() for text in ax.texts}
     pyplot.close(ax.figure)
-    assert {"shifted", "new CPD", "27.0 ± 5.5"} <= words and "x (natural)" not in words
+    assert {"shifted", "new CPD", "27 ± 5.5"} <= words and "x (natural)" not in words
 
 
 @settings(max_examples=10, derandomize=True, deadline=None)
