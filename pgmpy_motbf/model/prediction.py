@@ -14,6 +14,7 @@ from ..engine import Term
 from ..estimators.record import DTYPE
 from ..factors.factor import name_list
 from ..inference.batch import Answers, answer_rows
+from ..inference.cell_scores import cell_scores
 from ..inference.evidence import warn_if_far
 from ..inference.question import ImpossibleEvidenceError, UnresolvedEvidenceError
 from ..inference.summaries import Summary, quantile_functions
@@ -89,11 +90,18 @@ class Prediction(CheckedGraph):
         return answer_rows(self.compiled(), columns, len(data), *settings)
 
     def score_samples(
-        self, data: pd.DataFrame, errors: str = "raise", n_jobs: int | None = 1, show_progress: bool = True
-    ) -> np.ndarray:
+        self,
+        data: pd.DataFrame,
+        errors: str = "raise",
+        n_jobs: int | None = 1,
+        show_progress: bool = True,
+        *,
+        by_node: bool = False,
+    ) -> Any:
         """Return the log density of each row, with its empty cells and the latent nodes integrated out.
 
-        A row of zero density scores minus infinity.
+        A row of zero density scores minus infinity. With `by_node`, the result is a DataFrame of each cell's
+        log density given its parents or, if some are unknown, given the cells before it. Its rows sum to the scores.
         """
         data, columns, unread = self._encoded(data, errors)
         absent = [node for node in self if node not in columns and node not in self.latents]
@@ -103,6 +111,9 @@ class Prediction(CheckedGraph):
             )
         logs = self._answers(data, columns, (), None, n_jobs, show_progress)[0]
         _unresolved(data, logs, errors)
+        if by_node:
+            cells, blank = cell_scores(self.compiled(), columns, len(data), n_jobs), unread | np.isnan(logs)
+            return frame({v: np.where(blank, np.nan, cells[v]) for v in self if v in cells}, data.index)
         return np.where(unread, np.nan, logs)
 
     def log_likelihood(self, data: pd.DataFrame, show_progress: bool = True) -> float:
