@@ -24,22 +24,28 @@ from .base import Estimator
 from .classes import ClassFinder
 from .exact_steps import exact_steps
 from .filling import drawn
+from .latent_units import fingerprint
+from .latents import fit_latents
 from .problem import Problem
 from .reading import nodes_of, read_problem
 from .warm_start import CPDs, WarmStart
 
 
 class HybridEM(Estimator):
-    """Expectation-maximisation for hidden discrete nodes, and for empty or censored cells of any type.
+    """Expectation-maximisation for hidden nodes, and for empty or censored cells, of any type.
 
     A warm start finds the classes and fits smooth pilots to completed rows. Knots and priors are then frozen,
     and exact EM steps, which integrate out all that is unobserved, raise the log-posterior. No row is dropped.
     Gaps among the many parents of a summed CPD, or too wide to integrate, are completed by sampling instead.
 
+    Latents that are named in `continuous` are integrated by quadrature. The CPDs around them start linear-Gaussian
+    or logistic, and bend or change their noise as far as the likelihood pays for it. Unless a `fixed` CPD gives it
+    a scale, each such latent has mean 0 and variance 1, and rises with its first child.
+
     Parameters
     ----------
     latent_card : dict, optional
-        The number of states of each latent node; two by default.
+        The number of states of each discrete latent; two by default.
     max_iter : int
         The most steps, in the warm start and again after it.
     atol : float
@@ -71,7 +77,8 @@ equivalent_sample_size, weighting
     parameters_ : list
     log_likelihoods_ : list of float
         The objective after each exact step, which never falls: the log-likelihood, plus the change in the log
-        of the smoothing prior since the warm start.
+        of the smoothing prior since the warm start. With continuous latents, that of the families that hold a
+        latent, since their forms last changed.
     n_iter_ : int
     converged_ : bool
     warm_start_log_likelihoods_ : list of float
@@ -157,26 +164,35 @@ equivalent_sample_size, weighting
         self.warm_start_log_likelihoods_: list[float] = []
         self.bic_: float | None = None
         self.converged_ = True
-        rng, table = np.random.default_rng(self.seed or 0), problem.table
+        rng = np.random.default_rng(self.seed or 0)
         disable = not (self.show_progress and config.SHOW_PROGRESS)
         with tqdm(desc="EM", unit="step", delay=2, disable=disable) as progress:
-            cpds = self._given_tables(problem, rng)
-            if cpds is None:
-                start = WarmStart(self, problem, rng, progress)
-                cpds, table = start.cpds, start.table
-                self.warm_start_log_likelihoods_ = start.trace
-                self.bic_, self.converged_ = start.bic, start.converged
-            cpds, self.log_likelihoods_, settled = exact_steps(
-                self, replace(problem, table=table), cpds, progress
-            )
-        self.n_iter_, self.converged_ = len(self.log_likelihoods_), self.converged_ and settled
-        if self.method not in ("auto", "gaussian"):
-            cpds = self._by_other_method(replace(problem, table=table), cpds)
+            if problem.hidden_numbers:
+                fitted = fit_latents(self, problem, self._learn, rng, progress)
+                cpds, self.log_likelihoods_, self.converged_, self.bic_ = fitted
+            else:
+                cpds = self._fit_tables(problem, rng, progress)
+        self.n_iter_ = len(self.log_likelihoods_)
         if not self.converged_:
             message = f"EM did not converge in {self.max_iter} steps. Raise `max_iter` or `tol` in HybridEM."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         self._finish(problem, cpds)
+        for node, cpd in cpds.items():
+            if (mark := fingerprint(cpd)) is not None:
+                self.records_[node]["law"] = mark
         return self
+
+    def _fit_tables(self, problem: Problem, rng: np.random.Generator, progress: tqdm) -> CPDs:
+        """Return the CPDs of a problem in which every latent is discrete."""
+        cpds = self._given_tables(problem, rng)
+        if cpds is None:
+            start = WarmStart(self, problem, rng, progress)
+            cpds, problem = start.cpds, replace(problem, table=start.table)
+            self.warm_start_log_likelihoods_ = start.trace
+            self.bic_, self.converged_ = start.bic, start.converged
+        cpds, self.log_likelihoods_, settled = exact_steps(self, problem, cpds, progress)
+        self.converged_ &= settled
+        return cpds if self.method in ("auto", "gaussian") else self._by_other_method(problem, cpds)
 
     def _given_tables(self, problem: Problem, rng: np.random.Generator) -> CPDs | None:
         """Return the start of an all-discrete network from `init_cpds`, with random tables for the other nodes."""

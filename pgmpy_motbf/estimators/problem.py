@@ -30,11 +30,13 @@ class Problem:
     fixed : dict
         The CPDs that stay as they are.
     hidden : dict
-        The states of each latent node that matters.
+        The states of each discrete latent that matters.
     given : dict
         The families of nodes that are not learned from `table` itself, in an update.
     rows : float, optional
         The rows that `table` stands for, if that is not its weight.
+    hidden_numbers : tuple
+        The continuous latents that matter.
     """
 
     model: Any
@@ -44,6 +46,7 @@ class Problem:
     hidden: dict[Hashable, States]
     given: dict[Hashable, Family] = field(default_factory=dict)
     rows: float | None = None
+    hidden_numbers: tuple[Hashable, ...] = ()
 
     def members(self, node: Hashable) -> list[Hashable]:
         """Return a node and then its parents."""

@@ -123,14 +123,25 @@ class _Declared:
             self.continuous.update(names)
         return column
 
+    def latent_numbers(
+        self, latents: list[Hashable], evident: set[Hashable], cards: Mapping
+    ) -> list[Hashable]:
+        """Return the latents that are continuous: as declared, or else as is `evident`."""
+        with_states = {*self.discrete, *self.state_names, *cards}
+        for name in latents:
+            if name in self.continuous and name in with_states:
+                raise ValueError(
+                    f"The latent {name!r} is declared continuous, and is also given states. Choose one."
+                )
+            if name in self.domains:
+                raise ValueError(
+                    f"The latent {name!r} is given bounds, but a continuous latent is Gaussian given its parents. "
+                    "Name it in `continuous` instead, and let any fixed CPD take all its values."
+                )
+        return [name for name in latents if name in self.continuous or name in evident - with_states]
+
     def latent_states(self, names: list[Hashable], cards: Mapping[Hashable, int]) -> States:
         """Return the states of latent variables that are tied together, or of a single one."""
-        for name in names:
-            if name in self.continuous or name in self.domains:
-                raise ValueError(
-                    f"The latent {name!r} is continuous, and only discrete variables can be hidden. Give it states "
-                    "through `latent_card`, or take it out of `latents` and give it a column with some values."
-                )
         sizes = {cards[name] for name in names if name in cards}
         named = [self.state_names[name] for name in names if name in self.state_names]
         sizes.update(len(states) for states in named)
@@ -170,7 +181,6 @@ def read_problem(
             raise ValueError(
                 f"`latent_card` names {name!r}, which is not among the model's latents, {latents or '{}'}."
             )
-    declared.continuous.update(_continuous_latents(model, data, latents))
     needed = {v for group in groups for node in group for v in (node, *model.predecessors(node))}
     columns = [node for node in model if node in needed and node not in latents]
     if fixed and (
@@ -179,6 +189,8 @@ def read_problem(
         # What is seen of the fixed part of the network tells about the hidden values.
         spare = find_columns(data, [node for node in fixed if node not in latents], required=False)
         columns += [node for node, cells in spare.items() if cells.notna().any()]
+    evident = _continuous_latents(model, data, latents)
+    numbers = declared.latent_numbers([v for v in model if v in needed & latents], evident, cards)
     hidden, pooled = {}, {}
     for names in _alike(model, groups):
         if latents.issuperset(names):
@@ -199,6 +211,7 @@ def read_problem(
     hidden.update(
         {v: declared.latent_states([v], cards) for v in model if v in needed & latents and v not in hidden}
     )
+    hidden = {v: states for v, states in hidden.items() if v not in numbers}
     if not columns:
         raise ValueError("Every node to be learned is latent, so no column bears on them.")
     table = declared.read(data, {name: [name] for name in columns}, sample_weight)
@@ -223,4 +236,4 @@ def read_problem(
     for name in typed.keys() - fixed.keys() if settings.method == "gaussian" else ():
         parents = [typed[parent] for parent in model.predecessors(name) if parent in typed]
         typed[name] = without_atoms(typed[name], parents, table.weights)
-    return Problem(model, replace(table, columns=typed), groups, fixed, hidden)
+    return Problem(model, replace(table, columns=typed), groups, fixed, hidden, hidden_numbers=tuple(numbers))

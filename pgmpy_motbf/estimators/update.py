@@ -21,9 +21,10 @@ from .base import Memory
 from .condensation import regenerate
 from .em import HybridEM
 from .hybrid import HybridEstimator
+from .latent_units import fingerprint
 from .problem import Problem, concatenated
 from .reading import read_problem
-from .record import Records, recorded_rows, recorded_settings, records_of
+from .record import RECORD, Records, recorded_rows, recorded_settings, records_of
 
 # Rows drawn for each earlier one, within bounds: their own noise would add up over the updates.
 _DRAWS_A_ROW, _MIN_DRAWS, _MAX_DRAWS = 10, 2000, 40_000
@@ -39,10 +40,14 @@ def _estimator(model: Any, memory: Memory | None, n_jobs: int) -> Any:
         "weighting": "counts",
         "n_jobs": n_jobs,
     }
-    settings["fixed"] = list(settings["fixed"] or ())
+    # A function that EM wrote is learned again, though a file does not tell it from a user's.
+    marks = {node: record["law"] for node, record in model.nodes(data=RECORD, default={}) if "law" in record}
+    learned = {node for node, mark in marks.items() if fingerprint(model.get_cpds(node)) == mark}
+    settings["fixed"] = [node for node in settings["fixed"] or () if node not in learned]
     starts = {cpd.variable: cpd for cpd in model.cpds if cpd.variable not in settings["fixed"]}
     if model.latents:
-        return HybridEM(**{**settings, "init_cpds": starts})
+        # Continuous latents come to the same scale and sign from a fresh start.
+        return HybridEM(**{**settings, "init_cpds": None if model.domains.keys() & model.latents else starts})
     return HybridEstimator(
         **{name: settings[name] for name in HybridEstimator.get_param_names() if name in settings}
     )

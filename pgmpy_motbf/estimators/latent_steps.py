@@ -1,0 +1,224 @@
+"""EM on the links around latents that depend on one another, and the choice of each link's form."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..learners.links import Form, Link, NumberLink
+from ..learners.softmax import softmax
+from ..limits import check_coefficients
+from .driver import Climb, climb
+from .nodes import Grid, Placed, sobol, standard
+
+Links = dict[Hashable, Link]
+
+# Moves of the nodes in an E-step that follows a small change, and in one that starts afresh.
+_MOVES, _FIRST_MOVES = 3, 12
+# With more numbers than this to measure one latent, its posterior is near enough Gaussian to need no grid.
+_FEW_MEASURES = 8
+# Points among which each row's posterior is first sought, and about how far apart they are.
+_SEARCH_POINTS, _SEARCH_BLUR = 256, 0.2
+# The most EM steps that one extrapolation may stand for.
+_LONGEST_LEAP = 20.0
+# A form is tried for so many steps, or until one gains less than so many nats a row.
+_TRIAL_STEPS, _TRIAL_GAIN = 15, 1e-3
+# Nats that a freedom costs, and the share of log(rows) for each parameter: chance pays that under 1 time in 500.
+_FREEDOM_PRICE, _PARAMETER_PRICE = 3.0, 0.3
+# Nats a row that it must gain too. For less, a trait would bend a little in every item and wind through other traits.
+_LEAST_GAIN = 0.015
+
+
+class Posterior(NamedTuple):
+    """The result of an E-step.
+
+    Attributes
+    ----------
+    links : dict
+    nodes : Grid or Placed
+    joint, shares : ndarray, (node, state, row)
+        The log of each node's weighted joint density, and its posterior probability.
+    log_likelihood : float
+    """
+
+    links: Links
+    nodes: Grid | Placed
+    joint: np.ndarray
+    shares: np.ndarray
+    log_likelihood: float
+
+    @property
+    def objective(self) -> float:
+        """The log-posterior."""
+        return self.log_likelihood + sum(link.log_prior for link in self.links.values())
+
+
+@dataclass(frozen=True)
+class Block:
+    """The rows that bear on some latents.
+
+    Attributes
+    ----------
+    numbers : list
+        The continuous latents.
+    codes : dict
+        The state of each discrete latent in each joint state, with axes (state, 1).
+    cells : dict
+        The standardised numbers, or the codes, of each observed variable; zero where it is empty.
+    present : dict
+        Which cells are not empty, for each variable that has some that are.
+    weights : ndarray, (row,)
+    """
+
+    numbers: list[Hashable]
+    codes: dict[Hashable, np.ndarray]
+    cells: dict[Hashable, np.ndarray]
+    present: dict[Hashable, np.ndarray]
+    weights: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The number of joint states, and of rows."""
+        return max(map(len, self.codes.values()), default=1), len(self.weights)
+
+    def head(self, rows: int) -> "Block":
+        """Return the first rows, which are a fair sample."""
+        cells, present = ({v: x[:rows] for v, x in own.items()} for own in (self.cells, self.present))
+        return replace(self, cells=cells, present=present, weights=self.weights[:rows])
+
+    def values(self, nodes: Grid | Placed) -> dict[Hashable, np.ndarray]:
+        """Return the values of all variables."""
+        return {**self.cells, **self.codes, **dict(zip(self.numbers, nodes.points))}
+
+    def logs(self, link: Link, values: Mapping) -> np.ndarray:
+        """Return a link's logs. An empty cell, which has no observed descendant, integrates to one."""
+        logs = link.logs(values)
+        return logs * self.present[link.node] if link.node in self.present else logs
+
+    def refit(self, link: Link, values: Mapping, shares: np.ndarray) -> Link:
+        """Return a link after its M-step."""
+        return link.refit(values, shares * (self.weights * self.present.get(link.node, 1.0)))
+
+    def _normalised(self, joint: np.ndarray) -> tuple[np.ndarray, float]:
+        shares, totals = softmax(joint.reshape(-1, joint.shape[-1]))
+        return shares.reshape(joint.shape), float(self.weights @ totals)
+
+    def expect(self, links: Links, nodes: Grid | Placed, moves: int = _MOVES) -> Posterior:
+        """The E-step, in which the nodes follow the posteriors for up to so many `moves`."""
+        while True:
+            values, shape = self.values(nodes), (max(map(len, nodes.points), default=1), *self.shape)
+            check_coefficients(
+                4 * np.prod(shape), f"EM for the latents {self.numbers}", "Fit a sample of the rows."
+            )
+            logs = np.zeros(shape)
+            for link in links.values():
+                logs += self.logs(link, values)
+            joint = logs + nodes.log_weights
+            found = Posterior(links, nodes, joint, *self._normalised(joint))
+            if not moves or (nodes := nodes.adapted(logs, found.shares)) is found.nodes:
+                return found
+            moves -= 1
+
+    def settle(self, links: Links, near: Posterior | None = None) -> Posterior:
+        """An E-step on new nodes of the kind that suits `links`, sought `near` a posterior if one is given."""
+        size = len(self.numbers)
+        measures = sum(isinstance(links[v], NumberLink) for v in self.cells if v in links)
+        gaussian = all(
+            isinstance(link, NumberLink) and link.form in Form.GROUPS
+            for link in links.values()
+            if not link.parents.keys().isdisjoint(self.numbers) or link.node in self.numbers
+        )
+        if size == 1 and measures <= _FEW_MEASURES and not gaussian:
+            kept = near.nodes if near and isinstance(near.nodes, Grid) else Grid()
+            return self.expect(links, kept, _FIRST_MOVES)
+        rule = standard(size, gaussian)
+        nodes = Placed(rule, np.zeros((1, 1, size)), np.eye(size)[None, None])
+        if near and isinstance(near.nodes, Placed):
+            nodes = replace(near.nodes, rule=rule)
+        elif size and not gaussian:
+            near = near or self.expect(links, replace(nodes, rule=sobol(size, _SEARCH_POINTS)), 0)
+            nodes = Placed.around(rule, near.nodes.points, near.shares, _SEARCH_BLUR)
+        return self.expect(links, nodes, _FIRST_MOVES)
+
+    def maximise(self, links: Links, nodes: Grid | Placed, shares: np.ndarray) -> Links:
+        """The M-step."""
+        values = self.values(nodes)
+        return {node: self.refit(link, values, shares) for node, link in links.items()}
+
+    def step(self, start: Posterior) -> tuple[Posterior, float]:
+        """Take two EM steps, leap along them as in Varadhan and Roland's SQUAREM, and take a third."""
+
+        def maximised(found: Posterior) -> Links:
+            return self.maximise(found.links, found.nodes, found.shares)
+
+        first = self.expect(maximised(start), start.nodes)
+        second = maximised(first)
+        with np.errstate(all="ignore"):
+            leap = self.expect(_extrapolated(start.links, first.links, second), first.nodes)
+        found = self.expect(maximised(leap), leap.nodes) if leap.objective > start.objective else first
+        if not found.objective > first.objective:
+            found = self.expect(second, first.nodes)
+        return found, found.objective
+
+    def climb(self, start: Posterior, steps: int, tol: float) -> Climb[Posterior]:
+        """Take up to `steps` steps, until one gains less than `tol` nats a row."""
+        return climb(self.step, Climb(start, [start.objective]), steps, tol * self.weights.sum())
+
+    def price(self, link: Link) -> float:
+        """Return the nats that a link must earn."""
+        rows = max(self.weights.sum(), np.e)
+        each = max(_FREEDOM_PRICE, _LEAST_GAIN * rows * (link.form not in Form.GROUPS))
+        return each * link.form.value.bit_count() + _PARAMETER_PRICE * np.log(rows) * link.size
+
+    def reformed(self, found: Posterior, freedoms: Mapping[Hashable, Sequence[Form]]) -> Links:
+        """Return the links, each with those of its `freedoms` that earn their price while the others stand still."""
+        links, values, joint = dict(found.links), self.values(found.nodes), found.joint
+
+        def step(others: np.ndarray, state: tuple[Link, np.ndarray]) -> tuple[Any, float]:
+            link = self.refit(state[0], values, state[1])
+            shares, total = self._normalised(others + self.logs(link, values))
+            return (link, shares), total + link.log_prior - self.price(link)
+
+        for node, forms in freedoms.items():
+            others = joint - self.logs(links[node], values)
+            (_, shares), best = step(others, (links[node], self._normalised(joint)[0]))
+            for form in forms:
+                blank = links[node].blank(links[node].form ^ form)
+                if blank.size == links[node].blank(links[node].form).size and form is not Form.SHAPE:
+                    continue
+                start = Climb((self.refit(blank, values, shares), shares))
+                trial = climb(partial(step, others), start, _TRIAL_STEPS, _TRIAL_GAIN * self.weights.sum())
+                if trial.trace and trial.trace[-1] > best:
+                    (links[node], shares), best = trial.state, trial.trace[-1]
+            joint = others + self.logs(links[node], values)
+        return links
+
+    def draw(self, found: Posterior, rng: np.random.Generator) -> dict[Hashable, np.ndarray]:
+        """Return one joint posterior draw of each row's latents."""
+        rows = len(self.weights)
+        shaken = self.expect(found.links, found.nodes.shaken(rows, rng), 0)
+        below = shaken.shares.reshape(-1, rows).cumsum(axis=0)[:-1]
+        places = *np.divmod((below < rng.random(rows)).sum(axis=0), self.shape[0]), np.arange(rows)
+        values = self.values(shaken.nodes)
+        return {
+            v: np.broadcast_to(values[v], shaken.shares.shape)[places] for v in (*self.numbers, *self.codes)
+        }
+
+
+def _extrapolated(*path: Links) -> Links:
+    """Return the links to which three successive ones are heading."""
+
+    def differences(node: Hashable) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        return ((a, b - a, c - 2 * b + a) for a, b, c in zip(*(links[node].parts for links in path)))
+
+    speed, change = sum(
+        (np.array([np.vdot(r, r), np.vdot(v, v)]) for node in path[0] for _, r, v in differences(node)),
+        np.full(2, 1e-300),
+    )
+    leap = np.clip(np.sqrt(speed / change), 1.0, _LONGEST_LEAP)
+    return {
+        node: replace(link, parts=tuple(a + 2 * leap * r + leap**2 * v for a, r, v in differences(node)))
+        for node, link in path[0].items()
+    }

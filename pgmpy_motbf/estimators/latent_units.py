@@ -1,0 +1,156 @@
+"""Between standardised links and the user's units: each latent's scale and sign, fixed CPDs, and written ones."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import product
+from math import prod
+from typing import Any, NamedTuple
+from zlib import crc32
+
+import numpy as np
+from scipy.optimize import minimize
+
+from ..bases import States
+from ..cpds import DistributionCPD, Law, SavedFunction, Values
+from ..cpds.families import Categorical, Normal
+from ..cpds.laws import Traced
+from ..cpds.tracing import trace
+from ..learners.links import Form, Link, NumberLink, StateLink
+from ..limits import MAX_SETTINGS
+from ..projection.gaussian import GaussianCPD
+from .latent_steps import Block, Links, Posterior
+
+# Stands for the log of zero, so that a quadratic can still be fitted to a row's logs.
+_LEAST_LOG = -1e6
+# A child that correlates less with a latent might take the other sign in another sample.
+_TELLING = 0.2
+
+
+class Unit(NamedTuple):
+    """A number is `centre` plus `scale` times its standardised value."""
+
+    centre: float = 0.0
+    scale: float = 1.0
+
+
+Units = dict[Hashable, Unit]
+
+
+@dataclass(frozen=True)
+class FixedLink(Link):
+    """The `law` of a CPD that stays as it is, and the `units` in which it is written."""
+
+    law: Law | None = None
+    units: Units = field(default_factory=dict)
+    size, log_prior = 0, 0.0
+
+    def blank(self, form: Form) -> Link:
+        return self
+
+    def refit(self, values: Values, weights: np.ndarray) -> Link:
+        return self
+
+    def logs(self, values: Values) -> np.ndarray:
+        assert self.law
+        given = {
+            v: self.units[v].centre + self.units[v].scale * values[v] if v in self.units else values[v]
+            for v in (self.node, *self.parents)
+        }
+        with np.errstate(all="ignore"):
+            logs = self.law.log_density(given[self.node], given)
+        return np.fmax(logs, _LEAST_LOG) + np.log(abs(self.units.get(self.node, Unit()).scale))
+
+
+def anchored(block: Block, links: Links, name: Hashable, values: Values, guesses: Sequence[Unit]) -> Unit:
+    """Return the unit in which the guessed `values` of a latent best suit the fixed CPDs that it is in."""
+    own = [
+        link for link in links.values() if isinstance(link, FixedLink) and name in (link.node, *link.parents)
+    ]
+
+    def unit(move: np.ndarray, guess: Unit) -> Unit:
+        return Unit(guess.centre + guess.scale * move[0], guess.scale * np.exp(move[1]))
+
+    def loss(move: np.ndarray, guess: Unit) -> float:
+        moved = [replace(link, units={**link.units, name: unit(move, guess)}) for link in own]
+        return -sum(float(np.mean(block.logs(link, values))) for link in moved)
+
+    options = {"initial_simplex": [[0, 0], [1, 0], [0, 1]], "xatol": 0.01, "fatol": 1e-3, "maxiter": 60}
+    signed = [Unit(guess.centre, sign * guess.scale) for sign in (1, -1) for guess in guesses]
+    fits = [(minimize(loss, [0, 0], (guess,), "Nelder-Mead", options=options), guess) for guess in signed]
+    # A symmetric prior leaves the sign to the start.
+    best, guess = min(fits, key=lambda fit: fit[0].fun + 0.02 * (fit[1].scale < 0))
+    return unit(best.x, guess)
+
+
+def standardising(block: Block, found: Posterior, children: Mapping[Hashable, list], units: Units) -> Units:
+    """Return `units` with the latents in `children` at mean 0 and variance 1, and rising with their first child.
+
+    A child that hardly correlates with its latent is passed over. Latent children come before their parents.
+    """
+    values, units = block.values(found.nodes), dict(units)
+
+    def moments(name: Hashable, weights: np.ndarray) -> tuple[float, float]:
+        mean = (weights * values[name]).sum()
+        return float(mean), float((weights * (values[name] - mean) ** 2).sum() + 1e-300) ** 0.5
+
+    def correlation(name: Hashable, child: Hashable) -> float:
+        weights = found.shares * (block.weights * block.present.get(child, 1.0))
+        weights /= weights.sum()
+        (mean, sd), (other, its_sd) = moments(name, weights), moments(child, weights)
+        sign = np.sign(units.get(child, Unit()).scale)
+        return sign * (weights * (values[name] - mean) * (values[child] - other)).sum() / (sd * its_sd)
+
+    for name, own in children.items():
+        mean, sd = moments(name, found.shares * (block.weights / block.weights.sum()))
+        strongest = 0.0
+        for child in own:
+            if abs(strongest := max(strongest, correlation(name, child), key=abs)) >= _TELLING:
+                break
+        scale = (-1 if strongest < 0 else 1) / sd
+        units[name] = Unit(-mean * scale, scale)
+    return units
+
+
+def written(link: Link, units: Units, states: Mapping[Hashable, States]) -> GaussianCPD | DistributionCPD:
+    """Return a link as a CPD in the user's units. Its noise is taken as Gaussian."""
+
+    def parameters(given: Values) -> Sequence[Any]:
+        values = {v: (x - units[v].centre) / units[v].scale if v in units else x for v, x in given.items()}
+        if isinstance(link, StateLink):
+            return link.probabilities(values)
+        assert isinstance(link, NumberLink)
+        (mean, sd), (centre, scale) = link.gaussian(values), units[link.node]
+        return centre + scale * mean, abs(scale) * sd
+
+    discrete = {v: states[v] for v in link.parents if v in states}
+    shape, numbers = [own.size for own in discrete.values()], [v for v in link.parents if v not in states]
+    if isinstance(link, NumberLink) and link.form in Form.GROUPS and prod(shape) <= MAX_SETTINGS:
+        # A line is read off at the centre and one unit along each number, in each joint state.
+        centres, scales = np.reshape([units[v] for v in numbers], (-1, 2)).T
+        codes = np.array(list(product(*map(range, shape)))).T[..., None]
+        steps = centres[:, None] + scales[:, None] * np.eye(len(numbers) + 1)[1:]
+        means, sds = (
+            np.broadcast_to(own, (prod(shape), len(numbers) + 1))
+            for own in parameters(dict(zip([*discrete, *numbers], [*codes, *steps])))
+        )
+        slopes = (means[:, 1:] - means[:, :1]) / scales
+        beta = np.column_stack([means[:, 0] - slopes @ centres, slopes]).reshape(*shape, -1)
+        names = {v: own.names for v, own in discrete.items()}
+        return GaussianCPD(link.node, beta, sds[:, 0].reshape(shape), numbers, names)
+    family = Categorical(states[link.node]) if link.node in states else Normal()
+    inputs = [None] * len(link.parents)
+    traced = Traced(*trace(lambda given: (family, parameters(dict(zip(link.parents, given)))), inputs, None))
+    function = SavedFunction({v: states.get(v) for v in link.parents}, (0,) * len(inputs), (traced,), ())
+    cpd = DistributionCPD(link.node, function, list(link.parents))
+    vars(cpd)["details"] = {}
+    return cpd
+
+
+def fingerprint(cpd: Any) -> int | None:
+    """Return a checksum by which a `written` function is told from a user's own, also once it has been saved."""
+    function = getattr(cpd, "fn", None)
+    return (
+        crc32(function.branches[0].expression.constants.tobytes())
+        if isinstance(function, SavedFunction)
+        else None
+    )

@@ -1,0 +1,290 @@
+"""Regressions on parents that are known only at weighted quadrature nodes: the M-step for continuous latents.
+
+Arrays broadcast against the axes (node, joint state of the discrete latents, row). Numbers are standardised.
+A link's formulas use only ufuncs, so the same code is traced to write its CPD.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from enum import Flag
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from scipy.linalg import block_diag, helmert
+
+from ..cpds import LOG_ROOT_TWO_PI, Values
+from ..cpds.families import picked
+from .softmax import softmax
+
+
+class Form(Flag):
+    """What a link may do beyond being linear-Gaussian or logistic."""
+
+    LINE = 0
+    GROUPS = 1
+    """Slopes and noise differ among the states of a discrete parent."""
+    BEND = 2
+    WIGGLE = 4
+    CROSS = 8
+    """Two numbers act through their product."""
+    SPREAD = 16
+    """The noise widens along a number."""
+    SHAPE = 32
+    """The noise is a mixture of Gaussians; or the states have no order."""
+
+
+# The knots and width of the hyperbolas that bend a link. They are smooth, for quadrature, and straight far out.
+_HYPERBOLAS = {Form.BEND: (np.array([-1.5, 0.0, 1.5]), 2.0), Form.WIGGLE: (np.linspace(-2.8, 2.8, 9), 0.7)}
+# Prior precisions: one that only keeps a separated logit finite, and one that keeps curves tame past the data.
+_VAGUE, _TAME = 0.02, 0.3
+# The log of the noise follows a parent for about this many standard deviations.
+_SPREAD_REACH = 3.0
+# Weights, means and deviations that are nearly one Gaussian, but can turn skewed, split or heavy-tailed.
+_FIRST_MIXTURE = np.array([[0.4, 0.4, 0.2], [-0.75, 0.75, 0.0], [0.55, 0.55, 1.25]])
+# A component may be only so much narrower than the whole noise, or it would settle on a repeated value.
+_NARROWEST = 0.1
+_HALVINGS = 12
+
+
+def _summed(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Return an array added up over the axes that `shape` lacks, and flattened."""
+    axes = tuple(at for at, size in enumerate(shape) if size < array.shape[at])
+    return (array.sum(axis=axes) if axes else array).ravel()
+
+
+def _design(features: Sequence[Any]) -> tuple[np.ndarray, tuple[int, ...]]:
+    """Return the (feature, case) matrix, and the shape of the cases: rows count only if a feature varies by row."""
+    stacked = np.array(np.broadcast_arrays(np.ones((1, 1, 1)), *features)[1:])
+    return stacked.reshape(len(features), -1), stacked.shape[1:]
+
+
+def _newton(
+    features: Sequence[Any], coefs: np.ndarray, priors: np.ndarray, slope: np.ndarray, curvature: np.ndarray
+) -> np.ndarray:
+    """Return `coefs` after a Newton step, from the derivatives of the objective in their sum at each node."""
+    design, shape = _design(features)
+    hessian = (design * _summed(curvature, shape)) @ design.T + np.diag(priors)
+    return coefs + np.linalg.solve(hessian, design @ _summed(slope, shape) - priors * coefs)
+
+
+def _dot(coefs: np.ndarray, features: Sequence[Any]) -> Any:
+    return sum((coef * feature for coef, feature in zip(coefs.tolist(), features)), 0.0)
+
+
+@dataclass(frozen=True)
+class Link(ABC):
+    """The distribution of a node given its parents.
+
+    Attributes
+    ----------
+    node : Hashable
+    parents : dict
+        The number of states of each; zero for a number.
+    form : Form
+    parts : tuple of ndarray
+        The parameters, which may take any values.
+    """
+
+    node: Hashable
+    parents: dict[Hashable, int]
+    form: Form = Form.LINE
+    parts: tuple[np.ndarray, ...] = ()
+
+    def _inputs(self, values: Values) -> tuple[list[Any], list[Any]]:
+        """Return the parents that are numbers, and an indicator of each state but the first of the others."""
+        flags = [1.0 * (values[v] == k) for v, size in self.parents.items() for k in range(1, size)]
+        return [values[v] for v, size in self.parents.items() if not size], flags
+
+    def features(self, values: Values) -> list[Any]:
+        """Return the functions of the parents of which the mean, or each logit, is a weighted sum."""
+        numbers, flags = self._inputs(values)
+        found = [1.0, *numbers, *flags]
+        if Form.GROUPS in self.form:
+            found += [flag * x for flag in flags for x in numbers]
+        if Form.CROSS in self.form:
+            found += [x * y for x, y in combinations(numbers, 2)]
+        for form, (knots, width) in _HYPERBOLAS.items():
+            if form in self.form:
+                found += [np.sqrt(np.square(x - k) + width**2) - width for x in numbers for k in knots]
+        return found
+
+    @cached_property
+    def priors(self) -> np.ndarray:
+        """The precision of the coefficient of each feature."""
+        count = len(self.features(dict.fromkeys(self.parents, 0.0)))
+        linear = 1 + sum(size - 1 if size else 1 for size in self.parents.values())
+        return np.where(np.arange(count) < linear, _VAGUE, _TAME)
+
+    @property
+    def log_prior(self) -> float:
+        """The log of the prior density of the coefficients, up to a constant."""
+        return -0.5 * float((self.priors * self.parts[0] ** 2).sum())
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """The number of free parameters."""
+
+    @abstractmethod
+    def blank(self, form: Form) -> "Link":
+        """Return a link of another form, yet to be fitted."""
+
+    @abstractmethod
+    def logs(self, values: Values) -> np.ndarray:
+        """Return the log density of the node."""
+
+    @abstractmethod
+    def refit(self, values: Values, weights: np.ndarray) -> "Link":
+        """Return a link under which the weighted logs are higher."""
+
+
+@dataclass(frozen=True)
+class NumberLink(Link):
+    """A number that is its mean, plus noise times the exponential of its spread.
+
+    The parts are the coefficients of the mean, those of the spread, and the (3, component) log weights, means and
+    log deviations of the noise, which is never below `least`.
+    """
+
+    least: float = 0.0
+
+    def _spreaders(self, values: Values) -> list[Any]:
+        numbers, flags = self._inputs(values)
+        numbers = numbers if Form.SPREAD in self.form else []
+        return [*(flags if Form.GROUPS in self.form else ()), *(np.tanh(x / _SPREAD_REACH) for x in numbers)]
+
+    @property
+    def size(self) -> int:
+        return sum(part.size for part in self.parts) - 2
+
+    def blank(self, form: Form) -> "NumberLink":
+        link = replace(self, form=form)
+        spreaders = link._spreaders(dict.fromkeys(self.parents, 0.0))
+        return replace(link, parts=(np.zeros(len(link.priors)), np.zeros(len(spreaders)), np.zeros((3, 1))))
+
+    def gaussian(self, values: Values) -> tuple[Any, Any]:
+        """Return the mean and the standard deviation, with the noise taken as one Gaussian."""
+        means, spreads, (logits, centres, log_sds) = self.parts
+        shares, scale = softmax(logits)[0], np.exp(_dot(spreads, self._spreaders(values)))
+        sd = np.sqrt(shares @ (np.exp(2 * log_sds) + (centres - shares @ centres) ** 2))
+        mean = _dot(means, self.features(values))
+        return mean + float(shares @ centres) * scale if len(shares) > 1 else mean, float(sd) * scale
+
+    def _components(self, noise: np.ndarray) -> np.ndarray:
+        logits, centres, log_sds = self.parts[2][..., None, None, None]
+        peaks = logits - softmax(logits)[1] - log_sds - LOG_ROOT_TWO_PI
+        return peaks - np.square(noise - centres) * (0.5 * np.exp(-2 * log_sds))
+
+    def logs(self, values: Values) -> np.ndarray:
+        spread = _dot(self.parts[1], self._spreaders(values))
+        residual = values[self.node] - _dot(self.parts[0], self.features(values))
+        logs = self._components(residual * np.exp(-spread))
+        return (logs[0] if len(logs) == 1 else softmax(logs)[1]) - spread
+
+    def refit(self, values: Values, weights: np.ndarray) -> "NumberLink":
+        """Take one conditional step in each part. For a linear Gaussian that is weighted least squares."""
+        means, spreads, (_, centres, log_sds) = self.parts
+        x, features, spreaders = values[self.node], self.features(values), self._spreaders(values)
+        unit = np.exp(-_dot(spreads, spreaders))
+        noise = (x - _dot(means, features)) * unit
+        shares = softmax(self._components(noise))[0] if len(centres) > 1 else np.ones((1, 1, 1, 1))
+        # The expected log density of the noise z is -precision * z**2 / 2 + pull * z.
+        precision, pull = np.tensordot(np.exp(-2 * log_sds) * [np.ones_like(centres), centres], shares, 1)
+        slope = weights * (unit * (precision * noise - pull))
+        means = _newton(features, means, self.priors, slope, weights * (precision * unit**2))
+        residual = x - _dot(means, features)
+        if spreaders:
+            noise = residual * unit
+            excess = noise * (precision * noise - pull)
+            # Fisher's information, 2, bounds the step. The intercept is left to the noise's own deviations.
+            curvature = weights * np.maximum(excess + precision * noise**2, 2.0)
+            priors = np.full(len(spreads) + 1, _VAGUE)
+            spreads = _newton(
+                [1.0, *spreaders], np.r_[0, spreads], priors, weights * (excess - 1), curvature
+            )[1:]
+            unit = np.exp(-_dot(spreads, spreaders))
+        return replace(self, parts=(means, spreads, self._noise(residual * unit, weights * shares)))
+
+    def _noise(self, noise: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Return the last part, from the weight that each component has of each value."""
+        flat, weights = np.broadcast_to(noise, weights.shape[1:]).ravel(), weights.reshape(len(weights), -1)
+        mass = weights.sum(axis=1) + 1e-9
+        centres, squares = weights @ flat / mass * (len(mass) > 1), weights @ np.square(flat) / mass
+        least = max(self.least, _NARROWEST * np.sqrt(mass @ squares / mass.sum()))
+        sds = np.sqrt(np.maximum(squares - centres**2, least**2))
+        if Form.SHAPE in self.form and len(mass) == 1:
+            mass, centres, sds = _FIRST_MIXTURE * np.array([[1.0], sds, sds])
+        return np.array([np.log(mass / mass.sum()), centres, np.log(sds)])
+
+
+@dataclass(frozen=True)
+class StateLink(Link):
+    """A softmax over some `states`, whose one part has axes (state, feature).
+
+    Unless the form has `SHAPE`, each step from a state to the next has the same slopes: Muraki's generalised
+    partial credit model, which for two states is the two-parameter logistic.
+    """
+
+    states: int = 2
+
+    @cached_property
+    def _free(self) -> np.ndarray:
+        """The directions in which the (feature, state) coefficients may move, as columns."""
+        every, steps = helmert(self.states).T, np.c_[: self.states] - (self.states - 1) / 2
+        slopes = every if Form.SHAPE in self.form or self.states < 3 else steps
+        return block_diag(every, *[slopes] * (len(self.priors) - 1))
+
+    @property
+    def size(self) -> int:
+        return self._free.shape[1]
+
+    def blank(self, form: Form) -> "StateLink":
+        link = replace(self, form=form)
+        return replace(link, parts=(np.zeros((self.states, len(link.priors))),))
+
+    def probabilities(self, values: Values) -> list[Any]:
+        """Return the probability of each state."""
+        features = self.features(values)
+        logits = [_dot(own, features) for own in self.parts[0]]
+        peak = logits[0]
+        for logit in logits[1:]:
+            peak = np.maximum(peak, logit)
+        odds = [np.exp(logit - peak) for logit in logits]
+        total = sum(odds)
+        return [own / total for own in odds]
+
+    def logs(self, values: Values) -> np.ndarray:
+        design, shape = _design(self.features(values))
+        logits, codes = self.parts[0] @ design, values[self.node]
+        table = (logits - softmax(logits)[1]).reshape(-1, *shape)
+        if shape[-1] == 1 == codes.ndim:
+            return np.moveaxis(table[..., 0], 0, -1).take(codes, axis=-1)
+        return picked(table, codes)
+
+    def refit(self, values: Values, weights: np.ndarray) -> "StateLink":
+        """Take one Newton step, halved until it gains."""
+        (coefs,), (design, shape), codes = self.parts, _design(self.features(values)), values[self.node]
+        if shape[-1] == 1 == codes.ndim:
+            weights = np.moveaxis(weights @ (codes[:, None] == np.arange(self.states)), -1, 0)[..., None]
+            counts = np.array([_summed(own, shape) for own in weights])
+        else:
+            counts = np.array([_summed(weights * (codes == k), shape) for k in range(self.states)])
+        totals, sums = counts.sum(axis=0), counts @ design.T
+
+        def objective(own: np.ndarray) -> tuple[float, np.ndarray]:
+            chances, log_norm = softmax(own @ design)
+            return (own * (sums - 0.5 * self.priors * own)).sum() - totals @ log_norm, chances
+
+        before, chances = objective(coefs)
+        spread = (design[:, None] * chances).reshape(coefs.size, -1)
+        weighted = spread * totals
+        hessian = np.diag(np.repeat(self.priors, self.states)) - weighted @ spread.T
+        for k in range(self.states):
+            hessian[k :: self.states, k :: self.states] += weighted[k :: self.states] @ design.T
+        slope, free = (sums - self.priors * coefs).T.ravel() - spread @ totals, self._free
+        step = (free @ np.linalg.solve(free.T @ hessian @ free, slope @ free)).reshape(-1, self.states).T
+        trials = (coefs + step / 2**halved for halved in range(_HALVINGS))
+        return replace(self, parts=(next((own for own in trials if objective(own)[0] >= before), coefs),))
