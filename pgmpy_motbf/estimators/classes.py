@@ -16,6 +16,7 @@ from ..learners.auto.extent import Extent, find_extents
 from ..learners.auto.gaussian import ConditionalGaussian
 from ..learners.auto.local import LocalPilot
 from ..learners.softmax import softmax
+from .driver import Climb, climb
 from .guesses import Guesser
 from .hidden import ByNode, CopyFitter, HiddenFamily, SumFitter
 from .problem import Problem, concatenated
@@ -160,16 +161,14 @@ class ClassFinder:
 
     def climb(self, run: Run, freedom: Freedom, steps: int, gain: float) -> Run:
         """Take up to `steps` EM steps, until one gains less than `gain` nats. A step that loses is undone."""
-        run = replace(run, converged=False)
-        for _ in range(steps):
-            pilots = self.maximise(run.shares, freedom)
+
+        def step(last: Run) -> tuple[Run, float]:
+            pilots = self.maximise(last.shares, freedom)
             shares, score = self.expect(self.logs(pilots, freedom))
-            change = score - run.trace[-1] if run.trace else np.inf
-            if change > 0:
-                run = Run(shares, pilots, [*run.trace, score])
-            if change < gain:
-                return replace(run, converged=True)
-        return run
+            return Run(shares, pilots), score
+
+        found = climb(step, Climb(run, run.trace), steps, gain)
+        return replace(found.state, trace=list(found.trace), converged=found.converged)
 
     @cached_property
     def _guesser(self) -> Guesser:
