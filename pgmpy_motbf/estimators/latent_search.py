@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,11 @@ from tqdm.auto import tqdm
 from ..bases import States
 from ..data import Column, Table
 from ..learners.auto.sample import unrounded
-from ..learners.links import Form, Link, NumberLink, StateLink
+from ..learners.links import Form, HeapedLink, Link, NumberLink, StateLink
 from .driver import Climb
 from .guesses import Guesser
 from .latent_starts import Embedding, bent_embeddings, by_factors, guess_scores, started
-from .latent_steps import Block, Links, Posterior
+from .latent_steps import Block, Links, Posterior, check_size
 from .latent_units import FixedLink, Unit, Units, anchored
 from .problem import Problem
 
@@ -24,23 +25,37 @@ _START_ROWS, _START_STEPS, _BENT_STEPS = 600, 2, 12
 _PASSES = 4
 # The least noise, as a share of a column's spread: it stops a factor from becoming one of its items.
 _LEAST_NOISE = 1e-3
+# Deviations of a column's bulk past which a number says nothing of the latents.
+_WILD = 25.0
 
 
 @dataclass
 class LinkSearch:
-    """The search for the links of a problem, with the `settings` of a `HybridEM` and the `units` of its numbers."""
+    """The search for the links of a problem, with the `settings` of a `HybridEM` and the `units` of its numbers.
+
+    If `linear`, they stay linear-Gaussian or logistic.
+    """
 
     settings: Any
     problem: Problem
     rng: np.random.Generator
     progress: tqdm
     units: Units
+    linear: bool
 
     @property
     def states(self) -> dict[Hashable, States]:
         """The states of each discrete variable."""
         columns = self.problem.table.columns
         return {**{v: own.states for v, own in columns.items() if own.states}, **self.problem.hidden}
+
+    def wild(self, name: Hashable, links: Links, table: Table) -> np.ndarray:
+        """Return which numbers of a column a link would bend to reach. They are left to the learner of its CPD."""
+        centre, scale = self.units[name]
+        free = self.settings.method != "gaussian" and isinstance(links.get(name), NumberLink)
+        return (
+            (np.abs(table.columns[name].values - centre) > _WILD * scale) & table.columns[name].smooth & free
+        )
 
     def block(self, links: Links, table: Table) -> Block:
         """Return the rows of `table` as some links see them."""
@@ -54,9 +69,11 @@ class LinkSearch:
                 exact = self.settings.method == "gaussian" or not isinstance(links.get(name), NumberLink)
                 values = column.values if exact else unrounded(column, column.domain)
                 cells[name] = np.nan_to_num((values - self.units[name].centre) / self.units[name].scale)
+                seen &= ~self.wild(name, links, table)
             if not seen.all():
                 present[name] = seen
         hidden = {v: problem.hidden[v].size for v in links if v in problem.hidden}
+        check_size(list(hidden), prod(hidden.values()) * len(table.weights))
         codes = dict(zip(hidden, (own.reshape(-1, 1) for own in np.indices(tuple(hidden.values())))))
         return Block([v for v in links if v in problem.hidden_numbers], codes, cells, present, table.weights)
 
@@ -67,17 +84,20 @@ class LinkSearch:
         if node in states:
             names, link = list(states[node].names), StateLink(node, parents, states=states[node].size)
             # Text in any but alphabetical order was put so by the user.
-            text = all(isinstance(name, str) for name in names) and names == sorted(names)
+            text = names == sorted(map(str, names))
             nominal = len(names) > 2 and (text or column is None or all(parents.values()))
             return link.blank(Form.SHAPE if nominal else Form.LINE)
         least = max(_LEAST_NOISE, column.resolution / 12**0.5 / self.units[node].scale if column else 0.0)
         # Hidden classes may differ in nothing but their slopes or their noise.
         form = Form.LINE if self.problem.hidden.keys().isdisjoint(parents) else Form.GROUPS
+        if column and column.recording.atoms:
+            atoms = (np.array(column.recording.atoms) - self.units[node].centre) / self.units[node].scale
+            return HeapedLink(node, parents, least=least, atoms=tuple(atoms)).blank(form)
         return NumberLink(node, parents, least=least).blank(form)
 
     def freedoms(self, link: Link) -> list[Form]:
         """Return the freedoms that a link may gain or lose."""
-        if isinstance(link, FixedLink) or self.settings.method == "gaussian":
+        if isinstance(link, FixedLink) or self.linear:
             return [Form.GROUPS] * isinstance(link, NumberLink)
         # States keep their order, or a trait would turn into a taste for extreme answers.
         shaped = isinstance(link, NumberLink) and link.node in self.problem.table.columns
@@ -117,7 +137,7 @@ class LinkSearch:
         count = settings.n_init if block.codes else 1
         line = max((tried(by_factors, Form.LINE, at % 2 == 0) for at in range(count)), key=worth)
         measured = any(isinstance(links.get(v), NumberLink) for v in block.cells)
-        if settings.method == "gaussian" or not (measured and block.numbers):
+        if self.linear or not (measured and block.numbers):
             return line.links
         bent = max(
             (tried(own, Form.BEND | Form.WIGGLE) for own in bent_embeddings(settings.n_init)), key=worth

@@ -63,8 +63,9 @@ def by_columns(rank: int, points: np.ndarray, count: int) -> np.ndarray:
 
 def bent_embeddings(count: int) -> list[Embedding]:
     """Return so many ways to guess scores where links bend."""
-    others = [partial(by_columns, rank) for rank in range(1, count)]
-    return [by_factors, partial(by_columns, 0), by_geodesics, *others][:count]
+    ways: list[Embedding] = [by_factors, partial(by_columns, 0), by_geodesics]
+    ways += [partial(by_columns, rank) for rank in range(1, count)]
+    return ways[:count]
 
 
 def guess_scores(block: Block, links: Links, embedding: Embedding, rng: np.random.Generator) -> Scores:

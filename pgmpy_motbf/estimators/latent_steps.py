@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,16 +20,24 @@ Links = dict[Hashable, Link]
 _MOVES, _FIRST_MOVES = 3, 12
 # With more numbers than this to measure one latent, its posterior is near enough Gaussian to need no grid.
 _FEW_MEASURES = 8
-# Points among which each row's posterior is first sought, and about how far apart they are.
-_SEARCH_POINTS, _SEARCH_BLUR = 256, 0.2
+# Points among which each row's posterior is first sought, for one latent and for more; and about their spacing.
+_SEARCH_POINTS, _SEARCH_BLUR = (32, 256), 0.2
 # The most EM steps that one extrapolation may stand for.
 _LONGEST_LEAP = 20.0
 # A form is tried for so many steps, or until one gains less than so many nats a row.
 _TRIAL_STEPS, _TRIAL_GAIN = 15, 1e-3
-# Nats that a freedom costs, and the share of log(rows) for each parameter: chance pays that under 1 time in 500.
+# Nats that a freedom costs, and the share of log(rows) for each parameter, which chance seldom pays.
 _FREEDOM_PRICE, _PARAMETER_PRICE = 3.0, 0.3
-# Nats a row that it must gain too. For less, a trait would bend a little in every item and wind through other traits.
+# With this few rows for each of a link's parameters their price doubles, as in the small-sample AIC.
+_ROWS_A_PARAMETER = 20
+# Nats a row that a freedom must gain too, or a trait would bend in every item and wind through other traits.
 _LEAST_GAIN = 0.015
+
+
+def check_size(latents: Sequence[Hashable], nodes: float) -> None:
+    """Refuse so many nodes over all rows and joint states, if their values and weights pass the limit."""
+    remedy = "Fit a sample of the rows, or give fewer latents the same children."
+    check_coefficients((2 + len(latents)) * nodes, f"EM for the latents {list(latents)[:5]}", remedy)
 
 
 class Posterior(NamedTuple):
@@ -108,10 +117,9 @@ class Block:
     def expect(self, links: Links, nodes: Grid | Placed, moves: int = _MOVES) -> Posterior:
         """The E-step, in which the nodes follow the posteriors for up to so many `moves`."""
         while True:
-            values, shape = self.values(nodes), (max(map(len, nodes.points), default=1), *self.shape)
-            check_coefficients(
-                4 * np.prod(shape), f"EM for the latents {self.numbers}", "Fit a sample of the rows."
-            )
+            shape = nodes.size, *self.shape
+            check_size([*self.numbers, *self.codes], prod(shape))
+            values = self.values(nodes)
             logs = np.zeros(shape)
             for link in links.values():
                 logs += self.logs(link, values)
@@ -126,7 +134,7 @@ class Block:
         size = len(self.numbers)
         measures = sum(isinstance(links[v], NumberLink) for v in self.cells if v in links)
         gaussian = all(
-            isinstance(link, NumberLink) and link.form in Form.GROUPS
+            link.is_gaussian
             for link in links.values()
             if not link.parents.keys().isdisjoint(self.numbers) or link.node in self.numbers
         )
@@ -138,7 +146,7 @@ class Block:
         if near and isinstance(near.nodes, Placed):
             nodes = replace(near.nodes, rule=rule)
         elif size and not gaussian:
-            near = near or self.expect(links, replace(nodes, rule=sobol(size, _SEARCH_POINTS)), 0)
+            near = near or self.expect(links, replace(nodes, rule=sobol(size, _SEARCH_POINTS[size > 1])), 0)
             nodes = Placed.around(rule, near.nodes.points, near.shares, _SEARCH_BLUR)
         return self.expect(links, nodes, _FIRST_MOVES)
 
@@ -170,7 +178,8 @@ class Block:
         """Return the nats that a link must earn."""
         rows = max(self.weights.sum(), np.e)
         each = max(_FREEDOM_PRICE, _LEAST_GAIN * rows * (link.form not in Form.GROUPS))
-        return each * link.form.value.bit_count() + _PARAMETER_PRICE * np.log(rows) * link.size
+        size = link.size * (1 + _ROWS_A_PARAMETER * link.size / rows)
+        return each * link.form.value.bit_count() + _PARAMETER_PRICE * np.log(rows) * size
 
     def reformed(self, found: Posterior, freedoms: Mapping[Hashable, Sequence[Form]]) -> Links:
         """Return the links, each with those of its `freedoms` that earn their price while the others stand still."""

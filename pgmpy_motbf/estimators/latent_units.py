@@ -124,7 +124,7 @@ def written(link: Link, units: Units, states: Mapping[Hashable, States]) -> Gaus
 
     discrete = {v: states[v] for v in link.parents if v in states}
     shape, numbers = [own.size for own in discrete.values()], [v for v in link.parents if v not in states]
-    if isinstance(link, NumberLink) and link.form in Form.GROUPS and prod(shape) <= MAX_SETTINGS:
+    if link.is_gaussian and prod(shape) <= MAX_SETTINGS:
         # A line is read off at the centre and one unit along each number, in each joint state.
         centres, scales = np.reshape([units[v] for v in numbers], (-1, 2)).T
         codes = np.array(list(product(*map(range, shape)))).T[..., None]

@@ -13,9 +13,11 @@ from tqdm.auto import tqdm
 from ..cpds import DistributionCPD, Kind
 from ..data import Column, Family, Table
 from ..inference.network import Network
+from ..learners.auto.clusters import tamed
 from ..learners.auto.sample import moments
 from ..learners.links import Form, Link, StateLink
 from ..projection.gaussian import GaussianCPD
+from .driver import Climb
 from .filling import drawn, filled, spread
 from .identification import unidentified
 from .latent_search import LinkSearch
@@ -26,7 +28,7 @@ from .problem import Problem
 Learn = Callable[[Problem, Sequence[Family]], list[Any]]
 
 # Fits, between which the gaps in parents and the censored cells are drawn anew.
-_ROUNDS = 5
+_ROUNDS = 4
 # Newton steps for links that ignore the latents.
 _NULL_STEPS = 6
 
@@ -106,19 +108,19 @@ def _roughly_completed(problem: Problem, rng: np.random.Generator) -> Table:
     return replace(problem.table, columns={**problem.table.columns, **columns}) if columns else problem.table
 
 
-def _needs_learner(search: LinkSearch, link: Link) -> bool:
+def _needs_learner(search: LinkSearch, link: Link, table: Table) -> bool:
     """Whether a node's CPD has to come from the learners of complete rows."""
-    column, settings = search.problem.table.columns.get(link.node), search.settings
+    column, settings = table.columns.get(link.node), search.settings
     if settings.method not in ("auto", "gaussian") or link.node in (settings.priors or ()):
         return True
     if isinstance(link, StateLink):
         return all(link.parents.values())
     if column is None:
         return False
-    rounded = column.recording.unit and link.form not in Form.GROUPS
-    return bool(
-        Form.SHAPE in link.form or rounded or column.recording.atoms or np.isfinite(column.domain).any()
-    )
+    rounded = column.recording.unit and not link.is_gaussian
+    bounded = column.recording.atoms or np.isfinite(column.domain).any()
+    wild = search.wild(link.node, {link.node: link}, table).any()
+    return bool(Form.SHAPE in link.form or rounded or bounded or wild)
 
 
 def _completed(search: LinkSearch, found: Posterior, table: Table, nodes: list, units: Units) -> dict:
@@ -160,7 +162,7 @@ def _cpds(search: LinkSearch, fits: Sequence[Posterior], table: Table, learn: Le
         children = {v: [own for own in problem.model.successors(v) if own in links] for v in free}
         units, rest = standardising(block, found, children, units), []
         for node in (v for v in links if v not in problem.fixed):
-            if _needs_learner(search, links[node]):
+            if _needs_learner(search, links[node], table):
                 rest.append(node)
             elif node in free and not links[node].parents:
                 cpds[node] = GaussianCPD(node, [0.0], 1.0)
@@ -198,6 +200,33 @@ def _doubt(search: LinkSearch, block: Block, found: Posterior) -> str | None:
     return None
 
 
+def _units(problem: Problem, table: Table) -> Units:
+    """Return the mean and deviation of the bulk of each column of numbers, and plain units for the latents."""
+    units, table = dict.fromkeys(problem.hidden_numbers, Unit()), tamed(table)
+    for name in (v for v, column in table.columns.items() if column.states is None):
+        seen = table.family(name, [])
+        mean, sd = moments(seen.child.values, seen.weights)
+        units[name] = Unit(mean, sd or abs(mean) or 1.0)
+    return units
+
+
+def _fitted(search: LinkSearch, runs: Sequence[Climb[Posterior]], table: Table, cpds: dict) -> Fitted:
+    """Return the results in the user's units, and warn of any latents that are not identified."""
+    trace, bic, units = np.zeros(max(len(run.trace) for run in runs)), 0.0, search.units
+    for run in runs:
+        links, block = run.state.links, search.block(run.state.links, table)
+        if block.numbers and (doubt := _doubt(search, block, run.state)):
+            warnings.warn(f"The data cannot identify the latents {block.numbers}: {doubt}.", stacklevel=6)
+        measured = [v for v in block.cells if v in links and v in units]
+        jacobian = sum(np.log(units[v].scale) * (block.weights @ table.columns[v].smooth) for v in measured)
+        trace += np.pad(run.trace, (0, len(trace) - len(run.trace)), "edge") - jacobian
+        # The mean and variance of a latent are conventions, unless a fixed CPD sets them.
+        conventions = 2 * sum(not search.anchors(v, links) for v in block.numbers)
+        size = sum(link.size for link in links.values()) - conventions
+        bic += run.state.log_likelihood - jacobian - 0.5 * size * np.log(block.weights.sum())
+    return Fitted(cpds, trace.tolist(), all(run.converged for run in runs), float(bic))
+
+
 def fit_latents(
     settings: Any, problem: Problem, learn: Learn, rng: np.random.Generator, progress: tqdm
 ) -> Fitted:
@@ -206,33 +235,20 @@ def fit_latents(
     `learn` returns the CPDs of complete families.
     """
     linked, table = _linked(settings, problem), _roughly_completed(problem, rng)
-    units = dict.fromkeys(problem.hidden_numbers, Unit())
-    for name in (v for v, column in table.columns.items() if column.states is None):
-        own = table.family(name, [])
-        mean, sd = moments(own.child.values, own.weights)
-        units[name] = Unit(mean, sd or abs(mean) or 1.0)
-    search = LinkSearch(settings, problem, rng, progress, units)
-    links = [_first_links(search, nodes, table) for nodes in linked]
-    for left in reversed(range(1 if table is problem.table else _ROUNDS)):
-        blocks = [search.block(own, table) for own in links]
-        runs = [search.climb(block, own) for block, own in zip(blocks, links)]
-        cpds, links = (
-            _cpds(search, [run.state for run in runs], table, learn),
-            [run.state.links for run in runs],
+    search = LinkSearch(
+        settings, problem, rng, progress, _units(problem, table), settings.method == "gaussian"
+    )
+    searches = [search]
+    if table is not problem.table:
+        # Links that were free to would learn the heaps and the noise of the first, rough values.
+        searches = [replace(search, linear=True), *searches * _ROUNDS]
+    runs: list[Climb[Posterior]] = []
+    cpds: dict[Hashable, Any] = {}
+    for turn, own in enumerate(searches):
+        table = drawn(problem.network(cpds), problem.table, 1) if turn else table
+        starts = (
+            [run.state.links for run in runs] if turn > 1 else [_first_links(own, v, table) for v in linked]
         )
-        if left:
-            table = drawn(problem.network(cpds), problem.table, 1)
-    trace, bic = np.zeros(max(len(run.trace) for run in runs)), 0.0
-    for block, run, own in zip(blocks, runs, links):
-        if block.numbers and (doubt := _doubt(search, block, run.state)):
-            warnings.warn(f"The data cannot identify the latents {block.numbers}: {doubt}.", stacklevel=5)
-        measured = [v for v in block.cells if v in own and v in units]
-        jacobian = sum(
-            np.log(units[v].scale) * (block.weights * block.present.get(v, 1)).sum() for v in measured
-        )
-        trace += np.pad(run.trace, (0, len(trace) - len(run.trace)), "edge") - jacobian
-        size = sum(link.size for link in own.values()) - 2 * sum(
-            not search.anchors(v, own) for v in block.numbers
-        )
-        bic += run.state.log_likelihood - jacobian - 0.5 * size * np.log(block.weights.sum())
-    return Fitted(cpds, trace.tolist(), all(run.converged for run in runs), float(bic))
+        runs = [own.climb(own.block(links, table), links) for links in starts]
+        cpds = _cpds(own, [run.state for run in runs], table, learn)
+    return _fitted(search, runs, table, cpds)

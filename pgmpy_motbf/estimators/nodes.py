@@ -17,12 +17,18 @@ from ..cpds import LOG_ROOT_TWO_PI
 _ORDERS, _GAUSSIAN_ORDER = {0: 1, 1: 9, 2: 6, 3: 4}, 3
 # A node that holds more of a row's posterior is over 1.4 deviations from the next, and the error passes 1e-4.
 _PEAK = 0.55
+# The share of rows that must have no such node, and the most that a row may have at an end of the grid.
+_RESOLVED, _AT_END = 0.8, 0.01
 # A grid's reach in deviations of the latent, its first spacing, and the size past which rows get their own nodes.
 _REACH, _SPACING, _MAX_GRID = 5.5, 0.4, 250
+# The like for the nodes of all rows together.
+_MAX_GRID_NODES = 4_000_000
 # Nodes stay where they are until the mean row's posterior has moved by this many of its deviations.
 _MOVED = 0.03
 # Where a log density is not concave, nodes may spread twofold in one move, and go this many deviations.
 _LEAST_CURVATURE, _LONGEST_MOVE = 0.25, 6.0
+# The fewest points among which a draw is picked, and the deviations by which they are moved.
+_DRAW_POINTS, _SHAKE = 64, 0.3
 
 
 class Standard(NamedTuple):
@@ -83,6 +89,11 @@ class Placed:
         covariances = np.einsum("dqsr,eqsr->srde", values * shares, values) + blur**2 * np.eye(len(points))
         return cls(rule, np.moveaxis(means, 0, -1), np.linalg.cholesky(covariances))
 
+    @property
+    def size(self) -> int:
+        """The number of nodes for each row and state."""
+        return len(self.rule.weights)
+
     @cached_property
     def points(self) -> list[np.ndarray]:
         """The values of each latent."""
@@ -113,11 +124,14 @@ class Placed:
         return Placed(self.rule, self.means + (self.roots @ shift)[..., 0], self.roots @ scale)
 
     def shaken(self, rows: int, rng: np.random.Generator) -> "Placed":
-        """Return nodes among which a pick by posterior weight is a draw: each row's are moved at random."""
+        """Return nodes among which a pick by posterior weight is a draw: each row's are moved at random.
+
+        They are spread wider than the posterior, so that the move leaves no part of it out.
+        """
         size = self.means.shape[-1]
         shift = self.roots @ rng.standard_normal((rows, size, 1))
-        rule = sobol(size, max(64, len(self.rule.weights))) if size else self.rule
-        return Placed(rule, self.means + 0.3 * shift[..., 0], 1.3 * self.roots)
+        rule = sobol(size, max(_DRAW_POINTS, self.size)) if size else self.rule
+        return Placed(rule, self.means + _SHAKE * shift[..., 0], (1 + _SHAKE) * self.roots)
 
 
 @dataclass(frozen=True)
@@ -135,6 +149,11 @@ class Grid:
         return [np.arange(self.lower, self.upper + self.spacing, self.spacing)[:, None, None] + self.offsets]
 
     @property
+    def size(self) -> int:
+        """The number of nodes."""
+        return len(self.points[0])
+
+    @property
     def log_weights(self) -> float:
         """The log of the length that each node stands for."""
         return float(np.log(self.spacing))
@@ -142,11 +161,11 @@ class Grid:
     def adapted(self, logs: np.ndarray, shares: np.ndarray) -> "Grid | Placed":
         """Return a grid that is fine and wide enough for the posteriors: this one if it is."""
         masses = shares.sum(axis=1)
-        coarse = np.quantile(masses.max(axis=0), 0.8) > _PEAK
-        below, above = masses[[0, -1]].max(axis=1) > 0.01
+        coarse = np.quantile(masses.max(axis=0), _RESOLVED) > _PEAK
+        below, above = masses[[0, -1]].max(axis=1) > _AT_END
         if not (coarse or below or above):
             return self
-        if len(masses) > _MAX_GRID:
+        if self.size > _MAX_GRID or shares.size > _MAX_GRID_NODES:
             return Placed.around(standard(1, False), self.points, shares, self.spacing / 2)
         return Grid(self.lower - 2 * below, self.upper + 2 * above, self.spacing / (1.5 if coarse else 1))
 

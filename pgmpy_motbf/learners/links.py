@@ -16,7 +16,7 @@ import numpy as np
 from scipy.linalg import block_diag, helmert
 
 from ..cpds import LOG_ROOT_TWO_PI, Values
-from ..cpds.families import picked
+from .auto.sample import atom_codes
 from .softmax import softmax
 
 
@@ -47,6 +47,8 @@ _FIRST_MIXTURE = np.array([[0.4, 0.4, 0.2], [-0.75, 0.75, 0.0], [0.55, 0.55, 1.2
 # A component may be only so much narrower than the whole noise, or it would settle on a repeated value.
 _NARROWEST = 0.1
 _HALVINGS = 12
+# A lone parent of a state is rounded to these, if it has more values: the cost is then that of counting.
+_LATTICE = np.linspace(-12.0, 12.0, 4097)
 
 
 def _summed(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -122,6 +124,11 @@ class Link(ABC):
     def log_prior(self) -> float:
         """The log of the prior density of the coefficients, up to a constant."""
         return -0.5 * float((self.priors * self.parts[0] ** 2).sum())
+
+    @property
+    def is_gaussian(self) -> bool:
+        """Whether the link is a linear Gaussian in each joint state of its discrete parents."""
+        return type(self) is NumberLink and self.form in Form.GROUPS
 
     @property
     @abstractmethod
@@ -256,22 +263,27 @@ class StateLink(Link):
         total = sum(odds)
         return [own / total for own in odds]
 
-    def logs(self, values: Values) -> np.ndarray:
+    def _cases(self, values: Values) -> tuple[np.ndarray, np.ndarray]:
+        """Return the (feature, case) matrix, and the place of each node in a flat (state, case) table."""
+        name, places = next(iter(self.parents), None), None
+        if list(self.parents.values()) == [0] and np.size(values[name]) > len(_LATTICE):
+            steps = np.rint((values[name] - _LATTICE[0]) / (_LATTICE[1] - _LATTICE[0]))
+            if steps.min() >= 0 and steps.max() < len(_LATTICE):
+                places, values = steps.astype(np.intp), {**values, name: _LATTICE}
         design, shape = _design(self.features(values))
-        logits, codes = self.parts[0] @ design, values[self.node]
-        table = (logits - softmax(logits)[1]).reshape(-1, *shape)
-        if shape[-1] == 1 == codes.ndim:
-            return np.moveaxis(table[..., 0], 0, -1).take(codes, axis=-1)
-        return picked(table, codes)
+        places = np.arange(design.shape[1]).reshape(shape) if places is None else places
+        return design, np.array(places + design.shape[1] * values[self.node], ndmin=3, copy=None)
+
+    def logs(self, values: Values) -> np.ndarray:
+        design, places = self._cases(values)
+        logits = self.parts[0] @ design
+        return (logits - softmax(logits)[1]).take(places)
 
     def refit(self, values: Values, weights: np.ndarray) -> "StateLink":
         """Take one Newton step, halved until it gains."""
-        (coefs,), (design, shape), codes = self.parts, _design(self.features(values)), values[self.node]
-        if shape[-1] == 1 == codes.ndim:
-            weights = np.moveaxis(weights @ (codes[:, None] == np.arange(self.states)), -1, 0)[..., None]
-            counts = np.array([_summed(own, shape) for own in weights])
-        else:
-            counts = np.array([_summed(weights * (codes == k), shape) for k in range(self.states)])
+        (coefs,), (design, places) = self.parts, self._cases(values)
+        counts = np.bincount(places.ravel(), _summed(weights, places.shape), self.states * design.shape[1])
+        counts = counts.reshape(self.states, -1)
         totals, sums = counts.sum(axis=0), counts @ design.T
 
         def objective(own: np.ndarray) -> tuple[float, np.ndarray]:
@@ -288,3 +300,40 @@ class StateLink(Link):
         step = (free @ np.linalg.solve(free.T @ hessian @ free, slope @ free)).reshape(-1, self.states).T
         trials = (coefs + step / 2**halved for halved in range(_HALVINGS))
         return replace(self, parts=(next((own for own in trials if objective(own)[0] >= before), coefs),))
+
+
+@dataclass(frozen=True)
+class HeapedLink(NumberLink):
+    """A number that is often on one of some `atoms`. A fourth part is the softmax of none of them, and of each."""
+
+    atoms: tuple[float, ...] = ()
+
+    def _split(self) -> tuple[NumberLink, StateLink]:
+        return (
+            NumberLink(self.node, self.parents, self.form, self.parts[:3], self.least),
+            StateLink(self.node, self.parents, self.form | Form.SHAPE, self.parts[3:], len(self.atoms) + 1),
+        )
+
+    def _codes(self, values: Values) -> np.ndarray:
+        return atom_codes(values[self.node], self.atoms)
+
+    @property
+    def log_prior(self) -> float:
+        return sum(link.log_prior for link in self._split())
+
+    @property
+    def size(self) -> int:
+        return sum(link.size for link in self._split())
+
+    def blank(self, form: Form) -> "HeapedLink":
+        number, heap = self._split()
+        return replace(self, form=form, parts=number.blank(form).parts + heap.blank(form).parts)
+
+    def logs(self, values: Values) -> np.ndarray:
+        (number, heap), codes = self._split(), self._codes(values)
+        return heap.logs({**values, self.node: codes}) + number.logs(values) * (codes == 0)
+
+    def refit(self, values: Values, weights: np.ndarray) -> "HeapedLink":
+        (number, heap), codes = self._split(), self._codes(values)
+        smooth = number.refit(values, weights * (codes == 0))
+        return replace(self, parts=smooth.parts + heap.refit({**values, self.node: codes}, weights).parts)
