@@ -23,6 +23,9 @@ from .problem import Problem
 _START_ROWS, _START_STEPS, _BENT_STEPS = 600, 2, 12
 # The most times that the forms are chosen anew.
 _PASSES = 4
+# Lines are taken to this share of `tol`, as classes are, and each curve adds as much. A mixture adds more: it creeps
+# on long after it has found the posterior, which is all that it is for.
+_TOL, _MIXTURE_TOL = 0.1, 2.0
 # The least noise, as a share of a column's spread: it stops a factor from becoming one of its items.
 _LEAST_NOISE = 1e-3
 # Deviations of a column's bulk past which a number says nothing of the latents.
@@ -152,10 +155,11 @@ class LinkSearch:
         freedoms = {node: own for node, link in links.items() if (own := self.freedoms(link))}
         found = block.settle(links)
         for left in reversed(range(_PASSES + 1)):
-            # Lines are taken to a tenth of `tol`, as classes are. A mixture creeps on long after it has found the
-            # posterior, which is all that it is for.
-            mixtures = sum(isinstance(own, NumberLink) and Form.SHAPE in own.form for own in links.values())
-            run = block.climb(found, self.settings.max_iter, self.settings.tol * (0.1 + 2 * mixtures))
+            forms = [link.form for link in links.values() if isinstance(link, NumberLink)]
+            slack = sum(
+                _MIXTURE_TOL if Form.SHAPE in own else _TOL * (own not in Form.GROUPS) for own in forms
+            )
+            run = block.climb(found, self.settings.max_iter, self.settings.tol * (_TOL + slack))
             self.progress.update(len(run.trace))
             links = block.reformed(run.state, freedoms) if left else run.state.links
             if all(link.form == run.state.links[node].form for node, link in links.items()):

@@ -178,9 +178,11 @@ def measured():
 
 @pytest.mark.parametrize("gaps", [0.0, 0.25])
 def test_a_fixed_measurement_gives_the_scale_and_undoes_attenuation(gaps):
-    data = study(1500)
+    data = study(1500).drop(columns="ill")
     data["z"] = data.z.mask(np.random.default_rng(1).random(1500) < gaps)
-    model = measured().fit(data, HybridEstimator("gaussian", continuous=["x"], fixed=["w"]))
+    model = measured()
+    model.remove_node("ill")
+    model.fit(data, HybridEstimator("gaussian", continuous=["x"], fixed=["w"]))
     assert [*model.get_cpds("x").beta, model.get_cpds("x").std] == pytest.approx([120, 8, 10], abs=0.8)
     assert model.get_cpds("y").beta[1:] == pytest.approx([0.2, 1.0], rel=0.15)
 
@@ -283,7 +285,7 @@ def test_rows_with_many_patterns_of_gaps_are_answered_together_as_they_are_apart
         data[3].clip(0),
         data[4] ** 2,
     )
-    model = fit(data, n_jobs=1)
+    model = fit(data)
     gappy = data[:25].astype(float).mask(np.random.default_rng(0).random((25, 6)) < 0.3)
     parts, answer_part = [], batch.answer_part
     monkeypatch.setattr(
