@@ -12,13 +12,14 @@ from tqdm.auto import tqdm
 
 from ..cpds import DistributionCPD, Kind
 from ..data import Column, Family, Table
+from ..inference.completion import filled
 from ..inference.network import Network
 from ..learners.auto.clusters import tamed
 from ..learners.auto.sample import moments
 from ..learners.links import Form, Link, StateLink
 from ..projection.gaussian import GaussianCPD
 from .driver import Climb
-from .filling import drawn, filled, spread
+from .filling import drawn, spread
 from .identification import unidentified
 from .latent_search import LinkSearch
 from .latent_steps import Block, Links, Posterior
