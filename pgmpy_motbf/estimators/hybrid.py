@@ -98,7 +98,7 @@ class HybridEstimator(Estimator):
     def solve(self, problem: Problem) -> "HybridEstimator":
         """Like `fit`, for a table that is already typed."""
         self.em_ = None
-        if problem.hidden or problem.table.has_gaps:
+        if problem.hidden or problem.hidden_numbers or problem.table.has_gaps:
             self.em_ = HybridEM(**self.get_params(deep=False)).solve(problem)
             self.parameters_, self.state_names_ = self.em_.parameters_, self.em_.state_names_
             self.records_, self.memory_ = self.em_.records_, self.em_.memory_

@@ -18,6 +18,7 @@ from .hubs import Hub, find_hub, normalised, state_logs
 from .law_rows import answer_part, parts
 from .network import Network
 from .part import Diagnostics, Part
+from .pooling import pooled
 from .question import past_cut, warn_if_poor
 from .routes import is_for_guides
 from .sampled_rows import in_batches, sample_groups
@@ -131,7 +132,7 @@ class _Table:
             return False
         part = Part(network, nodes, (), dict.fromkeys(group.given(network)), {}, (), len(group.rows))
         lone = len(nodes) == 1 and not group.censored
-        return not lone and is_for_guides(part)
+        return not (lone or group.gappy) and is_for_guides(part)
 
     def _sampled(self, groups: list[Group], wanted: set[Hashable], summary: Summary | None) -> list[Found]:
         batches, found = list(in_batches(groups)), [list[Found]() for _ in groups]
@@ -145,7 +146,7 @@ class _Table:
             self.poor += poor
             self.progress.update(len(logs))
             start = 0
-            for at, (component, _, rows, _) in batch:
+            for at, (component, _, rows, *_) in batch:
                 own = slice(start, start := start + len(rows))
                 found[at].append((logs[own], {v: values[v][own] for v in component.hidden if v in values}))
         return [joined(own) for own in found]
@@ -254,6 +255,7 @@ def _answer_rows(
             or _can_be_impossible(network, group)
         ):
             alone.append(group)
+    alone = alone if summary and summary.rng else list(pooled(network, columns, alone))
     with tqdm(
         total=0, delay=2, unit="cell", disable=not (show_progress and config.SHOW_PROGRESS)
     ) as progress:

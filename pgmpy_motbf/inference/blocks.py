@@ -27,13 +27,15 @@ _INTERVAL_ROWS = 100
 class Group(NamedTuple):
     """Rows that share a component, in which the same variables are censored. An observed CPD is one too.
 
-    It may have a `message`: a term of these rows that stands for the rest of the network.
+    It may have a `message`: a term of these rows that stands for the rest of the network. Its `gappy`
+    nodes have no children, and are empty in only some of the rows.
     """
 
     component: Component
     censored: tuple[Hashable, ...]
     rows: np.ndarray
     message: Term | None = None
+    gappy: tuple[Hashable, ...] = ()
 
     def given(self, network: Network) -> list[Hashable]:
         """Return the observed variables in the component's CPDs."""
@@ -104,6 +106,7 @@ def distinct(network: Network, columns: Columns, group: Group) -> tuple[Group, n
     if (
         group.censored
         or group.message
+        or group.gappy
         or all(isinstance(network.axes[v], States) for v in group.component.hidden)
     ):
         return group, slice(None)

@@ -92,7 +92,7 @@ def tabulated_blocks(part: Part, kept: Collection[Hashable]) -> list[GaussianBlo
     """Return blocks whose integral is a density of the nodes around them, among which are those that are `kept`."""
     linear = _candidates(part).difference(kept)
     for node in reversed(part.nodes):
-        _dropping(part.network.laws[node], linear, wholly=part.is_tail(node))
+        _dropping(part.network.laws[node], linear, wholly=part.is_tail(node) or node in part.gappy)
     return _blocks(part, linear, set(part.nodes), [v for v in part.targets if not part.children.get(v)])
 
 
@@ -116,7 +116,12 @@ def drawn_blocks(part: Part, as_parents: bool) -> list[GaussianBlock]:
 def whole_block(part: Part) -> GaussianBlock | None:
     """Return all of a part as one block, if it is linear-Gaussian."""
     laws, unknown = part.network.laws, dict.fromkeys(part.unknown)
-    if part.weighted or part.has_hub or not all([laws[node].is_linear(unknown) for node in part.nodes]):
+    if (
+        part.weighted
+        or part.gappy
+        or part.has_hub
+        or not all([laws[node].is_linear(unknown) for node in part.nodes])
+    ):
         return None
     return GaussianBlock(part, unknown, part.nodes)
 

@@ -38,6 +38,10 @@ def parts(
             own = alike[start : start + step]
             points = as_points(network, {v: columns[v].values[rows[own]] for v in group.given(network)})
             messages = [group.message.with_coefs(group.message.coefs[own])] if group.message else []
+            for v in (v for v in group.gappy if v in hidden):
+                axis: Any = network.axes[v]
+                others = np.abs(columns[v].values[rows[own], None] - np.arange(axis.size)) > 0
+                messages.append(Term((ROWS, v), (ROW_AXIS, axis), 1.0 - others))
             targets = [v for v in hidden if v in wanted]
             yield (
                 own,

@@ -124,6 +124,11 @@ class Part:
         return {*self.intervals, *(term.variables[-1] for term in self.likelihoods)}
 
     @cached_property
+    def gappy(self) -> set[Hashable]:
+        """The childless numbers that are NaN, and so say nothing, in some rows."""
+        return {v for v in self.nodes if self.rows and v in self.points and np.isnan(self.points[v]).any()}
+
+    @cached_property
     def children(self) -> dict[Hashable, list[Hashable]]:
         """The children, within the part, of each unknown node."""
         among = set(self.nodes)

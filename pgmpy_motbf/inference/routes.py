@@ -141,4 +141,10 @@ def row_of(part: Part, rows: int | slice) -> Part:
             term.with_coefs(term.coefs[rows]) if ROWS in term.variables else term for term in part.likelihoods
         ]
         return replace(part, points=points, likelihoods=likelihoods, rows=len(range(part.rows)[rows]))
-    return replace(part, points={v: own.item() for v, own in points.items()}, rows=0)
+    points = {v: own.item() for v, own in points.items() if not np.isnan(own)}
+    nodes = [v for v in part.nodes if v in points or v not in part.points]
+    likelihoods = [
+        Term(term.variables[1:], term.axes[1:], term.coefs[rows]) if ROWS in term.variables else term
+        for term in part.likelihoods
+    ]
+    return replace(part, nodes=nodes, points=points, likelihoods=likelihoods, rows=0)

@@ -180,7 +180,11 @@ class Tabulation:
         """Return terms whose sum over all nodes is the integral, and the log of what they were divided by."""
         part = self.part
         likelihoods = [term for term in part.likelihoods if term.variables[0] not in meshes]
-        terms, log_scale = condition([*part.network.terms_of(self.tables), *likelihoods], Points(part.points))
+        whole = part.network.terms_of(v for v in self.tables if v not in part.gappy)
+        terms, log_scale = condition([*whole, *likelihoods], Points(part.points))
+        for node in (v for v in self.tables if v in part.gappy):
+            term, logs_seen = _where_seen(part, node)
+            terms, log_scale = [*terms, term], log_scale + logs_seen
         for at, term in enumerate(terms):
             for variable in meshes.keys() & term.variables:
                 assert isinstance(term, Term)
@@ -219,6 +223,19 @@ def _log_density(law: Any, values: Values) -> Any:
     return law.log_density(values[law.variable], values)
 
 
+def _log_density_if_seen(law: Any, values: Values) -> Any:
+    return np.where(np.isnan(values[law.variable]), 0.0, _log_density(law, values))
+
+
+def _where_seen(part: Part, node: Hashable) -> tuple[Any, Any]:
+    """Return a childless number's one table at the rows, as one where it is empty, and the log of its scale."""
+    seen = ~np.isnan(part.points[node])
+    points = Points({**part.points, node: np.nan_to_num(part.points[node])})
+    (term,), log_scale = condition(part.network.terms[node], points)
+    assert isinstance(term, Term)
+    return term.with_coefs(np.where(seen, term.coefs.T, 1.0).T), np.where(seen, log_scale, 0.0)
+
+
 def _log_integral(block: GaussianBlock, values: Values) -> Any:
     return block.solve(values).log_total
 
@@ -230,6 +247,9 @@ def tabulation(part: Part, kept: Collection[Hashable]) -> Tabulation | None:
     for node in part.nodes:
         law, members = network.laws[node], (node, *network.parents[node])
         if node in closed:
+            continue
+        if node in part.gappy and (len(network.terms.get(node, ())) != 1 or found.formulas):
+            found.add(members, partial(_log_density_if_seen, law), law.cost)
             continue
         if node in network.terms and found.formulas.keys().isdisjoint(members):
             found.tables.append(node)
