@@ -14,6 +14,9 @@ from .. import saving
 from ..cpds import FunctionCPD, saved_form
 from .checking import CheckedGraph
 
+DYNAMIC = "motbf_dynamic"
+"""The attribute of a saved graph that marks it as the two slices of a network in time."""
+
 _PGMPY_FORMATS = ("bif", "xmlbif", "xml", "uai", "xdsl", "net", "xbn", "json")
 
 
@@ -76,6 +79,15 @@ class Storage(CheckedGraph):
         ValueError
             If the file is truncated, damaged, of another kind, or from a newer release.
         """
+        model = cls._read(filename, filetype)
+        if model.graph.get(DYNAMIC):
+            raise ValueError(
+                f"{os.fspath(filename)!r} holds a network in time. Use DynamicHybridNetwork.load."
+            )
+        return model
+
+    @classmethod
+    def _read(cls, filename: str | os.PathLike, filetype: str | None) -> Any:
         if asked := _foreign_format(filename, filetype):
             raise ValueError(
                 f"{asked!r} is not the format of a hybrid network. Have pgmpy read it, as in "

@@ -1,0 +1,192 @@
+"""Quadrature nodes for a number that is carried through time, and where they need to be for a belief.
+
+A mesh is the trapezoid rule, whose error for a smooth density falls faster than any power of the spacing. Past its
+even core the nodes spread out geometrically, to hold heavy tails and to show which way a belief has gone. Toward a
+bound they crowd together. Each level of accuracy has a core that reaches further, with closer nodes.
+"""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.interpolate import CubicSpline
+from scipy.special import expit
+
+from ..bases import Cells, Recording
+from ..engine import Term
+from ..limits import TooLargeError
+from ..projection.mesh import atoms_basis, never_negative
+
+MAX_NODES = 5000
+"""Nodes in one mesh."""
+
+# The nodes in each tail, and those over which their spacing grows by a factor of e.
+_TAIL_NODES, _GROWTH = 8, 1.5
+# At level 0 the core holds the interval that leaves out this mass on each side, widened: 4.7 sd of a Gaussian.
+_TAIL, _WIDENING, _REACH = 0.003, 1.7, 4.7
+# At level 0 no node holds more mass than this, so a Gaussian's nodes are within 1 sd. Past the second
+# share, the nodes do not show the belief's shape.
+_PEAK, _GLIMPSED = 0.4, 0.6
+# Reach and fineness each grow by this factor with a level, and so the nodes double.
+_LEVEL = 2**0.5
+# A new mesh is this much finer than it need be, so that it lasts.
+_SPARE = 0.85
+# A core that reaches a bound goes on for this many nodes, which crowd against it.
+_PAST_BOUND = 4
+_ORDER = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Mesh:
+    """Nodes whose core runs from `lower` to `upper`, on an `axis`. A count has whole nodes and no tails.
+
+    Examples
+    --------
+    >>> from pgmpy_motbf.bases import Reals
+    >>> mesh = Mesh(Reals(0.0), False, 0.0, 5.0, 0.5)
+    >>> round(float(mesh.weights @ np.exp(-mesh.nodes)), 4)
+    1.0
+    """
+
+    axis: Any
+    is_count: bool
+    lower: float
+    upper: float
+    spacing: float
+
+    @cached_property
+    def _smooth(self) -> tuple[np.ndarray, np.ndarray]:
+        (floor, ceiling), spacing = self.axis.domain, 1.0 if self.is_count else self.spacing
+        lower, upper = max(self.lower, floor), min(self.upper, ceiling)
+        if not (upper - lower) / spacing < MAX_NODES:
+            raise TooLargeError(
+                f"A hidden or missing number needs over {MAX_NODES:,} nodes, to reach from {lower:.4g} to "
+                f"{upper:.4g} in steps of {spacing:.3g}. Narrow a vague start, put a skewed state on a log scale, "
+                "or make the model linear-Gaussian."
+            )
+        if self.is_count:
+            nodes = np.arange(np.floor(lower), np.ceil(upper) + 1)
+            return nodes, np.ones(len(nodes))
+        lower, upper = (
+            lower - _PAST_BOUND * spacing * (lower == floor),
+            upper + _PAST_BOUND * spacing * (upper == ceiling),
+        )
+        count = np.ceil((upper - lower) / spacing)
+        # Off centre, since a peak midway between two nodes would look wider than it is.
+        u = np.arange(-_TAIL_NODES, count + _TAIL_NODES + 1) - 0.19
+        above, below = np.exp((u - count) / _GROWTH - 1), np.exp(-u / _GROWTH - 1)
+        nodes, weights = lower + spacing * (u + _GROWTH * (above - below)), spacing * (1 + above + below)
+        for bound, side in (floor, 1), (ceiling, -1):
+            if np.isfinite(bound):
+                inside = side * (nodes - bound) / spacing
+                near = bound + side * spacing * np.logaddexp(0, inside)
+                nodes, weights = np.where(inside < 40, near, nodes), weights * expit(inside)
+        kept = (
+            (nodes > floor)
+            & (nodes < ceiling)
+            & (weights > 1e-30 * spacing)
+            & (np.diff(nodes, prepend=-np.inf) > 0)
+        )
+        return nodes[kept], weights[kept]
+
+    @cached_property
+    def nodes(self) -> np.ndarray:
+        """The nodes of the density, and then the atoms."""
+        return np.append(self._smooth[0], self.axis.recording.atoms)
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """The weight of each of the `nodes`."""
+        return np.append(self._smooth[1], np.ones(len(self.axis.recording.atoms)))
+
+    @cached_property
+    def widths(self) -> np.ndarray:
+        """The width that each of the `nodes` stands for, which is zero for an atom or a count."""
+        return np.append(self._smooth[1] * (not self.is_count), np.zeros(len(self.axis.recording.atoms)))
+
+    def _reach(self, first: Any, last: Any, level: int) -> tuple[Any, Any]:
+        """Return the core that is needed by a belief whose bulk lies from the `first` node to the `last`."""
+        nodes = self._smooth[0]
+        lower, upper = nodes[np.maximum(first - 1, 0)], nodes[np.minimum(last + 1, len(nodes) - 1)]
+        margin = (nodes[last] - nodes[first]) * (_WIDENING * _LEVEL**level - 1) / 2 + self.is_count * (
+            2 + level
+        )
+        return np.maximum(lower - margin, self.axis.lower), np.minimum(upper + margin, self.axis.upper)
+
+    def _bulk(self, masses: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the first and last node of the bulk of (node, step) masses, and the largest mass."""
+        masses = masses[: len(self._smooth[0])]
+        below = masses.cumsum(axis=0)
+        first, last = ((below < share * below[-1]).sum(axis=0) for share in (_TAIL, 1 - _TAIL))
+        return first, last, masses.max(axis=0) / np.maximum(below[-1], 1e-300)
+
+    def holds(self, masses: np.ndarray, level: int) -> np.ndarray:
+        """Return whether the mesh serves each step's belief, given as (node, step) masses."""
+        first, last, peak = self._bulk(masses)
+        lower, upper = self._reach(first, last, level)
+        fine = self.is_count | (peak <= _PEAK / _LEVEL**level)
+        return (fine & (lower >= self.lower) & (upper <= self.upper)) | (peak == 0)
+
+    def resolves(self, noise: float, level: int) -> bool:
+        """Whether the nodes are close enough for a belief on them to be blurred by so little `noise`."""
+        return self.is_count or self.spacing <= noise / _LEVEL**level
+
+    def _parabola(self, logs: np.ndarray, top: int) -> tuple[float, float] | None:
+        """Return the mean and spread of the Gaussian that runs through the three nodes at a peak, if one does."""
+        three = slice(start := max(min(top - 1, len(logs) - 3), 0), start + 3)
+        nodes, weights = (own[three] for own in self._smooth)
+        slopes = np.diff(logs[three] - np.log(weights)) / np.diff(nodes)
+        bend = 2 * (slopes[0] - slopes[-1]) / (nodes[-1] - nodes[0])
+        return (nodes[:2].mean() + slopes[0] / bend, bend**-0.5) if 0 < bend < np.inf else None
+
+    def refitted(self, logs: np.ndarray, level: int, noise: float, room: float, bold: bool) -> "Mesh":
+        """Return a mesh for a belief with these log masses, which is next to be blurred by so much `noise`.
+
+        A belief that is only glimpsed is closed in on or, if `bold`, taken to be Gaussian. While there is `room`
+        for the nodes, the old core is kept too, so that a stationary series settles on one mesh.
+        """
+        logs, (nodes, weights) = logs[: len(self._smooth[0])], self._smooth
+        if logs.max() == -np.inf:
+            return self
+        (first, last, peak), top = self._bulk(np.exp(logs - logs.max())), int(logs.argmax())
+        glimpsed = peak > _GLIMPSED or not self.lower <= nodes[top] <= self.upper
+        if glimpsed and 0 < top < len(logs) - 1:
+            # Between coarse nodes, another mode may rise by an eighth of the second difference at this one.
+            bend = 2 * logs[top] - logs[top - 1] - logs[top + 1]
+            rivals = np.flatnonzero(logs > logs[top] + np.log(_TAIL) - bend / 8)
+            first, last = min(first, rivals[0]), max(last, rivals[-1])
+        lower, upper = self._reach(first, last, level)
+        sd = max(weights[top], self.spacing) * _PEAK / peak
+        if glimpsed and bold and last - first < 3 and (gaussian := self._parabola(logs, top)):
+            mean, sd = np.clip(gaussian[0], *self.axis.domain), gaussian[1]
+            lower, upper = mean + sd * (_REACH * _LEVEL**level + 1) * np.array([-1, 1])
+            noise = max(noise, (upper - lower) / room)
+        elif glimpsed:
+            has_rivals = last - first > 2 and self.lower <= nodes[top] <= self.upper
+            sd = noise = sd if has_rivals else 2 * (upper - lower) / room
+        spacing = 1.0 if self.is_count else _SPARE * min(sd, noise) / _LEVEL**level
+        pad = max(0.1 * (upper - lower), (room * spacing / 2 - (upper - lower)) / 2)
+        core = lower - pad, upper + pad, spacing
+        both = min(core[0], self.lower), max(core[1], self.upper), min(spacing, self.spacing)
+        return Mesh(self.axis, self.is_count, *(both if both[1] - both[0] <= room * both[2] else core))
+
+    def term(self, name: Hashable, masses: np.ndarray) -> Term:
+        """Return the belief that has these `masses` at the nodes, by a spline through its log density."""
+        (nodes, weights), own = self._smooth, self.axis.recording
+        smooth, lumps = masses[: len(nodes)], masses[len(nodes) :]
+        if self.is_count:
+            return Term((name,), (Cells(np.append(nodes, nodes[-1] + 1) - 0.5, 1, recording=own),), smooth)
+        recording, held = Recording(own.unit, own.origin, own.atoms), np.flatnonzero(smooth > 1e-20)
+        if len(held) < 2:
+            return Term((name,), (atoms_basis(recording),), np.append(0.0, lumps))
+        held = slice(max(held[0] - 1, 0), held[-1] + 2)
+        nodes, densities = nodes[held], smooth[held] / weights[held]
+        cells, positive = Cells(nodes, _ORDER, recording=recording), densities > 0
+        logs = CubicSpline(nodes[positive], np.log(densities[positive]))(cells.nodes)
+        # A spline overshoots where the density jumps.
+        highest = np.maximum(densities[:-1], densities[1:])[:, None]
+        values = never_negative(np.minimum(np.exp(np.minimum(logs, 700)), 1.2 * highest)).ravel()
+        values *= smooth.sum() / (values @ cells.integrals[: len(values)])
+        return Term((name,), (cells,), np.append(values, lumps))

@@ -1,0 +1,146 @@
+"""A user's frame as one or more series of steps."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..bases import States
+from ..data import as_pandas, encode
+from ..data.labels import find_columns
+from .slices import Node, Slices
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """Series of steps, laid end to end.
+
+    Attributes
+    ----------
+    values : dict of ndarray, (1 + step,)
+        Each name's numbers or positions of states, and NaN where it is unknown. The first entry is that of the
+        step before, for a series that goes on from another.
+    starts : ndarray of bool, (step,)
+        Whether each step is the first of its series.
+    index : Index
+        That of the user's frame.
+    rows : ndarray of int or None
+        The row in that frame of each step, if they are in another order.
+    """
+
+    values: dict[Hashable, np.ndarray]
+    starts: np.ndarray
+    index: pd.Index
+    rows: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    @cached_property
+    def unknown(self) -> dict[Hashable, np.ndarray]:
+        """For each name that is ever unknown, where among its `values` that is."""
+        gaps = {name: np.isnan(values) for name, values in self.values.items()}
+        return {name: own for name, own in gaps.items() if own[int(self.starts[0]) :].any()}
+
+    def at(self, node: Node, steps: np.ndarray, first: bool) -> np.ndarray:
+        """Return a node's values at some steps, which all are or all are not the `first` of their series."""
+        return self.values[node[0]][int(first or node[1]) :][steps]
+
+    def label(self, step: int) -> Any:
+        """Return the user's label of a step."""
+        row = step if self.rows is None else self.rows[step]
+        return self.index[row : row + 1].tolist()[0]
+
+    def in_rows(self, values: np.ndarray) -> np.ndarray:
+        """Put an array with a first axis of steps in the order of the user's rows."""
+        return values if self.rows is None else values[np.argsort(self.rows)]
+
+    def after(self, earlier: "Series | None") -> "Series":
+        """Return this one series as the continuation of another."""
+        if earlier is None:
+            return self
+        values = {name: np.append(earlier.values[name][-1], own[1:]) for name, own in self.values.items()}
+        return Series(values, np.zeros(len(self), bool), self.index)
+
+
+def check_steps(steps: object, what: str) -> int:
+    """Return a number of steps, or refuse it."""
+    if not isinstance(steps, Integral) or isinstance(steps, bool) or steps < 1:
+        raise ValueError(f"`{what}` must be a whole number from 1 up; got {steps!r}.")
+    return int(steps)
+
+
+def _labels(data: pd.DataFrame, groups: Any) -> Any:
+    """Return the series of each row."""
+    if not isinstance(groups, Hashable) or hasattr(groups, "to_pandas"):
+        labels = pd.Series(as_pandas(groups))
+    elif groups in data.columns.tolist():
+        labels = data[groups]
+    elif groups in data.index.names:
+        labels = data.index.get_level_values(groups)
+    else:
+        raise ValueError(
+            f"`groups` is a column, a level of the index or a label for each row; got {groups!r}."
+        )
+    if len(labels) != len(data) or labels.hasnans:
+        raise ValueError(f"`groups` must give each of the {len(data)} rows a label, and none may be empty.")
+    return labels
+
+
+def laid_out(
+    data: pd.DataFrame, columns: Mapping[Hashable, Any], names: Iterable[Hashable], groups: Any
+) -> Series:
+    """Return the encoded `columns` of a frame as series."""
+    if not len(data):
+        raise ValueError("The frame has no rows. It needs one for each step.")
+    starts, rows = np.zeros(len(data), bool), None
+    if groups is not None:
+        codes = pd.factorize(_labels(data, groups))[0]
+        rows = np.argsort(codes, kind="stable")
+        starts[1:] = np.diff(codes[rows]) > 0
+    starts[0] = True
+    values = {name: np.full(len(data) + 1, np.nan) for name in names}
+    for name, column in columns.items():
+        if column.intervals is not None:
+            raise ValueError(
+                f"{name!r} has intervals, which a series cannot take. Empty those cells, or `unroll`."
+            )
+        values[name][1:] = column.values if rows is None else column.values[rows]
+    return Series(values, starts, data.index, rows)
+
+
+def read_series(slices: Slices, data: pd.DataFrame, groups: Any = None, complete: bool = True) -> Series:
+    """Read a frame against a model. If it is to be `complete`, each name that is not latent needs a column."""
+    axes = {name: slices.network.axes[name, 1] for name in slices.names}
+    columns = encode(data, axes)
+    if complete and (absent := [name for name in axes if name not in columns and name not in slices.latents]):
+        find_columns(data, absent, required=True)
+    return laid_out(data, columns, slices.names, groups)
+
+
+def points(slices: Slices, node: Node, values: np.ndarray) -> np.ndarray:
+    """Return known values as laws take them: states by whole positions."""
+    return values.astype(np.intp) if isinstance(slices.network.axes[node], States) else values
+
+
+def later_index(index: pd.Index, steps: int) -> pd.Index:
+    """Return the labels that follow evenly spaced ones; for any others, the positions that follow.
+
+    Examples
+    --------
+    >>> later_index(pd.Index([1990, 1995]), 2).tolist(), later_index(pd.Index(["a", "b"]), 2).tolist()
+    ([2000, 2005], [2, 3])
+    """
+    if len(index) and isinstance(index, pd.PeriodIndex):
+        return pd.period_range(index[-1], periods=steps + 1, name=index.name)[1:]
+    if len(index) and isinstance(index, pd.DatetimeIndex) and (freq := index.freq or index.inferred_freq):
+        return pd.date_range(index[-1], periods=steps + 1, freq=freq, name=index.name)[1:]
+    if len(index) > 1 and index.dtype.kind in "iuf":
+        gaps = np.diff(index.to_numpy())
+        if gaps[-1] > 0 and np.allclose(gaps, gaps[-1], rtol=1e-6, atol=0):
+            return pd.Index(index[-1] + gaps[-1] * np.arange(1, steps + 1), name=index.name)
+    return pd.RangeIndex(len(index), len(index) + steps)

@@ -1,0 +1,138 @@
+"""The checked network of two slices, and moving a CPD from one slice to another."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from pgmpy.factors.continuous import LinearGaussianCPD
+from pgmpy.factors.discrete import TabularCPD
+
+from ..bases import Reals, States
+from ..cpds import FunctionCPD, Law, SavedFunction, TableLaw
+from ..estimators.problem import _renamed
+from ..inference.network import Answers, Network
+
+Node = tuple[Hashable, int]
+"""A name and a slice. Slice 0 is the first step or, as a parent of slice 1, the step before."""
+
+
+@dataclass(frozen=True, eq=False)
+class Slices:
+    """What inference in time works on.
+
+    Attributes
+    ----------
+    network : Network
+    names : tuple
+        Parents first, within a slice.
+    latents : frozenset
+    carried : frozenset
+        The names that have a child in the next slice.
+    """
+
+    network: Network
+    names: tuple[Hashable, ...]
+    latents: frozenset[Hashable]
+    carried: frozenset[Hashable]
+
+    @classmethod
+    def of(cls, static: Any) -> "Slices":
+        """Check a static network of two slices, in which slice 1 must also be able to follow itself."""
+        network = copy(static.compiled())
+        names = tuple(name for name, at in network.order if at == 0)
+        later = {(name, 0): network.axes[name, 1] for name in names}
+        for node, axis in later.items():
+            first = network.axes[node]
+            if (isinstance(axis, States) or isinstance(first, States)) and axis != first:
+                raise ValueError(
+                    f"{node[0]!r} must have the same states, in the same order, in both slices; it takes {first} "
+                    f"in slice 0 and {axis} in slice 1."
+                )
+        following = copy(network)
+        following.axes = network.axes | {
+            v: Reals(*a.domain) for v, a in later.items() if not isinstance(a, States)
+        }
+        laws = {
+            node: replace(law, terms=[following._agreed(node, term) for term in law.terms])
+            for node, law in network.laws.items()
+            if node[1] and isinstance(law, TableLaw)
+        }
+        carried = {name for child in names for name, at in network.parents[child, 1] if at == 0}
+        return cls(
+            network, names, frozenset(name for name, _ in static.latents), frozenset(carried)
+        ).with_laws(laws)
+
+    def with_laws(self, laws: Mapping[Node, Law]) -> "Slices":
+        """Return the same slices with other laws, on the same axes, for some nodes. They are not checked."""
+        network = copy(self.network)
+        network.laws, network.answers = network.laws | laws, Answers()
+        network.terms = {node: terms for node, terms in network.terms.items() if node not in laws}
+        network.terms.update({node: law.terms for node, law in laws.items() if isinstance(law, TableLaw)})
+        return Slices(network, self.names, self.latents, self.carried)
+
+    def axis(self, name: Hashable) -> Any:
+        """Return the states or the bounds of a name that a user has given."""
+        if name not in self.names:
+            raise ValueError(f"{name!r} is not a name in the model. Its names are {list(self.names)[:20]}.")
+        return self.network.axes[name, 1]
+
+    def family(self, node: Node) -> list[Node]:
+        """Return a node and then its parents."""
+        return [node, *self.network.parents[node]]  # type: ignore[list-item]
+
+    def numbers(self, nodes: Iterable[Node]) -> list[Node]:
+        """Return those of `nodes` that are not discrete."""
+        return [node for node in nodes if not isinstance(self.network.axes[node], States)]
+
+    def log_density(self, node: Node, values: Mapping[Any, np.ndarray]) -> np.ndarray:
+        """Return a node's log density at `values` of its family, which broadcast."""
+        terms = self.network.terms.get(node, ())
+        if len(terms) == 1 and all(isinstance(axis, States) for axis in terms[0].axes):
+            # pgmpy's tables need sum to one only roughly, and a long series would multiply the error.
+            table = terms[0].coefs  # type: ignore[union-attr]
+            return np.log(table / table.sum(axis=0))[tuple([values[v] for v in terms[0].variables])]
+        return self.network.laws[node].log_density(values[node], values)
+
+
+def _with_names(fn: Callable, names: Mapping[Hashable, Hashable], parents: Mapping[Hashable, Any]) -> Any:
+    return fn({old: parents[new] for old, new in names.items()})
+
+
+def moved(cpd: Any, slices: int) -> Any:
+    """Return the same CPD so many `slices` later, with plain tuples as its variables.
+
+    Examples
+    --------
+    >>> moved(LinearGaussianCPD(("x", 1), [0, 1], 1, [("x", 0)]), 4).variables
+    [('x', 5), ('x', 4)]
+    """
+    names = {v: (v[0], v[1] + slices) for v in cpd.variables}
+    variable, *parents = names.values()
+    if isinstance(cpd, TabularCPD):
+        # pgmpy's dynamic networks list the states of other variables too, and under plain tuples.
+        states = {new: cpd.state_names[old] for old, new in names.items()}
+        cards = list(cpd.cardinality[1:])
+        return TabularCPD(
+            variable, cpd.variable_card, cpd.get_values(), parents or None, cards or None, states
+        )
+    if type(cpd) is LinearGaussianCPD:
+        return LinearGaussianCPD(variable, cpd.beta, cpd.std, parents)
+    if not isinstance(cpd, FunctionCPD):
+        twin = copy(cpd)
+        twin.details = {"ranges": {}, **cpd.details}
+        twin = _renamed(twin, names)
+        twin.details["seen"] = {names[v]: reach for v, reach in cpd.details.get("seen", {}).items()}
+        # It is for updates, and holds the old names.
+        twin.details.pop("summary", None)
+        return twin
+    fn = cpd.fn
+    if isinstance(fn, SavedFunction):
+        fn = fn._replace(states={names[v]: states for v, states in fn.states.items()})
+    elif cpd.has_function:
+        fn = partial(_with_names, fn, {v: names[v] for v in cpd.parents})
+    return type(cpd)(
+        variable, fn, parents, {names[v]: own for v, own in cpd.state_names.items() if v in names}
+    )
