@@ -21,7 +21,7 @@ from .finite import Finite
 from .passes import Belief, Pass, as_finite, closed_form, refined, slice_draws
 from .plan import plan_of
 from .posteriors import Marginals, moments
-from .series import Series
+from .series import Series, labelled, places
 from .slices import Slices
 
 FORECAST_DRAWS = 2**13
@@ -137,20 +137,20 @@ def belief_frame(
     coverage: float | None,
 ) -> pd.DataFrame:
     """Return columns of beliefs: those that are `found`, and the known values at all other steps."""
-    labels, blocks, places = list[str](), [], {}
+    labels, blocks, rows_of = list[str](), [], {}
     for name in names:
         axis, known = slices.axis(name), _known(slices, series, name)
         suffixes = (
             axis.names if isinstance(axis, States) else ("mean", "std", *("lower", "upper") * bool(coverage))
         )
         blocks.append(known if len(known) == len(suffixes) else known[[0, 1, 0, 0]])
-        places[name] = len(labels)
+        rows_of[name] = len(labels)
         labels += [f"{name}_{suffix}" for suffix in suffixes]
     table = np.concatenate(blocks)
     for own in found:
         rows = list(own.summary)
         if coverage and not isinstance(slices.axis(own.name), States):
             rows += list(_intervals(slices, own, coverage))
-        for place, values in enumerate(rows, places[own.name]):
-            table[place][own.steps] = values
-    return pd.DataFrame(series.in_rows(table.T), series.index, labels, copy=False)
+        for row, values in enumerate(rows, rows_of[own.name]):
+            table[row, places(own.steps)] = values
+    return pd.DataFrame(series.in_rows(table.T), series.index, labelled(labels), copy=False)

@@ -6,7 +6,7 @@ of steps. Each law is evaluated on all of them at once.
 
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from math import prod
+from math import log, prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from ..inference.blocks import Group
 from ..inference.question import warn_if_poor
 from ..inference.summaries import Summary
 from .mesh import Mesh
-from .plan import Pattern, Plan, groups_of
+from .plan import Pattern, Plan, groups_of, within
 from .posteriors import Expectation, Marginals, each_row, mixed, moments, summarise
 from .series import Series, points
 from .slices import Node, Slices
@@ -50,10 +50,6 @@ class Finite(NamedTuple):
 def size_of(slices: Slices, node: Node, meshes: Meshes) -> int:
     """Return the length of an axis."""
     return len(meshes[node].nodes) if node in meshes else slices.network.axes[node].size  # type: ignore[union-attr]
-
-
-def _within(steps: np.ndarray, start: int, stop: int) -> np.ndarray:
-    return steps[steps.searchsorted(start) : steps.searchsorted(stop)]
 
 
 class Block:
@@ -96,7 +92,7 @@ class Block:
         for group in groups:
             if group.rows is self.pattern.steps:
                 yield Group(group.component, (), self.steps), slice(None)
-            elif len(rows := _within(group.rows, self.steps[0], self.steps[-1] + 1)):
+            elif len(rows := within(group.rows, self.steps[0], self.steps[-1] + 1)):
                 yield group._replace(rows=rows), self.steps.searchsorted(rows)
 
     def solve(self, group: Group, wanted: Node | None = None, summary: Any = None) -> np.ndarray:
@@ -113,12 +109,13 @@ class Block:
         answer = found[wanted] if wanted else logs
         return answer.reshape(*shape, *answer.shape[1:])
 
-    def potentials(self, weighted: bool) -> tuple[np.ndarray, np.ndarray]:
-        """Return the logs of the (step, source, state) matrices, of which one may serve all, and of the emissions.
+    def potentials(self, emission: np.ndarray, weighted: bool) -> np.ndarray:
+        """Add the laws of a step's own axes to the log `emission`, and return the logs of the rest.
 
-        They are masses if `weighted`, and else densities.
+        Those are (step, source, state) matrices, of which one may serve all steps. They hold masses if `weighted`,
+        and else densities.
         """
-        matrix, emission = np.zeros((*self.shape, 1)), np.zeros((*self.shape[self.lead :], len(self.steps)))
+        matrix = np.zeros((*self.shape, 1))
         before = set(self.dimensions[: self.lead])
         for group, places in self.parts(self.pattern.groups):
             node: Any = group.component.nodes[0]
@@ -139,7 +136,7 @@ class Block:
                 emission[..., places] += logs
             else:
                 matrix = matrix + logs
-        return matrix.reshape(self.sources * self.size, -1).T, emission.reshape(self.size, -1).T
+        return matrix.reshape(self.sources * self.size, -1).T.ravel()
 
     def marginals(self, weights: np.ndarray, names: Collection[Hashable]) -> Iterator[Marginals]:
         """Yield the beliefs about some names where they are unknown, given the `weights` of the states."""
@@ -214,41 +211,43 @@ class FiniteChunk:
     ) -> None:
         from .loops import lay_out
 
-        self.start, self.before, self.meshes = start, before, meshes
-        self.blocks: dict[int, Block] = {}
-        self.table, matrices, emissions = np.zeros((len(plan.patterns), 5), np.int64), [], [before.logs]
-        self.size, place, earlier = len(before.logs), 0, before.meshes if stop == start + 1 else meshes
-        self.numbers = plan.numbers[start:stop]
-        for number in np.flatnonzero(np.bincount(self.numbers)):
-            steps = _within(plan.patterns[number].steps, start, stop)
-            block = self.blocks[number] = Block(
-                slices, plan.series, plan.patterns[number], steps, earlier, meshes
-            )
-            matrix, emission = block.potentials(weighted)
-            self.table[number] = (
-                self.size,
-                block.size,
-                place,
-                block.sources,
-                matrix.shape[1] * (len(matrix) > 1),
-            )
-            self.size, place = self.size + emission.size, place + matrix.size
-            matrices.append(matrix.ravel())
-            emissions.append(emission.ravel())
-        self.layout = lay_out(self.numbers, self.table, len(before.logs))
-        # An invalid parameter gives NaN, and is as impossible as it is in a static network.
-        self.log_matrices, self.emissions = (
-            np.fmax(np.concatenate(own), -np.inf) for own in (matrices, emissions)
+        self.start, self.before, self.meshes, self.numbers = start, before, meshes, plan.numbers[start:stop]
+        earlier = before.meshes if stop == start + 1 else meshes
+        self.blocks = {
+            number: Block(slices, plan.series, plan.patterns[number], steps, earlier, meshes)
+            for number, steps in plan.between(start, stop)
+        }
+        self.emissions = np.zeros(
+            len(before.logs) + sum([b.size * len(b.steps) for b in self.blocks.values()])
         )
-        self.size += place
+        self.table, matrices, at, place = np.zeros((len(plan.patterns), 7), np.int64), [], len(before.logs), 0
+        for number, block in self.blocks.items():
+            count, self.table[number, 1] = len(block.steps), at
+            matrices.append(matrix := block.potentials(self._view(self.emissions, number), weighted))
+            stride = len(matrix) // count * (len(matrix) > block.sources * block.size)
+            self.table[number] = 0, at, block.size, count, place, block.sources, stride
+            at, place = at + block.size * count, place + len(matrix)
+        self.layout = lay_out(self.numbers.astype(np.int32), self.table, len(before.logs))
+        self.log_matrices, self.size = np.fmax(np.concatenate(matrices), -np.inf), at + place
+
+    def _view(self, flat: np.ndarray, number: int) -> np.ndarray:
+        """Return a pattern's part of a flat array, with a dimension for each of its own axes and one of steps."""
+        block, at = self.blocks[number], self.table[number, 1]
+        return flat[at : at + block.size * len(block.steps)].reshape(*block.shape[block.lead :], -1)
+
+    def _step(self, flat: np.ndarray, count: int) -> np.ndarray:
+        """Return the part of a flat array for the last of `count` steps."""
+        block = self.blocks[number := self.numbers[count - 1]]
+        return self._view(flat, number).reshape(block.size, -1)[
+            :, block.steps.searchsorted(self.start + count - 1)
+        ]
 
     @cached_property
     def _matrices(self) -> np.ndarray:
         from .loops import LEAST
 
-        return np.exp(
-            self.log_matrices, where=self.log_matrices > np.log(LEAST), out=np.zeros_like(self.log_matrices)
-        )
+        logs = self.log_matrices
+        return np.exp(logs, where=logs > log(LEAST), out=np.zeros(len(logs)))
 
     @cached_property
     def _forward(self) -> tuple[np.ndarray, ...]:
@@ -268,39 +267,34 @@ class FiniteChunk:
 
     def belief(self, count: int, logs: np.ndarray | None = None) -> Finite:
         """Return the filtered belief after `count` steps, or one on the same states with other `logs`."""
-        block, (at, size) = self.blocks[self.numbers[count - 1]], self.layout[count, :2]
-        logs = self._forward[3][at : at + size].copy() if logs is None else logs
+        block = self.blocks[self.numbers[count - 1]]
+        logs = self._step(self._forward[3], count).copy() if logs is None else logs
         return Finite(block.pattern.axes, block.shape[block.lead :], self.meshes, logs)
 
     def smooth(self, after: np.ndarray | None) -> np.ndarray:
         """Take the smoothed belief of the last step, or None if no step follows, and return that before the first."""
         from .loops import backward
 
-        at, size = self.layout[-1, :2]
-        after = self._forward[2][at : at + size] if after is None else after
-        self.beliefs, self.moves = backward(
-            self.layout, self.log_matrices, self._matrices, self.emissions, self._forward, after
+        self.beliefs, count = np.zeros(len(self.emissions)), len(self.numbers)
+        self._step(self.beliefs, count)[:] = self._step(self._forward[2], count) if after is None else after
+        self.moves = backward(
+            self.layout, self.log_matrices, self._matrices, self.emissions, self._forward, self.beliefs
         )
         return self.beliefs[: len(self.before.logs)].copy()
-
-    def _weights(self, number: int) -> np.ndarray:
-        block, at = self.blocks[number], self.table[number, 0]
-        flat = self.beliefs[at : at + block.size * len(block.steps)]
-        return np.ascontiguousarray(flat.reshape(-1, block.size).T).reshape(*block.shape[block.lead :], -1)
 
     def served(self, level: int) -> int:
         """Return how many steps, from the first on, are possible and have beliefs that the meshes hold."""
         good = self.increments > -np.inf
-        for number, block in self.blocks.items():
+        for number, block in self.blocks.items() if self.meshes else ():
             for node in block.meshes.keys() & block.pattern.axes:
-                masses = block.masses(self._weights(number), node)
+                masses = block.masses(self._view(self.beliefs, number), node)
                 good[block.steps - self.start] &= block.meshes[node].holds(masses, level)
         return len(good) if good.all() else int(good.argmin())
 
     def marginals(self, names: Collection[Hashable]) -> Iterator[Marginals]:
         """Yield the beliefs about some names, where they are unknown."""
         for number, block in self.blocks.items():
-            yield from block.marginals(self._weights(number), names)
+            yield from block.marginals(self._view(self.beliefs, number), names)
 
     def expectations(self, nodes: Sequence[Node]) -> Iterator[Expectation]:
         """Yield the smoothed posterior of a node and some of its parents, where each is an axis or is known."""
@@ -309,11 +303,11 @@ class FiniteChunk:
                 continue
             steps, series = block.steps, block.series
             if any(node in block.dimensions[: block.lead] for node in nodes):
-                place, stride = self.table[number, [2, 4]]
+                place, stride = self.table[number, 4::2]
                 flat = self.moves[place : place + (stride * len(steps) or block.sources * block.size)]
                 weights = flat.reshape(-1, block.sources * block.size).T.reshape(*block.shape, -1)
             else:
-                weights = self._weights(number)
+                weights = self._view(self.beliefs, number)
                 for node in (
                     node for node in nodes if node[0] in series.unknown and node not in block.dimensions
                 ):

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..bases import States
 from ..cpds import Kind
 from .posteriors import Expectation, Marginals
 from .series import Series, points
@@ -38,6 +39,8 @@ class Linear(NamedTuple):
     @classmethod
     def of(cls, slices: Slices, series: Series) -> "Linear | None":
         """Return the linear-Gaussian part of a series, or None if something else is unknown, or nothing."""
+        if any(isinstance(slices.network.axes[name, 1], States) for name in series.unknown):
+            return None
         unknown = frozenset((name, at) for name in series.unknown for at in (0, 1))
         members = tuple(name for name in slices.names if not unknown.isdisjoint(slices.family((name, 1))))
         nodes, laws = [(name, at) for name in members for at in (0, 1)], slices.network.laws

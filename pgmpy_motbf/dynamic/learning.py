@@ -35,7 +35,7 @@ Fits = dict[Fitter, Any]
 """For each fitter its parameters, or its CPD if it has no sums."""
 
 # Steps after which only the best of the starts goes on; and the stretches of a long series that they are tried on.
-_TRIAL_STEPS, _TRIAL_STRETCHES, _STRETCH_STEPS = 6, 10, 500
+_TRIAL_STEPS, _TRIAL_STRETCHES, _STRETCH_STEPS = 4, 10, 500
 # The most steps that one extrapolation may stand for, and the factor by which one that fails is shortened.
 _LONGEST_LEAP, _SHORTER = 256.0, 4.0
 # The most rounds of free shapes, and the nats a row, in tolerances, that one must gain.
@@ -225,11 +225,8 @@ def _lines(problem: Problem, settled: Fits) -> tuple[_Steps, Climb[_State]]:
 def _given(problem: Problem, cpds: Mapping[Node, Any]) -> Fits:
     """Return the `init_cpds` by their fitters."""
     fitters = {node: fitter for fitter in problem.fitters for node in fitter.nodes}
-    for node, cpd in cpds.items():
-        if node not in fitters or getattr(cpd, "variable", None) != node:
-            raise ValueError(
-                f"`init_cpds` must give nodes that are learned a CPD of their own; got {node!r}: {cpd!r}."
-            )
+    if wrong := [node for node in cpds if node not in fitters]:
+        raise ValueError(f"`init_cpds` has {wrong[0]!r}, which is not a node that is learned.")
     return {fitters[v]: cpd if v == fitters[v].nodes[0] else moved(cpd, 1) for v, cpd in cpds.items()}
 
 

@@ -1,8 +1,9 @@
 """The recursions in time, which cannot be vectorised. Importing this loads numba, so it is imported only when used.
 
-The finite ones work on flat arrays. Row t + 1 of a `layout` is that of step t, and row 0 that of the step before.
-It holds where the step's values start, how many states it has, where its (source, state) matrix starts, and how
-many sources that has. Consecutive states of the step before, which differ in nothing that matters now, make one
+The finite ones work on flat arrays. A `layout` has a row for each run of steps of one pattern, after one for the
+step before them. A row holds the `count` of steps; where the first one's states are `at`, their number or `size`,
+and the `pitch` from one to the next; the `place` of its (source, state) matrix, the `sources`, and the `stride` to
+the next step's matrix. Consecutive states of the step before that differ in nothing that matters now make one
 source. Arrays are copied by plain loops, which numba compiles several times as fast as slices.
 """
 
@@ -22,15 +23,23 @@ inlined = njit(cache=True, error_model="numpy", inline="always")
 
 
 @compiled
-def lay_out(kinds: np.ndarray, table: np.ndarray, before: int) -> np.ndarray:
-    """Return the layout of steps of these `kinds`, each of which has its first row in `table` and a matrix's stride."""
-    layout, cursors = np.zeros((len(kinds) + 1, 4), np.int64), table.copy()
-    layout[0, 1] = before
-    for step, kind in enumerate(kinds):
-        for column in range(4):
-            layout[step + 1, column] = cursors[kind, column]
-        cursors[kind, 0] += cursors[kind, 1]
-        cursors[kind, 2] += cursors[kind, 4]
+def lay_out(patterns: np.ndarray, table: np.ndarray, before: int) -> np.ndarray:
+    """Return the layout of steps of these `patterns`, each of which has its first row in `table`."""
+    runs = 1
+    for step in range(1, len(patterns)):
+        runs += patterns[step] != patterns[step - 1]
+    layout, taken = np.zeros((runs + 1, 7), np.int64), np.zeros(len(table), np.int64)
+    layout[0, 0], layout[0, 2], layout[0, 3], stop = 1, before, 1, 0
+    for run in range(1, runs + 1):
+        start, pattern = stop, patterns[stop]
+        while stop < len(patterns) and patterns[stop] == pattern:
+            stop += 1
+        for column in range(7):
+            layout[run, column] = table[pattern, column]
+        layout[run, 0] = stop - start
+        layout[run, 1] += taken[pattern]
+        layout[run, 4] += taken[pattern] * table[pattern, 6]
+        taken[pattern] += stop - start
     return layout
 
 
@@ -48,14 +57,12 @@ def _log_sum(logs: np.ndarray, at: int, matrices: np.ndarray, place: int, stride
 
 
 @compiled
-def _merge(
-    logs: np.ndarray, at: int, inner: int, count: int, merged: np.ndarray, merged_logs: np.ndarray
-) -> None:
-    """Write the probabilities of `count` sources of `inner` states each, and their logs."""
+def _merge(shares: np.ndarray, logs: np.ndarray, inner: int, sources: int) -> None:
+    """Replace the probabilities of states, and their logs, with those of sources of `inner` states each."""
     nothing = np.zeros(1)
-    for i in range(count):
-        merged_logs[i] = _log_sum(logs, at + i * inner, nothing, 0, 0, inner)
-        merged[i] = np.exp(merged_logs[i])
+    for i in range(sources):
+        logs[i] = _log_sum(logs, i * inner, nothing, 0, 0, inner)
+        shares[i] = np.exp(logs[i])
 
 
 @compiled
@@ -70,46 +77,52 @@ def forward(
 
     `emissions` and `before` are logs. From an impossible step on, the log-likelihoods are minus infinity.
     """
-    increments = np.full(len(layout) - 1, -np.inf)
+    increments, step, last_size = np.full(layout[1:, 0].sum(), -np.inf), 0, len(before)
     predicted, filtered, logs = np.zeros(len(emissions)), np.zeros(len(emissions)), np.zeros(len(emissions))
-    source, source_logs = np.empty(layout[:, 3].max()), np.empty(layout[:, 3].max())
+    shares, own, sums = (
+        np.empty(layout[:, 2].max()),
+        np.empty(layout[:, 2].max()),
+        np.empty(layout[:, 2].max()),
+    )
     for i in range(len(before)):
-        logs[i], filtered[i] = before[i], np.exp(before[i])
-    for step in range(len(increments)):
-        last, last_size = layout[step, 0], layout[step, 1]
-        # Told that a place is not negative, the compiler uses vector instructions.
-        at, size = max(layout[step + 1, 0], 0), layout[step + 1, 1]
-        place, sources = layout[step + 1, 2], layout[step + 1, 3]
-        if last_size == sources:
+        logs[i] = own[i] = before[i]
+        filtered[i] = shares[i] = np.exp(before[i])
+    for run in range(1, len(layout)):
+        count, first, size, pitch, place, sources, stride = layout[run]
+        for at in range(first, first + count):
+            if last_size != sources:
+                _merge(shares, own, last_size // sources, sources)
+            for j in range(size):
+                sums[j] = 0.0
             for i in range(sources):
-                source[i], source_logs[i] = filtered[last + i], logs[last + i]
-        else:
-            _merge(logs, last, last_size // sources, sources, source, source_logs)
-        for i in range(sources):
-            weight, row = source[i], max(place + i * size, 0)
-            if weight > LEAST:
-                for j in range(size):
-                    predicted[at + j] += weight * matrices[row + j]
-        top = -np.inf
-        for j in range(size):
-            if predicted[at + j] > _DOUBTFUL:
-                logs[at + j] = emissions[at + j] + np.log(predicted[at + j])
-            else:
-                logs[at + j] = emissions[at + j] + _log_sum(
-                    source_logs, 0, log_matrices, place + j, size, sources
+                # Told that a place is not negative, the compiler uses vector instructions.
+                weight, row = shares[i], max(place + i * size, 0)
+                if weight > LEAST:
+                    for j in range(size):
+                        sums[j] += weight * matrices[row + j]
+            top, total = -np.inf, 0.0
+            for j in range(size):
+                predicted[at + j * pitch] = sums[j]
+                prior = (
+                    np.log(sums[j])
+                    if sums[j] > _DOUBTFUL
+                    else _log_sum(own, 0, log_matrices, place + j, size, sources)
                 )
-            top = max(top, logs[at + j])
-        if not np.isfinite(top):
-            break
-        total = 0.0
-        for j in range(size):
-            gap = logs[at + j] - top
-            filtered[at + j] = 1.0 if gap == 0 else np.exp(gap) if gap > -700 else 0.0
-            total += filtered[at + j]
-        increments[step] = top + np.log(total)
-        for j in range(size):
-            filtered[at + j] /= total
-            logs[at + j] -= increments[step]
+                # An invalid parameter gives NaN, which is as impossible as it is in a static network.
+                sums[j] = (
+                    prior + emissions[at + j * pitch] if emissions[at + j * pitch] > -np.inf else -np.inf
+                )
+                top = max(top, sums[j])
+            if not np.isfinite(top):
+                return increments, predicted, filtered, logs
+            for j in range(size):
+                shares[j] = 1.0 if sums[j] == top else np.exp(sums[j] - top) if sums[j] > top - 700 else 0.0
+                total += shares[j]
+            increments[step] = top + np.log(total)
+            for j in range(size):
+                filtered[at + j * pitch] = shares[j] = shares[j] / total
+                logs[at + j * pitch] = own[j] = sums[j] - increments[step]
+            step, last_size, place = step + 1, size, place + stride
     return increments, predicted, filtered, logs
 
 
@@ -120,98 +133,109 @@ def backward(
     matrices: np.ndarray,
     emissions: np.ndarray,
     found: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
-    after: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the smoothed probabilities, given what `forward` `found` and those of the last step.
+    smoothed: np.ndarray,
+) -> np.ndarray:
+    """Fill in the `smoothed` probabilities from those of the last step, given what `forward` `found`.
 
-    Also return the expected number of moves through each entry of the matrices.
+    Return the expected number of moves through each entry of the matrices.
     """
-    increments, predicted, filtered, logs = found
-    smoothed, moves = np.zeros(len(emissions)), np.zeros(len(matrices))
-    source, source_logs = np.empty(layout[:, 3].max()), np.empty(layout[:, 3].max())
-    shares, ratios = np.empty(len(source)), np.empty(layout[:, 1].max())
-    for j in range(len(after)):
-        smoothed[layout[-1, 0] + j] = after[j]
-    for step in range(len(increments) - 1, -1, -1):
-        last, last_size = layout[step, 0], layout[step, 1]
-        at, size, place, sources = (
-            layout[step + 1, 0],
-            layout[step + 1, 1],
-            layout[step + 1, 2],
-            layout[step + 1, 3],
-        )
-        inner = 1 if last_size == sources else last_size // sources
-        if inner == 1:
+    (increments, predicted, filtered, logs), moves, most = found, np.zeros(len(matrices)), layout[:, 2].max()
+    shares, own, ratios, sums, step = (
+        np.empty(most),
+        np.empty(most),
+        np.empty(most),
+        np.empty(most),
+        len(increments),
+    )
+    for run in range(len(layout) - 1, 0, -1):
+        count, first, size, pitch, first_place, sources, stride = layout[run]
+        for at in range(first + count - 1, first - 1, -1):
+            step, place = step - 1, first_place + (at - first) * stride
+            last, last_size, last_pitch = at - 1, size, pitch
+            if at == first:
+                last = layout[run - 1, 1] + layout[run - 1, 0] - 1
+                last_size, last_pitch = layout[run - 1, 2], layout[run - 1, 3]
+            for i in range(last_size):
+                shares[i], own[i], sums[i] = filtered[last + i * last_pitch], logs[last + i * last_pitch], 0.0
+            if last_size != sources:
+                _merge(shares, own, last_size // sources, sources)
+            for j in range(size):
+                here, ratios[j] = at + j * pitch, 0.0
+                if smoothed[here] > LEAST and predicted[here] > _DOUBTFUL:
+                    ratios[j] = smoothed[here] / predicted[here]
+                elif smoothed[here] > LEAST:
+                    log_predicted = logs[here] - emissions[here] + increments[step]
+                    for i in range(sources):
+                        gap = own[i] + log_matrices[place + i * size + j] - log_predicted
+                        if gap > -_NEGLIGIBLE:
+                            moves[place + i * size + j] += smoothed[here] * np.exp(gap)
+                            sums[i] += smoothed[here] * np.exp(gap)
             for i in range(sources):
-                source[i], source_logs[i] = filtered[last + i], logs[last + i]
-        else:
-            _merge(logs, last, inner, sources, source, source_logs)
-        for i in range(sources):
-            shares[i] = 0.0
-        for j in range(size):
-            ratios[j] = 0.0
-            if smoothed[at + j] > LEAST and predicted[at + j] > _DOUBTFUL:
-                ratios[j] = smoothed[at + j] / predicted[at + j]
-            elif smoothed[at + j] > LEAST:
-                log_predicted = logs[at + j] - emissions[at + j] + increments[step]
-                for i in range(sources):
-                    gap = source_logs[i] + log_matrices[place + i * size + j] - log_predicted
-                    if gap > -_NEGLIGIBLE:
-                        move = smoothed[at + j] * np.exp(gap)
-                        moves[place + i * size + j] += move
-                        shares[i] += move
-        for i in range(sources):
-            weight, row, share = source[i], max(place + i * size, 0), shares[i]
-            if weight > LEAST:
-                for j in range(size):
-                    move = weight * matrices[row + j] * ratios[j]
-                    moves[row + j] += move
-                    share += move
-            if inner == 1:
-                smoothed[last + i] = share
-            elif share > 0:
-                for k in range(last + i * inner, last + (i + 1) * inner):
-                    smoothed[k] = share * np.exp(logs[k] - source_logs[i])
-    return smoothed, moves
+                weight, row, total = shares[i], max(place + i * size, 0), sums[i]
+                if weight > LEAST:
+                    for j in range(size):
+                        move = weight * matrices[row + j] * ratios[j]
+                        moves[row + j] += move
+                        total += move
+                if last_size == sources:
+                    smoothed[last + i * last_pitch] = total
+                elif total > 0:
+                    for k in range(i * (last_size // sources), (i + 1) * (last_size // sources)):
+                        smoothed[last + k * last_pitch] = total * np.exp(logs[last + k * last_pitch] - own[i])
+    return moves
 
 
 @compiled
 def viterbi(
     layout: np.ndarray, log_matrices: np.ndarray, emissions: np.ndarray, before: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the log of the best path to each state, and the state of the step before on that path."""
-    best, origins = np.empty(len(emissions)), np.zeros(len(emissions), np.int32)
+    """Return the log of the best path to each last state, and the origins.
+
+    Those are, step by step, the best state of each source if the step merges any, and then each state's best source.
+    """
+    origins, cursor, last_size = np.empty(2 * len(emissions), np.uint32), np.uint64(0), len(before)
+    best, following = np.empty(layout[:, 2].max()), np.empty(layout[:, 2].max())
     for i in range(len(before)):
         best[i] = before[i]
-    for step in range(len(layout) - 1):
-        last, last_size = layout[step, 0], layout[step, 1]
-        at, size, place, sources = (
-            layout[step + 1, 0],
-            layout[step + 1, 1],
-            layout[step + 1, 2],
-            layout[step + 1, 3],
-        )
-        inner = 1 if last_size == sources else last_size // sources
-        for j in range(size):
-            best[at + j] = -np.inf
-        for i in range(sources):
-            origin = i * inner
-            for k in range(origin + 1, origin + inner):
-                origin = k if best[last + k] > best[last + origin] else origin
+    for run in range(1, len(layout)):
+        count, first, size, pitch, place, sources, stride = layout[run]
+        for at in range(first, first + count):
+            if last_size != sources:
+                for i in range(sources):
+                    origin = i * (last_size // sources)
+                    for k in range(origin + 1, origin + last_size // sources):
+                        origin = k if best[k] > best[origin] else origin
+                    best[i], origins[cursor] = best[origin], origin
+                    cursor += np.uint64(1)
             for j in range(size):
-                score = best[last + origin] + log_matrices[place + i * size + j] + emissions[at + j]
-                better = score > best[at + j]
-                best[at + j] = score if better else best[at + j]
-                origins[at + j] = origin if better else origins[at + j]
-    return best[layout[-1, 0] : layout[-1, 0] + layout[-1, 1]].copy(), origins
+                top, origin = best[0] + log_matrices[np.uint64(place + j)], 0
+                for i in range(1, sources):
+                    score = best[i] + log_matrices[np.uint64(place + i * size + j)]
+                    origin = i if score > top else origin
+                    top = score if score > top else top
+                emission = emissions[np.uint64(at + j * pitch)]
+                following[j], origins[cursor] = top + (emission if emission > -np.inf else -np.inf), origin
+                cursor += np.uint64(1)
+            for j in range(size):
+                best[j] = following[j]
+            last_size, place = size, place + stride
+    return best[:last_size].copy(), origins[: np.int64(cursor)]
 
 
 @compiled
-def trace_back(places: np.ndarray, origins: np.ndarray, state: int) -> np.ndarray:
-    """Return the state of each row of a layout, whose `places` are given, on the best path to the last `state`."""
-    path = np.full(len(places), state)
-    for row in range(len(places) - 1, 0, -1):
-        path[row - 1] = origins[places[row] + path[row]]
+def trace_back(layout: np.ndarray, origins: np.ndarray, state: int) -> np.ndarray:
+    """Return the states on the best path to the last `state`, from that of the step before the first."""
+    path, cursor = np.empty(layout[:, 0].sum(), np.int64), len(origins)
+    step = len(path) - 1
+    for run in range(len(layout) - 1, 0, -1):
+        count, size, sources = layout[run, 0], layout[run, 2], layout[run, 5]
+        for left in range(count, 0, -1):
+            path[step], step, cursor = state, step - 1, cursor - size
+            state = np.int64(origins[np.uint64(cursor + state)])
+            if (size if left > 1 else layout[run - 1, 2]) != sources:
+                cursor -= sources
+                state = np.int64(origins[cursor + state])
+    path[0] = state
     return path
 
 

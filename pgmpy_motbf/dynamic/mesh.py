@@ -26,9 +26,10 @@ MAX_NODES = 5000
 _TAIL_NODES, _GROWTH = 8, 1.5
 # At level 0 the core holds the interval that leaves out this mass on each side, widened: 4.7 sd of a Gaussian.
 _TAIL, _WIDENING, _REACH = 0.003, 1.7, 4.7
-# At level 0 no node holds more mass than this, so a Gaussian's nodes are within 1 sd. Past the second
+# At level 0 no node holds more mass than this, so a Gaussian's nodes are within about 1.3 sd. Past the second
 # share, the nodes do not show the belief's shape.
-_PEAK, _GLIMPSED = 0.4, 0.6
+_PEAK, _GLIMPSED = 0.5, 0.7
+_COARSEST = _PEAK * (2 * np.pi) ** 0.5
 # Reach and fineness each grow by this factor with a level, and so the nodes double.
 _LEVEL = 2**0.5
 # A new mesh is this much finer than it need be, so that it lasts.
@@ -131,7 +132,7 @@ class Mesh:
 
     def resolves(self, noise: float, level: int) -> bool:
         """Whether the nodes are close enough for a belief on them to be blurred by so little `noise`."""
-        return self.is_count or self.spacing <= noise / _LEVEL**level
+        return self.is_count or self.spacing <= _COARSEST * noise / _LEVEL**level
 
     def _parabola(self, logs: np.ndarray, top: int) -> tuple[float, float] | None:
         """Return the mean and spread of the Gaussian that runs through the three nodes at a peak, if one does."""
@@ -166,7 +167,7 @@ class Mesh:
         elif glimpsed:
             has_rivals = last - first > 2 and self.lower <= nodes[top] <= self.upper
             sd = noise = sd if has_rivals else 2 * (upper - lower) / room
-        spacing = 1.0 if self.is_count else _SPARE * min(sd, noise) / _LEVEL**level
+        spacing = 1.0 if self.is_count else _SPARE * min(sd, _COARSEST * noise) / _LEVEL**level
         pad = max(0.1 * (upper - lower), (room * spacing / 2 - (upper - lower)) / 2)
         core = lower - pad, upper + pad, spacing
         both = min(core[0], self.lower), max(core[1], self.upper), min(spacing, self.spacing)

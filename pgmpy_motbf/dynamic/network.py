@@ -18,7 +18,7 @@ from .learning import learn
 from .online import OnlineFilter, blank_series, names_of
 from .passes import forward
 from .path import best_path
-from .series import Series, check_steps, later_index, read_series
+from .series import Series, categories, check_steps, labelled, later_index, read_series
 from .slices import Slices
 
 
@@ -182,11 +182,18 @@ class DynamicHybridNetwork(TwoSlices):
         slices, series = self._read(data, groups)
         if not slices.latents:
             raise ValueError("The model has no latents. For the empty cells of a frame, use `smooth`.")
-        columns = {}
-        for name, values in best_path(slices, series).items():
+        columns, path = [], best_path(slices, series)
+        for name, values in path.items():
             axis, values = slices.axis(name), series.in_rows(values)
-            columns[name] = decode(values, axis) if isinstance(axis, States) else values
-        return frame(columns, series.index)
+            is_discrete = isinstance(axis, States)
+            columns.append(
+                pd.Categorical.from_codes(values.astype(np.int32), dtype=categories(axis), validate=False)
+                if is_discrete
+                else values
+            )
+        result = pd.DataFrame(dict(enumerate(columns)), series.index, copy=False)
+        result.columns = labelled(path)
+        return result
 
     def online(self) -> OnlineFilter:
         """Return a filter that takes one row at a time, and has `update`, `forecast` and `belief`."""

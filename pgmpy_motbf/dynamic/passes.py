@@ -34,7 +34,7 @@ _ENTRY_BYTES = 64
 # Steps that are tried on a new mesh; the meshes that are tried on one step, and how many take it to be Gaussian.
 _TRIAL_STEPS, _ATTEMPTS, _BOLD_ATTEMPTS = 32, 40, 3
 # Nodes that a mesh of level 0 may spend on lasting longer: if it is a step's only one, and if it is not.
-_ROOM = 64, 16
+_ROOM = 48, 12
 # Two levels must agree on each step's log-likelihood within this many times the tolerance. The finer one is used.
 _AGREEMENT = 10
 # Draws that show where to put a mesh.
@@ -200,11 +200,11 @@ def chunk_stop(slices: Slices, plan: Plan, start: int, most: int, before: Finite
     first = plan.patterns[numbers[0]]
     if any(before.meshes.get(node) is not meshes.get(node) for node in first.before):
         return start + (_cost(slices, first, before.meshes, meshes) < np.inf)
-    counts, costs = np.bincount(numbers), np.zeros(len(plan.patterns))
-    for number in np.flatnonzero(counts):
+    costs = np.zeros(len(plan.patterns))
+    for number, _ in plan.between(start, start + len(numbers)):
         costs[number] = _cost(slices, plan.patterns[number], meshes, meshes)
-    if costs.max() * len(numbers) <= CHUNK_ENTRIES:
-        return start + len(numbers)
+    if costs.max() <= 2 * costs[numbers[0]] < np.inf:
+        return start + min(len(numbers), max(int(CHUNK_ENTRIES / costs.max()), 1))
     return start + max(
         int(costs[numbers].cumsum().searchsorted(CHUNK_ENTRIES)), int(costs[numbers[0]] < np.inf)
     )
@@ -258,7 +258,11 @@ def refined(slices: Slices, plan: Plan, before: Finite, level: int = 0) -> tuple
             break
         if disagreement(slices, coarse, fine) <= 1:
             break
-    if (excess := disagreement(slices, coarse, fine)) > 1 and fine.increments.min() > -np.inf:
+    if (
+        coarse is not fine
+        and (excess := disagreement(slices, coarse, fine)) > 1
+        and fine.increments.min() > -np.inf
+    ):
         worst = plan.series.label(int(np.abs(coarse.increments - fine.increments).argmax()))
         warnings.warn(
             f"The finest two meshes differ by {excess * _AGREEMENT * slices.network.tolerance:.2g} in the "

@@ -11,11 +11,11 @@ from .drawing import Values, with_formulas
 from .finite import Finite, FiniteChunk
 from .passes import CHUNK_ENTRIES, chunk_stop, closed_form, finite_pass, refined
 from .plan import Plan, plan_of
-from .series import Series
+from .series import Series, places
 from .slices import Slices
 
 # In widths of a mesh's nodes: how far the best path may be from the best one on the mesh, and a finite difference.
-_REACH, _NUDGE = 4.0, 1e-4
+_REACH, _NUDGE = 100.0, 1e-4
 
 
 def _chunks(slices: Slices, plan: Plan) -> Iterator[FiniteChunk]:
@@ -28,7 +28,7 @@ def _chunks(slices: Slices, plan: Plan) -> Iterator[FiniteChunk]:
     while start < len(plan.series):
         stop = chunk_stop(slices, plan, start, CHUNK_ENTRIES, before, {})
         yield (chunk := FiniteChunk(slices, plan, start, stop, before, {}, weighted=False))
-        start, before = stop, chunk.belief(stop - start, np.zeros(chunk.layout[-1, 1]))
+        start, before = stop, chunk.belief(stop - start, np.zeros(chunk.layout[-1, 2]))
 
 
 def _on_nodes(slices: Slices, plan: Plan, values: Values) -> Values:
@@ -40,14 +40,14 @@ def _on_nodes(slices: Slices, plan: Plan, values: Values) -> Values:
         best, origins = viterbi(chunk.layout, chunk.log_matrices, chunk.emissions, best - best.max())
         if not np.isfinite(best.max()):
             finite_pass(slices, plan, Finite(), 0).require(plan.series)
-        trails.append((chunk.start, chunk.blocks.values(), chunk.layout[:, 0].copy(), origins))
+        trails.append((chunk.start, chunk.blocks.values(), chunk.layout, origins))
     state = best.argmax()
-    for start, blocks, places, origins in reversed(trails):
-        states = trace_back(places, origins, state)
+    for start, blocks, layout, origins in reversed(trails):
+        states = trace_back(layout, origins, state)
         state = states[0]
         for block in (block for block in blocks if block.pattern.axes):
-            rows, axes = block.steps + 1, block.pattern.axes
-            joint = states[rows - start]
+            rows, axes = places(block.steps, 1), block.pattern.axes
+            joint = states[places(block.steps, 1 - start)]
             for node, own in zip(
                 axes, np.unravel_index(joint, block.shape[block.lead :]) if axes[1:] else [joint]
             ):

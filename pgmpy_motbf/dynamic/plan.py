@@ -17,6 +17,14 @@ from ..limits import TooLargeError
 from .series import Series
 from .slices import Node, Slices
 
+# Up to this many patterns, it is quicker to ask each about some steps than to look at the steps.
+_FEW_PATTERNS = 8
+
+
+def within(steps: np.ndarray, start: int, stop: int) -> np.ndarray:
+    """Return those of some rising steps that are from `start` to before `stop`."""
+    return steps[steps.searchsorted(start) : steps.searchsorted(stop)]
+
 
 class Pattern(NamedTuple):
     """Steps that have the same axes, after steps that carry the same ones.
@@ -51,6 +59,12 @@ class Plan(NamedTuple):
     patterns: list[Pattern]
     numbers: np.ndarray
 
+    def between(self, start: int, stop: int) -> list[tuple[int, np.ndarray]]:
+        """Return the number of each pattern that some consecutive steps have, and its steps among them."""
+        few = len(self.patterns) <= _FEW_PATTERNS
+        numbers = range(len(self.patterns)) if few else np.unique(self.numbers[start:stop]).tolist()
+        return [(n, steps) for n in numbers if len(steps := within(self.patterns[n].steps, start, stop))]
+
     def has_meshes(self, slices: Slices) -> bool:
         """Whether any axis is a number."""
         return any(slices.numbers([*pattern.before, *pattern.axes]) for pattern in self.patterns)
@@ -83,11 +97,18 @@ def plan_of(slices: Slices, series: Series, kept: Collection[Hashable] = ()) -> 
     axes = carried + [name for name in slices.names if name in unknown and name in coupled - slices.carried]
     # A number has its own mesh in the first slice, so the step after that is of a pattern of its own.
     seconds = np.append(False, starts[:-1]) if slices.numbers((name, 1) for name in carried) else None
-    keys = [unknown[name][1:] for name in axes] + [unknown[name][:-1] | starts for name in carried]
-    keys = [key for key in keys if not key.all()] + ([] if seconds is None else [seconds & ~starts])
-    numbers = equal_rows([starts, *keys], len(starts)) if keys else (starts != starts[0]).astype(np.intp)
+    gaps = [name for name in axes if not unknown[name].all()]
+    keys = [unknown[name][1:] for name in gaps] + [
+        unknown[name][:-1] | starts for name in gaps if name in carried
+    ]
+    if keys := keys + ([] if seconds is None else [seconds & ~starts]):
+        numbers = equal_rows([starts, *keys], len(starts))
+        alike = np.split(numbers.argsort(kind="stable"), np.bincount(numbers).cumsum()[:-1])
+    else:
+        numbers = (starts != starts[0]).view(np.int8)
+        alike = [steps for own in (numbers == 0, numbers != 0) if len(steps := own.nonzero()[0])]
     patterns = []
-    for steps in np.split(numbers.argsort(kind="stable"), np.bincount(numbers).cumsum()[:-1]):
+    for steps in alike:
         step = steps[0]
         at, last = int(not starts[step]), int(seconds is None or not seconds[step])
         before = tuple((name, last) for name in carried if at and unknown[name][step])

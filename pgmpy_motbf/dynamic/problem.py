@@ -11,7 +11,7 @@ import pandas as pd
 
 from ..bases import Reals, States
 from ..cpds import DeterministicCPD, DistributionCPD, FunctionCPD
-from ..data import Column, encode, read_table
+from ..data import Column, Table, encode, read_table
 from ..data.labels import find_columns, unmasked
 from ..estimators import HybridEM, HybridEstimator
 from ..factors.factor import name_list
@@ -96,8 +96,9 @@ def _settings(estimator: Any) -> HybridEM:
     for name, value in ("max_iter", settings.max_iter), ("n_init", settings.n_init):
         if not isinstance(value, Integral) or value < 1:
             raise ValueError(f"`{name}` must be a whole number from 1 up; got {value!r}.")
-    if not isinstance(settings.init_cpds, Mapping | None):
-        raise ValueError(f"In time, `init_cpds` is a dict from node to CPD; got {settings.init_cpds!r}.")
+    given = settings.init_cpds or {}
+    if not isinstance(given, Mapping) or any(getattr(cpd, "variable", None) != v for v, cpd in given.items()):
+        raise ValueError(f"In time, `init_cpds` is a dict from a node to its own CPD; got {given!r}.")
     return settings
 
 
@@ -132,68 +133,91 @@ def _fixed_cpds(static: Any, given: Iterable[Hashable] | None) -> dict[Node, Any
     return fixed
 
 
-def _types(
-    static: Any, data: pd.DataFrame, settings: HybridEM, fixed: Mapping[Node, Any]
-) -> dict[Hashable, Column]:
-    """Type each name: by the settings, by the CPDs that it has or is in, or by its column."""
-    names, latents = [name for name, at in static if at == 0], {name for name, _ in static.latents}
-    discrete, continuous = (
-        set(_names(static, unmasked(getattr(settings, kind), data.columns, kind, names), kind))
-        for kind in ("discrete", "continuous")
-    )
-    domains, states, cards = (
-        _by_name(static, getattr(settings, what), what) for what in ("domains", "state_names", "latent_card")
-    )
-    observed = [name for name in names if name not in latents]
-    cells = find_columns(data, observed, required=True)
-    told = {*discrete, *states, *cards, *continuous}
-    hidden = [cpd for cpd in static.cpds if cpd.variable[0] in latents - told]
-    known = (
-        static._own_axes() if any(isinstance(cpd, FunctionCPD) for cpd in (*hidden, *fixed.values())) else {}
-    )
-    for cpd in *hidden, *(settings.init_cpds or {}).values(), *fixed.values():  # type: ignore[union-attr]
-        name, axis = cpd.variable[0], known.get(cpd.variable)
-        states.update({v[0]: own for v, own in cpd.state_names.items() if v in cpd.variables})
-        continuous.update(
-            v[0] for v in cpd.variables if v not in cpd.state_names and not isinstance(cpd, FunctionCPD)
+class _Declared:
+    """The types that the settings, the CPDs that are given and any CPD of a latent have settled."""
+
+    def __init__(self, static: Any, data: pd.DataFrame, settings: HybridEM, given: list[Any]) -> None:
+        names = [name for name, at in static if at == 0]
+        self.discrete, self.continuous = (
+            set(_names(static, unmasked(getattr(settings, kind), data.columns, kind, names), kind))
+            for kind in ("discrete", "continuous")
         )
-        if isinstance(axis, States):
-            states[name] = axis.names
-        elif isinstance(cpd, FunctionCPD) and name not in {*states, *discrete, *cards}:
-            # Its type is not known until its parents have CPDs. Only a dict or a Bernoulli would have states.
-            own = cells.get(name)
-            if axis or own is None or (own.dtype.kind in "iuf" and not own.dropna().isin([0, 1]).all()):
-                continuous.add(name)
-    if wrong := [name for name in cards if name not in latents or name in continuous]:
-        raise ValueError(f"`latent_card` names {wrong[0]!r}, which is not a discrete latent of the model.")
-    if not observed:
-        raise ValueError("Every name is latent, so no column bears on them.")
-    table = read_table(
-        data,
-        observed,
-        discrete=discrete - latents,
-        continuous=continuous - latents,
-        domains={name: own for name, own in domains.items() if name not in latents},
-        state_names={name: own for name, own in states.items() if name not in latents},
-    )
-    types = dict(table.columns)
-    for name in observed if settings.method == "gaussian" else ():
-        parents = [types[parent] for parent, at in static.pred[name, 1] if at and parent in table.columns]
-        types[name] = without_atoms(types[name], parents, table.weights)
-    for name in (name for name in names if name in latents):
-        size = cards.get(name, len(states.get(name, (0, 1))))
-        if name in domains:
+        self.domains, self.states, self.cards = (
+            _by_name(static, getattr(settings, what), what)
+            for what in ("domains", "state_names", "latent_card")
+        )
+        told = {*self.discrete, *self.continuous, *self.states, *self.cards}
+        hidden = [
+            cpd for cpd in static.cpds if cpd.variable in static.latents and cpd.variable[0] not in told
+        ]
+        axes = static._own_axes() if any(isinstance(cpd, FunctionCPD) for cpd in hidden + given) else {}
+        for cpd, nodes in [
+            *((cpd, [cpd.variable]) for cpd in hidden),
+            *((cpd, cpd.variables) for cpd in given),
+        ]:
+            if isinstance(cpd, FunctionCPD):
+                self._of_function(cpd, axes.get(cpd.variable), data)
+                continue
+            states = getattr(cpd, "state_names", {})
+            self.states.update({node[0]: states[node] for node in nodes if node in states})
+            self.continuous.update(node[0] for node in nodes if node not in states)
+
+    def _of_function(self, cpd: Any, axis: Any, data: pd.DataFrame) -> None:
+        name = cpd.variable[0]
+        if states := getattr(axis, "names", None) or cpd.state_names.get(cpd.variable):
+            self.states[name] = states
+        elif name not in {*self.states, *self.discrete, *self.cards}:
+            # Until its parents have CPDs it has no axis. Only a dict or a Bernoulli would have states.
+            cells = find_columns(data, [name], required=False).get(name)
+            if axis or cells is None or (cells.dtype.kind in "iuf" and not cells.dropna().isin([0, 1]).all()):
+                self.continuous.add(name)
+
+    def observed(self, data: pd.DataFrame, names: list[Hashable]) -> Table:
+        """Type some columns."""
+        return read_table(
+            data,
+            names,
+            discrete=self.discrete.intersection(names),
+            continuous=self.continuous.intersection(names),
+            domains={name: self.domains[name] for name in names if name in self.domains},
+            state_names={name: self.states[name] for name in names if name in self.states},
+        )
+
+    def latent(self, name: Hashable) -> Column:
+        """Type a latent, which has two states unless something says otherwise."""
+        size = self.cards.get(name, len(self.states.get(name, (0, 1))))
+        if name in self.domains:
             raise ValueError(
                 f"The latent {name!r} cannot be learned within `domains`. Write its CPDs, and fix them."
             )
-        if not isinstance(size, Integral) or size < 1 or size != len(states.get(name, range(size))):
+        if (
+            not isinstance(size, Integral)
+            or size < 1
+            or (name in self.states and size != len(self.states[name]))
+        ):
             raise ValueError(
                 f"The latent {name!r} needs one whole number of states, from 1 up; got {size!r}."
             )
-        types[name] = Column(
-            name, np.zeros(0), None if name in continuous else States(list(states.get(name, range(size))))
-        )
-    return types
+        states = None if name in self.continuous else States(list(self.states.get(name, range(size))))
+        return Column(name, np.zeros(0), states)
+
+
+def _types(
+    static: Any, data: pd.DataFrame, settings: HybridEM, fixed: Mapping[Node, Any]
+) -> dict[Hashable, Column]:
+    """Type each name: as it is declared, or else by its column."""
+    declared = _Declared(static, data, settings, [*dict(settings.init_cpds or {}).values(), *fixed.values()])
+    latents = [name for name, at in static if at and (name, at) in static.latents]
+    if wrong := [name for name in declared.cards if name not in latents or name in declared.continuous]:
+        raise ValueError(f"`latent_card` names {wrong[0]!r}, which is not a discrete latent of the model.")
+    if not (observed := [name for name, at in static if at and name not in latents]):
+        raise ValueError("Every name is latent, so no column bears on them.")
+    table = declared.observed(data, observed)
+    types = dict(table.columns)
+    for name in observed if settings.method == "gaussian" else ():
+        parents = [types[parent] for parent, at in static.pred[name, 1] if at and parent in observed]
+        types[name] = without_atoms(types[name], parents, table.weights)
+    return types | {name: declared.latent(name) for name in latents}
 
 
 def _anchors(

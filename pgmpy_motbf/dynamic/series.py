@@ -2,17 +2,46 @@
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
 from ..bases import States
 from ..data import as_pandas, encode
+from ..data.coding import _index
 from ..data.labels import find_columns
 from .slices import Node, Slices
+
+
+def places(steps: np.ndarray, shift: int = 0) -> np.ndarray | slice:
+    """Return rising steps plus a `shift` as an index: a slice if they have no gap, which copies nothing."""
+    if len(steps) and (last := int(steps[-1])) - int(steps[0]) == len(steps) - 1:
+        return slice(last + 1 - len(steps) + shift, last + 1 + shift)
+    return steps + shift
+
+
+@lru_cache(maxsize=64, typed=True)
+def _labelled(*labels: Hashable) -> pd.Index:
+    return _index(labels)
+
+
+def labelled(labels: Iterable[Hashable]) -> pd.Index:
+    """Return an index of columns. pandas takes longer to make one than a short series takes to filter."""
+    return _labelled(*labels).copy()
+
+
+def categories(states: States) -> pd.CategoricalDtype:
+    """Return the dtype of a column of these states."""
+    return _categories(*states.names)
+
+
+@lru_cache(maxsize=64, typed=True)
+def _categories(*names: Hashable) -> pd.CategoricalDtype:
+    return pd.CategoricalDtype(_index(names))
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +77,7 @@ class Series:
 
     def at(self, node: Node, steps: np.ndarray, first: bool) -> np.ndarray:
         """Return a node's values at some steps, which all are or all are not the `first` of their series."""
-        return self.values[node[0]][int(first or node[1]) :][steps]
+        return self.values[node[0]][places(steps, int(first or node[1]))]
 
     def label(self, step: int) -> Any:
         """Return the user's label of a step."""
@@ -76,7 +105,7 @@ def check_steps(steps: object, what: str) -> int:
 
 def _labels(data: pd.DataFrame, groups: Any) -> Any:
     """Return the series of each row."""
-    if not isinstance(groups, Hashable) or hasattr(groups, "to_pandas"):
+    if is_list_like(as_pandas(groups)) and not isinstance(groups, tuple):
         labels = pd.Series(as_pandas(groups))
     elif groups in data.columns.tolist():
         labels = data[groups]
@@ -115,9 +144,11 @@ def laid_out(
 
 def read_series(slices: Slices, data: pd.DataFrame, groups: Any = None, complete: bool = True) -> Series:
     """Read a frame against a model. If it is to be `complete`, each name that is not latent needs a column."""
-    axes = {name: slices.network.axes[name, 1] for name in slices.names}
+    axes = {
+        v: slices.network.axes[v, 1] for v in slices.names if v not in slices.latents or v in data.columns
+    }
     columns = encode(data, axes)
-    if complete and (absent := [name for name in axes if name not in columns and name not in slices.latents]):
+    if complete and (absent := [name for name in axes if name not in columns]):
         find_columns(data, absent, required=True)
     return laid_out(data, columns, slices.names, groups)
 

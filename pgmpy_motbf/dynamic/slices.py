@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -87,13 +87,24 @@ class Slices:
         """Return those of `nodes` that are not discrete."""
         return [node for node in nodes if not isinstance(self.network.axes[node], States)]
 
+    @cached_property
+    def _log_tables(self) -> dict[Hashable, tuple[tuple, np.ndarray]]:
+        """The variables and logs of each table of states. pgmpy's need sum to one only roughly, which would add up."""
+        tables: dict[Hashable, Any] = {
+            node: terms[0] for node, terms in self.network.terms.items() if len(terms) == 1
+        }
+        with np.errstate(divide="ignore"):
+            return {
+                node: (term.variables, np.log(term.coefs / term.coefs.sum(axis=0)))
+                for node, term in tables.items()
+                if all(isinstance(axis, States) for axis in term.axes)
+            }
+
     def log_density(self, node: Node, values: Mapping[Any, np.ndarray]) -> np.ndarray:
         """Return a node's log density at `values` of its family, which broadcast."""
-        terms = self.network.terms.get(node, ())
-        if len(terms) == 1 and all(isinstance(axis, States) for axis in terms[0].axes):
-            # pgmpy's tables need sum to one only roughly, and a long series would multiply the error.
-            table = terms[0].coefs  # type: ignore[union-attr]
-            return np.log(table / table.sum(axis=0))[tuple([values[v] for v in terms[0].variables])]
+        if node in self._log_tables:
+            variables, logs = self._log_tables[node]
+            return logs[tuple([values[v] for v in variables])]
         return self.network.laws[node].log_density(values[node], values)
 
 
