@@ -91,7 +91,9 @@ def _factor(slices: Slices, found: Marginals, place: int) -> Any:
     axis, summary = slices.axis(found.name), found.summary[:, place]
     if isinstance(axis, States):
         return as_factor(Term((found.name,), (axis,), summary))
-    return as_factor(found.term(place) if found.term else normal_term(found.name, *summary, axis.recording))
+    return as_factor(
+        found.term(place) if found.term else normal_term(found.name, summary[0], summary[1], axis.recording)
+    )
 
 
 def _known(slices: Slices, series: Series, name: Hashable) -> np.ndarray:

@@ -19,13 +19,14 @@ from ..inference.batch import _Table
 from ..inference.blocks import Group
 from ..inference.question import warn_if_poor
 from ..inference.summaries import Summary
-from .mesh import Mesh
+from .mesh import Mesh, TableMesh
 from .plan import Pattern, Plan, groups_of, within
 from .posteriors import Expectation, Marginals, each_row, mixed, moments, summarise
 from .series import Series, points
 from .slices import Node, Slices
 
-Meshes = Mapping[Node, Mesh]
+Meshes = Mapping[Node, Any]
+"""The `Mesh` or `TableMesh` of each axis that is a number."""
 
 # A state this improbable is left out of a density.
 _UNSEEN = 1e-14
@@ -183,7 +184,7 @@ class Block:
         return weights.sum(axis=others) if others else weights
 
 
-def _on_mesh(mesh: Mesh, name: Hashable, masses: np.ndarray, place: int) -> Term:
+def _on_mesh(mesh: Mesh | TableMesh, name: Hashable, masses: np.ndarray, place: int) -> Term:
     return mesh.term(name, masses[:, place])
 
 

@@ -17,6 +17,7 @@ from ..factors import MoTBFCPD
 from ..factors.cpd import as_tabular
 from ..inference.network import Network
 from ..learners.frequencies import frequencies
+from ..learners.gaussian import has_line
 from ..limits import check_coefficients
 from ..projection.gaussian import GaussianCPD
 from .posteriors import Expectation
@@ -89,6 +90,12 @@ class Fitter:
     def has_sums(self) -> bool:
         """Whether it is a table or a line. A state with continuous parents is neither."""
         return not (self.columns[0].states and self._numbers)
+
+    @property
+    def is_simple(self) -> bool:
+        """Whether the child is a state, or a number that a line suits: with no atoms and no declared bounds."""
+        child, *parents = self.columns
+        return bool(child.states) or has_line(Family(child, tuple(parents), np.zeros(0)))
 
     @property
     def size(self) -> int:
@@ -166,7 +173,11 @@ class Fitter:
         states = {family[at]: self.columns[at].states.names for at in self._discrete}  # type: ignore[union-attr]
         sds = spread * np.exp(parameters[:, -1].clip(-50, 50)).reshape(self._shape)
         cpd = GaussianCPD(
-            family[0], beta.reshape(*self._shape, -1), sds, [family[at] for at in parents], states
+            family[0],
+            beta.reshape(*self._shape, -1),
+            sds,
+            [family[at] for at in parents],
+            states,  # type: ignore[arg-type]
         )
         cpd.recording = replace(self.columns[0].recording, atoms=())
         cpd.details["ranges"] = {
@@ -183,7 +194,7 @@ class Fitter:
             }
         law = gaussian_law(self.cpd(parameters), network.axes)
         twins = (
-            replace(law, variable=v, parents=tuple((name, 0) for name, _ in law.parents))
+            replace(law, variable=v, parents=tuple([(v[0], 0) for v in law.parents]))  # type: ignore[index]
             for v in self.nodes[1:]
         )  # type: ignore[misc]
         return dict(zip(self.nodes, [law, *twins]))

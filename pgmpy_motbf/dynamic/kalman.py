@@ -66,7 +66,7 @@ class Linear(NamedTuple):
                     own,
                     loadings,
                 )
-        return Gaussian(self.carried, mean, np.ascontiguousarray(np.linalg.qr(root.T, mode="r").T))
+        return Gaussian(self.carried, mean, np.ascontiguousarray(np.linalg.qr(root.T, mode="r").T))  # type: ignore[attr-defined]
 
 
 def _lines(linear: Linear, steps: np.ndarray, first: bool) -> tuple[np.ndarray, np.ndarray]:

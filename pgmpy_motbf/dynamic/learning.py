@@ -18,7 +18,7 @@ from ..estimators.driver import Climb, climb
 from ..factors import MoTBFCPD
 from ..factors.cpd import as_tabular
 from ..inference.question import ImpossibleEvidenceError
-from ..learners.gaussian import fit_gaussians, has_line
+from ..learners.gaussian import fit_gaussians
 from ..learners.methods import learn_cpds
 from ..limits import TooLargeError
 from ..projection.gaussian import GaussianCPD
@@ -55,9 +55,12 @@ class _State(NamedTuple):
 
 
 def _gathered(
-    chunks: Iterable[Any], summed: Collection[Fitter], weighted: Collection[Fitter]
+    chunks: Iterable[Any], summed: Collection[Fitter], weighted: Collection[Fitter], draw: bool = True
 ) -> tuple[Fits, dict[Fitter, Family | None]]:
-    """Return the parameters of some fitters, and the rows of others, from posteriors or guesses."""
+    """Return the parameters of some fitters, and the rows of others, from posteriors or guesses.
+
+    The rows have a copy for each node of a mesh, unless one is to be drawn.
+    """
     rng, sums = np.random.default_rng(0), {fitter: fitter.no_sums() for fitter in summed}
     rows: dict[Fitter, list[Family]] = {fitter: [] for fitter in weighted}
     for chunk in chunks:
@@ -66,7 +69,7 @@ def _gathered(
                 if fitter in sums:
                     sums[fitter] += fitter.sums(found)
                 else:
-                    rows[fitter].append(fitter.rows(found, rng))
+                    rows[fitter].append(fitter.rows(found if draw else found._replace(widths=None), rng))
     return {own: own.fit(sums[own]) for own in summed}, {own: own.family(rows[own], rng) for own in weighted}
 
 
@@ -121,7 +124,7 @@ class _Steps:
     def maximised(self, chunks: Iterable[Any], fitters: Sequence[Fitter]) -> Fits:
         """The M-step of tables, lines and softmaxes."""
         fits, rows = _gathered(
-            chunks, [f for f in fitters if f.has_sums], [f for f in fitters if not f.has_sums]
+            chunks, [f for f in fitters if f.has_sums], [f for f in fitters if not f.has_sums], draw=False
         )
         return fits | (_learned(self.problem, rows, "gaussian") if rows else {})
 
@@ -261,7 +264,13 @@ def _shapes(
         run = climb(step, run, min(_SHAPE_ROUNDS, settings.max_iter), _SHAPE_GAIN * settings.tol * count)
     # A line has the closed form and holds wherever a hidden number wanders, which a shape must be worth giving up.
     has_numbers = any(not problem.types[name].states for name in problem.hidden)
-    if has_numbers and settings.method != "gaussian" and run.trace[-1] < score + _CLEARLY_BETTER * count**0.5:
+    no_better = run.trace[-1] < score + has_numbers * _CLEARLY_BETTER * count**0.5
+    if (
+        no_better
+        and (has_numbers or first > -np.inf)
+        and settings.method == "auto"
+        and all(f.is_simple for f in shaped)
+    ):
         return Climb(lines)
     return Climb(run.state[0], [own for own in run.trace if own > -np.inf])
 
@@ -274,15 +283,11 @@ def _by_em(problem: Problem, settled: Fits) -> Fits:
         fitter
         for fitter in run.state.fits
         if not fitter.is_hidden and any(column.states is None for column in fitter.columns)
-        if settings.method != "gaussian"
-        or not (
-            fitter.columns[0].states
-            or has_line(Family(fitter.columns[0], tuple(fitter.columns[1:]), np.zeros(0)))
-        )
+        if settings.method != "gaussian" or not fitter.is_simple
     ]
     final = _shapes(problem, steps, cpds, run.state.score, shaped) if shaped else Climb(cpds)
     settings.log_likelihoods_, settings.converged_ = list(final.trace or run.trace), run.converged
-    settings.n_iter_ = len(run.trace) + len(final.trace)
+    settings.n_iter_ = len(settings.log_likelihoods_)
     settings.bic_ = run.state.score - 0.5 * np.log(len(problem.series)) * sum(
         own.size for own in problem.fitters
     )

@@ -7,6 +7,8 @@ the next step's matrix. Consecutive states of the step before that differ in not
 source. Arrays are copied by plain loops, which numba compiles several times as fast as slices.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 
@@ -132,7 +134,7 @@ def backward(
     log_matrices: np.ndarray,
     matrices: np.ndarray,
     emissions: np.ndarray,
-    found: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+    found: tuple[np.ndarray, ...],
     smoothed: np.ndarray,
 ) -> np.ndarray:
     """Fill in the `smoothed` probabilities from those of the last step, given what `forward` `found`.
@@ -223,7 +225,7 @@ def viterbi(
 
 
 @compiled
-def trace_back(layout: np.ndarray, origins: np.ndarray, state: int) -> np.ndarray:
+def trace_back(layout: np.ndarray, origins: np.ndarray, state: Any) -> np.ndarray:
     """Return the states on the best path to the last `state`, from that of the step before the first."""
     path, cursor = np.empty(layout[:, 0].sum(), np.int64), len(origins)
     step = len(path) - 1

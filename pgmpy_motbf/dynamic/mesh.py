@@ -5,8 +5,8 @@ even core the nodes spread out geometrically, to hold heavy tails and to show wh
 bound they crowd together. Each level of accuracy has a core that reaches further, with closer nodes.
 """
 
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +14,8 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 from scipy.special import expit
 
-from ..bases import Cells, Recording
+from ..bases import REAL, Basis, Cells, Recording, Scale
+from ..cpds import Kind, Law, RegressionLaw
 from ..engine import Term
 from ..limits import TooLargeError
 from ..projection.mesh import atoms_basis, never_negative
@@ -36,30 +37,62 @@ _LEVEL = 2**0.5
 _SPARE = 0.85
 # A core that reaches a bound goes on for this many nodes, which crowd against it.
 _PAST_BOUND = 4
-_ORDER = 5
+# Nodes in a cell of a belief, and in one of a table's mesh at level 0.
+_ORDER, _GAUSS_NODES = 5, 3
+
+
+_PLAIN = Scale(0.0, 1.0, linear=True)
+
+
+def scale_of(law: Law) -> Scale:
+    """Return the scale on which a law's density is smooth: that which a regression has learned, or the plain one."""
+    return law.mixture.scale if isinstance(law, RegressionLaw) and law.mixture else _PLAIN
 
 
 @dataclass(frozen=True, eq=False)
 class Mesh:
-    """Nodes whose core runs from `lower` to `upper`, on an `axis`. A count has whole nodes and no tails.
+    """Nodes whose core runs from `lower` to `upper` on some `scale`, within the `bounds` there.
+
+    A count has whole nodes and no tails.
 
     Examples
     --------
-    >>> from pgmpy_motbf.bases import Reals
-    >>> mesh = Mesh(Reals(0.0), False, 0.0, 5.0, 0.5)
+    >>> mesh = Mesh(0.0, 5.0, 0.5, bounds=(0.0, np.inf))
     >>> round(float(mesh.weights @ np.exp(-mesh.nodes)), 4)
     1.0
     """
 
-    axis: Any
-    is_count: bool
     lower: float
     upper: float
     spacing: float
+    bounds: tuple[float, float]
+    scale: Scale = _PLAIN
+    recording: Recording = REAL
+    is_count: bool = False
+
+    @classmethod
+    def around(cls, law: Any, draws: np.ndarray, room: float) -> "Mesh":
+        """Return a first mesh for a law, of about half as many nodes as there is `room` for."""
+        scale, support = (
+            scale_of(law),
+            law.mixture.support if getattr(law, "mixture", None) else law.axis.domain,
+        )
+        (low, high), (floor, ceiling) = scale(np.array([[draws.min(), draws.max()], support]))
+        pad = (high - low) / 2 or abs(low) / 2 or 1.0
+        return cls(
+            low - pad,
+            high + pad,
+            8 * pad / room,
+            (floor, ceiling),
+            scale,
+            law.axis.recording,
+            law.kind is Kind.COUNT,
+        )
 
     @cached_property
     def _smooth(self) -> tuple[np.ndarray, np.ndarray]:
-        (floor, ceiling), spacing = self.axis.domain, 1.0 if self.is_count else self.spacing
+        """The nodes of the density and their weights, on the scale."""
+        (floor, ceiling), spacing = self.bounds, 1.0 if self.is_count else self.spacing
         lower, upper = max(self.lower, floor), min(self.upper, ceiling)
         if not (upper - lower) / spacing < MAX_NODES:
             raise TooLargeError(
@@ -84,28 +117,26 @@ class Mesh:
                 inside = side * (nodes - bound) / spacing
                 near = bound + side * spacing * np.logaddexp(0, inside)
                 nodes, weights = np.where(inside < 40, near, nodes), weights * expit(inside)
-        kept = (
-            (nodes > floor)
-            & (nodes < ceiling)
-            & (weights > 1e-30 * spacing)
-            & (np.diff(nodes, prepend=-np.inf) > 0)
-        )
+        # Nodes that crowd against a bound may be too close for floating point.
+        apart = np.diff(self.scale.inverse(nodes), prepend=self.scale.inverse(floor)) > 0
+        kept = (nodes > floor) & (nodes < ceiling) & (weights > 1e-30 * spacing) & apart
         return nodes[kept], weights[kept]
 
     @cached_property
     def nodes(self) -> np.ndarray:
         """The nodes of the density, and then the atoms."""
-        return np.append(self._smooth[0], self.axis.recording.atoms)
+        return np.append(self.scale.inverse(self._smooth[0]), self.recording.atoms)
 
     @cached_property
     def weights(self) -> np.ndarray:
         """The weight of each of the `nodes`."""
-        return np.append(self._smooth[1], np.ones(len(self.axis.recording.atoms)))
+        slopes = np.exp(self.scale.log_slope(self.nodes[: len(self._smooth[1])]))
+        return np.append(self._smooth[1] / slopes, np.ones(len(self.recording.atoms)))
 
     @cached_property
     def widths(self) -> np.ndarray:
         """The width that each of the `nodes` stands for, which is zero for an atom or a count."""
-        return np.append(self._smooth[1] * (not self.is_count), np.zeros(len(self.axis.recording.atoms)))
+        return self.weights * (np.arange(len(self.nodes)) < len(self._smooth[0])) * (not self.is_count)
 
     def _reach(self, first: Any, last: Any, level: int) -> tuple[Any, Any]:
         """Return the core that is needed by a belief whose bulk lies from the `first` node to the `last`."""
@@ -114,7 +145,7 @@ class Mesh:
         margin = (nodes[last] - nodes[first]) * (_WIDENING * _LEVEL**level - 1) / 2 + self.is_count * (
             2 + level
         )
-        return np.maximum(lower - margin, self.axis.lower), np.minimum(upper + margin, self.axis.upper)
+        return np.maximum(lower - margin, self.bounds[0]), np.minimum(upper + margin, self.bounds[1])
 
     def _bulk(self, masses: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the first and last node of the bulk of (node, step) masses, and the largest mass."""
@@ -161,7 +192,7 @@ class Mesh:
         lower, upper = self._reach(first, last, level)
         sd = max(weights[top], self.spacing) * _PEAK / peak
         if glimpsed and bold and last - first < 3 and (gaussian := self._parabola(logs, top)):
-            mean, sd = np.clip(gaussian[0], *self.axis.domain), gaussian[1]
+            mean, sd = np.clip(gaussian[0], *self.bounds), gaussian[1]
             lower, upper = mean + sd * (_REACH * _LEVEL**level + 1) * np.array([-1, 1])
             noise = max(noise, (upper - lower) / room)
         elif glimpsed:
@@ -171,23 +202,72 @@ class Mesh:
         pad = max(0.1 * (upper - lower), (room * spacing / 2 - (upper - lower)) / 2)
         core = lower - pad, upper + pad, spacing
         both = min(core[0], self.lower), max(core[1], self.upper), min(spacing, self.spacing)
-        return Mesh(self.axis, self.is_count, *(both if both[1] - both[0] <= room * both[2] else core))
+        lower, upper, spacing = both if both[1] - both[0] <= room * both[2] else core
+        return replace(self, lower=lower, upper=upper, spacing=spacing)
 
     def term(self, name: Hashable, masses: np.ndarray) -> Term:
         """Return the belief that has these `masses` at the nodes, by a spline through its log density."""
-        (nodes, weights), own = self._smooth, self.axis.recording
+        (nodes, weights), own = self._smooth, self.recording
         smooth, lumps = masses[: len(nodes)], masses[len(nodes) :]
         if self.is_count:
             return Term((name,), (Cells(np.append(nodes, nodes[-1] + 1) - 0.5, 1, recording=own),), smooth)
         recording, held = Recording(own.unit, own.origin, own.atoms), np.flatnonzero(smooth > 1e-20)
         if len(held) < 2:
             return Term((name,), (atoms_basis(recording),), np.append(0.0, lumps))
-        held = slice(max(held[0] - 1, 0), held[-1] + 2)
-        nodes, densities = nodes[held], smooth[held] / weights[held]
-        cells, positive = Cells(nodes, _ORDER, recording=recording), densities > 0
-        logs = CubicSpline(nodes[positive], np.log(densities[positive]))(cells.nodes)
+        span = slice(max(held[0] - 1, 0), held[-1] + 2)
+        nodes, densities = nodes[span], smooth[span] / weights[span]
+        cells, positive = Cells(self.nodes[: len(smooth)][span], _ORDER, recording=recording), densities > 0
+        logs = CubicSpline(nodes[positive], np.log(densities[positive]))(self.scale(cells.nodes))
         # A spline overshoots where the density jumps.
         highest = np.maximum(densities[:-1], densities[1:])[:, None]
-        values = never_negative(np.minimum(np.exp(np.minimum(logs, 700)), 1.2 * highest)).ravel()
+        values = np.minimum(np.exp(np.minimum(logs, 700)), 1.3 * highest) * np.exp(
+            self.scale.log_slope(cells.nodes)
+        )
+        values = never_negative(values).ravel()
         values *= smooth.sum() / (values @ cells.integrals[: len(values)])
         return Term((name,), (cells,), np.append(values, lumps))
+
+
+@dataclass(frozen=True, eq=False)
+class TableMesh:
+    """The Gauss nodes of some `cells`, for a number that is only in tables: their knots already follow its data.
+
+    From level 1 on, they integrate the product of two cubics exactly.
+    """
+
+    cells: Cells
+
+    @classmethod
+    def of(cls, axis: Basis, others: Iterable[Basis], level: int) -> "TableMesh":
+        """Return the mesh of an `axis`, cut at the edges of `others` too."""
+        edges = np.concatenate([own.edges for own in (axis, *others)]).clip(axis.lower, axis.upper)
+        return cls(Cells(np.unique(edges), _GAUSS_NODES + level, recording=axis.recording))
+
+    @cached_property
+    def nodes(self) -> np.ndarray:
+        """The nodes of the density, and then the atoms."""
+        return np.append(self.cells.nodes, self.cells.recording.atoms)
+
+    @property
+    def weights(self) -> np.ndarray:
+        """The weight of each of the `nodes`."""
+        return self.cells.integrals
+
+    @cached_property
+    def widths(self) -> np.ndarray:
+        """The width that each of the `nodes` stands for, within its cell."""
+        nodes, edges = self.cells.nodes, self.cells.edges[:, None]
+        room = np.append(
+            2 * np.minimum(nodes - edges[:-1], edges[1:] - nodes), [0.0] * (len(self.nodes) - nodes.size)
+        )
+        return np.minimum(room, self.weights)
+
+    def holds(self, masses: np.ndarray, level: int) -> bool:
+        """Return True: it serves any belief."""
+        return True
+
+    def term(self, name: Hashable, masses: np.ndarray) -> Term:
+        """Return the belief that has these `masses` at the nodes."""
+        values, size = masses / self.weights, self.cells.smooth_size
+        smooth = never_negative(values[:size].reshape(-1, self.cells.order))
+        return Term((name,), (self.cells,), np.append(smooth, values[size:]))

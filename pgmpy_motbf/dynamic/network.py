@@ -130,7 +130,7 @@ class DynamicHybridNetwork(TwoSlices):
         """Return the steps after a series, and the belief before them."""
         slices, data = self._slices(), as_frame(data)
         future = blank_series(slices, steps, inputs, later_index(data.index, steps))
-        past = self._read(data)[1] if len(data) else None
+        past = self._read(data)[1].since_known(slices.carried) if len(data) else None
         return (
             slices,
             with_formulas(slices, future.after(past)),

@@ -3,12 +3,14 @@
 from collections import deque
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ..data import as_frame, frame
+from ..engine import Term
 from ..factors.factor import name_list
 from .answers import ahead, belief_frame, check_coverage, factor_at, marginals
 from .drawing import with_formulas
@@ -46,6 +48,10 @@ def blank_series(slices: Slices, steps: int, inputs: Any, index: pd.Index) -> Se
             f"has {len(inputs)} rows of {list(inputs.columns)[:20]}."
         )
     return replace(read_series(slices, inputs, complete=False), index=index)
+
+
+def _last_term(found: Any, place: int) -> Term:
+    return found.term(len(found.steps) - 1)
 
 
 class _Step(NamedTuple):
@@ -130,7 +136,7 @@ class OnlineFilter:
         last, found = len(step.fine.increments) - 1, []
         for own in marginals(step.fine, list(names), smooth=False):
             if own.steps[-1] == last:
-                term = own.term and (lambda _, own=own: own.term(len(own.steps) - 1))
+                term = own.term and partial(_last_term, own)
                 found.append(own._replace(steps=np.zeros(1, int), summary=own.summary[:, -1:], term=term))
         return found
 

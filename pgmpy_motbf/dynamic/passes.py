@@ -12,12 +12,12 @@ from scipy.special import ndtri
 
 from ..bases import UnresolvedWarning
 from ..cpds import Kind
-from ..inference.question import ImpossibleEvidenceError
+from ..inference.question import ImpossibleEvidenceError, UnresolvedEvidenceError
 from ..limits import TooLargeError
 from .drawing import Values, draw_slice
 from .finite import Finite, FiniteChunk, Meshes, size_of
 from .kalman import Gaussian, KalmanChunk, Linear
-from .mesh import Mesh
+from .mesh import Mesh, TableMesh, scale_of
 from .plan import Pattern, Plan, plan_of
 from .series import Series, points
 from .slices import Node, Slices
@@ -29,8 +29,8 @@ MAX_LEVEL = 4
 
 # Entries in one chunk, which stay in cache; and in those that are kept, past which they are worked out again.
 CHUNK_ENTRIES, _KEPT_ENTRIES = 2**17, 2**22
-# Bytes that are held at once for each entry of a matrix.
-_ENTRY_BYTES = 64
+# Bytes that are held at once for each entry of a matrix; and about the longest that one on meshes may take to make.
+_ENTRY_BYTES, _STEP_SECONDS = 64, 0.5
 # Steps that are tried on a new mesh; the meshes that are tried on one step, and how many take it to be Gaussian.
 _TRIAL_STEPS, _ATTEMPTS, _BOLD_ATTEMPTS = 32, 40, 3
 # Nodes that a mesh of level 0 may spend on lasting longer: if it is a step's only one, and if it is not.
@@ -73,9 +73,10 @@ class Pass:
         """Return the pass, or refuse a series that is impossible."""
         if self.increments.min() == -np.inf:
             step = int(self.increments.argmin())
-            raise ImpossibleEvidenceError(
-                f"The model gives zero density to the row at {series.label(step)!r}, after the rows before it. "
-                "Correct or empty its cells, or use CPDs that reach so far."
+            raise (ImpossibleEvidenceError if self.level is None else UnresolvedEvidenceError)(
+                f"The model gives zero density to the row at {series.label(step)!r}, after the rows before it"
+                f"{'' if self.level is None else ', at every node of its mesh'}. Correct or empty its cells, or "
+                "use CPDs that reach so far."
             )
         return self
 
@@ -116,9 +117,10 @@ def _scores(names: int) -> np.ndarray:
     )
 
 
-def _noise(slices: Slices, name: Hashable, draws: Values, following: Values) -> float:
+def _noise(slices: Slices, node: Node, draws: Values, following: Values) -> float:
     """Return about the least spread of a name's next value, if that depends on a number in this step."""
-    law, parents = slices.network.laws[name, 1], slices.family((name, 1))[1:]
+    name, laws = node[0], slices.network.laws
+    law, parents = laws[name, 1], slices.family((name, 1))[1:]
     if (
         law.kind is not Kind.DENSITY
         or name not in slices.carried
@@ -126,15 +128,20 @@ def _noise(slices: Slices, name: Hashable, draws: Values, following: Values) -> 
     ):
         return np.inf
     given: Any = {v: points(slices, v, (following if v[1] else draws)[v[0]]) for v in parents}
-    lower, upper = law.quantile(np.array([[-0.5], [0.5]]), given)
+    lower, upper = scale_of(laws[node])(law.quantile(np.array([[-0.5], [0.5]]), given))
     spreads = np.sort((upper - lower)[upper > lower])
     return float(spreads[len(spreads) // 4]) if len(spreads) else np.inf
 
 
-def _around(slices: Slices, node: Node, draws: np.ndarray, room: float) -> Mesh:
-    low, high = draws.min(), draws.max()
-    pad, is_count = (high - low) / 2 or abs(low) / 2 or 1.0, slices.network.laws[node].kind is Kind.COUNT
-    return Mesh(slices.network.axes[node], is_count, low - pad, high + pad, 8 * pad / room)
+def _table_meshes(slices: Slices, plan: Plan, level: int) -> Meshes:
+    """Return the mesh of each axis whose own law and whose children's laws are all tables."""
+    network, meshes = slices.network, {}
+    for name, at in {node for pattern in plan.patterns for node in slices.numbers(pattern.axes)}:
+        uses = [(v, (name, own)) for own in {0, at} for v in network.children[name, own] if v[1] >= at]  # type: ignore[index]
+        if network.are_tables([(name, at), *(child for child, _ in uses)]):
+            others = (t.basis(v) for child, v in uses for t in network.terms[child] if v in t.variables)  # type: ignore[union-attr]
+            meshes[name, at] = TableMesh.of(network.axes[name, at], others, level)  # type: ignore[arg-type]
+    return meshes
 
 
 def _fitted_step(
@@ -142,14 +149,14 @@ def _fitted_step(
 ) -> FiniteChunk:
     """Return one step on meshes that hold its belief: those in use, moved and refined, or new ones around draws."""
     series, pattern = plan.series, plan.patterns[plan.numbers[step]]
-    if not (numbers := slices.numbers(pattern.axes)):
+    if not (numbers := [v for v in slices.numbers(pattern.axes) if not isinstance(meshes.get(v), TableMesh)]):
         return FiniteChunk(slices, plan, step, step + 1, before, meshes)
-    room, scores = _ROOM[len(numbers) > 1] * 2**level, _scores(len(slices.names))
+    room, scores = _ROOM[len(slices.numbers(pattern.axes)) > 1] * 2**level, _scores(len(slices.names))
     earlier = slice_draws(series, step, before, scores[0]) if pattern.at else None
     draws = draw_slice(slices, earlier, {v: own[step + 1] for v, own in series.values.items()}, scores[1])
     following = draw_slice(slices, draws, {}, scores[0])
-    noises = {node: _noise(slices, node[0], draws, following) for node in numbers}
-    fresh = {node: _around(slices, node, draws[node[0]], room) for node in numbers}
+    noises = {node: _noise(slices, node, draws, following) for node in numbers}
+    fresh = {node: Mesh.around(slices.network.laws[node], draws[node[0]], room) for node in numbers}
     meshes = {**fresh, **meshes}
     for attempt in range(_ATTEMPTS):
         _cost(slices, pattern, before.meshes, meshes)
@@ -181,17 +188,18 @@ def _cost(slices: Slices, pattern: Pattern, before: Meshes, meshes: Meshes) -> f
         return np.inf
     sources = prod([size_of(slices, node, before) for node in pattern.before])
     size = prod([size_of(slices, node, meshes) for node in pattern.axes])
-    if _ENTRY_BYTES * sources * size > slices.network.integrator.max_memory:
+    dimensions, earlier = set(pattern.dimensions), set(pattern.dimensions[: len(pattern.before)])
+    linking = [own for name in slices.names if not earlier.isdisjoint(own := slices.family((name, 1)))]
+    seconds = 1e-9 * sources * size * max((slices.network.laws[own[0]].cost for own in linking), default=0.0)
+    if _ENTRY_BYTES * sources * size > slices.network.integrator.max_memory or (
+        meshes and seconds > _STEP_SECONDS
+    ):
         names = list(dict.fromkeys(name for name, _ in (*pattern.before, *pattern.axes)))
         raise TooLargeError(
             f"Carrying the unknown {names} from one step to the next takes {sources:,} by {size:,} joint values, "
-            "which passes `max_memory`. Hide fewer of them, or make them all linear-Gaussian, as with "
-            "method='gaussian'."
+            "which is too many. Hide fewer of them, or make them all linear-Gaussian, as with method='gaussian'."
         )
-    dimensions, earlier = set(pattern.dimensions), set(pattern.dimensions[: len(pattern.before)])
-    families = (slices.family((name, 1)) for name in slices.names if earlier)
-    varies = any(not earlier.isdisjoint(family) and not dimensions.issuperset(family) for family in families)
-    return size * (1 + sources * varies)
+    return size * (1 + sources * any(not dimensions.issuperset(family) for family in linking))
 
 
 def chunk_stop(slices: Slices, plan: Plan, start: int, most: int, before: Finite, meshes: Meshes) -> int:
@@ -212,8 +220,8 @@ def chunk_stop(slices: Slices, plan: Plan, start: int, most: int, before: Finite
 
 def finite_pass(slices: Slices, plan: Plan, before: Finite, level: int, meshes: Meshes | None = None) -> Pass:
     """Filter on meshes of one level. Where they do not hold a belief, they are fitted to it and the pass goes on."""
-    count, meshes = len(plan.series), {**before.meshes, **(meshes or {})}
-    has_meshes = plan.has_meshes(slices)
+    count, has_meshes = len(plan.series), plan.has_meshes(slices)
+    meshes = {**before.meshes, **(meshes or {}), **(_table_meshes(slices, plan, level) if has_meshes else {})}
     # A series that goes on from another does not know whether that one ended on its first step.
     own = {(name, 1): before.meshes[name, at] for name, at in slices.numbers(before.axes)}
     run = Pass(np.full(count, -np.inf), before._replace(meshes=own), level if has_meshes else None)
@@ -256,7 +264,8 @@ def refined(slices: Slices, plan: Plan, before: Finite, level: int = 0) -> tuple
             if coarse is fine:
                 raise
             break
-        if disagreement(slices, coarse, fine) <= 1:
+        # A row may only seem impossible, if its likelihood falls between the nodes.
+        if disagreement(slices, coarse, fine) <= 1 and fine.increments[-1] > -np.inf:
             break
     if (
         coarse is not fine

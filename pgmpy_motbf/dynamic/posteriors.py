@@ -80,5 +80,6 @@ def mixed(name: Hashable, rows: np.ndarray, weights: np.ndarray) -> Term:
             earlier = tables[id(posterior)].coefs if id(posterior) in tables else 0.0
             tables[id(posterior)] = Term((name,), posterior.axes[1:], earlier + weight * posterior.coefs[row])
     if normals:
-        terms.append(mixture_term(name, NormalMixture(*np.hstack(normals)[:, None], recording)))
+        shares, means, sds = np.hstack(normals)[:, None]
+        terms.append(mixture_term(name, NormalMixture(shares, means, sds, recording)))
     return reduce(add, [*terms, *tables.values()])

@@ -206,7 +206,7 @@ def _types(
     static: Any, data: pd.DataFrame, settings: HybridEM, fixed: Mapping[Node, Any]
 ) -> dict[Hashable, Column]:
     """Type each name: as it is declared, or else by its column."""
-    declared = _Declared(static, data, settings, [*dict(settings.init_cpds or {}).values(), *fixed.values()])
+    declared = _Declared(static, data, settings, [*dict(settings.init_cpds or {}).values(), *fixed.values()])  # type: ignore[arg-type]
     latents = [name for name, at in static if at and (name, at) in static.latents]
     if wrong := [name for name in declared.cards if name not in latents or name in declared.continuous]:
         raise ValueError(f"`latent_card` names {wrong[0]!r}, which is not a discrete latent of the model.")

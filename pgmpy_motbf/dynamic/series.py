@@ -88,6 +88,18 @@ class Series:
         """Put an array with a first axis of steps in the order of the user's rows."""
         return values if self.rows is None else values[np.argsort(self.rows)]
 
+    def since_known(self, names: Iterable[Hashable]) -> "Series":
+        """Return the end of this one series, after the last step at which some `names` are known, if one follows."""
+        gaps = sum(
+            (self.unknown[name][1:-1] for name in names if name in self.unknown), np.zeros(len(self) - 1)
+        )
+        if not len(known := np.flatnonzero(gaps == 0)):
+            return self
+        start = known[-1] + 1
+        return Series(
+            {v: own[start:] for v, own in self.values.items()}, self.starts[start:], self.index[start:]
+        )
+
     def after(self, earlier: "Series | None") -> "Series":
         """Return this one series as the continuation of another."""
         if earlier is None:

@@ -12,6 +12,7 @@ from pgmpy.factors.discrete import TabularCPD
 
 from ..bases import Reals, States
 from ..cpds import FunctionCPD, Law, SavedFunction, TableLaw
+from ..engine import ROWS, Points, along, restrict
 from ..estimators.problem import _renamed
 from ..inference.network import Answers, Network
 
@@ -65,10 +66,10 @@ class Slices:
             network, names, frozenset(name for name, _ in static.latents), frozenset(carried)
         ).with_laws(laws)
 
-    def with_laws(self, laws: Mapping[Node, Law]) -> "Slices":
+    def with_laws(self, laws: Mapping[Any, Law]) -> "Slices":
         """Return the same slices with other laws, on the same axes, for some nodes. They are not checked."""
         network = copy(self.network)
-        network.laws, network.answers = network.laws | laws, Answers()
+        network.laws, network.answers = {**network.laws, **laws}, Answers()
         network.terms = {node: terms for node, terms in network.terms.items() if node not in laws}
         network.terms.update({node: law.terms for node, law in laws.items() if isinstance(law, TableLaw)})
         return Slices(network, self.names, self.latents, self.carried)
@@ -101,11 +102,27 @@ class Slices:
             }
 
     def log_density(self, node: Node, values: Mapping[Any, np.ndarray]) -> np.ndarray:
-        """Return a node's log density at `values` of its family, which broadcast."""
+        """Return a node's log density. Each member of its family is a flat array of steps, or a whole axis."""
         if node in self._log_tables:
             variables, logs = self._log_tables[node]
             return logs[tuple([values[v] for v in variables])]
+        if len(terms := self.network.terms.get(node, ())) == 1 and any(
+            values[v].ndim > 1 for v in terms[0].variables
+        ):
+            return np.log(np.maximum(_on_grid(terms[0], values), 0.0))
         return self.network.laws[node].log_density(values[node], values)
+
+
+def _on_grid(term: Any, values: Mapping[Hashable, np.ndarray]) -> np.ndarray:
+    """Evaluate a table one axis at a time. Flat `values` are rows, and any other has a dimension of its own."""
+    rows = Points({v: values[v] for v in term.variables if values[v].ndim == 1})
+    crossed = sorted((v for v in term.variables if v not in rows.values), key=lambda v: -values[v].ndim)
+    own: Any = restrict([term], rows)[0] if rows.values else term
+    coefs = own.ordered([*crossed, *[ROWS] * bool(rows.values)]).coefs
+    for at, variable in enumerate(crossed):
+        axis, points = term.axis(variable), values[variable].ravel()
+        coefs = coefs if isinstance(axis, States) else along(coefs, at, axis.design(points))
+    return coefs.reshape(np.broadcast_shapes(*(values[v].shape for v in term.variables)))
 
 
 def _with_names(fn: Callable, names: Mapping[Hashable, Hashable], parents: Mapping[Hashable, Any]) -> Any:

@@ -170,7 +170,7 @@ def test_a_trend_with_an_input_a_lagged_copy_and_gaps():
 
 
 @pytest.mark.parametrize(
-    "case", [{}, {"start": 1e7}, {"drift": 300.0}, {"noise": 1e-4}, {"step": 0.1}, {"slope": -3.0}], ids=str
+    "case", [{}, {"start": 1e7}, {"drift": 300.0}, {"noise": 1e-4}, {"step": 0.1}, {"slope": -1.5}], ids=str
 )
 def test_meshes_follow_a_belief_wherever_it_goes(case):
     exact, model = local_level(**case), local_level(**case, on_mesh=True)
@@ -251,6 +251,23 @@ def test_gaps_in_a_bent_autoregression_are_carried():
     assert_as_unrolled(model, pd.DataFrame({"y": [None, 0.5, None, None, -1.5, 1.0, None]}), 1e-3)
 
 
+@pytest.mark.parametrize("inputs", ["", "uvw"])
+def test_gaps_in_a_learned_autoregression_are_carried(inputs):
+    """With no input its CPD is a table, and with three a regression on a log scale."""
+    logs = local_level(1.0, step=0.5, noise=1e-9, slope=0.7).simulate(300, seed=0)
+    noise = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 3)), columns=list("uvw"))
+    data = noise.assign(y=np.exp(logs["y"] + 0.3 * noise.sum(axis=1)))[[*inputs, "y"]]
+    model = DynamicHybridNetwork([(Y0, Y1), *(((name, 0), Y0) for name in inputs)]).fit(data)
+    grid, rows = np.geomspace(1e-3, 100, 3000), data[:3].assign(y=[0.5, None, 3.0])
+    filled = rows.loc[np.tile(range(3), len(grid))]
+    filled.loc[1, "y"] = grid
+    joint = model.score_samples(filled, np.repeat(grid, 3)).reshape(-1, 3).sum(axis=1)
+    masses = np.exp(joint) * np.gradient(grid)
+    assert model.log_likelihood(rows) == pytest.approx(np.log(masses.sum()), abs=1e-3)
+    belief = model.belief(rows, "y", 1)
+    assert belief.cdf(1.5) == pytest.approx(masses[grid < 1.5].sum() / masses.sum(), abs=3e-3)
+
+
 def test_a_gap_in_a_count_is_carried():
     model = DynamicHybridNetwork([(Y0, Y1)])
     model.add_cpds(
@@ -328,6 +345,20 @@ def test_a_forecast_takes_inputs_and_goes_on_from_the_index():
     ahead = model.forecast(data, 2, pd.DataFrame({"u": [1.0, 3.0]}))
     assert ahead["y_mean"].tolist() == [4.0, 8.0] and ahead.index[-1] == pd.Timestamp("2020-05-01")
     assert np.allclose(model.forecast(data, 1)[["y_mean", "y_std"]], [4.0, 5**0.5], 0, 0.01)
+
+
+def test_paths_are_drawn_from_a_gaussian_belief_through_an_input_that_is_not():
+    u0, model = ("u", 0), local_level()
+    data = pd.DataFrame({"u": 0.0, "y": [1.0, 3.0, 2.0]})
+    expected = model.forecast(data, 2)
+    model.add_edge(u0, Y0)
+    model.add_cpds(DistributionCPD(u0, stats.expon()), LinearGaussianCPD(Y0, [0, 1, 1], 2, [X0, u0]))
+    ahead = model.forecast(data, 2)
+    assert np.allclose(ahead["y_mean"], expected["y_mean"] + 1, 0, 0.03)
+    assert np.allclose(ahead["y_std"] ** 2, expected["y_std"] ** 2 + 1, 0.03)
+    (online := model.online()).update(data.iloc[0])
+    with pytest.raises(TooLargeError, match="Fill the cells of the inputs"):
+        online.update({"y": 1.0})
 
 
 def test_a_jump_that_no_mesh_resolves_is_reported():

@@ -54,7 +54,8 @@ def test_a_hidden_markov_model_is_hmmlearns(steps, count):
     assert estimator.converged_ and estimator.log_likelihoods_[-1] == pytest.approx(
         model.log_likelihood(data, groups)
     )
-    assert estimator.bic_ > (two := gaussian(), chain("s", "y").fit(data, two, groups))[0].bic_
+    chain("s", "y").fit(data, fewer := gaussian(), groups)
+    assert estimator.bic_ > fewer.bic_
 
 
 def test_free_shapes_beat_gaussians_on_skewed_steps(tmp_path):
@@ -99,7 +100,7 @@ def test_an_observed_series_is_regressed_on_its_lags_within_each_group():
     model = DynamicHybridNetwork([(Y0, Y1)]).fit(data, gaussian(), groups="id")
     assert np.allclose(model.get_cpds(Y1).beta, np.polyfit(y[:, :-1].ravel(), y[:, 1:].ravel(), 1)[::-1])
     model = DynamicHybridNetwork([(Y0, Y1), (Y0, lag1), (lag0, Y1)], latents=["lag"])
-    model.add_cpds(LinearGaussianCPD(lag0, [0], 1e3), DeterministicCPD(lag1, lambda p: p[Y0], [Y0]))
+    model.add_cpds(LinearGaussianCPD(lag0, [0], 1.0), DeterministicCPD(lag1, lambda p: p[Y0], [Y0]))
     model.fit(data[:150], gaussian(fixed=["lag"]))
     design = np.c_[np.ones(148), y[0, 1:-1], y[0, :-2]]
     assert np.allclose(model.get_cpds(Y1).beta, np.linalg.lstsq(design, y[0, 2:])[0], 0, 0.02)
