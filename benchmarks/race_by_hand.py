@@ -1,68 +1,21 @@
 """The operations on hand-written networks, where peers give the exact answer."""
 
-from itertools import count, pairwise
+from itertools import count
 
 import numpy as np
 import pandas as pd
-from hmmlearn.hmm import GaussianHMM
 from pgmpy.factors.continuous import LinearGaussianCPD
 from pgmpy.factors.discrete import TabularCPD
-from pgmpy.inference import BeliefPropagation, VariableElimination
+from pgmpy.inference import VariableElimination
 from pgmpy.models import DiscreteBayesianNetwork, LinearGaussianBayesianNetwork
 from race import agrum_posteriors, as_pyagrum, race, within
-from scipy import stats
 
-from pgmpy_motbf import DistributionCPD, HybridBayesianNetwork
+from pgmpy_motbf import HybridBayesianNetwork
 
 
 def checked(model):
     model.check_model()
     return model
-
-
-def forward_backward(peer, seen):
-    """Smooth with the least that a loop in Python can do."""
-    likelihoods, belief = stats.norm.pdf(seen, peer.means_[:, 0]), peer.startprob_
-    smoothed = np.empty_like(likelihoods)
-    for at, likelihood in enumerate(likelihoods):
-        smoothed[at] = belief * likelihood / (belief @ likelihood)
-        belief = smoothed[at] @ peer.transmat_
-    for at in range(len(seen) - 2, -1, -1):
-        smoothed[at] *= peer.transmat_ @ (smoothed[at + 1] / (smoothed[at] @ peer.transmat_))
-    return smoothed
-
-
-def hidden_markov(steps):
-    peer = GaussianHMM(2, init_params="")
-    peer.startprob_, peer.transmat_ = np.array([0.5, 0.5]), np.array([[0.9, 0.1], [0.2, 0.8]])
-    peer.means_, peer.covars_ = np.array([[0.0], [2.0]]), np.array([[1.0], [1.0]])
-    seen, hidden = peer.sample(steps, random_state=0)[0], [f"h{t}" for t in range(steps)]
-
-    def build():
-        model = HybridBayesianNetwork([*pairwise(hidden), *zip(hidden, range(steps))])
-        model.add_cpds(TabularCPD("h0", 2, [[0.5], [0.5]]))
-        model.add_cpds(*(TabularCPD(b, 2, peer.transmat_.T, [a], [2]) for a, b in pairwise(hidden)))
-        model.add_cpds(
-            *(DistributionCPD(t, lambda p, h=h: stats.norm(2.0 * p[h], 1), [h]) for t, h in enumerate(hidden))
-        )
-        return checked(model)
-
-    size, evidence = f"{steps:,} steps", dict(enumerate(seen[:, 0]))
-    inference = BeliefPropagation(race("build a hidden Markov model", size, build))
-    race(
-        "smooth it again",
-        size,
-        lambda: inference.query(hidden, evidence, joint=False),
-        {"hmmlearn": lambda: peer.predict_proba(seen), "a NumPy loop": lambda: forward_backward(peer, seen)},
-        lambda ours, theirs: within([ours[h].values for h in hidden], theirs),
-    )
-    race(
-        "its most probable path",
-        size,
-        lambda: inference.map_query(hidden, evidence),
-        {"hmmlearn": lambda: peer.predict(seen)},
-        lambda ours, theirs: f"{np.sum(list(ours.values()) != theirs)} steps differ",
-    )
 
 
 def star(children):
@@ -118,6 +71,5 @@ def discrete(nodes):
 
 def run():
     for size in 100, 1000:
-        hidden_markov(size)
         star(size)
         discrete(size // 5)

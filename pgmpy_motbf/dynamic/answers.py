@@ -8,24 +8,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
-from scipy.stats import qmc
 
 from ..bases import States
 from ..engine import Term
 from ..inference.question import as_factor
 from ..limits import TooLargeError
-from ..projection.draws import REPLICATES, Draws, estimate
 from ..projection.normals import normal_term
-from .drawing import draw_slice
+from .drawing import draw_slice, sobol_scores
 from .finite import Finite
 from .passes import Belief, Pass, as_finite, closed_form, refined, slice_draws
 from .plan import plan_of
-from .posteriors import Marginals, moments
+from .posteriors import Marginals, moments, of_draws
 from .series import Series, labelled, places
 from .slices import Slices
-
-FORECAST_DRAWS = 2**13
-"""The paths of a forecast that is sampled."""
 
 
 def marginals(run: Pass, names: Collection[Hashable], smooth: bool) -> Iterator[Marginals]:
@@ -36,22 +31,11 @@ def marginals(run: Pass, names: Collection[Hashable], smooth: bool) -> Iterator[
         yield from found
 
 
-def _of_draws(name: Hashable, axis: Any, values: np.ndarray, place: int) -> Term:
-    weights, replicates = np.full(len(values), 1 / len(values)), np.arange(len(values)) % REPLICATES
-    return estimate(name, axis, Draws(values, weights, replicates), False).term
-
-
 def _sampled(
     slices: Slices, future: Series, before: Belief | None, names: Collection[Hashable]
 ) -> Iterator[Marginals]:
     """Yield the beliefs about steps to come from quasi-random paths, which take any number of unknowns."""
-    rng = np.random.default_rng(0)
-
-    def scores() -> np.ndarray:
-        # Each step has its own scrambling, in a random order, so that steps are independent.
-        uniform = qmc.Sobol(len(slices.names), seed=rng).random(FORECAST_DRAWS)
-        return ndtri(rng.permutation(uniform).T.clip(1e-12))
-
+    scores = partial(sobol_scores, len(slices.names), np.random.default_rng(0))
     draws = None if future.starts[0] else slice_draws(future, 0, before or Finite(), scores())
     for step in range(len(future)):
         known = {name: values[step + 1] for name, values in future.values.items()}
@@ -63,7 +47,7 @@ def _sampled(
                 yield Marginals(name, np.array([step]), shares[:, None])
             else:
                 summary = moments(np.array(1 / len(own)), own[:, None])
-                yield Marginals(name, np.array([step]), summary, partial(_of_draws, name, axis, own))
+                yield Marginals(name, np.array([step]), summary, partial(of_draws, name, axis, own))
 
 
 def ahead(

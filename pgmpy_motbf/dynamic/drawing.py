@@ -6,19 +6,27 @@ from typing import Any
 
 import networkx as nx
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
+from scipy.stats import qmc
 
 from ..cpds import Kind, invalid_law
+from .kalman import run_lines
 from .series import Series, points
 from .slices import Node, Slices
 
 # Fronts start at least this many steps apart, as most chains have by then forgotten their start.
 _LEAST_GAP, _MAX_FRONTS = 64, 1024
+_SOBOL_DRAWS = 2**13
 
 Values = dict[Hashable, np.ndarray]
 
 
-def _draw(slices: Slices, node: Node, given: Mapping[Any, np.ndarray], scores: np.ndarray) -> np.ndarray:
+def sobol_scores(count: int, rng: np.random.Generator) -> np.ndarray:
+    """Return (variable, draw) quasi-random normal scores. Their order is random, so that two sets are independent."""
+    return ndtri(rng.permutation(qmc.Sobol(count, seed=rng).random(_SOBOL_DRAWS)).T.clip(1e-12))
+
+
+def draw(slices: Slices, node: Node, given: Mapping[Any, np.ndarray], scores: np.ndarray) -> np.ndarray:
     """Return a node's values at normal `scores` of its own noise."""
     law = slices.network.laws[node]
     given = {parent: points(slices, parent, given[parent]) for parent in slices.family(node)[1:]}
@@ -43,7 +51,7 @@ def draw_slice(
         value = known.get(name, np.nan)
         with np.errstate(all="ignore"):
             given[name, at] = (
-                _draw(slices, (name, at), given, own) if np.isnan(value) else np.full(len(own), value)
+                draw(slices, (name, at), given, own) if np.isnan(value) else np.full(len(own), value)
             )
     return {name: given[name, at] for name in slices.names}
 
@@ -62,14 +70,14 @@ def _fill_steps(
         steps, given = steps[whole], {parent: values[whole] for parent, values in given.items()}
     if len(steps):
         noise = np.zeros(len(steps)) if scores is None else scores[name][steps]
-        series.values[name][steps + 1] = _draw(slices, node, given, noise)
+        series.values[name][steps + 1] = draw(slices, node, given, noise)
 
 
 def fill(slices: Slices, series: Series, names: Collection[Hashable], scores: Values | None = None) -> None:
     """Fill the empty cells of some `names` in place, from the normal `scores` of each step's noise.
 
-    A loop in time is run from many steps at once, each a guessed start. Each such front overwrites the trail of
-    the next until it agrees with it, so the result is that of one run from the true start.
+    A loop in time that is not linear is run from many steps at once, each a guessed start. Each such front
+    overwrites the trail of the next until it agrees with it, so the result is that of one run from the true start.
     """
     empty = {name: np.isnan(series.values[name][1:]) for name in names}
 
@@ -88,6 +96,8 @@ def fill(slices: Slices, series: Series, names: Collection[Hashable], scores: Va
             loop = [name for name in slices.names if name in loops.nodes[number]["members"]]
             if not graph.subgraph(loop).number_of_edges():
                 advance(loop, np.arange(len(series)), series.starts)
+                continue
+            if scores and run_lines(slices, series, loop, scores):
                 continue
             gap = max(_LEAST_GAP, isqrt(len(series)), len(series) // _MAX_FRONTS)
             steps, taken = np.arange(0, len(series), gap), 0

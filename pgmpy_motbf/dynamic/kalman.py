@@ -1,12 +1,12 @@
 """The closed form, for a series in which all that is unknown is linear-Gaussian."""
 
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..bases import States
-from ..cpds import Kind
+from ..cpds import invalid_law
 from .posteriors import Expectation, Marginals
 from .series import Series, points
 from .slices import Node, Slices
@@ -43,22 +43,34 @@ class Linear(NamedTuple):
             return None
         unknown = frozenset((name, at) for name in series.unknown for at in (0, 1))
         members = tuple(name for name in slices.names if not unknown.isdisjoint(slices.family((name, 1))))
-        nodes, laws = [(name, at) for name in members for at in (0, 1)], slices.network.laws
-        if not nodes or slices.numbers(nodes) != nodes:
-            return None
-        if not all(laws[node].kind is not Kind.COUNT and laws[node].is_linear(unknown) for node in nodes):
-            return None
         carried = tuple(name for name in members if name in series.unknown and name in slices.carried)
-        return cls(slices, series, unknown, carried, members)
+        return (
+            linear
+            if members and (linear := cls(slices, series, unknown, carried, members)).has_lines
+            else None
+        )
+
+    @property
+    def has_lines(self) -> bool:
+        """Whether each member is a number that is linear in the unknown names."""
+        nodes, laws = [(name, at) for name in self.members for at in (0, 1)], self.slices.network.laws
+        return self.slices.numbers(nodes) == nodes and all(
+            laws[node].is_linear(self.unknown) for node in nodes
+        )
+
+    @property
+    def places(self) -> np.ndarray:
+        """Where the carried names are among the members."""
+        return np.array([self.members.index(name) for name in self.carried], np.int64)
 
     @property
     def chunk_steps(self) -> int:
         """The steps that are worked on at once."""
         return max(1, _CHUNK_ENTRIES // (2 * len(self.carried) + len(self.members)) ** 2)
 
-    def resumed(self, belief: Gaussian | None) -> Gaussian:
-        """Return the belief about the carried names in the step before the series."""
-        mean = np.nan_to_num([self.series.values[name][0] for name in self.carried])
+    def resumed(self, belief: Gaussian | None, step: int = 0) -> Gaussian:
+        """Return the belief about the carried names before a `step`: that which is given, or their known values."""
+        mean = np.nan_to_num([self.series.values[name][step] for name in self.carried])
         root = np.zeros((len(mean), len(mean) + (len(belief.names) if belief else 0)))
         for name, own, loadings in zip(*belief) if belief else ():
             if name in self.carried:
@@ -69,24 +81,62 @@ class Linear(NamedTuple):
         return Gaussian(self.carried, mean, np.ascontiguousarray(np.linalg.qr(root.T, mode="r").T))  # type: ignore[attr-defined]
 
 
-def _lines(linear: Linear, steps: np.ndarray, first: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Return the members' lines at some steps as the loop takes them, and the log density of all other names."""
-    slices, series, at = linear.slices, linear.series, int(not first)
-    nodes = [*((name, 0) for name in linear.carried), *((name, at) for name in linear.members)]
-    places = {node: place for place, node in enumerate(nodes)}
-    lines, logs = np.zeros((len(steps), len(linear.members), len(nodes) + 2)), np.zeros(len(steps))
-    for name in slices.names:
-        family = slices.family((name, at))
-        given = {v: points(slices, v, series.at(v, steps, first)) for v in family if v not in linear.unknown}
-        if name not in linear.members:
-            logs += slices.log_density((name, at), given)
-            continue
-        line = slices.network.laws[name, at].line(linear.unknown, given)  # type: ignore[arg-type]
-        own = lines[:, linear.members.index(name)]
-        own[:, -2], own[:, -1] = line.intercept, np.sqrt(line.variance)
-        for parent, slope in line.slopes.items():
-            own[:, places[parent]] = slope  # type: ignore[index]
-    return lines, logs
+def _known(linear: Linear, node: Node, steps: np.ndarray) -> dict[Any, np.ndarray]:
+    """Return the values of those of a node's family that are never unknown."""
+    slices, family = linear.slices, (v for v in linear.slices.family(node) if v not in linear.unknown)
+    return {v: points(slices, v, linear.series.at(v, steps, not node[1])) for v in family}
+
+
+def _by_slice(series: Series, start: int, stop: int) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield each slice that some consecutive steps have, and its places among them."""
+    for at in 0, 1:
+        if len(places := np.flatnonzero(series.starts[start:stop] != at)):
+            yield at, places
+
+
+def _lines(linear: Linear, start: int, stop: int) -> np.ndarray:
+    """Return the members' lines at some consecutive steps, as the loop takes them."""
+    size = len(linear.members)
+    lines = np.zeros((stop - start, size, len(linear.carried) + size + 2))
+    for at, places in _by_slice(linear.series, start, stop):
+        nodes = [*((name, 0) for name in linear.carried), *((name, at) for name in linear.members)]
+        columns: dict[Hashable, int] = {node: column for column, node in enumerate(nodes)}
+        for row, node in enumerate(nodes[-size:]):
+            line = linear.slices.network.laws[node].line(linear.unknown, _known(linear, node, start + places))
+            lines[places, row, -2], lines[places, row, -1] = line.intercept, np.sqrt(line.variance)
+            for parent, slope in line.slopes.items():
+                lines[places, row, columns[parent]] = slope
+    return lines
+
+
+def run_lines(
+    slices: Slices, series: Series, names: Sequence[Hashable], scores: Mapping[Hashable, np.ndarray]
+) -> bool:
+    """Fill the empty cells of some `names` from the normal `scores` of their noise, if their laws are lines."""
+    unknown = frozenset((name, at) for name in names for at in (0, 1))
+    linear = Linear(
+        slices, series, unknown, tuple(name for name in names if name in slices.carried), tuple(names)
+    )
+    if not linear.has_lines:
+        return False
+    from .loops import kalman_forward
+
+    for start in range(0, len(series), linear.chunk_steps):
+        stop = min(start + linear.chunk_steps, len(series))
+        lines, (_, mean, root) = _lines(linear, start, stop), linear.resumed(None, start)
+        for line, name in zip(np.moveaxis(lines, 1, 0), names):
+            known = series.values[name][start + 1 : stop + 1]
+            # With its noise drawn, a line is a formula; and a known cell is a constant.
+            line[:, -2] = np.where(
+                np.isnan(known), line[:, -2] + line[:, -1] * scores[name][start:stop], known
+            )
+            line[:, -1], line[~np.isnan(known), :-2] = 0.0, 0.0
+        means = kalman_forward(lines, np.full(lines.shape[:2], np.nan), linear.places, mean, root)[1]
+        for name, values in zip(names, means.T[-len(names) :]):
+            if np.isnan(values).any():
+                raise invalid_law(slices.network.laws[name, 1], " at some values of its parents")
+            series.values[name][start + 1 : stop + 1] = values
+    return True
 
 
 class KalmanChunk:
@@ -96,19 +146,17 @@ class KalmanChunk:
         from .loops import kalman_forward
 
         self.linear, self.steps = linear, np.arange(start, stop)
-        width, size = len(linear.carried), len(linear.members)
-        lines, logs = np.empty((stop - start, size, width + size + 2)), np.empty(stop - start)
-        for first in True, False:
-            if (own := linear.series.starts[start:stop] == first).any():
-                lines[own], logs[own] = _lines(linear, self.steps[own], first)
+        width, lines, logs = len(linear.carried), _lines(linear, start, stop), np.zeros(stop - start)
+        for at, places in _by_slice(linear.series, start, stop):
+            for node in ((name, at) for name in linear.slices.names if name not in linear.members):
+                logs[places] += linear.slices.log_density(node, _known(linear, node, start + places))
         values = np.column_stack(
             [linear.series.values[name][start + 1 : stop + 1] for name in linear.members]
         )
-        carried = np.array([linear.members.index(name) for name in linear.carried], np.int64)
-        increments, *self.filtered = kalman_forward(lines, values, carried, before.mean, before.root)
+        increments, *self.filtered = kalman_forward(lines, values, linear.places, before.mean, before.root)
         self.means, self.roots = self.filtered
         self.increments = np.fmax(increments + logs + 0 * self.means.sum(axis=1), -np.inf)
-        rows = 2 * width + carried
+        rows = 2 * width + linear.places
         self.last = Gaussian(linear.carried, self.means[-1, rows], self.roots[-1, rows, :width].copy())
         self.size = self.roots.size
 

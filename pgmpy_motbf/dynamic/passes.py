@@ -14,8 +14,9 @@ from ..bases import UnresolvedWarning
 from ..cpds import Kind
 from ..inference.question import ImpossibleEvidenceError, UnresolvedEvidenceError
 from ..limits import TooLargeError
+from .block import Meshes, size_of
 from .drawing import Values, draw_slice
-from .finite import Finite, FiniteChunk, Meshes, size_of
+from .finite import Finite, FiniteChunk
 from .kalman import Gaussian, KalmanChunk, Linear
 from .mesh import Mesh, TableMesh, scale_of
 from .plan import Pattern, Plan, plan_of

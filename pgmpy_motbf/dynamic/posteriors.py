@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..bases import States, rough_moments
 from ..engine import Term
 from ..factors.algebra import add
+from ..projection.draws import REPLICATES, Draws, estimate
 from ..projection.normals import NormalMixture, mixture_term
 
 
@@ -83,3 +84,9 @@ def mixed(name: Hashable, rows: np.ndarray, weights: np.ndarray) -> Term:
         shares, means, sds = np.hstack(normals)[:, None]
         terms.append(mixture_term(name, NormalMixture(shares, means, sds, recording)))
     return reduce(add, [*terms, *tables.values()])
+
+
+def of_draws(name: Hashable, axis: Any, values: np.ndarray, place: int = 0) -> Term:
+    """Return the density of some draws, as the `term` of `Marginals` of one step."""
+    weights, replicates = np.full(len(values), 1 / len(values)), np.arange(len(values)) % REPLICATES
+    return estimate(name, axis, Draws(values, weights, replicates), False).term

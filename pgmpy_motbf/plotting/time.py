@@ -16,6 +16,8 @@ from .words import text
 
 # Inches between the slices, between rows, and around it all.
 _BETWEEN, _ROW, _MARGIN = 1.1, 0.75, 0.35
+# Letters past which a box grows no wider.
+_LONGEST_NAME = 24
 # Up to this many steps, each known value has a dot.
 _DOTTED = 300
 
@@ -24,8 +26,11 @@ def plot_slices(graph: nx.DiGraph, latents: Collection[Hashable], ax: Axes | Non
     """Draw each name on a row of its own, parents first, with slice 0 on the left."""
     check_size(graph)
     names = list(nx.topological_sort(graph.subgraph(node for node in graph if node[1] == 0).copy()))
-    monitors = [Monitor(name, name in latents) for name, _ in names]
-    width = max(monitor.size[0] for monitor in monitors)
+    # Boxes of one width keep clear of the edges that pass them.
+    longest = min(max(len(str(name)) for name, _ in names), _LONGEST_NAME)
+    monitors = {name: Monitor(str(name).center(longest), name in latents) for name, _ in names}
+    half = np.array(monitors[names[0][0]].size) / 2
+    width = 2 * half[0]
     # Edges that pass a row swing out to the side.
     swing = width / 2 + 0.15 * len(names) * (len(names) > 2)
     centres = {
@@ -40,12 +45,10 @@ def plot_slices(graph: nx.DiGraph, latents: Collection[Hashable], ax: Axes | Non
     zoom = float(np.min(np.array(ax.bbox.size) / (upper - lower)) / ax.figure.dpi)
     ax.set(xlim=(lower[0], upper[0]), ylim=(lower[1], upper[1]), aspect="equal")
     ax.set_axis_off()
-    sides = {}
     for at, title in enumerate(["slice 0", "slice 1"]):
         ax.text(at * (width + _BETWEEN), 1.2 * _MARGIN, title, ha="center", color=PRIOR, fontsize=9 * zoom)
-        for monitor in monitors:
-            sides[monitor.name, at] = half = np.array(monitor.size) / 2
-            monitor.draw(Pen(ax, centres[monitor.name, at] + half * (-1, 1), zoom))
+        for name, monitor in monitors.items():
+            monitor.draw(Pen(ax, centres[name, at] + half * (-1, 1), zoom))
     for parent, child in graph.edges:
         side, bend = 2 * parent[1] - 1, 0.0
         if parent[1] != child[1]:
@@ -55,8 +58,8 @@ def plot_slices(graph: nx.DiGraph, latents: Collection[Hashable], ax: Axes | Non
         else:
             leaving, arriving, bend = (side, 0), (side, 0), -0.4 * side
         ends = (
-            tuple(centres[parent] + sides[parent] * leaving),
-            tuple(centres[child] + sides[child] * arriving),
+            tuple(centres[parent] + half * leaving),
+            tuple(centres[child] + half * arriving),
         )
         style: dict[str, Any] = {
             "color": "0.35",

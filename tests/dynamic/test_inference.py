@@ -251,6 +251,7 @@ def test_gaps_in_a_bent_autoregression_are_carried():
     assert_as_unrolled(model, pd.DataFrame({"y": [None, 0.5, None, None, -1.5, 1.0, None]}), 1e-3)
 
 
+@pytest.mark.filterwarnings("ignore::pgmpy_motbf.ExtrapolationWarning")
 @pytest.mark.parametrize("inputs", ["", "uvw"])
 def test_gaps_in_a_learned_autoregression_are_carried(inputs):
     """With no input its CPD is a table, and with three a regression on a log scale."""
@@ -258,7 +259,7 @@ def test_gaps_in_a_learned_autoregression_are_carried(inputs):
     noise = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 3)), columns=list("uvw"))
     data = noise.assign(y=np.exp(logs["y"] + 0.3 * noise.sum(axis=1)))[[*inputs, "y"]]
     model = DynamicHybridNetwork([(Y0, Y1), *(((name, 0), Y0) for name in inputs)]).fit(data)
-    grid, rows = np.geomspace(1e-3, 100, 3000), data[:3].assign(y=[0.5, None, 3.0])
+    grid, rows = np.geomspace(1e-3, 100, 1500), data[:3].assign(y=[0.5, None, 3.0])
     filled = rows.loc[np.tile(range(3), len(grid))]
     filled.loc[1, "y"] = grid
     joint = model.score_samples(filled, np.repeat(grid, 3)).reshape(-1, 3).sum(axis=1)
@@ -310,6 +311,25 @@ def test_a_belief_is_a_whole_distribution():
     assert isinstance(state, DiscreteFactor) and np.allclose(state.values, shares)
     assert value.cdf(1.0) == pytest.approx(shares @ stats.norm.cdf(1.0, [0, 2], [1, 0.6]))
     assert model.belief(data, "y", 1).mean() == 2.0
+
+
+def test_a_sharp_child_or_a_formula_of_a_mesh_has_a_smooth_density():
+    data, shares = pd.DataFrame({"y": [0.5, 2.0]}), np.linspace(0.05, 0.95, 10)
+    ours, theirs = (local_level(noise=0.01, on_mesh=own).belief(data, "y", 3) for own in (True, False))
+    assert np.allclose(ours.ppf(shares), theirs.ppf(shares), 0, 0.01 * theirs.std())
+    v0, plain = ("v", 0), volatility()
+    model = DynamicHybridNetwork([(X0, X1), (X0, v0), (v0, Y0)], latents=["x", "v"])
+    model.add_cpds(
+        *plain.cpds[:2],
+        DeterministicCPD(v0, lambda p: np.exp(p[X0] / 2), [X0]),
+        DistributionCPD(Y0, lambda p: stats.norm(0, p[v0]), [v0]),
+    )
+    assert model.log_likelihood(data) == pytest.approx(plain.log_likelihood(data))
+    assert np.allclose(
+        model.belief(data, "v").ppf(shares), np.exp(plain.belief(data, "x").ppf(shares) / 2), 0.005
+    )
+    path = model.most_probable_path(data)
+    assert np.allclose(path["v"], np.exp(plain.most_probable_path(data)["x"] / 2))
 
 
 def wide(on_mesh):

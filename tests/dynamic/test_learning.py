@@ -113,6 +113,20 @@ def test_rows_next_to_gaps_count():
     assert [move.beta[1], move.std] == pytest.approx([0.8, 1.0], abs=0.1)
 
 
+def test_gaps_that_are_too_wide_leave_the_whole_rows():
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(80, 4)), columns=list("abcd")).assign(
+        s=list("uv") * 40
+    )
+    data.iloc[10:13] = None
+    model = DynamicHybridNetwork([(S0, S1), *(((u, 0), (v, 1)) for u in "abcd" for v in "abcd")])
+    with pytest.warns(UserWarning, match="steps at which its family is whole"):
+        model.fit(data, gaussian())
+    pairs = pd.concat([data["a"].shift(-1), data[list("abcd")]], axis=1).dropna().to_numpy()
+    expected = np.linalg.lstsq(np.c_[np.ones(len(pairs)), pairs[:, 1:]], pairs[:, 0])[0]
+    assert np.allclose(model.get_cpds(("a", 1)).beta, expected)
+    assert model.forecast(data, 1)["s_u"].item() > 0.9
+
+
 def test_a_bent_autoregression_with_gaps_is_learned():
     truth = DynamicHybridNetwork([(Y0, Y1)])
     truth.add_cpds(

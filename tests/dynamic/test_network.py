@@ -13,7 +13,7 @@ from pgmpy.models import DynamicBayesianNetwork
 from scipy import stats
 
 from pgmpy_motbf import DistributionCPD, DynamicHybridNetwork, HybridBayesianNetwork
-from pgmpy_motbf.dynamic import drawing
+from pgmpy_motbf.dynamic import drawing, kalman
 from tests.dynamic.models import (
     S0,
     S1,
@@ -97,10 +97,13 @@ def test_a_file_says_which_class_reads_it(tmp_path):
 
 
 @pytest.mark.parametrize("build", [lambda: hidden_markov()[0], local_level, switching])
-def test_many_fronts_draw_what_one_would(build, monkeypatch):
+def test_lines_and_many_fronts_draw_what_one_front_would(build, monkeypatch):
+    monkeypatch.setattr(kalman, "_CHUNK_ENTRIES", 500)
     drawn = build().simulate(110, n_samples=2, include_latents=True, seed=0)
-    monkeypatch.setattr(drawing, "_LEAST_GAP", 10**9)
-    assert build().simulate(110, n_samples=2, include_latents=True, seed=0).equals(drawn)
+    monkeypatch.setattr(drawing, "run_lines", lambda *_: False)
+    for gap in 16, 10**9:
+        monkeypatch.setattr(drawing, "_LEAST_GAP", gap)
+        pd.testing.assert_frame_equal(build().simulate(110, n_samples=2, include_latents=True, seed=0), drawn)
 
 
 def test_draws_follow_the_laws_and_keep_the_inputs():
@@ -119,5 +122,7 @@ def test_the_pictures_show_the_beliefs():
     assert line.get_xdata().tolist() == list(range(2001, 2007))
     assert np.allclose(line.get_ydata(), [*model.smooth(data)["x_mean"], *model.forecast(data, 2)["x_mean"]])
     assert [text.get_text() for text in model.plot_beliefs(data, "s").get_legend().texts] == ["0", "1"]
-    assert sorted(text.get_text() for text in model.plot().texts) == sorted([*"ssxxyy", "slice 0", "slice 1"])
+    assert sorted(text.get_text().strip() for text in model.plot().texts) == sorted(
+        [*"ssxxyy", "slice 0", "slice 1"]
+    )
     pyplot.close("all")
