@@ -9,6 +9,7 @@ with warnings.catch_warnings():
 
 from .bases import UnresolvedWarning
 from .cpds import DeterministicCPD, DistributionCPD
+from .dynamic import DynamicHybridNetwork
 from .estimators import HybridEM, HybridEstimator
 from .estimators.densities import learn_conditional, learn_joint, learn_marginal
 from .factors import MoTBFCPD, MoTBFFactor
@@ -31,6 +32,7 @@ __all__ = [
     "CausalInference",
     "DeterministicCPD",
     "DistributionCPD",
+    "DynamicHybridNetwork",
     "ExtrapolationWarning",
     "GaussianCPD",
     "HybridBIC",

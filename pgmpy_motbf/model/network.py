@@ -47,7 +47,9 @@ class HybridBayesianNetwork(Prediction, Simulation, Binning, Display, Storage):
         >>> HybridBayesianNetwork.from_pgmpy(stock).check_model()
         True
         """
-        if not isinstance(model, DAG) or isinstance(model, DynamicBayesianNetwork):
+        if isinstance(model, DynamicBayesianNetwork):
+            raise TypeError("A DynamicBayesianNetwork is converted by DynamicHybridNetwork.from_pgmpy.")
+        if not isinstance(model, DAG):
             raise TypeError(
                 "Expected a DiscreteBayesianNetwork, a LinearGaussianBayesianNetwork or a DAG; got "
                 f"{type(model).__name__}."
