@@ -7,14 +7,12 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from pgmpy.factors.continuous import LinearGaussianCPD
-from pgmpy.factors.discrete import TabularCPD
 
 from ..bases import Reals, States
 from ..cpds import FunctionCPD, Law, SavedFunction, TableLaw
 from ..engine import ROWS, Points, along, restrict
-from ..estimators.problem import _renamed
 from ..inference.network import Answers, Network
+from ..projection.renaming import renamed
 
 Node = tuple[Hashable, int]
 """A name and a slice. Slice 0 is the first step or, as a parent of slice 1, the step before."""
@@ -139,23 +137,8 @@ def moved(cpd: Any, slices: int) -> Any:
     """
     names = {v: (v[0], v[1] + slices) for v in cpd.variables}
     variable, *parents = names.values()
-    if isinstance(cpd, TabularCPD):
-        # pgmpy's dynamic networks list the states of other variables too, and under plain tuples.
-        states = {new: cpd.state_names[old] for old, new in names.items()}
-        cards = list(cpd.cardinality[1:])
-        return TabularCPD(
-            variable, cpd.variable_card, cpd.get_values(), parents or None, cards or None, states
-        )
-    if type(cpd) is LinearGaussianCPD:
-        return LinearGaussianCPD(variable, cpd.beta, cpd.std, parents)
     if not isinstance(cpd, FunctionCPD):
-        twin = copy(cpd)
-        twin.details = {"ranges": {}, **cpd.details}
-        twin = _renamed(twin, names)
-        twin.details["seen"] = {names[v]: reach for v, reach in cpd.details.get("seen", {}).items()}
-        # It is for updates, and holds the old names.
-        twin.details.pop("summary", None)
-        return twin
+        return renamed(cpd, names)
     fn = cpd.fn
     if isinstance(fn, SavedFunction):
         fn = fn._replace(states={names[v]: states for v, states in fn.states.items()})

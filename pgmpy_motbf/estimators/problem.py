@@ -9,12 +9,10 @@ import numpy as np
 
 from ..bases import States
 from ..data import Family, Table
-from ..engine import Hidden
 from ..factors import MoTBFCPD
 from ..factors.cpd import as_tabular
 from ..inference.network import Network
-from ..projection.gaussian import GaussianCPD
-from ..projection.regression import RegressionCPD
+from ..projection.renaming import renamed
 
 
 @dataclass(frozen=True)
@@ -73,7 +71,7 @@ class Problem:
         return {
             node: cpd
             if node == group[0]
-            else _renamed(cpd, dict(zip(self.members(group[0]), self.members(node))))
+            else renamed(cpd, dict(zip(self.members(group[0]), self.members(node))))
             for group, cpd in zip(self.groups, cpds)
             for node in group
         }
@@ -119,32 +117,3 @@ def concatenated(families: Sequence[Family]) -> Family:
         for alike in zip(*(family.columns for family in families))
     )
     return Family(child, tuple(parents), np.concatenate([family.weights for family in families]))
-
-
-def _renamed(cpd: Any, names: Mapping[Hashable, Hashable]) -> Any:
-    members = [names[variable] for variable in cpd.variables]
-    if isinstance(cpd, RegressionCPD):
-        law = cpd.renamed(names)
-        law.details["ranges"] = {names[v]: own for v, own in cpd.details["ranges"].items()}
-        return law
-    if isinstance(cpd, GaussianCPD):
-        states = {names[parent]: own for parent, own in cpd.state_names.items()}
-        line = GaussianCPD(members[0], cpd.beta, cpd.std, [names[parent] for parent in cpd.evidence], states)
-        line.recording = cpd.recording
-        line.details["ranges"] = {names[v]: own for v, own in cpd.details["ranges"].items()}
-        return line
-    terms = [
-        replace(
-            term,
-            variables=tuple(
-                replace(v, owner=members[0]) if isinstance(v, Hidden) else names[v] for v in term.variables
-            ),
-        )
-        for term in cpd.terms
-    ]
-    twin = MoTBFCPD(members[0], terms, members[1:])
-    twin.details = {
-        **cpd.details,
-        "ranges": {names[v]: own for v, own in cpd.details.get("ranges", {}).items()},
-    }
-    return twin

@@ -1,16 +1,13 @@
 """Whole families from rows with gaps."""
 
 from collections.abc import Hashable, Iterable
-from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from ..data import Column
-from ..estimators.filling import _draw, filled
 from ..inference.ancestral import Draws
 from ..inference.blocks import as_points
-from ..inference.summaries import Summary
+from ..inference.completion import complete_rows
 from .prediction import Prediction
 
 
@@ -21,12 +18,8 @@ class Completion(Prediction):
         self, data: pd.DataFrame, columns: dict, nodes: Iterable[Hashable], rng: np.random.Generator
     ) -> Draws:
         """Return the columns of `nodes`, with one joint posterior draw of what a row lacks."""
-        network, unread = self.compiled(), np.zeros(len(data), bool)
-        needed, columns = set(nodes), dict(columns)
-        for node in filter(needed.__contains__, network.order):
-            column = columns.get(node) or Column(node, np.full(len(data), np.nan))
-            if (gaps := np.isnan(column.values)).any():
-                summary = Summary(partial(_draw, rng=rng), random=True)
-                draws, _ = self._summaries(data, columns, unread, [node], summary, "raise", 1, True)
-                columns[node] = filled(column, gaps, draws[node][gaps])
+        network, needed = self.compiled(), set(nodes)
+        if any(node not in columns or np.isnan(columns[node].values).any() for node in needed):
+            columns, answers = complete_rows(network, columns, len(data), rng)
+            self._checked(data, np.zeros(len(data), bool), answers, "raise")
         return as_points(network, {node: columns[node].values for node in needed})

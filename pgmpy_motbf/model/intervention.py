@@ -9,10 +9,9 @@ import numpy as np
 from pgmpy.factors.discrete import TabularCPD
 
 from ..bases import Reals, Splines, States
-from ..cpds import LAW_TYPES, TIER, DeterministicCPD, DistributionCPD, FunctionCPD
+from ..cpds import TIER, DeterministicCPD, DistributionCPD, FunctionCPD
 from ..cpds.families import is_distribution
 from ..engine import Term
-from ..estimators.problem import _renamed
 from ..factors import MoTBFCPD
 from ..factors.algebra import from_discrete, with_states
 from ..factors.cpd import as_tabular
@@ -20,6 +19,7 @@ from ..inference.evidence import read_evidence, warn_if_far
 from ..inference.intervention import forced_position, read_do
 from ..inference.network import Network
 from ..inference.question import Question
+from ..projection.renaming import renamed
 from .checking import CheckedGraph
 from .graph import CPD_TYPES
 
@@ -96,7 +96,10 @@ class Intervention(CheckedGraph):
                 natural = f"{node} (natural)"
                 while natural in self or any(natural == cpd.variable for cpd in cpds):
                     natural += "'"
-                cpds += [_as_cpd_of(natural, self._cpds[node]), _shift(node, natural, axis, value, rounded)]
+                cpds += [
+                    renamed(self._cpds[node], {node: natural}),
+                    _shift(node, natural, axis, value, rounded),
+                ]
             else:
                 cpds.append(_held(network, node, value))
         return cpds
@@ -148,22 +151,6 @@ def _replacement(node: Hashable, axis: Any, value: Any) -> Any:
     elif isinstance(axis, States) and isinstance(cpd, TabularCPD):
         return as_tabular(MoTBFCPD(node, [with_states(from_discrete(cpd), node, axis)]))
     return cpd
-
-
-def _as_cpd_of(name: Hashable, cpd: Any) -> Any:
-    """Return a copy of a CPD for a variable of another name."""
-    if isinstance(cpd, TabularCPD):
-        table = from_discrete(cpd)
-        return as_tabular(MoTBFCPD(name, [replace(table, variables=(name, *table.variables[1:]))]))
-    if not isinstance(cpd, LAW_TYPES):
-        return _renamed(cpd, {v: name if v == cpd.variable else v for v in cpd.variables})
-    twin = cpd.copy()
-    twin.variable = name
-    if isinstance(twin, FunctionCPD):
-        twin.state_names = {name if v == cpd.variable else v: own for v, own in cpd.state_names.items()}
-    else:
-        twin.variables = [name, *cpd.variables[1:]]
-    return twin
 
 
 class _ShiftError(ValueError):

@@ -14,8 +14,8 @@ from ..engine import Term
 from ..estimators.record import DTYPE
 from ..factors.factor import name_list
 from ..inference.batch import Answers, answer_rows
-from ..inference.completion import complete_rows
 from ..inference.cell_scores import cell_scores
+from ..inference.completion import complete_rows
 from ..inference.evidence import warn_if_far
 from ..inference.network import Network
 from ..inference.question import ImpossibleEvidenceError, UnresolvedEvidenceError

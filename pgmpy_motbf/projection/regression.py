@@ -144,11 +144,6 @@ class RegressionCPD(OnDemand):
                 codes[parent] = np.array(order)
         return replace(self.law, codes=codes)
 
-    def renamed(self, names: Mapping[Hashable, Hashable]) -> "RegressionCPD":
-        """Return the same CPD between other variables."""
-        law = replace(self.law, variable=names[self.variable], inputs=tuple(map(names.get, self.law.inputs)))
-        return RegressionCPD(law, {names[v]: own for v, own in self.state_names.items()})
-
     def reduce(
         self,
         values: Iterable[tuple[Hashable, Any]] | Mapping,

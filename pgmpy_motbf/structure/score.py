@@ -136,8 +136,13 @@ class HybridBIC(BaseStructureScore):
 
     @property
     def names(self) -> list[Hashable]:
-        """The columns, in the order in which `numbered` counts them."""
+        """The columns, in the order in which `gain` numbers them."""
         return list(self._places)
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether some cell has no value."""
+        return bool(self._gappy)
 
     @property
     def censored(self) -> list[int]:
@@ -169,9 +174,9 @@ class HybridBIC(BaseStructureScore):
             raise ValueError(f"{variable!r} cannot be its own parent.")
         if self.equivalent:
             return self._joint(others | {child}) - self._joint(others)
-        return self.numbered(child, others)
+        return self._directed(child, others)
 
-    def numbered(self, child: int, parents: Nodes) -> float:
+    def _directed(self, child: int, parents: Nodes) -> float:
         """Return the BIC of a family; with gaps, as a sum of gains that each compare the same rows.
 
         Fits to different rows differ by far more than a parameter costs, so they are never compared.
@@ -179,10 +184,10 @@ class HybridBIC(BaseStructureScore):
         needed = self._gappy & (parents | {child})
         if not needed or not parents:
             return self._fit(child, parents, needed)
-        gain, weakest = min((self._gain(child, parent, parents - {parent}), parent) for parent in parents)
-        return self.numbered(child, parents - {weakest}) + gain
+        gain, weakest = min((self.gain(child, parent, parents - {parent}), parent) for parent in parents)
+        return self._directed(child, parents - {weakest}) + gain
 
-    def _gain(self, child: int, parent: int, others: Nodes) -> float:
+    def gain(self, child: int, parent: int, others: Nodes) -> float:
         """Return what `parent` adds to `others`, on the rows that tell of them all.
 
         Where a parent is not censored is a selection, which may depend on the child. So a censored parent gains
@@ -215,9 +220,9 @@ class HybridBIC(BaseStructureScore):
         Any function of a set makes equivalent graphs tie, if a family scores its own less its parents'.
         """
         if nodes not in self._joints:
-            given_rest = {last: self.numbered(last, nodes - {last}) for last in sorted(nodes)}
+            given_rest = {last: self._directed(last, nodes - {last}) for last in sorted(nodes)}
             candidates = list(given_rest)
             if len(nodes) > _MAX_ORDERED_NODES:
-                candidates = [max(candidates, key=lambda n: given_rest[n] - self.numbered(n, frozenset()))]
+                candidates = [max(candidates, key=lambda n: given_rest[n] - self._directed(n, frozenset()))]
             self._joints[nodes] = max(self._joint(nodes - {last}) + given_rest[last] for last in candidates)
         return self._joints[nodes]

@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 from ..estimators.hybrid import HybridEstimator
 from ..learners.default import one_thread
 from ..model import HybridBayesianNetwork
-from .climbing import climb
+from .climbing import Moves, climb
 from .graph import Graph
 from .order import best_order
 from .regressions import Regressions
@@ -54,7 +54,7 @@ def find_edges(
             sizes = {at: score.cardinalities[name] or POINTS for at, name in enumerate(names)}
             limit = max(allowed_entries(max_width), largest_clique(sizes, graph.dag.edges))
             graph.is_narrow = lambda edges: largest_clique(sizes, edges) <= limit
-            climb(graph, score.numbered, [every] * len(names), np.inf, progress)
+            climb(graph, Moves(score.gain, [every] * len(names)), progress)
     return sorted(((names[parent], names[child]) for parent, child in graph.dag.edges), key=repr)
 
 
@@ -83,24 +83,18 @@ def _search(score: HybridBIC, graph: Graph, progress: tqdm) -> None:
             graph.add(parent, child)
     if not any(regressions.numbers):
         # Tables of counts are quick to score.
-        climb(graph, score.numbered, [every] * len(every), np.inf, progress)
+        climb(graph, Moves(score.gain, [every] * len(every)), progress)
         return
     offered = [
         every if child in score.censored else suspects(regressions, graph, child) + score.censored
         for child in every
     ]
 
-    def local_score(child: int, parents: frozenset[int]) -> float:
-        return score.numbered(child, parents) + (1 - factor) * price * len(parents)
+    def gain(child: int, parent: int, others: frozenset[int]) -> float:
+        return score.gain(child, parent, others) + (1 - factor) * price
 
     # Filled cells make edges that only the full score can undo.
-    climb(
-        graph,
-        local_score,
-        offered,
-        _POLISHED_PARENTS * (1 + (regressions.prices.max() > 1.1 * price)),
-        progress,
-    )
+    climb(graph, Moves(gain, offered, _POLISHED_PARENTS * (1 + score.has_gaps), _POLISHED_PARENTS), progress)
     for child in every:
         add_cluster_edges(regressions, graph, child)
         progress.update()
