@@ -1,6 +1,7 @@
 """The picture of a whole network."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import networkx as nx
 import numpy as np
@@ -30,7 +31,19 @@ def check_size(graph: nx.DiGraph) -> None:
         )
 
 
-def plot_network(monitors: Sequence[Monitor], edges: Iterable[tuple], ax: Axes | None) -> Axes:
+def edge_style(strength: float | None, zoom: float) -> dict[str, Any]:
+    """Return the grey and the width of an edge. One with a `strength` is darker and wider as that nears 1."""
+    if strength is None:
+        return {"color": "0.35", "linewidth": zoom}
+    return {"color": f"{0.85 - 0.7 * strength**2:.3f}", "linewidth": zoom * (0.5 + 1.7 * strength**2)}
+
+
+def plot_network(
+    monitors: Sequence[Monitor],
+    edges: Iterable[tuple],
+    ax: Axes | None,
+    strengths: Mapping[tuple, float] | None = None,
+) -> Axes:
     """Draw the monitor of each node and the edges, on a new figure that fits it or scaled to `ax`."""
     sizes = np.array([monitor.size for monitor in monitors])
     numbers = {monitor.name: number for number, monitor in enumerate(monitors)}
@@ -44,12 +57,17 @@ def plot_network(monitors: Sequence[Monitor], edges: Iterable[tuple], ax: Axes |
     zoom = float(np.min(np.array(ax.bbox.size) / (upper - lower)) / ax.figure.dpi)
     ax.set(xlim=(lower[0], upper[0]), ylim=(lower[1], upper[1]), aspect="equal")
     ax.set_axis_off()
-    paths = (Path(route, [Path.MOVETO] + [Path.CURVE4] * (len(route) - 1)) for route in routes.values())
-    ax.add_artist(PathPatch(Path.make_compound_path(*paths), fill=False, edgecolor="0.35", linewidth=zoom))
-    for route in routes.values():
+    weights = {(numbers[u], numbers[v]): strength for (u, v), strength in (strengths or {}).items()}
+    # Edges from one parent share lanes, in which the strongest must lie on top.
+    for edge in sorted(routes, key=lambda edge: weights.get(edge, 0.0)):
+        route, style = routes[edge].copy(), edge_style(weights.get(edge), zoom)
         back = np.sign(route[-3, 1] - route[-1, 1]) * _HEAD[1]
         head = route[-1] + np.array([(0, 0), (-_HEAD[0], back), (_HEAD[0], back)])
-        ax.add_artist(Polygon(head, facecolor="0.35", linewidth=0))
+        # A wide line would blunt the arrow's point.
+        route[-2:, 1] += back / 2
+        path = Path(route, [Path.MOVETO] + [Path.CURVE4] * (len(route) - 1))
+        ax.add_artist(PathPatch(path, fill=False, **style))
+        ax.add_artist(Polygon(head, facecolor=style["color"], linewidth=0))
     for monitor, centre, size in zip(monitors, centres, sizes):
         monitor.draw(Pen(ax, centre + size * (-0.5, 0.5), zoom))
     return ax

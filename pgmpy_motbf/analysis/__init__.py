@@ -1,0 +1,6 @@
+"""How sure an answer is: the bootstrap, and multiple imputation."""
+
+from .bootstrap import Bootstrap, bootstrap
+from .pooling import Estimate, pool_estimates
+
+__all__ = ["Bootstrap", "Estimate", "bootstrap", "pool_estimates"]
