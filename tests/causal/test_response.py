@@ -36,7 +36,7 @@ def test_on_states_it_is_the_textbooks_augmented_estimator():
 
 
 def curve(seed, right_weights, right_means, rows=600):
-    """Return the errors of a dose-response curve, in units of its standard errors."""
+    """Return the errors of a dose-response curve, and its standard errors."""
     z, luck, noise = np.random.default_rng(seed).normal(size=(3, rows))
     dose, values = 0.4 * z + luck, np.array([-1.0, 0.0, 1.0])
     y = np.sin(2 * dose) + z * (2 + dose / 2) + noise
@@ -44,18 +44,19 @@ def curve(seed, right_weights, right_means, rows=600):
     grid = np.arange(-4.0, 5.0)
     means = right_means * (np.sin(2 * grid) + z[:, None] * (2 + grid / 2))
     found, influences = mean_responses(dose, y, weights, grid, means, values, ())
-    return (found - np.sin(2 * values)) / np.linalg.norm(influences, axis=1)
+    return found - np.sin(2 * values), np.linalg.norm(influences, axis=1)
 
 
 @pytest.mark.parametrize(("weights", "means"), [(True, True), (True, False), (False, True)])
 def test_a_curves_band_covers_if_either_model_is_right(weights, means):
-    errors = np.array([curve(seed, weights, means) for seed in range(100)])
-    assert 0.9 < (np.abs(errors) < 1.96).mean() < 0.98
-    assert np.abs(errors.mean(axis=0)).max() < 0.3
+    errors, claimed = np.stack([curve(seed, weights, means) for seed in range(200)], axis=1)
+    assert 0.9 < (np.abs(errors) < 1.96 * claimed).mean() < 0.98
+    assert np.abs(errors.mean(axis=0) / claimed.mean(axis=0)).max() < 0.25
 
 
 def test_it_misses_if_neither_is():
-    assert np.abs(np.mean([curve(seed, False, False) for seed in range(10)], axis=0)).max() > 2
+    errors, claimed = np.mean([curve(seed, False, False) for seed in range(10)], axis=0)
+    assert np.abs(errors / claimed).max() > 2
 
 
 def test_the_response_may_jump_at_an_atom():
