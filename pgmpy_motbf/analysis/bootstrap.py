@@ -228,7 +228,7 @@ def bootstrap(
     data, rngs = as_frame(data).copy(), np.random.default_rng(seed).spawn(n_resamples)
     weights = None if sample_weight is None else read_weights(sample_weight, len(data))
     if model is None:
-        whole = learn_network(data, sample_weight=weights, **settings)
+        whole = learn_network(data, sample_weight=weights, show_progress=show_progress, **settings)
     else:
         model = model if isinstance(model, HybridBayesianNetwork) else HybridBayesianNetwork.from_pgmpy(model)
         estimator = _as_fitted(model) if _is_fitted(model) and not settings else HybridEstimator(**settings)
@@ -238,7 +238,7 @@ def bootstrap(
     # Repeated rows must not change a column's type, or the reading of the weights; nor may a rare state be lost.
     types: dict = {"discrete": None, "continuous": list(whole.domains), "state_names": whole.states}
     counts = weights is None or _are_counts(data, whole, weights, settings.get("weighting"))
-    types["weighting"] = "counts" if counts else "survey"
+    types |= {"weighting": "counts" if counts else "survey", "show_progress": False}
     same = _as_fitted(whole).set_params(**types)
     fit = partial(learn_network, **settings | types) if model is None else partial(_refit, whole, same)
     jobs = (delayed(_resampled)(fit, data, weights, counts, rng) for rng in rngs)

@@ -149,7 +149,7 @@ def _completed(
     data: pd.DataFrame, axes: dict, roles: Roles, method: str, rng: np.random.Generator
 ) -> list[Rows]:
     """Return the rows, or imputations of them if any cell is unknown but for empty outcomes, which stay so."""
-    treatment, outcome, covariates, _ = roles
+    treatment, outcome, covariates, *_ = roles
     columns = encode(data, axes)
     unseen, imputed = columns[outcome].empty, [columns]
     if columns[outcome].censored.any() or any(
@@ -161,6 +161,7 @@ def _completed(
         model = learn_network(
             data,
             expert_knowledge=ExpertKnowledge(required_edges=required),
+            show_progress=False,
             method=method,
             state_names=states,
             continuous=[name for name in axes if name not in states],
@@ -278,7 +279,9 @@ def causal_effect(
     atoms = axes[treatment].recording.atoms if is_dose else None
     grid = np.union1d(numbers, np.quantile(doses, _GRID) if is_dose else [])
     sizes = {name: axis.size for name, axis in axes.items() if isinstance(axis, States)}
-    roles = Roles(treatment, outcome, covariates, sizes)
+    # A set that the user chose may doubt the graph.
+    randomised = not covariates or (chosen is None and not model.in_degree(treatment))
+    roles = Roles(treatment, outcome, covariates, sizes, randomised)
 
     tables = _completed(data, axes, roles, method, rng)
     # The estimate is insensitive to small changes in these models, so one fit serves all imputations.

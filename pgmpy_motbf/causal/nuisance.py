@@ -23,36 +23,24 @@ _SEEN = ("outcome", "is seen")
 
 
 class Roles(NamedTuple):
-    """The variables of an effect. `sizes` has the number of states of each that is discrete."""
+    """The variables of an effect.
+
+    `sizes` has the number of states of each that is discrete. A `randomised` treatment is independent of the covariates.
+    """
 
     treatment: Hashable
     outcome: Hashable
     covariates: list[Hashable]
     sizes: dict[Hashable, int]
+    randomised: bool
 
 
 @dataclass(frozen=True)
 class Conditional:
-    """One `child` given its parents, which are all the other nodes of a fitted `network`."""
+    """One `child` of a fitted `network`, given its parents."""
 
     network: HybridBayesianNetwork
     child: Hashable
-
-    @classmethod
-    def fit(
-        cls, rows: Rows, child: Hashable, parents: Sequence[Hashable], sizes: Mapping, method: str
-    ) -> "Conditional":
-        """Learn it from the rows in which the child is seen."""
-        names, seen = [*parents, child], np.isfinite(rows[child])
-        network = HybridBayesianNetwork()
-        network.add_nodes_from(names)
-        network.add_edges_from((parent, child) for parent in parents)
-        estimator = HybridEstimator(
-            method,
-            continuous=[name for name in names if name not in sizes],
-            state_names={name: list(range(sizes[name])) for name in names if name in sizes},
-        )
-        return cls(network.fit(frame({name: rows[name][seen] for name in names}), estimator), child)
 
     def _points(self, rows: Rows) -> dict[Hashable, np.ndarray]:
         """Return the cells that the network knows. A held-out number past its domain acts as the edge."""
@@ -93,24 +81,40 @@ class Fold(NamedTuple):
     ratios: list[tuple[Conditional, Conditional]]
 
 
+def _fitted(network: HybridBayesianNetwork, rows: Rows, sizes: Mapping, method: str) -> HybridBayesianNetwork:
+    """Learn the CPDs that `network` lacks."""
+    estimator = HybridEstimator(
+        method,
+        continuous=[name for name in network if name not in sizes],
+        state_names={name: list(range(sizes[name])) for name in network if name in sizes},
+        fixed=[cpd.variable for cpd in network.cpds],
+    )
+    return network.fit(frame({name: rows[name] for name in network}), estimator)
+
+
 def cross_fit(rows: Rows, roles: Roles, method: str, rng: np.random.Generator) -> list[Fold]:
     """Deal the rows into folds that are alike in their treatments and gaps, and fit the models without each."""
-    treatment, outcome, covariates, sizes = roles
+    treatment, outcome, covariates, sizes, randomised = roles
     seen = np.isfinite(rows[outcome])
     rows, sizes = {**rows, _SEEN: 1.0 * seen}, {**sizes, _SEEN: 2}
+    # The parents' own CPDs play no part, and are slow to learn, so all the models share one fit of them.
+    roots = HybridBayesianNetwork()
+    roots.add_nodes_from([treatment, *covariates])
+    _fitted(roots, rows, sizes, method)
+
+    def conditional(child: Hashable, parents: list[Hashable], kept: np.ndarray | slice) -> Conditional:
+        network = HybridBayesianNetwork([(parent, child) for parent in parents])
+        network.add_cpds(*map(roots.get_cpds, parents))
+        return Conditional(_fitted(network, {name: rows[name][kept] for name in network}, sizes, method), child)
+
+    plain = {} if randomised else {treatment: Conditional(roots, treatment)}
+    if covariates and not seen.all():
+        plain[_SEEN] = conditional(_SEEN, [treatment], slice(None))
     keys = [rng.random(len(seen)), rows[outcome] if outcome in sizes else seen, rows[treatment], seen]
-    numbers = np.argsort(np.lexsort(keys)) % FOLDS
-    # Without covariates there is nothing to weigh by.
-    selections: list[tuple] = [(treatment, []), (_SEEN, [treatment])][: (2 - seen.all()) * bool(covariates)]
-    plain = [Conditional.fit(rows, child, parents, sizes, method) for child, parents in selections]
-    folds = []
-    for number in range(FOLDS):
-        others = {name: cells[numbers != number] for name, cells in rows.items()}
-        regression = Conditional.fit(others, outcome, [treatment, *covariates], sizes, method)
-        full = [
-            Conditional.fit(others, v, [*parents, *covariates], sizes, method) for v, parents in selections
-        ]
-        folds.append(Fold(numbers == number, regression, list(zip(full, plain))))
+    numbers, folds = np.argsort(np.lexsort(keys)) % FOLDS, []
+    for held in numbers == np.arange(FOLDS)[:, None]:
+        ratios = [(conditional(v, [p for p in roots if p != v], ~held), own) for v, own in plain.items()]
+        folds.append(Fold(held, conditional(outcome, list(roots), seen & ~held), ratios))
     return folds
 
 

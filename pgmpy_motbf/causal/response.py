@@ -17,6 +17,8 @@ _DEGREE, _MOST_PIECES = 3, 12
 _EXTRA_PIECES = 1
 # This share of the doses at each end gets a piece of its own, and no say in their number: it is too sparse to fit.
 _TAIL = 0.025
+# A model that was shrunk may be stretched this much; a steeper slope is the noise of one that is all but constant.
+_STEEPEST = 2.0
 
 
 class Regression(NamedTuple):
@@ -85,15 +87,19 @@ def mean_responses(
     """
     added, seen = means - means.mean(axis=0), np.isfinite(outcomes)
     doses, weights = doses[seen], weights[seen]
-    targets = outcomes[seen] - _interpolated(added[seen], grid, doses)
+    outcomes, own = outcomes[seen], _interpolated(added[seen], grid, doses)
     if atoms is None:
         design, wanted = 1.0 * (doses[:, None] == values), np.eye(len(values))
     else:
-        pieces = _pieces(doses, atoms, targets, weights)
+        pieces = _pieces(doses, atoms, outcomes - own, weights)
         design, wanted = (_splines(x, doses, atoms, pieces) for x in (doses, values))
+    # The model counts as far as it predicts held-out rows, so that a poor one adds no noise. A right one has slope 1.
+    news = _regress(design, own, weights).residuals
+    slope = np.clip(weights @ (news * outcomes) / max(weights @ news**2, np.finfo(float).tiny), 0, _STEEPEST)
+    targets = outcomes - slope * own
     fit = _regress(design, targets, weights)
     shares = wanted @ fit.solver
-    influences = added[:, np.searchsorted(grid, values)].T / len(seen)
+    influences = slope * added[:, np.searchsorted(grid, values)].T / len(seen)
     # A row pulls the fit toward itself, so its residual understates its noise (the HC2 correction).
     influences[:, seen] += shares * fit.residuals / np.sqrt(1 - fit.leverages)
     return shares @ targets, influences
