@@ -12,7 +12,7 @@ import pandas as pd
 from pgmpy.causal_discovery import ExpertKnowledge
 from scipy.special import ndtri
 
-from ..analysis import Estimate, bootstrap, pool_estimates
+from ..analysis import Estimate, pool_estimates
 from ..analysis.pooling import check_confidence
 from ..bases import Reals, States
 from ..data import Column, as_frame, encode, frame, read_table
@@ -32,8 +32,8 @@ _FEW_DOSES = 8
 _GRID, _CURVE = np.array([0, 0.02, *np.arange(0.1, 1, 0.1), 0.98, 1]), (0.05, 0.95, 19)
 # Overlap is poor if this share of the rows are under this fraction as likely to get a value as rows are overall.
 _POOR_SHARE, _POOR_RATIO = 0.05, 0.05
-# Rubin's rules allow for so few, by a wider interval.
-_IMPUTATIONS = 10
+# The imputations, and the greatest fraction of missing information that so few can tell from 1.
+_IMPUTATIONS, _MOST_MISSING = 20, 0.8
 
 
 class OverlapWarning(UserWarning):
@@ -145,11 +145,9 @@ def _values(treatment: Column, seen: np.ndarray, values: Any) -> tuple[list, np.
     return labels, numbers
 
 
-def _completed(
-    data: pd.DataFrame, axes: dict, roles: Roles, method: str, rng: np.random.Generator
-) -> list[Rows]:
+def _completed(data: pd.DataFrame, roles: Roles, method: str, rng: np.random.Generator) -> list[Rows]:
     """Return the rows, or imputations of them if any cell is unknown but for empty outcomes, which stay so."""
-    treatment, outcome, covariates, *_ = roles
+    treatment, outcome, covariates, axes, _ = roles
     columns = encode(data, axes)
     unseen, imputed = columns[outcome].empty, [columns]
     if columns[outcome].censored.any() or any(
@@ -166,8 +164,10 @@ def _completed(
             state_names=states,
             continuous=[name for name in axes if name not in states],
         )
-        tables = bootstrap(data, model, _IMPUTATIONS, rng, show_progress=False).impute(rng)
-        imputed = [encode(table, axes) for table in tables]
+        draws = (
+            model.predict(data, show_progress=False, stochastic=True, seed=rng) for _ in range(_IMPUTATIONS)
+        )
+        imputed = [encode(table, axes) for table in draws]
     return [
         {**{name: own[name].values for name in axes}, outcome: np.where(unseen, np.nan, own[outcome].values)}
         for own in imputed
@@ -191,7 +191,11 @@ def _combined(estimates: np.ndarray, influences: np.ndarray, confidence: float) 
     """Return one result from the (imputation, ...) `estimates` and their (imputation, ..., row) `influences`."""
     errors = np.linalg.norm(influences, axis=-1)
     if len(estimates) > 1:
-        return pool_estimates(estimates, errors, confidence)
+        # Draws from one fit leave out the doubt about it. Their variance is to be divided by the fraction of
+        # information that is not missing (von Hippel and Bartlett 2021), which spares a refit for each.
+        within, mean = np.maximum((errors**2).mean(axis=0), np.finfo(float).tiny), estimates.mean(axis=0)
+        missing = np.minimum(estimates.var(axis=0, ddof=1), _MOST_MISSING * within) / within
+        return pool_estimates(mean + (estimates - mean) / np.sqrt(1 - missing), errors, confidence)
     estimate, half = estimates[0], ndtri((1 + confidence) / 2) * errors[0]
     return Estimate(estimate, errors[0], (estimate - half, estimate + half), confidence)
 
@@ -278,12 +282,11 @@ def causal_effect(
     is_dose = columns[treatment].states is None
     atoms = axes[treatment].recording.atoms if is_dose else None
     grid = np.union1d(numbers, np.quantile(doses, _GRID) if is_dose else [])
-    sizes = {name: axis.size for name, axis in axes.items() if isinstance(axis, States)}
     # A set that the user chose may doubt the graph.
     randomised = not covariates or (chosen is None and not model.in_degree(treatment))
-    roles = Roles(treatment, outcome, covariates, sizes, randomised)
+    roles = Roles(treatment, outcome, covariates, axes, randomised)
 
-    tables = _completed(data, axes, roles, method, rng)
+    tables = _completed(data, roles, method, rng)
     # The estimate is insensitive to small changes in these models, so one fit serves all imputations.
     folds, count, results = cross_fit(tables[0], roles, method, rng), len(data), []
     _warn_of_overlap(

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..bases import States
+from ..bases import Reals, States
 from ..data import frame
 from ..estimators import HybridEstimator
 from ..inference.evidence import ExtrapolationWarning
@@ -23,15 +23,12 @@ _SEEN = ("outcome", "is seen")
 
 
 class Roles(NamedTuple):
-    """The variables of an effect.
-
-    `sizes` has the number of states of each that is discrete. A `randomised` treatment is independent of the covariates.
-    """
+    """The variables of an effect, and their types. A `randomised` treatment is independent of the covariates."""
 
     treatment: Hashable
     outcome: Hashable
     covariates: list[Hashable]
-    sizes: dict[Hashable, int]
+    axes: dict[Hashable, States | Reals]
     randomised: bool
 
 
@@ -81,36 +78,57 @@ class Fold(NamedTuple):
     ratios: list[tuple[Conditional, Conditional]]
 
 
-def _fitted(network: HybridBayesianNetwork, rows: Rows, sizes: Mapping, method: str) -> HybridBayesianNetwork:
+def _fitted(network: HybridBayesianNetwork, rows: Rows, axes: Mapping, method: str) -> HybridBayesianNetwork:
     """Learn the CPDs that `network` lacks."""
     estimator = HybridEstimator(
         method,
-        continuous=[name for name in network if name not in sizes],
-        state_names={name: list(range(sizes[name])) for name in network if name in sizes},
+        continuous=[name for name in network if isinstance(axes[name], Reals)],
+        state_names={
+            name: list(range(axes[name].size)) for name in network if isinstance(axes[name], States)
+        },
         fixed=[cpd.variable for cpd in network.cpds],
     )
     return network.fit(frame({name: rows[name] for name in network}), estimator)
 
 
+def _roots(rows: Rows, roles: Roles, method: str) -> HybridBayesianNetwork:
+    """Return the treatment and the covariates, each fitted on its own, for all the models to share.
+
+    A covariate's density is slow to learn and plays no part, so a Gaussian stands in unless it has atoms to pass on.
+    """
+    roots, axes = HybridBayesianNetwork(), roles.axes
+    roots.add_nodes_from(
+        v for v in roles.covariates if isinstance(own := axes[v], Reals) and not own.recording.atoms
+    )
+    if len(roots):
+        _fitted(roots, rows, axes, "gaussian")
+    roots.add_nodes_from([*roles.covariates, roles.treatment])
+    return _fitted(roots, rows, axes, method)
+
+
 def cross_fit(rows: Rows, roles: Roles, method: str, rng: np.random.Generator) -> list[Fold]:
     """Deal the rows into folds that are alike in their treatments and gaps, and fit the models without each."""
-    treatment, outcome, covariates, sizes, randomised = roles
+    treatment, outcome, covariates, axes, randomised = roles
     seen = np.isfinite(rows[outcome])
-    rows, sizes = {**rows, _SEEN: 1.0 * seen}, {**sizes, _SEEN: 2}
-    # The parents' own CPDs play no part, and are slow to learn, so all the models share one fit of them.
-    roots = HybridBayesianNetwork()
-    roots.add_nodes_from([treatment, *covariates])
-    _fitted(roots, rows, sizes, method)
+    rows, axes = {**rows, _SEEN: 1.0 * seen}, {**axes, _SEEN: States([0, 1])}
+    roots = _roots(rows, roles, method)
 
     def conditional(child: Hashable, parents: list[Hashable], kept: np.ndarray | slice) -> Conditional:
         network = HybridBayesianNetwork([(parent, child) for parent in parents])
         network.add_cpds(*map(roots.get_cpds, parents))
-        return Conditional(_fitted(network, {name: rows[name][kept] for name in network}, sizes, method), child)
+        return Conditional(
+            _fitted(network, {name: rows[name][kept] for name in network}, axes, method), child
+        )
 
     plain = {} if randomised else {treatment: Conditional(roots, treatment)}
     if covariates and not seen.all():
         plain[_SEEN] = conditional(_SEEN, [treatment], slice(None))
-    keys = [rng.random(len(seen)), rows[outcome] if outcome in sizes else seen, rows[treatment], seen]
+    keys = [
+        rng.random(len(seen)),
+        rows[outcome] if isinstance(axes[outcome], States) else seen,
+        rows[treatment],
+        seen,
+    ]
     numbers, folds = np.argsort(np.lexsort(keys)) % FOLDS, []
     for held in numbers == np.arange(FOLDS)[:, None]:
         ratios = [(conditional(v, [p for p in roots if p != v], ~held), own) for v, own in plain.items()]
