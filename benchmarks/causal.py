@@ -129,6 +129,7 @@ def edges(repeats=200):
     others = [strength[pair] for pair in pairs if pair not in true and not {"u", "v"} & set(pair)]
     row = {"weakest true edge": min(strength[pair] for pair in true), "unrelated: mean": np.mean(unrelated)}
     row |= {"most": max(unrelated), "other pairs: mean": np.mean(others), "seconds": seconds}
+    row["seconds more to fit all"] = timed(lambda: result.models)[1]
     show(f"Edge strengths from {repeats} resamples of {ROWS} rows", [row])
 
 

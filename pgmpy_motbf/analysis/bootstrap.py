@@ -4,30 +4,24 @@ import warnings
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from itertools import permutations
+from functools import cached_property, partial
+from itertools import permutations, repeat
 from numbers import Integral
 from typing import Any
 
 import networkx as nx
 import numpy as np
 import pandas as pd
-from joblib import delayed
-from pgmpy import config
 from pgmpy.base import DAG
-from tqdm.auto import tqdm
 
-from ..data import as_frame, read_table
-from ..data.labels import find_columns
+from ..data import as_frame
 from ..data.rows import read_weights
 from ..estimators import Estimator, HybridEstimator
-from ..estimators.record import recorded_rows
-from ..estimators.update import _estimator
-from ..inference.batch import _run
 from ..inference.evidence import ExtrapolationWarning
 from ..model import HybridBayesianNetwork
 from ..structure import learn_network
 from .pooling import check_confidence, stacked
+from .resampling import Resamples, are_counts, as_fitted, is_fitted, refit, search
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,20 +31,25 @@ class Bootstrap:
     Attributes
     ----------
     models : list of HybridBayesianNetwork
-        The fit to each resample.
+        The fit to each resample. Learned graphs are fitted when this is first used, as edges need no CPDs.
     model : HybridBayesianNetwork
         The same fit to the table itself.
-    data : DataFrame
     """
 
-    models: list[HybridBayesianNetwork]
+    _graphs: list[HybridBayesianNetwork]
     model: HybridBayesianNetwork
-    data: pd.DataFrame
+    _resamples: Resamples
     _estimator: Estimator
-    _weights: np.ndarray | None
+
+    @cached_property
+    def models(self) -> list[HybridBayesianNetwork]:
+        """The fit to each resample."""
+        if self._graphs[0].cpds:
+            return list(self._graphs)
+        return self._resamples.run(partial(refit, graph, self._estimator) for graph in self._graphs)
 
     def __repr__(self) -> str:
-        return f"<Bootstrap of {len(self.models)} networks with {len(self.model)} nodes>"
+        return f"<Bootstrap of {len(self._graphs)} networks with {len(self.model)} nodes>"
 
     def interval(
         self, fn: Callable[[HybridBayesianNetwork], Any], confidence: float = 0.95
@@ -77,10 +76,10 @@ class Bootstrap:
         ``strength`` is the share of the models that join ``parent`` and ``child`` in either direction, and
         ``direction`` is the share of those in which the edge points this way, or 0 if there are none.
         """
-        counts, rows = Counter(edge for model in self.models for edge in model.edges), []
+        counts, rows = Counter(edge for model in self._graphs for edge in model.edges), []
         for parent, child in permutations(self.model, 2):
             joined = counts[parent, child] + counts[child, parent]
-            rows.append((parent, child, joined / len(self.models), counts[parent, child] / max(joined, 1)))
+            rows.append((parent, child, joined / len(self._graphs), counts[parent, child] / max(joined, 1)))
         rows.sort(key=lambda row: row[2:], reverse=True)
         table = pd.DataFrame(rows, columns=["parent", "child", "strength", "direction"], dtype=object)
         return table.astype({"strength": float, "direction": float})
@@ -101,10 +100,12 @@ class Bootstrap:
         Each edge has its strength as its ``weight``. The strongest go in first, in their more frequent direction.
         One that would close a cycle is turned if some resample has it so, and is otherwise left out.
         """
-        model = self.model.copy()
+        model, graph = self.model.copy(), self._consensus(threshold)
         model.clear_edges()
-        model.add_edges_from(self._consensus(threshold).edges(data="weight"))
-        return model.fit(self.data, _fresh(self._estimator), self._weights)
+        model.add_edges_from(graph.edges)
+        model = refit(model, self._estimator, self._resamples.data, self._resamples.weights)
+        nx.set_edge_attributes(model, nx.get_edge_attributes(graph, "weight"), "weight")
+        return model
 
     def plot(self, threshold: float = 0.5, ax: Any = None) -> Any:
         """Draw the graph of `averaged`, with each edge as heavy as it is strong, and return the ``Axes``."""
@@ -118,66 +119,20 @@ class Bootstrap:
         The models differ as much as the table leaves them uncertain, so the imputations are proper. Analyse each,
         and combine the results with `pool_estimates`.
         """
-        nodes = [node for node in self.model if node in self.data.columns and node not in self.model.latents]
+        data = self._resamples.data
+        nodes = [node for node in self.model if node in data.columns and node not in self.model.latents]
         seeds, tables = np.random.default_rng(seed).integers(2**32, size=(len(self.models), 2)).tolist(), []
         for model, (first, second) in zip(self.models, seeds):
             with warnings.catch_warnings():
                 # A resample leaves out some extreme rows, which is no fault of the table.
                 warnings.simplefilter("ignore", ExtrapolationWarning)
-                table = model.predict(
-                    self.data, nodes, "coerce", show_progress=False, stochastic=True, seed=first
-                )
+                table = model.predict(data, nodes, "coerce", show_progress=False, stochastic=True, seed=first)
             if (left := table[nodes].isna().any(axis=1).to_numpy()).any():
                 # It may even find them impossible. The fit to the whole table does not.
-                table = pd.concat([table[~left], self.data[left]]).iloc[
-                    np.argsort(np.argsort(left, stable=True))
-                ]
+                table = pd.concat([table[~left], data[left]]).iloc[np.argsort(np.argsort(left, stable=True))]
                 table = self.model.predict(table, nodes, show_progress=False, stochastic=True, seed=second)
             tables.append(table)
         return tables
-
-
-def _fresh(estimator: Estimator) -> Estimator:
-    return type(estimator)(**estimator.get_params(deep=False))
-
-
-def _is_fitted(model: HybridBayesianNetwork) -> bool:
-    try:
-        return recorded_rows(model) is not None and model.check_model()
-    except ValueError:
-        return False
-
-
-def _as_fitted(model: HybridBayesianNetwork) -> Estimator:
-    """Return an estimator with the settings, types and states of the model's fit."""
-    fitted, memory = model.__networkx_cache__.get("motbf_memory", (None, None))
-    return _estimator(model, memory if fitted is model.compiled() else None, 1)
-
-
-def _refit(
-    model: HybridBayesianNetwork, estimator: Estimator, data: pd.DataFrame, sample_weight: Any
-) -> HybridBayesianNetwork:
-    return model.copy().fit(data, _fresh(estimator), sample_weight)
-
-
-def _resampled(
-    fit: Callable[..., HybridBayesianNetwork],
-    data: pd.DataFrame,
-    weights: np.ndarray | None,
-    counts: bool,
-    rng: np.random.Generator,
-) -> HybridBayesianNetwork:
-    """Fit one resample. If the `weights` are `counts`, it is the rows that they stand for that are drawn."""
-    if weights is not None and counts:
-        weights = rng.multinomial(max(round(weights.sum()), 1), weights / weights.sum())
-    else:
-        rows = rng.integers(len(data), size=len(data))
-        data, weights = data.iloc[rows], None if weights is None else weights[rows]
-    try:
-        # A copy lets go of the rows that a fit remembers.
-        return fit(data, sample_weight=weights).copy()
-    except ValueError as error:
-        raise ValueError(f"The table can be fitted, but a resample of its rows cannot: {error}") from error
 
 
 def bootstrap(
@@ -225,37 +180,24 @@ def bootstrap(
     """
     if not isinstance(n_resamples, Integral) or n_resamples < 2:
         raise ValueError(f"`n_resamples` must be a whole number from 2; got {n_resamples!r}.")
-    data, rngs = as_frame(data).copy(), np.random.default_rng(seed).spawn(n_resamples)
+    data, seeds = (
+        as_frame(data).copy(),
+        np.random.default_rng(seed).integers(2**63, size=n_resamples).tolist(),
+    )
     weights = None if sample_weight is None else read_weights(sample_weight, len(data))
     if model is None:
         whole = learn_network(data, sample_weight=weights, show_progress=show_progress, **settings)
     else:
         model = model if isinstance(model, HybridBayesianNetwork) else HybridBayesianNetwork.from_pgmpy(model)
-        estimator = _as_fitted(model) if _is_fitted(model) and not settings else HybridEstimator(**settings)
-        estimator.set_params(weighting=settings.get("weighting"), show_progress=False)
-        whole = _refit(model, estimator, data, weights)
+        estimator = as_fitted(model) if is_fitted(model) and not settings else HybridEstimator(**settings)
+        estimator.set_params(weighting=settings.get("weighting"), show_progress=show_progress)
+        whole = refit(model, estimator, data, weights)
 
     # Repeated rows must not change a column's type, or the reading of the weights; nor may a rare state be lost.
-    types: dict = {"discrete": None, "continuous": list(whole.domains), "state_names": whole.states}
-    counts = weights is None or _are_counts(data, whole, weights, settings.get("weighting"))
-    types |= {"weighting": "counts" if counts else "survey", "show_progress": False}
-    same = _as_fitted(whole).set_params(**types)
-    fit = partial(learn_network, **settings | types) if model is None else partial(_refit, whole, same)
-    jobs = (delayed(_resampled)(fit, data, weights, counts, rng) for rng in rngs)
-    quiet = not (show_progress and config.SHOW_PROGRESS)
-    models = list(tqdm(_run(jobs, n_jobs), total=n_resamples, delay=2, unit="resample", disable=quiet))
-    return Bootstrap(models, whole.copy(), data, same, weights)
-
-
-def _are_counts(
-    data: pd.DataFrame, model: HybridBayesianNetwork, weights: np.ndarray, weighting: str | None
-) -> bool:
-    """Whether the fit of `model` took the `weights` for counts."""
-    nodes = find_columns(data, [node for node in model if node not in model.latents], required=False)
-    filled = [node for node, cells in nodes.items() if cells.notna().any()]
-    numbers = [node for node in filled if node in model.domains]
-    states = [node for node in filled if node not in numbers]
-    table = read_table(
-        data, filled, sample_weight=weights, weighting=weighting, discrete=states, continuous=numbers
-    )
-    return table.units is None
+    counts = weights is None or are_counts(data, whole, weights, settings.get("weighting"))
+    same = as_fitted(whole).set_params(weighting="counts" if counts else "survey", show_progress=False)
+    resamples, whole = Resamples(data, weights, counts, seeds, n_jobs, show_progress), whole.copy()
+    if model is not None:
+        return Bootstrap(resamples.run(repeat(partial(refit, whole, same))), whole, resamples, same)
+    options = {name: value for name, value in settings.items() if name not in same.get_param_names()}
+    return Bootstrap(resamples.run(repeat(partial(search, options, same))), whole, resamples, same)

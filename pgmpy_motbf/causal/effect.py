@@ -281,7 +281,9 @@ def causal_effect(
     labels, numbers = _values(columns[treatment], ~columns[outcome].empty, values)
     is_dose = columns[treatment].states is None
     atoms = axes[treatment].recording.atoms if is_dose else None
-    grid = np.union1d(numbers, np.quantile(doses, _GRID) if is_dose else [])
+    grid = (
+        np.union1d(numbers, np.quantile(doses, _GRID)) if is_dose else np.arange(1.0 * axes[treatment].size)
+    )
     # A set that the user chose may doubt the graph.
     randomised = not covariates or (chosen is None and not model.in_degree(treatment))
     roles = Roles(treatment, outcome, covariates, axes, randomised)

@@ -78,7 +78,7 @@ def mean_responses(
     doses, outcomes, weights : ndarray, (row,)
         An outcome that is not seen is NaN.
     grid : ndarray, (point,)
-        Increasing doses, among which are the `values`.
+        Increasing doses, among which are the `values`; of states, all.
     means : ndarray, (row, point)
         The outcome model's mean.
     values : ndarray, (value,)
@@ -89,7 +89,7 @@ def mean_responses(
     doses, weights = doses[seen], weights[seen]
     outcomes, own = outcomes[seen], _interpolated(added[seen], grid, doses)
     if atoms is None:
-        design, wanted = 1.0 * (doses[:, None] == values), np.eye(len(values))
+        design, wanted = (1.0 * (x[:, None] == grid) for x in (doses, values))
     else:
         pieces = _pieces(doses, atoms, outcomes - own, weights)
         design, wanted = (_splines(x, doses, atoms, pieces) for x in (doses, values))

@@ -105,6 +105,8 @@ def test_true_edges_are_strong_and_knowledge_is_kept():
     assert len(strengths) == 6 and strengths["strength"][2:].mean() < 0.15
     averaged = result.averaged()
     assert list(averaged.edges(data="weight")) == [("y", "x", 1)]
+    assert [set(model.edges) for model in result.models] == [set(graph.edges) for graph in result._graphs]
+    assert 0 < np.std([model.get_cpds("x").std for model in result.models]) < 0.05
     assert averaged.get_cpds("x").beta[1] == pytest.approx(0.4, abs=0.03)
 
 
@@ -112,7 +114,7 @@ def test_the_averaged_graph_has_no_cycle_and_is_drawn_by_strength():
     xy, yo, ox = ("x", "y"), ("y", "other"), ("other", "x")
     graphs = [[xy, yo], [xy, yo], [xy, ox], [xy, ox], [xy, yo, ox[::-1]], [xy, yo], [xy, yo], [xy]]
     result = bootstrap(table(), DAG([xy, yo]), 2, method="gaussian")
-    result = replace(result, models=[HybridBayesianNetwork(edges) for edges in graphs])
+    result = replace(result, _graphs=[HybridBayesianNetwork(edges) for edges in graphs])
     assert set(result.averaged().edges) == {xy, yo}
     assert set(result.averaged(0.3).edges(data="weight")) == {(*xy, 1), (*yo, 5 / 8), (*ox[::-1], 3 / 8)}
     widths = [own.get_linewidth() for own in result.plot(0.3).patches if isinstance(own, PathPatch)]
@@ -124,12 +126,13 @@ def test_the_averaged_graph_has_no_cycle_and_is_drawn_by_strength():
 
 def test_imputations_carry_the_doubt_about_the_model():
     data = table(400).assign(y=lambda d: d.y.mask(d.index >= 40), note="kept").set_axis(["row"] * 400)
-    tables = bootstrap(data, LINE, 30, seed=0, method="gaussian").impute(seed=0)
+    tables = bootstrap(data, LINE, 60, seed=0, method="gaussian").impute(seed=0)
     for own in tables:
         assert own.notna().all(axis=None) and own[:40].equals(data[:40])
     # Nine tenths of y are drawn, so the 40 rows that are seen set the error: three times that of a whole table.
     residuals, seen = [own.y - 2 * own.x for own in tables], (data.y - 2 * data.x).dropna()
     pooled = pool_estimates([own.mean() for own in residuals], [own.sem() for own in residuals])
+    # From 60 draws, the pooled error is itself uncertain by 9%.
     assert pooled.standard_error == pytest.approx(seen.sem(), rel=0.25)
     assert pooled.estimate == pytest.approx(seen.mean(), abs=0.1)
 
@@ -139,7 +142,7 @@ def test_a_row_that_a_resample_finds_impossible_is_imputed_too():
     result = bootstrap(data, LINE, 2, seed=0, method="gaussian")
     narrow = LINE.copy().fit(data[data.x.abs() < 1].dropna(), HybridEstimator(domains={"x": (-1, 1)}))
     assert (data.x[data.y.isna()].abs() > 1).any()
-    (imputed,) = replace(result, models=[narrow]).impute(seed=0)
+    (imputed,) = replace(result, _graphs=[narrow]).impute(seed=0)
     assert imputed.notna().all(axis=None) and imputed.mask(data.isna()).equals(data)
 
 

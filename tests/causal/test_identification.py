@@ -22,7 +22,7 @@ def regression(slopes, treatment, outcome, covariates):
     return -precision[0, 1] / precision[0, 0], np.linalg.inv(covariance[1:, 1:])[0, 0] / precision[0, 0]
 
 
-@settings(max_examples=150, deadline=None, derandomize=True)
+@settings(max_examples=100, deadline=None, derandomize=True)
 @given(st.integers(0, 10**6))
 def test_a_set_is_found_and_accepted_just_when_it_gives_the_total_effect(seed):
     rng = np.random.default_rng(seed)

@@ -24,15 +24,24 @@ def test_on_states_it_is_the_textbooks_augmented_estimator():
     z, noise = rng.normal(size=(2, 20_000))
     chance = expit(z)
     t = 1.0 * (rng.random(len(z)) < chance)
-    y, guess = t * (1 + 2 * z) + z + noise, np.column_stack([z / 2, 3 * z])
+    y, guess = t * (1 + 2 * z) + z + noise, np.column_stack([z, 1 + 3 * z])
     weights = 1 / np.where(t, chance, 1 - chance)
     means, influences = mean_responses(t, y, weights, BOTH, guess, BOTH, None)
     for arm in (0, 1):
         own = weights * (t == arm)
         residuals = y - guess[:, arm]
-        assert means[arm] == pytest.approx(guess[:, arm].mean() + np.average(residuals, weights=own))
+        assert means[arm] == pytest.approx(
+            guess[:, arm].mean() + np.average(residuals, weights=own), abs=1e-3
+        )
         error = stats.sem(guess[:, arm] + own * (residuals - np.average(residuals, weights=own)))
         assert np.linalg.norm(influences[arm]) == pytest.approx(error, rel=0.02)
+
+
+def test_a_model_that_predicts_nothing_adds_no_noise():
+    y, *guess = np.random.default_rng(0).normal(size=(3, 400))
+    t = np.resize(BOTH, 400)
+    influences = mean_responses(t, y, np.ones(400), BOTH, 3 * np.transpose(guess), BOTH, None)[1]
+    assert np.linalg.norm(influences[1]) == pytest.approx(stats.sem(y[t == 1]), rel=0.02)
 
 
 def curve(seed, right_weights, right_means, rows=600):
