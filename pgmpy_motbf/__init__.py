@@ -7,7 +7,9 @@ with warnings.catch_warnings():
     warnings.filterwarnings("ignore", "`pgmpy.estimators", FutureWarning)
     import pgmpy.inference  # noqa: F401
 
+from .analysis import bootstrap, pool_estimates
 from .bases import UnresolvedWarning
+from .causal import OverlapWarning, causal_effect
 from .cpds import DeterministicCPD, DistributionCPD
 from .estimators import HybridEM, HybridEstimator
 from .estimators.densities import learn_conditional, learn_joint, learn_marginal
@@ -43,13 +45,17 @@ __all__ = [
     "MoTBFFactor",
     "MoTBFRegressor",
     "RegressionCPD",
+    "OverlapWarning",
     "TooLargeError",
     "UnresolvedEvidenceError",
     "UnresolvedWarning",
     "VariableElimination",
+    "bootstrap",
+    "causal_effect",
     "edge_weight",
     "learn_conditional",
     "learn_joint",
     "learn_marginal",
     "learn_network",
+    "pool_estimates",
 ]

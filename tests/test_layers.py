@@ -11,7 +11,7 @@ import pgmpy_motbf
 
 PACKAGE = Path(pgmpy_motbf.__file__).parent
 LAYERS = """limits bases engine data symbolic plotting factors cpds projection inference learners estimators
-saving model structure dynamic causal analysis wrappers handover __init__ __main__""".split()  # noqa: SIM905
+saving model structure dynamic analysis causal wrappers handover __init__ __main__""".split()  # noqa: SIM905
 
 
 def imports():
