@@ -84,7 +84,7 @@ def gaps():
     """Empty a fifth of the cells: of the held-out rows, to fill them, and of the others, to learn from them."""
     rows = {}
     for name in SPECS["tuned"]:
-        train, test, model, seconds = learned(name)
+        train, test, model, _ = learned(name)
         gappy, unit = masked(test, 0.2), train.std()
         ours, filling = timed(model.predict, gappy, show_progress=False)
         theirs = IterativeImputer(random_state=0).fit(train / unit).transform(gappy / unit) * unit.to_numpy()

@@ -13,8 +13,8 @@ from ..data import read_table
 from ..data.labels import find_columns
 from ..estimators import Estimator
 from ..estimators.record import recorded_rows
-from ..estimators.update import _estimator
-from ..inference.batch import _run
+from ..estimators.update import estimator_of
+from ..inference.batch import run_jobs
 from ..model import HybridBayesianNetwork
 from ..structure.search import find_edges, score_for
 
@@ -37,7 +37,7 @@ class Resamples(NamedTuple):
         jobs = (delayed(self._one)(task, seed) for task, seed in zip(tasks, self.seeds))
         quiet = not (self.show_progress and config.SHOW_PROGRESS)
         return list(
-            tqdm(_run(jobs, self.n_jobs), total=len(self.seeds), delay=2, unit="resample", disable=quiet)
+            tqdm(run_jobs(jobs, self.n_jobs), total=len(self.seeds), delay=2, unit="resample", disable=quiet)
         )
 
     def _one(self, task: Task, seed: int) -> HybridBayesianNetwork:
@@ -66,7 +66,7 @@ def is_fitted(model: HybridBayesianNetwork) -> bool:
 def as_fitted(model: HybridBayesianNetwork) -> Estimator:
     """Return an estimator with the settings, types and states of the model's fit."""
     fitted, memory = model.__networkx_cache__.get("motbf_memory", (None, None))
-    return _estimator(model, memory if fitted is model.compiled() else None, 1)
+    return estimator_of(model, memory if fitted is model.compiled() else None, 1)
 
 
 def refit(

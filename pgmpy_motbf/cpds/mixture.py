@@ -82,7 +82,9 @@ class Components(NamedTuple):
         masses, sign = self.masses(), np.where(upper, -1.0, 1.0)
         totals, wanted = masses.sum(axis=0), sign * ndtri(tails.clip(1e-300, 1 - 1e-16))
         low, high = (np.full(len(tails), end) for end in self.ends)
-        found = np.clip((masses * (self.means + wanted * self.sds)).sum(axis=0) / totals, low, high)
+        # At an end the normal score is infinite, and Newton's steps would only creep away from it.
+        margin = np.minimum(self.sds.min(axis=0), high - low) / 100
+        found = np.clip((masses * (self.means + wanted * self.sds)).sum(axis=0) / totals, low + margin, high - margin)
         open_points, part = np.arange(len(tails)), self
         for _ in range(_ROOT_STEPS):
             t, at = found[open_points], open_points
@@ -106,7 +108,7 @@ class Components(NamedTuple):
         return found
 
     def draw(self, uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return a draw for each uniform number, which picks a component and then a place in it; and the total masses."""
+        """Return a draw for each uniform number, which picks a component and a place in it; and the total masses."""
         chosen, rest = pick(masses := self.masses(), uniforms)
         mean, sd = (own[chosen, np.arange(len(chosen))] for own in (self.means, self.sds))
         return mean + sd * cut_normal(

@@ -71,7 +71,7 @@ def decode(values: np.ndarray, axis: Axis | Reals) -> pd.Categorical | np.ndarra
     values = np.asarray(values, dtype=float)
     if isinstance(axis, States):
         codes = np.where(np.isfinite(values), values, -1).astype(np.intp)
-        return pd.Categorical.from_codes(codes, categories=_index(tuple(axis.names)))
+        return pd.Categorical.from_codes(codes, categories=index_of(tuple(axis.names)))
     unit, origin = axis.recording.unit, axis.recording.origin
     whole = unit and unit % 1 == 0 and origin % 1 == 0
     if whole and (np.abs(values) < 2**63).all() and (values == np.rint(values)).all():
@@ -128,11 +128,11 @@ def frame(columns: Mapping[Any, Any], index: Any = None) -> pd.DataFrame:
     Index([('x', 1), ('x', 2)], dtype='object')
     """
     result = pd.DataFrame(dict(enumerate(columns.values())), index=index)
-    result.columns = _index(tuple(columns))
+    result.columns = index_of(tuple(columns))
     return result
 
 
-def _index(labels: tuple[Hashable, ...]) -> pd.Index:
+def index_of(labels: tuple[Hashable, ...]) -> pd.Index:
     mixed = len(set(map(type, labels))) > 1
     return pd.Index(list(labels), dtype=object if mixed else None, tupleize_cols=False)
 

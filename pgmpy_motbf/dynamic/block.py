@@ -15,7 +15,7 @@ from tqdm.auto import tqdm
 from ..cpds import Kind
 from ..data import Column
 from ..engine import Term
-from ..inference.batch import _Table
+from ..inference.batch import TableAnswers
 from ..inference.blocks import Group
 from ..inference.question import as_factor, warn_if_poor
 from ..inference.summaries import Summary
@@ -106,7 +106,7 @@ class Block:
             return self._substituted(group, given, wanted)
         shape = np.broadcast_shapes((1,), *(values.shape for values in given.values()))
         columns = {v: Column(v, np.broadcast_to(1.0 * values, shape).ravel()) for v, values in given.items()}
-        table = _Table(network, columns, prod(shape), 1, tqdm(total=0, disable=True))
+        table = TableAnswers(network, columns, prod(shape), 1, tqdm(total=0, disable=True))
         whole = group._replace(rows=np.arange(prod(shape)))
         logs, found = next(table.solve([whole], {wanted} if wanted else set(), summary and Summary(summary)))
         for diagnostics in table.poor[:1]:
@@ -197,7 +197,7 @@ class Block:
             return self._drawn(group, node, weights)
         rows = self.solve(group, node, each_row)
         own = summed_to(weights, rows.shape).ravel()
-        return mixed(node[0], rows.ravel()[own > _UNSEEN], own[own > _UNSEEN])
+        return mixed(node[0], self.slices.axis(node[0]), rows.ravel()[own > _UNSEEN], own[own > _UNSEEN])
 
     def _drawn(self, group: Group, node: Node, weights: np.ndarray) -> Term:
         """Like `_mixture`, from draws of the axes between their nodes, run forward."""

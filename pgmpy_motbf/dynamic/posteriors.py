@@ -9,8 +9,17 @@ import numpy as np
 from ..bases import States, rough_moments
 from ..engine import Term
 from ..factors.algebra import add
+from ..inference.sampled_rows import Weighted
+from ..inference.sampling.points import sobol_points
+from ..inference.summaries import row_count
 from ..projection.draws import REPLICATES, Draws, estimate
 from ..projection.normals import NormalMixture, mixture_term
+from ..projection.regression import LawAtRows
+
+Posterior = Term | NormalMixture | LawAtRows | Weighted
+"""What a static network says of one variable in each of some rows."""
+# Draws that stand for a mixture of laws.
+_DRAWS = 2**13
 
 
 class Marginals(NamedTuple):
@@ -56,22 +65,35 @@ def moments(weights: np.ndarray, means: np.ndarray, sds: np.ndarray | float = 0.
     return np.array([mean, np.sqrt((weights * (np.square(means - mean) + np.square(sds))).sum(axis=0))])
 
 
-def summarise(posterior: Term | NormalMixture) -> np.ndarray:
+def summarise(posterior: Posterior) -> np.ndarray:
     """Return, for each row of a static posterior, its probabilities or else its mean and standard deviation."""
     if isinstance(posterior, NormalMixture):
         return moments(posterior.weights.T, posterior.means.T, posterior.sds.T).T
+    if not isinstance(posterior, Term):
+        return np.c_[posterior.mean(), posterior.std()]
     axis = posterior.axes[1]
     return posterior.coefs if isinstance(axis, States) else np.transpose(rough_moments(axis, posterior.coefs))
 
 
-def each_row(posterior: Term | NormalMixture) -> np.ndarray:
+def each_row(posterior: Posterior) -> np.ndarray:
     """Return an array that holds a static posterior and a row of it, for each of its rows."""
-    count = len(posterior.means if isinstance(posterior, NormalMixture) else posterior.coefs)
-    return np.fromiter(((posterior, row) for row in range(count)), object)
+    return np.fromiter(((posterior, row) for row in range(row_count(posterior))), object)
 
 
-def mixed(name: Hashable, rows: np.ndarray, weights: np.ndarray) -> Term:
+def _drawn(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return draws from a mixture of regressions, or of sampled posteriors."""
+    choices, shares = sobol_points(2, _DRAWS)[:, np.random.default_rng(0).permutation(_DRAWS)]
+    chosen, values = rows[weights.cumsum()[:-1].searchsorted(choices * weights.sum())], np.empty(len(shares))
+    for posterior in {id(own): own for own, _ in chosen}.values():
+        places = np.flatnonzero([own is posterior for own, _ in chosen])
+        values[places] = posterior.take(np.array([row for _, row in chosen[places]])).ppf(shares[places])
+    return values
+
+
+def mixed(name: Hashable, axis: Any, rows: np.ndarray, weights: np.ndarray) -> Term:
     """Return the mixture of posteriors that came from `each_row`."""
+    if isinstance(rows[0][0], LawAtRows | Weighted):
+        return of_draws(name, axis, _drawn(rows, weights))
     terms, normals, tables = [], [], dict[int, Term]()
     for (posterior, row), weight in zip(rows, weights):
         if isinstance(posterior, NormalMixture):

@@ -12,7 +12,7 @@ from pandas.api.types import is_list_like
 
 from ..bases import States
 from ..data import as_pandas, encode
-from ..data.coding import _index
+from ..data.coding import index_of
 from ..data.labels import find_columns
 from .slices import Node, Slices
 
@@ -26,7 +26,7 @@ def places(steps: np.ndarray, shift: int = 0) -> np.ndarray | slice:
 
 @lru_cache(maxsize=64, typed=True)
 def _labelled(*labels: Hashable) -> pd.Index:
-    return _index(labels)
+    return index_of(labels)
 
 
 def labelled(labels: Iterable[Hashable]) -> pd.Index:
@@ -41,7 +41,7 @@ def categories(states: States) -> pd.CategoricalDtype:
 
 @lru_cache(maxsize=64, typed=True)
 def _categories(*names: Hashable) -> pd.CategoricalDtype:
-    return pd.CategoricalDtype(_index(names))
+    return pd.CategoricalDtype(index_of(names))
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ from ..bases import Reals, States
 from ..cpds import FunctionCPD, Law, SavedFunction, TableLaw
 from ..engine import ROWS, Points, along, restrict
 from ..inference.network import Answers, Network
+from ..projection.guides import Guides
 from ..projection.renaming import renamed
 
 Node = tuple[Hashable, int]
@@ -68,6 +69,7 @@ class Slices:
         """Return the same slices with other laws, on the same axes, for some nodes. They are not checked."""
         network = copy(self.network)
         network.laws, network.answers = {**network.laws, **laws}, Answers()
+        network.guides = Guides(network.laws, network.rank)
         network.terms = {node: terms for node, terms in network.terms.items() if node not in laws}
         network.terms.update({node: law.terms for node, law in laws.items() if isinstance(law, TableLaw)})
         return Slices(network, self.names, self.latents, self.carried)
@@ -132,6 +134,7 @@ def moved(cpd: Any, slices: int) -> Any:
 
     Examples
     --------
+    >>> from pgmpy.factors.continuous import LinearGaussianCPD
     >>> moved(LinearGaussianCPD(("x", 1), [0, 1], 1, [("x", 0)]), 4).variables
     [('x', 5), ('x', 4)]
     """

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 
 from ..data import Column
-from ..estimators.guesses import _coordinates, _soft_clusters, _standardised
+from ..estimators.guesses import coordinates, soft_clusters, standardised
 from .posteriors import Expectation
 from .series import Series
 from .slices import Node
@@ -55,13 +55,13 @@ def _near(graph: Any, name: Hashable) -> list[Hashable]:
 def _clusters(points: np.ndarray, size: int, number: int, rng: np.random.Generator) -> np.ndarray:
     """Return shares that sort the steps by their values, their recent spread, their recent mean, or at random."""
     kind, window, weights = number % 4, _WINDOWS[number // 4 % len(_WINDOWS)], np.ones(points.shape[1])
-    points = _standardised(points, weights)
+    points = standardised(points, weights)
     if kind == 1:
         changes = np.diff(points, axis=1, prepend=points[:, :1]) ** 2
         points = np.log(np.maximum(uniform_filter1d(changes, window), 0) + 1e-3 * changes.mean() + 1e-300)
     elif kind == 2:
         points = uniform_filter1d(points, window)
-    return _soft_clusters(_standardised(points, weights), weights, size, rng, settle=kind < 3)
+    return soft_clusters(standardised(points, weights), weights, size, rng, settle=kind < 3)
 
 
 def guess(
@@ -97,7 +97,7 @@ def guess(
     shares = {}
     for place, name in enumerate(name for name in hidden if types[name].states):
         near = [v for v in _near(graph, name) if v in guessed] or [v for v in values if v in guessed]
-        points = _coordinates([Column(v, values[v], types[v].states) for v in near], len(series))
+        points = coordinates([Column(v, values[v], types[v].states) for v in near], len(series))
         shares[name] = _clusters(points, types[name].states.size, number + place, rng)  # type: ignore[union-attr]
     return Guess(
         Series({v: np.append(np.nan, own) for v, own in values.items()}, series.starts, series.index), shares

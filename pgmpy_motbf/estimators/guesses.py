@@ -26,19 +26,19 @@ class Guesser:
             if near and model.has_edge(name, near[0]):
                 place = list(model.predecessors(near[0])).index(name)
                 key = tuple(first.get(v, v) for v in near), states.size, place
-            pools.setdefault(key, {})[name] = _coordinates(
+            pools.setdefault(key, {})[name] = coordinates(
                 [table.columns[v] for v in near], len(table.weights)
             )
         self.hidden, self.pools = problem.hidden, []
         for pool in pools.values():
             points, weights = np.concatenate(list(pool.values()), axis=1), np.tile(table.weights, len(pool))
-            self.pools.append((list(pool), _standardised(points, weights), weights))
+            self.pools.append((list(pool), standardised(points, weights), weights))
 
     def guess(self, rng: np.random.Generator, settle: bool) -> dict[Hashable, np.ndarray]:
         """Return one guess: by k-means if `settle`, or else from its seeds alone."""
         guesses: dict[Hashable, np.ndarray] = {}
         for names, points, weights in self.pools:
-            shares = _soft_clusters(points, weights, self.hidden[names[0]].size, rng, settle)
+            shares = soft_clusters(points, weights, self.hidden[names[0]].size, rng, settle)
             guesses.update(zip(names, np.split(shares, len(names), axis=1)))
         return guesses
 
@@ -55,13 +55,13 @@ class Guesser:
         merged /= merged.sum(axis=0)
         for split in np.flatnonzero((sizes > 1) & (np.arange(len(shares)) != freed)):
             members, moved = weights * (merged[split] + 1e-12), merged.copy()
-            moved[[split, freed]] = merged[split] * _soft_clusters(
-                _standardised(points, members), members, 2, rng, True
+            moved[[split, freed]] = merged[split] * soft_clusters(
+                standardised(points, members), members, 2, rng, True
             )
             yield moved
 
 
-def _coordinates(columns: list[Column], count: int) -> np.ndarray:
+def coordinates(columns: list[Column], count: int) -> np.ndarray:
     """Return (coordinate, row) points: numbers as they are, and states as indicators. Empty cells are NaN."""
     parts = [np.zeros((0, count))]
     for column in columns:
@@ -72,7 +72,7 @@ def _coordinates(columns: list[Column], count: int) -> np.ndarray:
     return np.concatenate(parts)
 
 
-def _standardised(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def standardised(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
     present = np.isfinite(points) @ weights
     points = np.nan_to_num(points - (np.nan_to_num(points) @ weights / present)[:, None])
     sds = np.sqrt(points**2 @ weights / present)
@@ -96,7 +96,7 @@ def _centres(points: np.ndarray, weights: np.ndarray, size: int, seed: int, step
     return centres[np.argsort(centres[:, 0], kind="stable")]
 
 
-def _soft_clusters(
+def soft_clusters(
     points: np.ndarray, weights: np.ndarray, size: int, rng: np.random.Generator, settle: bool
 ) -> np.ndarray:
     """Return (class, row) shares from distances to k-means centres, with a little noise to break any tie."""

@@ -165,7 +165,7 @@ def _continuous_latents(model: Any, data: pd.DataFrame, latents: set[Hashable]) 
 def _atoms(cpd: Any) -> tuple[float, ...]:
     if isinstance(cpd, RegressionCPD):
         return tuple(cpd.law.atoms.tolist())
-    return cpd.axes[cpd.variable].recording.atoms if isinstance(cpd, MoTBFCPD) else ()
+    return cpd.axes[cpd.variable].recording.atoms if isinstance(cpd, MoTBFCPD) else ()  # type: ignore[union-attr]
 
 
 def read_problem(

@@ -30,7 +30,7 @@ from .record import RECORD, Records, recorded_rows, recorded_settings, records_o
 _DRAWS_A_ROW, _MIN_DRAWS, _MAX_DRAWS = 10, 2000, 40_000
 
 
-def _estimator(model: Any, memory: Memory | None, n_jobs: int) -> Any:
+def estimator_of(model: Any, memory: Memory | None, n_jobs: int) -> Any:
     """Return an estimator that goes on as the model was fitted, from its present CPDs if it has latents."""
     settings = {
         **(memory.settings if memory else recorded_settings(model)),
@@ -119,7 +119,7 @@ def updated(
     model: Any, memory: Memory | None, data: pd.DataFrame, n_prev_samples: float | None, n_jobs: int
 ) -> tuple[list[Any], Records, Memory | None]:
     """Return the CPDs of a fit to `data` and to the earlier rows, the record of that fit, and what to remember."""
-    data, network, estimator = as_frame(data), model.compiled(), _estimator(model, memory, n_jobs)
+    data, network, estimator = as_frame(data), model.compiled(), estimator_of(model, memory, n_jobs)
     new, seen = _read_new(model, memory, data, estimator.fixed), recorded_rows(model)
     earlier = seen or len(data) if n_prev_samples is None else n_prev_samples
     if not len(data) or not 0 < earlier < np.inf:

@@ -42,15 +42,13 @@ _CLEARLY_BETTER = 0.4
 _DRAW_TOLERANCE = 5e-3
 
 
-def is_wide(network: Network, table: Table) -> bool:
-    """Whether the gaps of some row meet a regression, or would make a table too large to contract."""
+def gaps_meet_regressions(network: Network, table: Table) -> bool:
+    """Whether the family of some regression has a gap, which can then only be sampled."""
     gappy = {name for name, column in table.columns.items() if np.isnan(column.values).any()}
-    if any(
+    return any(
         isinstance(law, RegressionLaw) and not gappy.isdisjoint([v, *law.parents])
         for v, law in network.laws.items()
-    ):
-        return True
-    return False
+    )
 
 
 class WarmStart:
@@ -82,7 +80,7 @@ class WarmStart:
         self.cpds = self._first_fit(selected)
         if not numbers or self._imputation_is_final():
             return
-        if is_wide(problem.network(self.cpds), self.table):
+        if gaps_meet_regressions(problem.network(self.cpds), self.table):
             self._refit_by_sampling()
             return
         best, first = self._refit(), self.cpds

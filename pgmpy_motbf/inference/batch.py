@@ -72,14 +72,14 @@ def _asked(group: Group, wanted: set[Hashable], summary: Summary | None) -> set[
     return set(group.component.hidden[:1]) if summary and summary.rng else wanted
 
 
-def _run(jobs: Iterator, n_jobs: int | None) -> Iterator[Any]:
+def run_jobs(jobs: Iterator, n_jobs: int | None) -> Iterator[Any]:
     """Yield the results of delayed jobs in order, a few for each worker at a time: not all back ends stream."""
     with Parallel(n_jobs) as parallel:
         while batch := list(islice(jobs, 8 * effective_n_jobs(n_jobs))):
             yield from parallel(batch)
 
 
-class _Table:
+class TableAnswers:
     """The rows of a table, and the answers that have been gathered for them so far."""
 
     def __init__(
@@ -102,14 +102,14 @@ class _Table:
         self.progress.total += sum(len(group.rows) for group, _ in cut)
         sampled = {at for at, (group, _) in enumerate(cut) if self._is_sampled(group)}
         tabular = {
-            at for at, (group, _) in enumerate(cut) if network.are_tables(group.component.nodes)
+            at for at, (group, _) in enumerate(cut) if network.is_contracted(group.component)
         } - sampled
         jobs = (
             task(network.integrator, block, _asked(cut[at][0], wanted, summary), summary)
             for at in sorted(tabular)
             for block in blocks(network, columns, cut[at][0])
         )
-        results, found = _run(jobs, self.n_jobs), [list[Found]() for _ in cut]
+        results, found = run_jobs(jobs, self.n_jobs), [list[Found]() for _ in cut]
         for at, (group, _) in enumerate(cut):
             left = len(group.rows) * (at in tabular)
             while left:
@@ -142,7 +142,7 @@ class _Table:
             )
             for batch in batches
         )
-        for batch, ((logs, values), poor) in zip(batches, _run(jobs, self.n_jobs)):
+        for batch, ((logs, values), poor) in zip(batches, run_jobs(jobs, self.n_jobs)):
             self.poor += poor
             self.progress.update(len(logs))
             start = 0
@@ -165,7 +165,7 @@ class _Table:
         asked = _asked(group, wanted, summary) if summary else set()
         places, own = zip(*parts(self.network, self.columns, group, asked))
         jobs = (delayed(answer_part)(part, summary) for part in own)
-        answers = _run(jobs, self.n_jobs) if len(own) > 1 else [answer_part(own[0], summary)]
+        answers = run_jobs(jobs, self.n_jobs) if len(own) > 1 else [answer_part(own[0], summary)]
         found = []
         for answer, poor in answers:
             found.append(answer)
@@ -259,7 +259,7 @@ def _answer_rows(
     with tqdm(
         total=0, delay=2, unit="cell", disable=not (show_progress and config.SHOW_PROGRESS)
     ) as progress:
-        table = _Table(network, columns, count, n_jobs, progress)
+        table = TableAnswers(network, columns, count, n_jobs, progress)
         table.in_one_pass(alone, targets, summary)
         if hub:
             table.through(hub, linked, targets, summary)

@@ -1,6 +1,6 @@
 """A checked network as inference sees it: a law for each node, and which of them a question needs."""
 
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from math import prod
@@ -28,6 +28,8 @@ _TABLE_NORMALISED_WITHIN = 0.01 + 1e-5
 _SMALL_TABLE = 10_000
 # How far a table holds its last values for a parent that has no bound.
 _FAR = 1e100
+# Tables from which their product over one number has so high a degree that a sum of logs on a mesh is quicker.
+_CROWD = 40
 # Coefficients of answers past which all are forgotten.
 _REMEMBERED = 2_000_000
 
@@ -159,6 +161,18 @@ class Network:
     def are_tables(self, nodes: Iterable[Hashable]) -> bool:
         """Whether the law of each of `nodes` is a table."""
         return all(map(self.terms.__contains__, nodes))
+
+    def is_crowded(self, hidden: Sequence[Hashable], nodes: Sequence[Hashable]) -> bool:
+        """Whether a lone unknown number has so many children that rows are better answered by quadrature."""
+        if len(nodes) <= _CROWD:
+            return False
+        core = [v for v in hidden if self.children[v] or not isinstance(self.axes[v], States)]
+        alone = len(core) == 1 and core[0] in nodes and isinstance(self.axes[core[0]], Basis)
+        return alone and not self.exact
+
+    def is_contracted(self, component: Component) -> bool:
+        """Whether the rows of a component are answered by contracting its tables."""
+        return self.are_tables(component.nodes) and not self.is_crowded(*component)
 
     def domain(self, node: Hashable) -> tuple[float, float]:
         """Return the least and greatest value of a continuous node, or where its prior all but ends."""

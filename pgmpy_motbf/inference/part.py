@@ -150,9 +150,14 @@ class Part:
         return len(self.unknown) < len(self.nodes) or bool(self.weighted)
 
     @property
+    def is_crowded(self) -> bool:
+        """Whether it has rows, in which a lone unknown number has very many children."""
+        return bool(self.rows) and self.network.is_crowded(self.unknown, self.nodes)
+
+    @property
     def is_tabular(self) -> bool:
-        """Whether every node's law is a table."""
-        return self.network.are_tables(self.nodes)
+        """Whether it is answered by contracting tables."""
+        return self.network.are_tables(self.nodes) and not self.is_crowded
 
     def is_tail(self, node: Hashable) -> bool:
         """Whether a node matters only by the probability of its interval, which its own law gives."""

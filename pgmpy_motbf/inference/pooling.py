@@ -41,7 +41,9 @@ def pooled(network: Network, columns: Columns, groups: list[Group]) -> Iterator[
             sorted({v for group in own for v in group.component.nodes}, key=network.rank.__getitem__)
         )
         smooth = any(not isinstance(network.axes[v], States) for v in core)
-        closed = network.are_tables(nodes) or all(network.laws[v].is_linear(core) for v in nodes)
+        closed = network.is_contracted(Component(core, nodes)) or all(
+            network.laws[v].is_linear(core) for v in nodes
+        )
         # A leaf that also has another hidden parent belongs, in some rows, to another component.
         alone = all(
             parent in core or parent in whole

@@ -45,6 +45,14 @@ class Weighted(NamedTuple):
         """Return the mean of each row."""
         return (self.weights * self.values).sum(axis=1)
 
+    def std(self) -> np.ndarray:
+        """Return the standard deviation of each row."""
+        return np.sqrt((self.weights * (self.values - self.mean()[:, None]) ** 2).sum(axis=1))
+
+    def take(self, rows: np.ndarray) -> "Weighted":
+        """Return the posteriors of some rows."""
+        return Weighted(self.values[rows], self.weights[rows], self.recording)
+
     def ppf(self, q: np.ndarray) -> np.ndarray:
         """Return a quantile of each row."""
         order = self.values.argsort(axis=1)
@@ -119,7 +127,9 @@ def _sample(tasks: Tasks, wanted: Collection[Hashable], summary: Summary | None)
             weights = softmax(np.where(np.isfinite(totals)[:, None], particles.logs, 0.0), axis=1)
             logs[rows], sizes[rows] = totals - np.log(weights.shape[1]), 1 / (weights**2).sum(axis=1) / aim
             for node, places, values in _summaries(particles, weights, wanted, summary) if summary else ():
-                found.setdefault(node, np.full((len(logs), *values.shape[1:]), np.nan))[rows[places]] = values
+                if node not in found:
+                    found[node] = np.full((len(logs), *values.shape[1:]), np.nan, np.result_type(values, float))
+                found[node][rows[places]] = values
             pilots.append(particles.pilot())
         short = np.flatnonzero(sizes[left] < 1)
         if not len(short) or tries == _TRIES[-1]:

@@ -22,6 +22,8 @@ Meshes = Mapping[Hashable, Mesh]
 
 # The nodes that a mesh is expected to have, and the entries up to which a block's table is never too large.
 _USUAL_NODES, _SMALL_TABLE = 100, 5_000
+# Nanoseconds for each row and node of a table that is already at the rows.
+_TABLE_COST = 10.0
 
 
 class Factor(NamedTuple):
@@ -228,12 +230,20 @@ def _log_density_if_seen(law: Any, values: Values) -> Any:
 
 
 def _where_seen(part: Part, node: Hashable) -> tuple[Any, Any]:
-    """Return a childless number's one table at the rows, as one where it is empty, and the log of its scale."""
+    """Return an observed node's one table at the rows, as one where it is empty, and the log of its scale."""
     seen = ~np.isnan(part.points[node])
-    points = Points({**part.points, node: np.nan_to_num(part.points[node])})
+    points = Points({**part.points, node: np.where(seen, part.points[node], 0)})
     (term,), log_scale = condition(part.network.terms[node], points)
     assert isinstance(term, Term)
     return term.with_coefs(np.where(seen, term.coefs.T, 1.0).T), np.where(seen, log_scale, 0.0)
+
+
+def _log_table(term: Term, log_scale: np.ndarray, values: Values) -> np.ndarray:
+    """Return the (row, node) logs of a term over the rows and one number."""
+    (variable,) = (v for v in term.variables if v is not ROWS)
+    nodes = values[variable].ravel()
+    term = term.mapped(variable, term.basis(variable).design(nodes), index_axis(len(nodes)))
+    return np.log(np.maximum(term.ordered([ROWS, variable]).coefs, 0.0)) + log_scale[:, None]
 
 
 def _log_integral(block: GaussianBlock, values: Values) -> Any:
@@ -247,6 +257,9 @@ def tabulation(part: Part, kept: Collection[Hashable]) -> Tabulation | None:
     for node in part.nodes:
         law, members = network.laws[node], (node, *network.parents[node])
         if node in closed:
+            continue
+        if part.is_crowded and node in part.points and len(network.terms.get(node, ())) == 1:
+            found.add(members, partial(_log_table, *_where_seen(part, node)), _TABLE_COST)
             continue
         if node in part.gappy and (len(network.terms.get(node, ())) != 1 or found.formulas):
             found.add(members, partial(_log_density_if_seen, law), law.cost)

@@ -200,9 +200,8 @@ def fit_families(
             delayed(_on_one_thread)(_sketch, *job, simple, wide) for job in zip(mixed, own, given)
         )
         laws = {family: fit for family, fit in zip(mixed, fits) if isinstance(fit, RegressionCPD)}
-        mixed, sketches, own = (
-            [x for x, family in zip(xs, mixed) if family not in laws] for xs in (mixed, fits, own)
-        )
+        kept = [at for at, family in enumerate(mixed) if family not in laws]
+        mixed, sketches, own = [mixed[at] for at in kept], [fits[at] for at in kept], [own[at] for at in kept]
         agreed = _agreed_axes(mixed, sketches, extents)
         cpds: dict[Family, MoTBFCPD] = {}
         axes, stale = agreed, list(range(len(mixed)))

@@ -46,7 +46,8 @@ class Binning(CheckedGraph):
         """Return pgmpy's own kind of network, with each continuous node cut into bins.
 
         Each table is the exact probability of a bin given the bins of the parents, under the model's prior.
-        Where the parents' joint prior is too large, or meets a `RegressionCPD`, they are taken as independent within their bins.
+        Where the parents' joint prior is too large, or meets a `RegressionCPD`, they are taken as independent
+        within their bins.
 
         Parameters
         ----------
@@ -164,10 +165,8 @@ def _sampled(network: Network, node: Hashable, axes: list[States], bins: Mapping
     for parent, codes in zip(parents, np.indices(shape).reshape(len(shape), -1, 1)):
         given[parent] = codes.repeat(draws, axis=1)
         if parent in bins:
-            x, shares = (
-                network.axes[parent].recording.round(prior[parent]),
-                (rng.permutation(draws) + 0.5) / draws,
-            )  # type: ignore[union-attr]
+            shares = (rng.permutation(draws) + 0.5) / draws
+            x = network.axes[parent].recording.round(prior[parent])  # type: ignore[union-attr]
             within = [x[pd.IntervalIndex([own]).get_indexer(x) == 0] for own in bins[parent].values()]
             edges = [np.clip(x.mean(), own.left, own.right) for own in bins[parent].values()]
             points = [np.quantile(own if len(own) else [edge], shares) for own, edge in zip(within, edges)]

@@ -120,7 +120,9 @@ class Coordinates(NamedTuple):
         )
         kept = np.flatnonzero(np.ptp(values, axis=1) > 0)
         means, sds = values[kept].mean(axis=1), values[kept].std(axis=1)
-        return cls(tuple(readings[at] for at in kept), ((values[kept].T - means) / sds).T, means, sds)
+        return cls(
+            tuple(readings[at] for at in kept.tolist()), ((values[kept].T - means) / sds).T, means, sds
+        )
 
     def experts(
         self, clusters: Clusters, centre: float, unit: float, share: float, relative: bool

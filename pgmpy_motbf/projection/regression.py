@@ -20,6 +20,8 @@ LAW_ERROR = 1e-6
 """The most mass that `law_term` misplaces."""
 # Each component's cells, in its standard deviations; the weight that earns them; and the widest on a log scale.
 _SCORES, _LIGHTEST, _LOG_STEP = np.arange(-8.0, 8.1), 1e-12, 0.5
+# Quantiles from which a standard deviation is found, to about a percent.
+_SPREAD_NODES = 24
 
 
 def law_term(law: RegressionLaw, given: Values) -> Term:
@@ -29,7 +31,8 @@ def law_term(law: RegressionLaw, given: Values) -> Term:
     if law.mixture is None:
         return Term((law.variable,), (law.axis,), chances)
     scale, components = law.mixture.scale, law.mixture.components(inputs)
-    weights, means, sds, ends = components
+    assert not isinstance(law.axis, States)
+    _, means, sds, ends = components
     masses = components.masses()[:, 0]
     edges = finest((means + sds * _SCORES)[masses >= _LIGHTEST * masses.max()])
     edges = (
@@ -39,7 +42,7 @@ def law_term(law: RegressionLaw, given: Values) -> Term:
     )
     cells = Cells(
         np.unique(scale.inverse(edges).clip(*law.mixture.support)), ORDER, recording=law.axis.recording
-    )  # type: ignore[union-attr]
+    )
     nodes = cells.nodes.ravel()
     values = components.heights(scale(nodes)) * np.exp(scale.log_slope(nodes)) * chances[0] / masses.sum()
     return Posterior(
@@ -57,6 +60,16 @@ class LawAtRows(NamedTuple):
     def mean(self) -> np.ndarray:
         """Return the mean of each row."""
         return np.broadcast_to(self.law.mean(self.given), self.rows)
+
+    def std(self) -> np.ndarray:
+        """Return about the standard deviation of each row."""
+        scores, weights = np.polynomial.hermite_e.hermegauss(_SPREAD_NODES)
+        x = self.law.quantile(scores[:, None], self.given) - self.mean()
+        return np.sqrt(weights @ x**2 / weights.sum())
+
+    def take(self, rows: np.ndarray) -> "LawAtRows":
+        """Return the law at some of the rows."""
+        return LawAtRows(self.law, {v: self.given[v][rows] for v in self.law.parents}, len(rows))
 
     def ppf(self, q: np.ndarray) -> np.ndarray:
         """Return a quantile of each row."""

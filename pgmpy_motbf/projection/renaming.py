@@ -17,6 +17,7 @@ def renamed(cpd: Any, names: Mapping[Hashable, Hashable]) -> Any:
 
     Examples
     --------
+    >>> from pgmpy.factors.continuous import LinearGaussianCPD
     >>> renamed(LinearGaussianCPD("y", [0, 1], 1, ["x"]), {"x": "dose"}).variables
     ['y', 'dose']
     """

@@ -13,7 +13,7 @@ from tqdm.auto import tqdm
 from .graph import Graph
 from .regressions import Fit, Regressions
 
-# Passes over the columns, at first and from a good order; and the nats that a move must gain, and a pass for each column.
+# Passes over the columns, at first and from a good order; the nats that a move must gain, and a pass for each column.
 _PASSES, _LATER_PASSES, _LEAST_GAIN, _PASS_GAIN = 5, 1, 1e-3, 0.1
 # A column goes no further once its move has lost the price of this many coefficients.
 _DEEPEST = 12

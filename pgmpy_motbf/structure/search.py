@@ -117,8 +117,8 @@ def learn_network(
     data : DataFrame
         Discrete and continuous columns, with any empty cells.
     max_width : int, optional
-        For a graph that is narrow enough to contract exactly, its treewidth over continuous nodes: no step of an exact query joins more than ``max_width + 1``
-        of them, or discrete nodes with as many combinations. Each step up costs queries about 60 times more.
+        Keeps the graph narrow enough to contract: no step of an exact query joins more than ``max_width + 1``
+        continuous nodes, or discrete ones with as many combinations. Each step up costs about 60 times more.
     max_indegree : int, optional
         The most parents of a node.
     expert_knowledge : pgmpy.causal_discovery.ExpertKnowledge, optional

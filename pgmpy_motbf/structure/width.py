@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping
 from math import prod
+from typing import Any
 
 from ..engine.order import elimination_order
 
@@ -14,7 +15,7 @@ def allowed_entries(max_width: int) -> int:
     return 8 * POINTS ** (max_width + 1)
 
 
-def largest_clique(sizes: Mapping[Hashable, int], edges: Iterable[tuple[Hashable, Hashable]]) -> int:
+def largest_clique(sizes: Mapping[Any, int], edges: Iterable[tuple[Hashable, Hashable]]) -> int:
     """Return the entries of the largest table that the engine's greedy elimination of all nodes makes.
 
     Examples

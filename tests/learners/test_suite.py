@@ -15,7 +15,7 @@ SCORES = {
     "nycweather": -13.739,
     "gapminder": -31.385,
     "wavesurge": -1.122,
-    "brca": -1.823,
+    "brca": -1.695,
     "budgetfood": -19.650,
 }
 

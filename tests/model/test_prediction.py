@@ -127,3 +127,21 @@ def test_the_unknown_arms_of_a_large_star_share_one_pass_over_its_hub():
     with mock.patch.object(Integrator, "integrate", side_effect=AssertionError("a query for each column")):
         filled = model.predict(rows)
     assert filled[3][1] == pytest.approx(inference.query([3], rows.iloc[1]).mean(), abs=1e-6)
+
+
+@pytest.mark.parametrize("share", [0.0, 0.3])
+def test_rows_of_a_parent_of_many_children_agree_with_its_exact_queries(share):
+    rng, names = np.random.default_rng(0), list(range(45))
+    z = rng.normal(size=200)
+    data = pd.DataFrame(rng.normal(np.tanh(z)[:, None], size=(200, 45))).assign(z=z)
+    data[0] = data[0] > 0
+    model = HybridBayesianNetwork([("z", name) for name in names]).fit(data)
+    rows = data[names][:12].astype(object).mask(rng.random((12, 45)) < share)
+    exact, seen = (
+        VariableElimination(model, exact=True),
+        [row.dropna().to_dict() for _, row in rows.iterrows()],
+    )
+    assert model.predict(rows, ["z"]).z.tolist() == pytest.approx(
+        [exact.query(["z"], e).mean() for e in seen], abs=1e-4
+    )
+    assert model.score_samples(rows.assign(z=np.nan)) == pytest.approx([exact.log_evidence(e) for e in seen], abs=1e-4)

@@ -13,6 +13,7 @@ from pgmpy_motbf import DeterministicCPD, DistributionCPD, GaussianCPD, HybridBa
 from pgmpy_motbf.bases import Recording, Splines, States
 from pgmpy_motbf.engine import Hidden, Term, Total, index_axis
 from pgmpy_motbf.saving import VERSION
+from tests.regressions import with_experts
 
 COIN, SIDES = ("coin", 1), [pd.Interval(0, 1), pd.Interval(1, 2)]
 
@@ -53,6 +54,8 @@ def sample_model():
         GaussianCPD("size", [[0.0, 1.0], [4.0, 2.0]], [1.0, 0.5], ["u"], {"kind": ["a", "b"]}),
         DistributionCPD("noisy", lambda p: stats.norm(p["u"] ** 2, 0.1), ["u"]),
     )
+    model.add_edge("u", "gated")
+    model.add_cpds(with_experts("gated", "u"))
     model.get_cpds("p").details = {"degree": np.int64(1), "bic": -np.inf}
     return model
 

@@ -19,7 +19,7 @@ from pgmpy_motbf.saving.records import BY_NAME
 from tests.networks import random_network
 from tests.saving.make_sample import COIN, SIDES
 
-FIRST, SAMPLE = (Path(__file__).with_name(f"format_{version}.motbf") for version in (1, 2))
+FIRST, SECOND, SAMPLE = (Path(__file__).with_name(f"format_{version}.motbf") for version in (1, 2, 3))
 load = HybridBayesianNetwork.load
 
 
@@ -39,7 +39,7 @@ def first(document, kind):
     return next(entry[kind] for entry in document["shared"] if kind in entry)
 
 
-@pytest.mark.parametrize("path", [FIRST, SAMPLE], ids=["format_1", "format_2"])
+@pytest.mark.parametrize("path", [FIRST, SECOND, SAMPLE], ids=["format_1", "format_2", "format_3"])
 def test_each_sample_gives_the_answers_of_closed_forms(path):
     model = load(path)
     query = VariableElimination(model).query
@@ -55,8 +55,14 @@ def test_each_sample_gives_the_answers_of_closed_forms(path):
     assert query(["y"]).var() == pytest.approx(4 / 3, rel=0.02)
 
 
-def test_the_laws_of_format_2_give_the_answers_of_closed_forms():
-    query = VariableElimination(load(SAMPLE)).query
+def test_the_regression_of_format_3_gives_the_answer_of_a_closed_form():
+    # At 0 the two experts are equally likely, and only one has a mean, of 4.
+    assert VariableElimination(load(SAMPLE)).query(["gated"], {"u": 0.0}).mean() == pytest.approx(1, abs=1e-6)
+
+
+@pytest.mark.parametrize("path", [SECOND, SAMPLE], ids=["format_2", "format_3"])
+def test_saved_laws_give_the_answers_of_closed_forms(path):
+    query = VariableElimination(load(path)).query
     assert query(["life"]).mean() == pytest.approx(1.25, rel=1e-3)
     # Below u, life has the probability u / 2 and adds u ** 2 / 4 to its mean.
     assert query(["larger"]).values[0] == pytest.approx(1 / 4, rel=0.01)
@@ -113,8 +119,8 @@ def test_foreign_files_are_refused(tmp_path):
 
 
 def test_a_newer_file_asks_for_an_upgrade(tmp_path):
-    with pytest.raises(ValueError, match=r"format 3, which is newer.*Upgrade"):
-        load(edited(tmp_path / "model", lambda document, _: document.update(version=3, model=None)))
+    with pytest.raises(ValueError, match=r"format 4, which is newer.*Upgrade"):
+        load(edited(tmp_path / "model", lambda document, _: document.update(version=4, model=None)))
 
 
 def npy(shape, descr="<f8"):

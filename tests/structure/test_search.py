@@ -62,3 +62,27 @@ def test_declared_types_reach_the_network():
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(ValueError, match=message):
         learn_network(simulate(2, 50, 0)[0], **settings)
+
+
+def test_on_linear_data_the_search_over_orders_halves_the_errors_of_hill_climbing():
+    errors = np.zeros(2)
+    for seed in range(4):
+        rng, data = np.random.default_rng(seed), pd.DataFrame()
+        truth = nx.gnp_random_graph(14, 0.25, seed)
+        for node in truth:
+            slopes = {v: rng.choice([-1, 1]) * rng.uniform(0.4, 1) for v in truth[node] if v < node}
+            data[node] = rng.normal(size=3000) + sum(slope * data[v] for v, slope in slopes.items())
+        score = HybridBIC(data[rng.permutation(14)])
+        errors += [skeleton_errors(find_edges(score, width), truth.edges) for width in (None, 14)]
+    assert errors[0] < errors[1] / 2
+
+
+def test_by_default_a_derived_column_keeps_all_its_parents():
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(600, 7)), columns=list("abcdefg"))
+    data["total"] = data[list("abcdef")].sum(axis=1) + data.pop("g") / 10
+    assert sorted(learn_network(data).edges) == [(name, "total") for name in "abcdef"]
+
+
+def test_repeated_rows_make_no_edges():
+    noise = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 8)))
+    assert not find_edges(HybridBIC(pd.concat([noise] * 5)))

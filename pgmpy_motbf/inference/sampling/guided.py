@@ -167,26 +167,24 @@ class Particles:
     def _solve(
         self, at: int, own: np.ndarray, tilt: np.ndarray, prior: tuple[np.ndarray, np.ndarray]
     ) -> None:
-        """Add to a (precision, shift) `tilt` what each sharp child says of a node, linearised at each draw's own solution."""
+        """Add to a (precision, shift) `tilt` what each sharp child says of a node, at each draw's own solution."""
         tasks, guides, draws = self.tasks, self.tasks.network.guides, self.logs.shape[1]
         guide = guides[tasks.nodes[at]]
-        for child in np.flatnonzero((self.ahead.solved[:, own] == at).any(axis=1)):
+        for child in np.flatnonzero((self.ahead.solved[:, own] == at).any(axis=1)).tolist():
             rows = np.flatnonzero(self.ahead.solved[child, own] == at)
             points, sharp = (rows[:, None] * draws + np.arange(draws)).ravel(), guides[tasks.nodes[child]]
             given = tasks.given(child, own[rows], self.values)
             centre = self._each_draw(self.ahead.centres[tasks.slots[at, own[rows]], own[rows]])
             target = sharp.mixture.scale(self._each_draw(tasks.known[child, own[rows]]))
             precision, shift = (tilt[k, points] + prior[k][points] for k in (0, 1))
-            last, offsets, slopes, before = 0.0, shift / precision, 0.0, 0.0
+            offsets, (last, slopes, before) = shift / precision, np.zeros((3, len(points)))
             for step in range(_SOLVING_STEPS):
                 given[tasks.nodes[at]] = natural(guide, centre + offsets)
                 mean, variance = moments(sharp, given, len(points))
                 if step:
                     moved = np.abs(offsets - last) > 1e-9 * guide.spread
                     slopes = np.where(moved, (mean - before) / np.where(moved, offsets - last, 1.0), slopes)
-                said = np.array([slopes**2 + 0 * mean, slopes * (target - mean + slopes * offsets)]) / (
-                    2 * variance
-                )
+                said = np.array([slopes**2, slopes * (target - mean + slopes * offsets)]) / (2 * variance)
                 last, before = offsets, mean
                 offsets = (shift + said[1]) / (precision + said[0]) if step else offsets + precision**-0.5 / 4
             tilt[:, points] += said
@@ -209,7 +207,7 @@ class Particles:
         if (ahead.solved[:, own] == at).any():
             mean, variance = moments(guide, given, count)
             self._solve(at, own, tilt, (1 / variance, (mean - centres) / variance))
-        outcome, possible, cut = np.zeros(count, np.intp), 1.0, plain
+        outcome, possible, cut = np.zeros(count, np.intp), np.ones(1), plain
         if node in tasks.allowed:
             allowed = self._each_draw(tasks.allowed[node][:, own])
             cut = plain._replace(ends=tuple(guide.mixture.scale(allowed[:2].clip(*guide.mixture.support))))

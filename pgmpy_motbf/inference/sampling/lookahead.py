@@ -24,6 +24,8 @@ _CHECKS = 6
 _CURVED = 2.0
 # The factor on an observed variance: learned laws have longer tails than a Gaussian.
 _SOFTENING = 1.25
+# Components lighter than this are a law's tails, which would swamp the variance of its bulk.
+_RARE = 0.01
 
 
 class Belief(NamedTuple):
@@ -75,16 +77,20 @@ class LookAhead:
 
     def take(self, tasks: np.ndarray | slice) -> "LookAhead":
         """Return that of some tasks."""
-        arrays = (self.centres, self.precisions, self.shifts, self.couplings, self.solved)
         return LookAhead(
-            *(own[:, tasks] for own in arrays), {at: own[:, tasks] for at, own in self.tilts.items()}
+            self.centres[:, tasks],
+            self.precisions[:, tasks],
+            self.shifts[:, tasks],
+            self.couplings[:, tasks],
+            self.solved[:, tasks],
+            {at: own[:, tasks] for at, own in self.tilts.items()},
         )
 
 
 def moments(guide: Guide, given: dict[Hashable, Any], count: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the mean and the variance of a number on its scale, without the rare components of its tails."""
     weights, means, sds, _ = guide.mixture.components(guide.law.read(given, count))
-    weights *= (weights / (weights + 0.01)) ** 2
+    weights *= (weights / (weights + _RARE)) ** 2
     weights /= weights.sum(axis=0)
     mean = (weights * means).sum(axis=0)
     return mean, (weights * ((means - mean) ** 2 + sds**2)).sum(axis=0)
@@ -197,7 +203,8 @@ def linearised(tasks: Tasks, belief: Belief) -> tuple[LookAhead, Belief]:
         last = np.where(tasks.hidden[parents][:, own], parents[:, None], -1).max(axis=0, initial=-1)
         solved[at, own] = np.where(~hidden & (missed > _CURVED**2 * noise), last, -1)
     # Eliminating the last slot first leaves each one's conditional on those before it.
-    flipped = np.linalg.qr(equations[:, :, [*range(width - 1, -1, -1), width]], mode="r")[:, width - 1 :: -1]
+    backward = equations[:, :, [*range(width - 1, -1, -1), width]]
+    flipped = np.asarray(np.linalg.qr(backward, mode="r"))[:, width - 1 :: -1]
     triangle, sides, priors = flipped[:, :, width - 1 :: -1], flipped[:, :, width], equations[:, :width]
     whole, prior = (own.diagonal(0, 1, 2) for own in (triangle, priors))
     couplings = prior[:, :, None] * priors[:, :, :width] - whole[:, :, None] * triangle

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -100,9 +100,7 @@ def _location_and_spread(parents: Parents, y: np.ndarray, trend: int, simple: bo
             break
         if growing:
             # New terms may have cut the errors by far more than steps of scoring could follow.
-            spread.coefs[0] += (
-                np.log(np.average(errors**2 * working, weights=np.ones(len(y))) / weights.mean() + 1e-12) / 2
-            )
+            spread.coefs[0] += np.log(np.mean(errors**2 * working) / weights.mean() + 1e-12) / 2
     precisions = np.exp(-2 * np.maximum(spread.fitted, np.log(_LEAST_SPREAD)))
 
     def loss(changes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -192,7 +190,7 @@ def _stacked(candidates: list[Candidate], weights: np.ndarray) -> tuple[np.ndarr
     logs = np.array([candidate.held_out for candidate in candidates])
     peak, size = logs.max(axis=0), weights.sum()
     densities = np.exp(np.maximum(logs - peak, -300.0))
-    prices = np.array([len(own.pilot.clusters.sizes) for own in candidates]) * (
+    prices = np.array([len(cast(_Part, own.pilot).clusters.sizes) for own in candidates]) * (
         _COMPONENT_NATS + _COMPONENT_NATS_A_ROW * size
     )
 
@@ -261,7 +259,7 @@ def fit_mixture(parents: Parents, extent: Extent, simple: bool) -> tuple[Mixture
         fit.location.dictionary.additive(fit.location.terms(), fit.boosted),
         fit.spread.dictionary.additive(fit.spread.terms()),
     )
-    standard = Reading(len(parents.inputs), Scale(centre, unit, linear=True))
+    standard = Reading(len(parents.inputs), units := Scale(centre, unit, linear=True))
     readings = [standard if own.place == standard.place else own for own in spread.readings]
     mixture = Mixture(
         scale,
@@ -272,7 +270,7 @@ def fit_mixture(parents: Parents, extent: Extent, simple: bool) -> tuple[Mixture
             readings=tuple(readings),
             coefs=spread.coefs + np.log(unit) * (np.arange(spread.coefs.size) == 0),
         ),
-        _limits(fit, y, scale, standard.scale, support),
+        _limits(fit, y, scale, units, support),
         table,
         tuple(replace(own, share=own.share / total) for own in experts),
     )

@@ -72,7 +72,7 @@ class Parents(NamedTuple):
         return found[len(found) == 2 :]
 
     def best_scales(self, choices: Sequence[Scale]) -> tuple[Scale, int]:
-        """Return the child's scale, and which of the parents' three, between which the relation is most nearly linear."""
+        """Return the scale of the child, and the kind of the parents', that make the relation most nearly linear."""
         rows, inputs = slice(_SCALE_ROWS), self.inputs
         x, weights, found = self.family.child.values[rows], self.family.weights[rows], {}
         levels = [own.read[rows] for place in range(len(inputs)) for own in self.levels(place)][: len(x) // 4]

@@ -6,6 +6,7 @@ from scipy.special import expit, log_expit
 from ...cpds.additive import Additive
 from ...cpds.mixture import softmax
 from .boosting import boost
+from .dictionary import Product
 from .parents import BELL, Parents
 from .sparse import SparseFit
 
@@ -65,15 +66,17 @@ def fit_logits(parents: Parents, codes: np.ndarray, states: int, simple: bool) -
             _newton_step(fit, truth[state], others, weights, rounds=min(turn // 2, 2))
             if state in growing and _FIRST_TURNS <= turn < _MOST_TURNS - _LAST_TURNS:
                 if fit.grow(*_working(fit.fitted - others, truth[state], weights), _TERM_PRICE):
-                    for rounds in 0, 0:
-                        _newton_step(fit, truth[state], others, weights, rounds)
+                    for _ in range(2):
+                        _newton_step(fit, truth[state], others, weights, rounds=0)
                 else:
                     growing.remove(state)
             logits[state] = fit.fitted
         settled += not growing and turn >= _FIRST_TURNS
         if settled > _LAST_TURNS:
             break
-    parts = [{(): np.log(counts / counts[0]) * ~np.isin(np.arange(states), moving)}]
+    parts: list[dict[Product, np.ndarray]] = [
+        {(): np.log(counts / counts[0]) * ~np.isin(np.arange(states), moving)}
+    ]
     parts += [
         {p: own * (np.arange(states) == state) for p, own in fit.terms().items()}
         for state, fit in fits.items()
