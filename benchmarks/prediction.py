@@ -43,7 +43,7 @@ FRESH = {
     "HMDA": ("AER", "deny", []),
     "College": ("ISLR", "Outstate", []),
     "Carseats": ("ISLR", "Sales", []),
-    "Bikeshare": ("ISLR2", "bikers", ["casual", "registered"]),
+    "CPS1988": ("AER", "wage", []),
     "spam7": ("DAAG", "yesno", []),
     "OJ": ("ISLR", "Purchase", []),
     "SaratogaHouses": ("mosaicData", "price", []),

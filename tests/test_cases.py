@@ -204,11 +204,11 @@ def test_a_skewed_column_keeps_its_variance_near_its_data():
 
 
 @both_methods
-def test_a_copy_of_a_column_is_predicted_from_a_small_table(method):
+def test_a_copy_of_a_column_is_predicted_sharply(method):
     data = chain().assign(x=lambda table: 3 * table["z"] + 1)
     model = fitted(data, method=method)
     np.testing.assert_allclose(model.predict(data[["x"]])["z"], data["z"], atol=0.05)
-    assert method == "gaussian" or model.get_cpds("x").terms[0].coefs.size < 150_000
+    assert ask(model, "x", {"z": 0.5}).std() < 1e-3
 
 
 @pytest.mark.parametrize("decimals", [1, 12])

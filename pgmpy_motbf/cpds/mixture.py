@@ -84,7 +84,9 @@ class Components(NamedTuple):
         low, high = (np.full(len(tails), end) for end in self.ends)
         # At an end the normal score is infinite, and Newton's steps would only creep away from it.
         margin = np.minimum(self.sds.min(axis=0), high - low) / 100
-        found = np.clip((masses * (self.means + wanted * self.sds)).sum(axis=0) / totals, low + margin, high - margin)
+        found = np.clip(
+            (masses * (self.means + wanted * self.sds)).sum(axis=0) / totals, low + margin, high - margin
+        )
         open_points, part = np.arange(len(tails)), self
         for _ in range(_ROOT_STEPS):
             t, at = found[open_points], open_points

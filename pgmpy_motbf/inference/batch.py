@@ -98,7 +98,10 @@ class TableAnswers:
     def solve(self, groups: list[Group], wanted: set[Hashable], summary: Summary | None) -> Iterator[Found]:
         """Yield what is found for each group: by contraction, by the routes of a query, or by guided sampling."""
         network, columns, task = self.network, self.columns, delayed(answer_block)
-        cut = [(g, slice(None)) if summary and summary.rng else distinct(network, columns, g) for g in groups]
+        apart = summary and summary.rng
+        cut = [
+            (g, slice(None)) if apart or len(g.rows) < 2 else distinct(network, columns, g) for g in groups
+        ]
         self.progress.total += sum(len(group.rows) for group, _ in cut)
         sampled = {at for at, (group, _) in enumerate(cut) if self._is_sampled(group)}
         tabular = {

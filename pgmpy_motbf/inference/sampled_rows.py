@@ -120,7 +120,9 @@ def _sample(tasks: Tasks, wanted: Collection[Hashable], summary: Summary | None)
     aim = _FOR_DRAWS if rng else _FOR_MEANS if summary is None or summary.means_only else _FOR_SHAPES
     logs, sizes, found = np.zeros(tasks.count), np.zeros(tasks.count), dict[Hashable, np.ndarray]()
     left, (ahead, belief) = np.arange(tasks.count), look_ahead(tasks)
-    for tries in _TRIES:
+    # With no evidence below any unknown, all draws weigh the same.
+    even = aim == _FOR_SHAPES and not (tasks.hidden & tasks.informed).any()
+    for tries in (1,) * even + _TRIES:
         pilots = []
         for own, particles in _batches(tasks, ahead, 1 << (tries * aim - 1).bit_length(), rng):
             rows, totals = left[own], logsumexp(particles.logs, axis=1)
@@ -128,7 +130,9 @@ def _sample(tasks: Tasks, wanted: Collection[Hashable], summary: Summary | None)
             logs[rows], sizes[rows] = totals - np.log(weights.shape[1]), 1 / (weights**2).sum(axis=1) / aim
             for node, places, values in _summaries(particles, weights, wanted, summary) if summary else ():
                 if node not in found:
-                    found[node] = np.full((len(logs), *values.shape[1:]), np.nan, np.result_type(values, float))
+                    found[node] = np.full(
+                        (len(logs), *values.shape[1:]), np.nan, np.result_type(values, float)
+                    )
                 found[node][rows[places]] = values
             pilots.append(particles.pilot())
         short = np.flatnonzero(sizes[left] < 1)

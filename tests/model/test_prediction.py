@@ -144,4 +144,6 @@ def test_rows_of_a_parent_of_many_children_agree_with_its_exact_queries(share):
     assert model.predict(rows, ["z"]).z.tolist() == pytest.approx(
         [exact.query(["z"], e).mean() for e in seen], abs=1e-4
     )
-    assert model.score_samples(rows.assign(z=np.nan)) == pytest.approx([exact.log_evidence(e) for e in seen], abs=1e-4)
+    assert model.score_samples(rows.assign(z=np.nan)) == pytest.approx(
+        [exact.log_evidence(e) for e in seen], abs=1e-4
+    )

@@ -186,12 +186,11 @@ def linearised(tasks: Tasks, belief: Belief) -> tuple[LookAhead, Belief]:
     equations[:, :width, :width], solved = np.eye(width), np.full(tasks.known.shape, -1)
     rows = np.where(tasks.hidden, tasks.slots, width + observed.cumsum(axis=0) - 1)
     for at in filter(tasks.is_number, tasks.used):
-        guide, parents = guides[tasks.nodes[at]], np.array(tasks.parents(at), np.intp)
-        own = np.flatnonzero(
-            tasks.active[at] & tasks.informed[at] & ~np.isin(tasks.known[at], guide.law.atoms)
-        )
+        atoms = tasks.network.axes[tasks.nodes[at]].recording.atoms  # type: ignore[union-attr]
+        own = np.flatnonzero(tasks.active[at] & tasks.informed[at] & ~np.isin(tasks.known[at], atoms))
         if not len(own):
             continue
+        guide, parents = guides[tasks.nodes[at]], np.array(tasks.parents(at), np.intp)
         mean, slopes, noise, missed = _line(tasks, at, own, belief, probes)
         hidden, slots = tasks.hidden[at, own], tasks.slots[at, own]
         residuals = (

@@ -143,7 +143,9 @@ def _candidates(parents: Parents, y: np.ndarray, fit: Residuals, simple: bool) -
     weights, inputs = parents.family.weights[rows], [own[rows] for own in parents.inputs]
     residuals, log_spreads = (fit.errors * np.exp(-fit.log_spreads))[rows], fit.log_spreads[rows]
     readings = [
-        Reading(own.place, parents.scales[own.place][2]) if own.scale else own
+        Reading(own.place, parents.scales[own.place][BELL])
+        if own.scale and own.place in parents.scales
+        else own
         for own in fit.location.leading_readings(_MIXTURE_READINGS)
     ]
     alone, given = (Coordinates.of(own, inputs, len(weights)) for own in ((), readings))

@@ -1,12 +1,13 @@
 """How a regression reads its parents: the scale of each number, and the ramps that each parent offers."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
 
 from ...bases import Scale
-from ...data import Family
+from ...data import Column, Family
 from ..auto.ripples import missed_ripples
 from ..auto.sample import Sample
 from ..auto.scales import best_scale, candidate_scales, log_scale
@@ -20,6 +21,8 @@ _SCALE_ROWS = 2000
 _LOG_WIDTH = 1e-4
 # Half-waves in one regression: what keeps it near a second.
 _MOST_WAVES = 128
+# States that are ordered also have a trend, in their positions.
+_CODES = Scale(0.0, 1.0, linear=True)
 
 
 def scales_of(values: np.ndarray, weights: np.ndarray) -> list[Scale]:
@@ -29,6 +32,13 @@ def scales_of(values: np.ndarray, weights: np.ndarray) -> list[Scale]:
         Scale(0.0, _LOG_WIDTH * least) if own == log_scale(found) != found[0] and least > 0 else own
         for own in found
     ]
+
+
+def is_ordinal(column: Column) -> bool:
+    """Whether a column has three or more states that are increasing numbers, such as ratings."""
+    names = column.states.names if column.states else ()
+    numbers = len(names) > 2 and all(isinstance(name, Real) for name in names)
+    return numbers and list(names) == sorted(names) and np.ptp(column.values) > 0  # type: ignore[type-var]
 
 
 class Parents(NamedTuple):
@@ -91,6 +101,8 @@ class Parents(NamedTuple):
         found: list[Ramps] = []
         for place, values in enumerate(self.inputs):
             found += self.levels(place)
+            if is_ordinal(self.family.parents[place]):
+                found.append(trend_ramp(place, values, _CODES))
             if own := self.scales.get(place):
                 found.append(trend_ramp(place, values, own[trend]))
                 found += [

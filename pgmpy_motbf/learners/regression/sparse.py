@@ -18,6 +18,8 @@ _SMALL_EFFECT, _SHRINKING = 4, 2.0
 _SHORTLIST, _BASES = 24, 40
 # The terms that one round may add.
 _NEW_TERMS = 8
+# The degrees of freedom of a t prior on main effects, by which they are drawn to a common size.
+_LENT = 4.0
 
 
 def inverse(matrix: np.ndarray) -> np.ndarray:
@@ -121,9 +123,8 @@ class SparseFit:
         squares, main = np.bincount(groups, self.coefs**2) + 1e-30, slice(1, self.sure + 1)
         found = (used + _DOUBT) / squares
         if self.sure:
-            # Main effects lend one another a degree of freedom, as under a t prior.
             typical = 1 / precisions[(groups > 0) & (groups <= self.sure)].mean()
-            found[main] = (used[main] + 1) / (squares[main] + typical)
+            found[main] = (used[main] + _LENT) / (squares[main] + _LENT * typical)
         found = np.maximum(found, self.least)
         found[0] = precisions[0]
         sure = groups <= self.sure

@@ -13,7 +13,7 @@ from .sparse import SparseFit
 # Turns through the states: before any term is added, at the most, and once none is added any more.
 _FIRST_TURNS, _MOST_TURNS, _LAST_TURNS = 4, 20, 3
 # The weakest prior on a standardised effect, which keeps separated states finite.
-_LEAST_PRECISION = 0.02
+_LEAST_PRECISION = 0.003
 # The most states whose logits are boosted: each takes as long as a number.
 _BOOSTED_STATES = 8
 # The price of a new term. A logit's evidence is only approximate, so weak terms are left to boosting.
