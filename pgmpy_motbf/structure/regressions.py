@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
-from ..learners.regression.sparse import inverse
 from .variables import Variable
 
 # A number's features: its three scales, and then curves. The contrasts of a discrete child that are predicted.
@@ -18,6 +18,8 @@ _LEAST_NOISE, _STATE_NOISE = 1e-9, 0.05
 _REMEMBERED = 50_000
 # What a fit may yet gain, as a multiple of its best next step.
 _HOPE = 2.0
+# Keeps features that all but repeat one another apart.
+_RIDGE = 1e-12
 
 
 class Fit(NamedTuple):
@@ -106,6 +108,7 @@ class Regressions:
 
     def __post_init__(self) -> None:
         self.rows, self.gram = self.features.shape[1], self.features @ self.features.T
+        self.gram[np.diag_indices_from(self.gram)] += _RIDGE
         self.crossed = [own @ self.features.T for own in self.targets]
         self.starts = np.flatnonzero(np.diff(self.owners, prepend=-1))
         self.kinds = np.arange(len(self.owners)) - self.starts[self.owners]
@@ -140,23 +143,29 @@ class Regressions:
         if (key := (child, target, features)) not in self._fits:
             if len(self._fits) > _REMEMBERED:
                 self._fits.clear()
-            chosen, crossed, costs = list(features), self.crossed[child][target], self.costs[child][target]
-            rows, size = self.gram[chosen], len(chosen)
-            covariance = inverse(rows[:, chosen]) if chosen else np.empty((0, 0))
-            coefs = covariance @ crossed[chosen]
-            noise = max(1 - coefs @ crossed[chosen], 0.0) + (
-                _LEAST_NOISE if self.numbers[child] else _STATE_NOISE
+            chosen, crossed, costs = (
+                np.array(features, np.intp),
+                self.crossed[child][target],
+                self.costs[child][target],
             )
-            left = self.gram.diagonal() - ((covariance @ rows) * rows).sum(axis=0)
-            shares = (crossed - coefs @ rows) ** 2 / np.where(left > 1e-8, left, np.inf) / noise
+            rows, size = self.gram.take(chosen, axis=0), len(chosen)
+            # The features have unit length, so they need no scaling.
+            factor = lapack.dpotrf(rows.take(chosen, axis=1), lower=True)[0] if size else np.empty((0, 0))
+            root = lapack.dtrtri(factor, lower=True)[0] if size else factor
+            white, along = root @ rows, root @ crossed.take(chosen)
+            coefs, own = along @ root, costs.take(chosen)
+            noise = max(1 - along @ along, 0.0) + (_LEAST_NOISE if self.numbers[child] else _STATE_NOISE)
+            left = self.gram.diagonal() - np.einsum("ij,ij->j", white, white)
+            shares = (crossed - along @ white) ** 2 / np.where(left > 1e-8, left, np.inf) / noise
             # Fewer rows are left with each coefficient, without which small samples favour many.
             half = max(self.rows - size - 2, 0) / 2 * (size < self.rows / 3)
             gains = (-half * np.log1p(-np.minimum(shares, 1 - 1e-12)) - costs)[self.padded]
-            losses = self.rows / 2 * np.log1p(coefs**2 / covariance.diagonal() / noise) - costs[chosen]
-            score = self.constants[child][target] - self.rows / 2 * np.log(noise) - costs[chosen].sum()
-            weakest = chosen[losses.argmin()] if chosen and losses.min() < 0 else -1
+            losses = self.rows / 2 * np.log1p(coefs**2 / np.einsum("ij,ij->j", root, root) / noise) - own
+            score = self.constants[child][target] - self.rows / 2 * np.log(noise) - own.sum()
+            weakest = features[at] if size and losses[at := losses.argmin()] < 0 else -1
+            best = gains.argmax(axis=1)
             self._fits[key] = Fit(
-                features, score, gains.max(axis=1), self.starts + gains.argmax(axis=1), weakest
+                features, score, gains[np.arange(len(best)), best], self.starts + best, weakest
             )
         return self._fits[key]
 

@@ -39,7 +39,7 @@ class _Booster:
         self.rng, self.pool = np.random.default_rng(seed), list[Product]()
 
     def step(
-        self, gradient: np.ndarray, curvature: np.ndarray, squares: np.ndarray
+        self, gradient: np.ndarray, curvature: np.ndarray
     ) -> tuple[list[Product], np.ndarray, np.ndarray]:
         """Return a few products that follow a function's gradient, their shrunk coefficients, and their sum."""
         rng, rising = self.rng, self.rising
@@ -50,16 +50,17 @@ class _Booster:
             [self.pool[at] for at in rng.integers(len(self.pool), size=2 * _BASES // 3)] if self.pool else []
         )
         bases = list(dict.fromkeys([(), *((own,) for own in fresh), *known]))
-        left = self.dictionary.evaluate(bases).astype(np.float32)
+        left = self.dictionary.evaluate(bases, np.float32)
         pulls, weights = (
             left * (gradient * self.used).astype(np.float32),
             left * left * (curvature * self.used).astype(np.float32),
         )
         # Each base is split by each step in turn, as the node of a regression tree is.
-        upper, first, second = pulls @ rising.T, weights @ rising.T, weights @ squares.T
+        upper, first = pulls @ rising.T, weights @ rising.T
         total, whole = pulls.sum(axis=1)[:, None], weights.sum(axis=1)[:, None] + 1e-12
         ridge = _RIDGE * float(curvature.mean())
-        gains = (upper - total * first / whole) ** 2 / (np.maximum(second - first**2 / whole, 0.0) + ridge)
+        # A step is 0 or 1 in nearly all rows, and so is about its own square.
+        gains = (upper - total * first / whole) ** 2 / (np.maximum(first - first**2 / whole, 0.0) + ridge)
         products: list[Product] = []
         for at in np.argsort(-gains.max(axis=1), kind="stable")[:_KEPT]:
             ramp = int(self.ramps[gains[at].argmax()])
@@ -83,8 +84,8 @@ def boost(dictionary: Dictionary, loss: Loss, functions: int, promise: float) ->
     )
     if rows < _LEAST_ROWS or promise < _LEAST_PROMISE or len(np.unique(dictionary.places[ramps])) < 2:
         return None
-    rising = dictionary.evaluate([((ramp, RISING),) for ramp in ramps.tolist()]).astype(np.float32)
-    squares, folds = rising * rising, np.arange(rows) % _FOLDS
+    rising = dictionary.evaluate([((ramp, RISING),) for ramp in ramps.tolist()], np.float32)
+    folds = np.arange(rows) % _FOLDS
     boosters = [_Booster(dictionary, ramps, rising, folds != fold, fold) for fold in range(_FOLDS)]
     changes, added = np.zeros((_FOLDS, functions, rows)), []
     start = best = float(loss(changes[0])[2].sum())
@@ -92,7 +93,7 @@ def boost(dictionary: Dictionary, loss: Loss, functions: int, promise: float) ->
     for _ in range(_ROUNDS):
         for booster, own in zip(boosters, changes):
             for function, (gradient, curvature) in enumerate(zip(*loss(own)[:2])):
-                products, coefs, change = booster.step(gradient, curvature, squares)
+                products, coefs, change = booster.step(gradient, curvature)
                 own[function] += change
                 added += [(product, function, coef / _FOLDS) for product, coef in zip(products, coefs)]
         held_out = changes[folds, :, np.arange(rows)].T

@@ -127,12 +127,21 @@ class Dictionary:
     def _shifts(self) -> np.ndarray:
         return (self.ends[:, :1] - self.ends) / self.units[:, None]
 
-    def evaluate(self, products: Sequence[Product]) -> np.ndarray:
+    @cached_property
+    def singles(self) -> np.ndarray:
+        """The values in single precision, which is enough to rank terms."""
+        return self.values.astype(np.float32)
+
+    def evaluate(self, products: Sequence[Product], dtype: type = np.float64) -> np.ndarray:
         """Return the (product, row) values."""
-        result = np.ones((len(products), len(self.weights)))
-        for row, product in zip(result, products):
-            for ramp, zero in product:
-                row *= self.values[ramp] + self._shifts[ramp, zero] if zero else self.values[ramp]
+        result = np.ones((len(products), len(self.weights)), dtype)
+        for layer in range(max(map(len, products), default=0)):
+            terms, ramps, zeros = np.transpose(
+                [(at, *product[layer]) for at, product in enumerate(products) if len(product) > layer]
+            )
+            values = (self.singles if dtype is np.float32 else self.values).take(ramps, axis=0)
+            values += self._shifts[ramps, zeros, None].astype(dtype)
+            result[terms] = result[terms] * values if layer else values
         return result
 
     def additive(self, *parts: Mapping[Product, np.ndarray]) -> Additive:

@@ -148,9 +148,9 @@ class SparseFit:
         """Return the products that correlate most with the errors, and the log of how many were compared."""
         dictionary, bases = self.dictionary, self._bases(weights)
         shares = (weights / weights.sum()).astype(np.float32)
-        left, right = (own.astype(np.float32) for own in (dictionary.evaluate(bases), dictionary.values))
+        left, right = dictionary.evaluate(bases, np.float32), dictionary.singles
         left -= (left @ shares)[:, None]
-        right -= (right @ shares)[:, None]
+        right = right - (right @ shares)[:, None]
         left = np.vstack([np.ones(len(shares), np.float32), left])
         pulls = (left * (shares * (errors / (np.abs(errors).max() + 1e-300)).astype(np.float32))) @ right.T
         scores = pulls**2 / ((left * left * shares) @ (right * right).T + 1e-12)
