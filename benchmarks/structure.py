@@ -14,6 +14,7 @@ from pgmpy.causal_discovery import GES, HillClimbSearch
 from scipy.special import softmax
 
 from pgmpy_motbf import HybridBIC, VariableElimination, learn_network
+from pgmpy_motbf.structure.search import find_edges
 
 SHAPES = [
     lambda x: x,
@@ -93,10 +94,11 @@ def timed(function, *args, **kwargs):
 
 
 SEARCHES = {
+    "learn_network": lambda data: find_edges(HybridBIC(data)),
+    "learn_network, 20% gaps": lambda data: find_edges(HybridBIC(masked(data, 0.2))),
     "bic-cg": lambda data: climb(data, "bic-cg"),
     "HybridBIC": lambda data: climb(data, HybridBIC(data)),
     "HybridBIC, GES": lambda data: GES(scoring_method=HybridBIC(data)).fit(data).causal_graph_.edges,
-    "HybridBIC, 20% gaps": lambda data: climb(data, HybridBIC(masked(data, 0.2))),
 }
 
 
@@ -122,7 +124,7 @@ def accuracy():
 def speed():
     for rows in 5000, 50_000:
         data, edges = simulate(20, rows, seed=0)
-        found, seconds = timed(SEARCHES["HybridBIC"], data)
+        found, seconds = timed(SEARCHES["learn_network"], data)
         print(f"20 columns, {rows} rows: {seconds:.1f} s, {skeleton_errors(found, edges)} errors", flush=True)
 
 

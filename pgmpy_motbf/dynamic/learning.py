@@ -268,7 +268,7 @@ def _shapes(
     if (
         no_better
         and (has_numbers or first > -np.inf)
-        and settings.method == "auto"
+        and settings.method in ("auto", "tables")
         and all(f.is_simple for f in shaped)
     ):
         return Climb(lines)

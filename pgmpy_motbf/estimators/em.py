@@ -36,7 +36,7 @@ class HybridEM(Estimator):
 
     A warm start finds the classes and fits smooth pilots to completed rows. Knots and priors are then frozen,
     and exact EM steps, which integrate out all that is unobserved, raise the log-posterior. No row is dropped.
-    Gaps among the many parents of a summed CPD, or too wide to integrate, are completed by sampling instead.
+    Gaps in the family of a `RegressionCPD`, or too wide to integrate, are completed by sampling instead.
 
     Latents that are named in `continuous` are integrated by quadrature. The CPDs around them start linear-Gaussian
     or logistic, and bend or change their noise as far as the likelihood pays for it. Unless a `fixed` CPD gives it
@@ -189,7 +189,7 @@ equivalent_sample_size, weighting
             self.bic_, self.converged_ = start.bic, start.converged
         cpds, self.log_likelihoods_, settled = exact_steps(self, problem, cpds, progress)
         self.converged_ &= settled
-        return cpds if self.method in ("auto", "gaussian") else self._by_other_method(problem, cpds)
+        return cpds if self.method in ("auto", "tables", "gaussian") else self._by_other_method(problem, cpds)
 
     def _given_tables(self, problem: Problem, rng: np.random.Generator) -> CPDs | None:
         """Return the start of an all-discrete network from `init_cpds`, with random tables for the other nodes."""

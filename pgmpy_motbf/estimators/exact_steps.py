@@ -52,7 +52,7 @@ def exact_steps(
 ) -> tuple[CPDs, list[float], bool]:
     """Return the moved CPDs, the objective after each step, and whether it settled, for a `HybridEM`'s `settings`.
 
-    Only CPDs that are one table move: Gaussian ones stay Gaussian, and sums stay sums.
+    Only CPDs that are one table move: Gaussians and regressions stay as they are.
     """
     single = [group for group in problem.groups if len(getattr(cpds[group[0]], "terms", ())) == 1]
     groups = [group for group in single if settings.method != "gaussian" or not cpds[group[0]].domains]

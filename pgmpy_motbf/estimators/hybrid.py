@@ -17,7 +17,7 @@ class HybridEstimator(Estimator):
 
     Parameters
     ----------
-    method : {"auto", "gaussian", "least_squares", "split", "bspline"}
+    method : {"auto", "tables", "gaussian", "least_squares", "split", "bspline"}
     basis : {"polynomial", "exponential"}
     discrete, continuous : list, optional
         Nodes whose type is not to be inferred from their column, by name or as a boolean mask over the columns.

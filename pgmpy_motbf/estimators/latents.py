@@ -112,7 +112,7 @@ def _roughly_completed(problem: Problem, rng: np.random.Generator) -> Table:
 def _needs_learner(search: LinkSearch, link: Link, table: Table) -> bool:
     """Whether a node's CPD has to come from the learners of complete rows."""
     column, settings = table.columns.get(link.node), search.settings
-    if settings.method not in ("auto", "gaussian") or link.node in (settings.priors or ()):
+    if settings.method not in ("auto", "tables", "gaussian") or link.node in (settings.priors or ()):
         return True
     if isinstance(link, StateLink):
         return all(link.parents.values())

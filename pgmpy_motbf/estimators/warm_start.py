@@ -178,7 +178,9 @@ class WarmStart:
         }
         if self.simple:
             return problem.shared(fit_gaussians(families, settings.n_jobs, usable))
-        return problem.shared(fit_families(families, n_jobs=settings.n_jobs, pilots=usable))
+        return problem.shared(
+            fit_families(families, False, settings.n_jobs, usable, settings.method == "tables")
+        )
 
     def _starts(self, finder: ClassFinder, network: Network | None) -> list[ByNode]:
         """Return posteriors to start from: those of `network` or of `init_cpds`, or else guesses."""

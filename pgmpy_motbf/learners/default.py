@@ -32,6 +32,8 @@ _MIN_FUNCTIONS = 14
 _HEAPED_TABLE = 100_000
 # The nats a row by which a law must beat a table, or may fall short of a large one.
 _TABLE_BONUS = 0.05
+# Rows on which a law shows whether it would beat a blurred table.
+_TRIAL_ROWS = 3000
 
 
 @cache
@@ -76,29 +78,36 @@ def _check_size(family: Family) -> None:
 
 
 def _sketch(
-    family: Family, extents: Extents, pilot: LocalPilot | None, simple: bool, wide: bool
+    family: Family, extents: Extents, pilot: LocalPilot | None, simple: bool, wide: bool, tables: bool
 ) -> Sketch | RegressionCPD:
     """Return the fit of a family as one table or, where that would be too large or too blurred, its CPD as a law."""
     family, numbers = family if simple else independent_rows(family), len(family.continuous_parents)
     if not _fits_one_table(family):
         return fit_regression(family, extents, simple)
     # A table keeps queries exact. In a `wide` network they are sampled anyway, and a large table only slows them.
-    contested = wide and numbers > 0 and family.child.states is None and not (simple or pilot)
+    contested = wide and numbers > 0 and family.child.states is None and not (simple or pilot or tables)
     law, bonus = fit_regression(family, extents, simple) if contested else None, _TABLE_BONUS
     if law and numbers > 1:
         if law.law.mixture and law.law.mixture.is_plain:
             return law
         bonus = -bonus
     table = Sketch(family if simple else with_unrounded_child(family, extents), extents, simple, pilot)
-    if family.child.states is not None or not (law or table.blur):
+    if tables or family.child.states is not None or not (law or table.blur):
         return table
-    law, density = law or fit_regression(family, extents, simple), table.pilot.density
+    trial = (
+        family
+        if law or table.is_exact or len(family.weights) < 2 * _TRIAL_ROWS
+        else family.take(slice(_TRIAL_ROWS))
+    )
+    law, density = law or fit_regression(trial, extents, simple), table.pilot.density
     gain = (
         law.details["held_out"] - density.score / density.size
         if table.polish and density and density.size
         else 0.0
     )
-    return law if gain + table.blur > bonus else table
+    if gain + table.blur <= bonus:
+        return table
+    return law if trial is family else fit_regression(family, extents, simple)
 
 
 def _cpd(
@@ -171,6 +180,7 @@ def fit_families(
     simple: bool = False,
     n_jobs: int = 1,
     pilots: Mapping[Hashable, LocalPilot] | None = None,
+    tables: bool = False,
 ) -> list[Any]:
     """Return the CPD of each family.
 
@@ -183,6 +193,8 @@ def fit_families(
         Families that are fitted at once, as in joblib.
     pilots : mapping, optional
         Pilots that are already fitted, by the name of the child.
+    tables : bool
+        Keep a table wherever one fits, even if a regression would be sharper.
     """
     extents = find_extents(families, natural_bounds=not simple)
     for name, pilot in (pilots or {}).items():
@@ -197,7 +209,7 @@ def fit_families(
     with Parallel(n_jobs) as parallel:
         given = [(pilots or {}).get(family.child.name) for family in mixed]
         fits = parallel(
-            delayed(_on_one_thread)(_sketch, *job, simple, wide) for job in zip(mixed, own, given)
+            delayed(_on_one_thread)(_sketch, *job, simple, wide, tables) for job in zip(mixed, own, given)
         )
         laws = {family: fit for family, fit in zip(mixed, fits) if isinstance(fit, RegressionCPD)}
         kept = [at for at, family in enumerate(mixed) if family not in laws]

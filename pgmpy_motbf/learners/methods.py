@@ -14,6 +14,7 @@ from .spans import find_spans
 # The options of each method. "basis" stands for any basis but polynomials.
 _OPTIONS = {
     "auto": (),
+    "tables": (),
     "least_squares": ("basis", "degree", "normalize"),
     "split": ("basis", "degree"),
     "bspline": ("degree",),
@@ -70,7 +71,7 @@ def learn_cpds(
     Parameters
     ----------
     families : sequence of Family
-    method : {"auto", "least_squares", "split", "bspline", "gaussian"}
+    method : {"auto", "tables", "least_squares", "split", "bspline", "gaussian"}
     basis : {"polynomial", "exponential"}
     n_jobs : int
         Families that are fitted at once, as in joblib.
@@ -81,6 +82,6 @@ def learn_cpds(
     if method not in _LEARNERS:
         from .default import fit_families
 
-        return fit_families(families, simple=method == "gaussian", n_jobs=n_jobs)
+        return fit_families(families, simple=method == "gaussian", n_jobs=n_jobs, tables=method == "tables")
     spans = find_spans(families)
     return Parallel(n_jobs)(delayed(_LEARNERS[method])(family, spans, **chosen) for family in families)

@@ -119,6 +119,7 @@ def learn_network(
     max_width : int, optional
         Keeps the graph narrow enough to contract: no step of an exact query joins more than ``max_width + 1``
         continuous nodes, or discrete ones with as many combinations. Each step up costs about 60 times more.
+        The default `method` is then "tables".
     max_indegree : int, optional
         The most parents of a node.
     expert_knowledge : pgmpy.causal_discovery.ExpertKnowledge, optional
@@ -137,6 +138,7 @@ def learn_network(
     >>> list(model.edges), model.check_model()
     ([('x', 'y')], True)
     """
+    settings.setdefault("method", "auto" if max_width is None else "tables")
     estimator = HybridEstimator(show_progress=show_progress, **settings)
     score = score_for(estimator, data, sample_weight)
     model = HybridBayesianNetwork()

@@ -86,3 +86,12 @@ def test_by_default_a_derived_column_keeps_all_its_parents():
 def test_repeated_rows_make_no_edges():
     noise = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 8)))
     assert not find_edges(HybridBIC(pd.concat([noise] * 5)))
+
+
+def test_a_bound_on_the_width_keeps_queries_exact_where_a_regression_would_be_sharper():
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(400, 3)), columns=["a", "b", "total"])
+    data["total"] = data.a + data.b + data.total / 1000
+    for width, method in (2, "contraction"), (None, "sampling"):
+        inference = VariableElimination(learn_network(data, max_width=width))
+        assert inference.query(["a"], {"total": 1.0}).mean() == pytest.approx(0.5, abs=0.1)
+        assert inference.diagnostics_.method == method
