@@ -5,7 +5,7 @@ line misses within the posterior's spread counts as noise, so the look-ahead is 
 """
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +26,8 @@ _CURVED = 2.0
 _SOFTENING = 1.25
 # Components lighter than this are a law's tails, which would swamp the variance of its bulk.
 _RARE = 0.01
+# The power to which a look-ahead is raised when it has proved too sure.
+_DOUBT = 0.25
 
 
 class Belief(NamedTuple):
@@ -74,6 +76,15 @@ class LookAhead:
     couplings: np.ndarray
     solved: np.ndarray
     tilts: dict[int, np.ndarray]
+
+    def softened(self) -> "LookAhead":
+        """Return a much less sure one, for a posterior with modes or tails that the lines have missed."""
+        return replace(
+            self,
+            precisions=_DOUBT * self.precisions,
+            shifts=_DOUBT * self.shifts,
+            couplings=_DOUBT * self.couplings,
+        )
 
     def take(self, tasks: np.ndarray | slice) -> "LookAhead":
         """Return that of some tasks."""

@@ -1,6 +1,7 @@
 """Drawing from an adapted proposal until the answer is steady."""
 
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -40,6 +41,8 @@ _KEPT_ENTRIES = 2**25
 _JITTER = 1e-10
 # Fewer effective draws than this cannot be trusted to show their own error.
 _LEAST_EFFECTIVE = 200
+# The share of effective draws below which a look-ahead is in doubt.
+_INEFFICIENT = 0.1
 
 
 @dataclass(eq=False)
@@ -68,6 +71,19 @@ class _Sample:
         self.work += source.work - before
         if not len(self.columns[0]):
             raise NoDrawsError
+
+    @property
+    def efficiency(self) -> float:
+        """The share of the draws that is effective."""
+        return effective_size(softmax(self.columns[0])) / self.count
+
+    def or_softer(self, count: int) -> "_Sample":
+        """Return these guided draws, or `count` with a softer look-ahead if that is more efficient."""
+        rival = _Sample(self.part, self.source, self.proposal.softened(), self.source.points())
+        with suppress(NoDrawsError):
+            rival.grow(count)
+            return max(self, rival, key=lambda own: own.efficiency)
+        return self
 
     @property
     def values(self) -> dict[Hashable, np.ndarray]:
@@ -155,8 +171,10 @@ class Sampler:
         care = max(_USUAL_TOLERANCE / tolerance, 1.0)
         first = -(-max(min(self._effort.first_draws, most), least) // REPLICATES) * REPLICATES
         most, aim = max(first, min(most, self._most_kept)), max(effort.aim / care, tolerance / COVERAGE)
-        sample = self._start(tails, first)
+        sample, untried = self._start(tails, first), self._is_guided
         while True:
+            if untried and sample.efficiency < _INEFFICIENT:
+                sample, untried = sample.or_softer(first), False
             logs, replicates, *_ = sample.columns
             weights = softmax(logs)
             estimates, size = self._estimates(sample, weights, joint), effective_size(weights)
