@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..bases import Axis, Basis, States
+from ..bases import REAL, Axis, Basis, Reals, Recording, States
 from ..data import as_pandas, encode, frame
 from ..engine import Term
 from .windows import Span, Window, data_span, joined, knot_span, mass_span
@@ -148,9 +148,22 @@ def _parent_window(basis: Basis, values: np.ndarray | None, learned: Span | None
     return Window.around(basis, learned or knot_span(basis) if values is None else data_span(values))
 
 
-def _middle(window: Window, values: np.ndarray | None) -> float:
-    middle = (window.lower + window.upper) / 2 if values is None else np.median(values)
-    return float(window.basis.recording.round(np.array(rounded(middle, window.upper - window.lower))))
+def _middle(span: Span, recording: Recording, values: np.ndarray | None) -> float:
+    """Return a round number near the median of some values, or else near the middle of a span."""
+    low, middle, high = np.linspace(*span, 3) if values is None else np.nanquantile(values, [0.25, 0.5, 0.75])
+    return float(recording.round(np.array(rounded(middle, high - low or span[1] - span[0]))))
+
+
+def held_numbers(cpd: Any, data: Any, at: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+    """Return the values at which a plot holds the continuous parents of a learned CPD that is not yet a table."""
+    numbers, ranges = [v for v in cpd.evidence if v not in cpd.state_names], cpd.details.get("ranges", {})
+    extra = [v for v in numbers if v not in at][1:]
+    data = frame(data) if isinstance(data, Mapping) else as_pandas(data)
+    columns = encode(data, dict.fromkeys(extra, Reals())) if isinstance(data, pd.DataFrame) else {}
+    middles = {
+        v: _middle(ranges[v], REAL, columns[v].values if v in columns else None) for v in extra if v in ranges
+    }
+    return {v: at[v] for v in numbers if v in at} | middles
 
 
 def compose(
@@ -173,7 +186,9 @@ def compose(
     for parent in (continuous := [parent for parent in parents if isinstance(axes[parent], Basis)]):
         windows.setdefault(parent, _parent_window(axes[parent], rows.get(parent), learned.get(parent)))
         if parent != continuous[0]:
-            held[parent] = _middle(windows[parent], rows.get(parent))
+            held[parent] = _middle(
+                (windows[parent].lower, windows[parent].upper), axes[parent].recording, rows.get(parent)
+            )
     discrete = [parent for parent in parents if parent not in continuous]
     while len(discrete) > 1 and prod(axes[parent].size for parent in discrete) > MAX_GROUPS:
         parent = discrete.pop()

@@ -176,6 +176,20 @@ class RegressionCPD(OnDemand):
             return cpd.to_motbf().reduce(own, inplace=False)
         return None if inplace else cpd if cpd.evidence else cpd.to_motbf()
 
+    def plot(self, data: Any = None, *args: Any, at: Mapping | None = None, **options: Any) -> Any:
+        """Draw it as `MoTBFFactor.plot` does. Parents are held before polynomials are made, which keeps them sharp."""
+        from ..plotting.scene import held_numbers
+        from ..plotting.words import assignment
+
+        held = held_numbers(self, data, at or {})
+        rest = {v: value for v, value in (at or {}).items() if v not in held}
+        cpd = self.reduce(held, inplace=False)
+        ax = (cpd.to_motbf() if cpd.evidence else cpd).plot(data, *args, at=rest, **options)
+        if held:
+            states = ax.get_title().replace("at ", ", ", 1)
+            ax.set_title(f"at {assignment(held)}{states}", fontsize="medium", wrap=True)
+        return ax
+
     def is_valid_cpd(self) -> bool:
         """Return True: a mixture and a softmax are distributions, whatever their coefficients."""
         return True

@@ -99,6 +99,15 @@ def test_it_is_saved_updated_shifted_and_drawn(summed, tmp_path):
     assert model.plot(evidence={"y": 3.0}).figure.axes
 
 
+def test_its_plot_holds_the_other_parents_and_stays_sharp(summed):
+    data, model = summed
+    ax = model.get_cpds("y").plot(data, at={"a": 1, "b": 1, "c": 0.5, "d": 0.5})
+    x, heights = ax.lines[0].get_data()
+    assert (x[heights.argmax()], heights.max()) == pytest.approx((3, 0.8), abs=0.1)
+    title = model.get_cpds("y").plot(data.assign(c=data.c + 1), at={"a": 2}).get_title()
+    assert title.startswith("at a = 2, c = ") and float(title.split()[6][:-1]) == pytest.approx(1, abs=0.1)
+
+
 def test_gaps_among_many_parents_leave_the_noise_as_it_is(summed):
     data, model = summed
     gappy = data.mask(np.random.default_rng(1).random(data.shape) < 0.2)
