@@ -42,6 +42,8 @@ _NOISE_STEPS, _EXPERT_STEPS = 20, 5
 _STACKING_STEPS, _COMPONENT_NATS, _COMPONENT_NATS_A_ROW = 20, 0.04, 2e-4
 # Wider noise, which lets a new row be wilder than any so far: its spread, and its share times the rows.
 _TAILS = ((4.0, 0.6), (50.0, 1e-3))
+# On a log scale: the widest that it may be, unless that is less than so many times the usual spread.
+_WIDEST_LOG, _WIDER = 1.2, 1.3
 
 
 class Residuals(NamedTuple):
@@ -249,8 +251,8 @@ def fit_mixture(parents: Parents, extent: Extent, simple: bool) -> tuple[Mixture
     log_spreads = np.maximum(fit.spread.fitted, np.log(_LEAST_SPREAD))
     typical = float(np.exp(np.median(log_spreads)))
     if not simple:
-        # On a log scale, noise much wider than the child's own would dominate its mean.
-        widest = np.inf if scale.linear else max(2.0, 2 / typical)
+        # On a log scale, noise much wider than the child's own would dominate its mean and variance.
+        widest = np.inf if scale.linear else max(_WIDER, min(2.0, _WIDEST_LOG / unit) / typical)
         noise.append(np.transpose([(rows / weights.sum(), 0.0, min(sd, widest)) for sd, rows in _TAILS]))
     table = np.concatenate(noise, axis=1)
     table[2] = np.maximum(table[2], 1e-3)
