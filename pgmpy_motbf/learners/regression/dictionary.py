@@ -134,7 +134,7 @@ class Dictionary:
 
     def evaluate(self, products: Sequence[Product], dtype: type = np.float64) -> np.ndarray:
         """Return the (product, row) values."""
-        result = np.ones((len(products), len(self.weights)), dtype)
+        result: np.ndarray = np.ones((len(products), len(self.weights)), dtype)
         for layer in range(max(map(len, products), default=0)):
             terms, ramps, zeros = np.transpose(
                 [(at, *product[layer]) for at, product in enumerate(products) if len(product) > layer]
