@@ -114,7 +114,8 @@ def skeletons():
                 HillClimbSearch("bic-g", show_progress=False).fit(rows).causal_graph_
             ),
         }
-        for label, search in searches.items():
+        # Hill climbing takes over seven minutes on the second.
+        for label, search in list(searches.items())[: 3 if name == "ecoli70" else 2]:
             graph, seconds = timed(search, data)
             print(
                 f"{name}, {label}: {skeleton_errors(graph.edges, truth.edges)} errors, {seconds:.0f} s",

@@ -1,6 +1,7 @@
 """Conditional distributions."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from pgmpy.factors.discrete import TabularCPD
 from ..bases import Cells, Splines, States
 from ..engine import Hidden, Term, Terms
 from .checks import improper
+from .compaction import Density, compacted, on_grid
 from .factor import MoTBFFactor, name_list
 from .tabular import CPDMembers
 
@@ -110,6 +112,10 @@ class MoTBFCPD(MoTBFFactor, CPDMembers):
             self._result(cpd.terms, cpd.variables, inplace)
         return None if inplace and self.domains else cpd.get_values()
 
+    def compact(self, error: float = 0.01, degree: int = 3) -> "MoTBFCPD":
+        """Return a CPD of few polynomial pieces that is close to this one; see `MoTBFFactor.compact`."""
+        return compact_cpd(partial(on_grid, self.dense()), self.axes, self.details, error, degree)
+
     def fault(self) -> str | None:
         """Say why this is not a proper conditional distribution; None if it is one."""
         if self._checked[0] is not self.terms:
@@ -196,6 +202,14 @@ class MoTBFCPD(MoTBFFactor, CPDMembers):
     def _signature(self) -> str:
         given = f" | {', '.join(map(str, self.evidence))}" if self.evidence else ""
         return f"P({self.variable}{given})"
+
+
+def compact_cpd(density: Density, axes: Mapping, details: Mapping, error: float, degree: int) -> MoTBFCPD:
+    """Return the `compact` form of the CPD of the first of some `axes`."""
+    term, reached = compacted(density, axes, 1, details.get("ranges", {}), error, degree)
+    cpd = MoTBFCPD(term.variables[0], [term])
+    cpd.details["error"] = reached
+    return cpd
 
 
 def as_tabular(cpd: MoTBFCPD) -> TabularCPD | MoTBFCPD:

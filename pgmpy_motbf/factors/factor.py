@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from copy import copy
+from functools import partial
 from math import prod
 from numbers import Real
 from typing import Any
@@ -15,6 +16,7 @@ from ..engine import Hidden, Integrator, Points, Term, Terms, restrict
 from ..limits import MAX_COEFFICIENTS, TooLargeError
 from . import algebra
 from .checks import improper
+from .compaction import compacted, on_grid
 from .distribution import Distribution
 from .tabular import CPDMembers, FactorMembers
 
@@ -149,6 +151,31 @@ class MoTBFFactor(Distribution, FactorMembers, BaseFactor):
         from ..symbolic import pieces
 
         return pieces(self.dense())
+
+    def compact(self, error: float = 0.01, degree: int = 3) -> "MoTBFFactor":
+        """Return a density of few polynomial pieces that is close to this one, as for a short `to_sympy`.
+
+        Parameters
+        ----------
+        error : float
+            The total variation allowed: the most by which any probability may differ. For a CPD it is averaged
+            evenly over the ranges in which its parents were seen. ``details["error"]`` has what was reached.
+        degree : int
+            Of each piece, in each variable.
+
+        Examples
+        --------
+        >>> import sympy
+        >>> decay = MoTBFFactor.from_sympy(sympy.exp(-sympy.Symbol("x")), domains={"x": (0, 2)})
+        >>> short = decay.compact(0.01, degree=2)
+        >>> len(short.pieces), short.details["error"] < 0.01
+        (1, True)
+        """
+        term = self.normalize(inplace=False).dense()
+        term, reached = compacted(partial(on_grid, term), self.axes, len(self.variables), {}, error, degree)
+        result = MoTBFFactor([term])
+        result.details["error"] = reached
+        return result
 
     def to_sympy(self) -> Any:
         """Return the potential as one ``sympy.Piecewise`` in `symbols`."""

@@ -21,7 +21,7 @@ from .cpds import tabulate
 _TOLERANCE = 2e-3
 # What is read from them.
 _OF_POLYNOMIALS = frozenset(
-    "cdf cov domains expect identity_factor interval isf mean median mode pieces plot ppf sample sf std "  # noqa: SIM905
+    "cdf compact cov domains expect identity_factor interval isf mean median mode pieces plot ppf sample sf std "  # noqa: SIM905
     "symbols to_factor to_sympy var _table _tabular_cpd".split()
 )
 

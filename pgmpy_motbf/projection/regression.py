@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from ..bases import Cells, States
+from ..bases import Cells, Splines, States
 from ..cpds import RegressionLaw, Values
 from ..engine import Term
+from ..factors.cpd import MoTBFCPD, compact_cpd
 from ..factors.factor import position
 from ..factors.tabular import Refused
 from ..factors.tails import Posterior
@@ -175,6 +176,19 @@ class RegressionCPD(OnDemand):
         if own:
             return cpd.to_motbf().reduce(own, inplace=False)
         return None if inplace else cpd if cpd.evidence else cpd.to_motbf()
+
+    def compact(self, error: float = 0.01, degree: int = 3) -> MoTBFCPD:
+        """Return a CPD of few polynomial pieces that is close to this one; see `MoTBFFactor.compact`."""
+        if not self.evidence:
+            return self.to_motbf().compact(error, degree)
+
+        def density(points: Sequence[np.ndarray]) -> np.ndarray:
+            x, *given = np.ix_(*points)
+            return np.exp(self.law.log_density(x, dict(zip(self.evidence, given))))
+
+        ranges = self.details["ranges"]
+        axes = {v: a if isinstance(a, States) else Splines(ranges[v], 0) for v, a in self._axes().items()}
+        return compact_cpd(density, {**axes, self.variable: self.law.axis}, self.details, error, degree)
 
     def plot(self, data: Any = None, *args: Any, at: Mapping | None = None, **options: Any) -> Any:
         """Draw it as `MoTBFFactor.plot` does. Parents are held before polynomials are made, which keeps them sharp."""

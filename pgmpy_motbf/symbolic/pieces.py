@@ -217,7 +217,7 @@ def to_sympy(term: Term) -> sympy.Expr:
     if len(parts) > limits.MAX_PIECES:
         raise limits.TooLargeError(
             f"This factor has {len(parts):,} pieces; to_sympy writes at most {limits.MAX_PIECES:,}. "
-            "Fix some variables with reduce first, or read single pieces from pieces."
+            "Use compact() or reduce first, or read single pieces from pieces."
         )
     if not term.variables:
         return parts[0].function
