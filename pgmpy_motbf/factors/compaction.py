@@ -22,6 +22,8 @@ _FINER = 3
 _MAX_NUMBERS, _MAX_PIECES, _MAX_DEGREE = 3, 5000, 10
 # The share of the error that may be spent on each tail, and the steps of EM: after each new knot, and to try one.
 _TAIL_SHARE, _EM_STEPS, _TRIAL_STEPS = 0.05, 15, 4
+# The share of its peak by which a density's polynomials may dip below zero.
+_RIPPLE = 1e-3
 
 
 class _Ruler(NamedTuple):
@@ -78,7 +80,12 @@ class _Target:
     def __post_init__(self) -> None:
         self.weights = [ruler.weights(at >= self.own) for at, ruler in enumerate(self.rulers)]
         self.measure = prod(np.ix_(*self.weights), start=np.ones(1))
-        self.values = self.density([ruler.points for ruler in self.rulers]).clip(min=0)
+        values = self.density([ruler.points for ruler in self.rulers])
+        if values.min() < -_RIPPLE * values.max():
+            raise ValueError(
+                "The factor is negative in places, so it is no density. `compact` takes only densities."
+            )
+        self.values = values.clip(min=0)
         self.masses = self.values * self.measure
 
     def focused(self, tail: float, cells: int) -> "_Target":

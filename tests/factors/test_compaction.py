@@ -10,6 +10,7 @@ from sklearn.datasets import load_diabetes
 from pgmpy_motbf import (
     DistributionCPD,
     HybridBayesianNetwork,
+    MoTBFFactor,
     TooLargeError,
     VariableElimination,
     learn_conditional,
@@ -76,6 +77,11 @@ def test_a_regression_is_compacted_from_its_own_law():
     cpd = whole.reduce({"b": 0.5, "c": 0.0, "d": 0.1}, inplace=False)
     short = cpd.compact(0.02)
     assert variation(cpd, short, data) == pytest.approx(short.details["error"], abs=0.004)
+
+
+def test_a_signed_factor_is_refused():
+    with pytest.raises(ValueError, match="negative"):
+        MoTBFFactor.from_sympy(sympy.Symbol("x"), domains={"x": (-1, 2)}).compact()
 
 
 def test_atoms_and_states_keep_their_probabilities():
