@@ -208,7 +208,7 @@ def test_a_copy_of_a_column_is_predicted_sharply(method):
     data = chain().assign(x=lambda table: 3 * table["z"] + 1)
     model = fitted(data, method=method)
     np.testing.assert_allclose(model.predict(data[["x"]])["z"], data["z"], atol=0.05)
-    assert ask(model, "x", {"z": 0.5}).std() < 1e-3
+    assert ask(model, "x", z=0.5).std() < 1e-3
 
 
 @pytest.mark.parametrize("decimals", [1, 12])
