@@ -50,7 +50,7 @@ def encode(
             raise ValueError(
                 f"{name!r} cannot be {listed(dict.fromkeys(map(plain, cells)), 3)} (rows "
                 f"{listed(cells.index.tolist())}). {allowed}. Correct or empty these cells, or pass "
-                "errors='coerce' to leave their rows unanswered."
+                "errors='coerce' to a prediction to leave their rows unanswered."
             )
         column.values[wrong] = -np.inf
         return column

@@ -180,6 +180,7 @@ class GraphWithCPDs(DAG):
     def copy(self) -> Any:
         """Return an independent model with the same graph, roles, settings and CPDs."""
         twin = type(self)(self, tolerance=self.tolerance, max_memory=self.max_memory)
+        nx.set_edge_attributes(twin, dict(self.edges.items()))
         twin._cpds = {cpd.variable: cpd.copy() for cpd in self.cpds}
         return twin
 

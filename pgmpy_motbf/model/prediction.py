@@ -174,7 +174,7 @@ class Prediction(CheckedGraph):
             raise ImpossibleEvidenceError(
                 f"The model gives zero density to {impossible.sum()} of the rows, such as those at "
                 f"{data.index[impossible][:5].tolist()}; the first has {', '.join(cells[:8])}. Correct them, or pass "
-                "errors='coerce' to leave their answers empty."
+                "errors='coerce' to a prediction to leave their answers empty."
             )
         return summaries, impossible | unread | _unresolved(data, logs, errors)
 

@@ -167,3 +167,11 @@ print([name for name in ("sympy", "cvxpy", "matplotlib.pyplot") if name in sys.m
 """
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert (run.stdout.strip(), run.stderr) == ("[]", "")
+
+
+def test_a_copy_has_edge_weights_of_its_own():
+    model = HybridBayesianNetwork()
+    model.add_edge("a", "b", weight=0.7)
+    twin = model.copy()
+    model.edges["a", "b"]["weight"] = 0.1
+    assert twin.edges["a", "b"]["weight"] == 0.7
