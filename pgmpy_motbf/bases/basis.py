@@ -58,6 +58,11 @@ class Basis(ABC):
         """The edges at which a function may jump or bend sharply."""
 
     @property
+    def jumps(self) -> np.ndarray:
+        """The inner edges at which a function may jump."""
+        return self.edges[1:-1]
+
+    @property
     @abstractmethod
     def _identity(self) -> tuple:
         """What, beside the edges and the recording, tells two bases of one class apart."""
@@ -101,9 +106,9 @@ class Basis(ABC):
         inside = np.minimum(np.maximum(x, self.lower), self.upper)
         index, values = self.smooth_local(inside)
         values[inside != x] = 0.0
-        if atoms and len(own := self._atoms):
-            nearest = np.minimum(own.searchsorted(x), len(own) - 1)
-            hit = np.flatnonzero(own[nearest] == x)
+        if atoms and len(places := self._atoms):
+            nearest = np.minimum(places.searchsorted(x), len(places) - 1)
+            hit = np.flatnonzero(places[nearest] == x)
             values[hit] = 0.0
             values[hit, 0], index[hit, 0] = 1.0, self.smooth_size + nearest[hit]
         return index, values

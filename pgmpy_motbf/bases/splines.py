@@ -11,6 +11,9 @@ from scipy.interpolate import BSpline
 from .basis import Basis
 from .recording import REAL, Recording
 
+# From so many knots and points, sorting the points takes less time than it saves.
+_MANY_KNOTS, _MANY_POINTS = 64, 256
+
 
 class Splines(Basis):
     """The B-splines of one degree on a partition.
@@ -67,7 +70,7 @@ class Splines(Basis):
     def smooth_local(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         spline, live = self._cyclic
         x = np.minimum(np.maximum(x, self.knots[0]), self.knots[-1])
-        if len(self.knots) < 64 or len(x) < 256:
+        if len(self.knots) < _MANY_KNOTS or len(x) < _MANY_POINTS:
             return live[self.knots[1:-1].searchsorted(x, "right")], spline(x)
         # SciPy walks from each point's span to the next point's, so order keeps long partitions quick.
         span = self.knots[1:-1].searchsorted(x, "right")
@@ -103,6 +106,11 @@ class Splines(Basis):
         return np.unique(np.concatenate([repeated, [self.lower, knots[0], knots[-1], self.upper]]))
 
     @cached_property
+    def jumps(self) -> np.ndarray:
+        knots, repeats = np.unique(self.knots[1:-1], return_counts=True)
+        return knots[repeats > self.degree]
+
+    @cached_property
     def supports(self) -> np.ndarray:
         """The knots of each function, with axes (function, degree + 2)."""
         return sliding_window_view(self.padded, self.degree + 2)
@@ -110,8 +118,8 @@ class Splines(Basis):
     @cached_property
     def greville(self) -> np.ndarray:
         """The point that each function stands for: coefficients equal to these give the function x."""
-        own = self.supports[:, 1:-1] if self.degree else self.supports
-        return own[:, 0] + (own - own[:, :1]).mean(axis=1)
+        inner = self.supports[:, 1:-1] if self.degree else self.supports
+        return inner[:, 0] + (inner - inner[:, :1]).mean(axis=1)
 
     @cached_property
     def integrals(self) -> np.ndarray:
@@ -127,8 +135,8 @@ class Splines(Basis):
         """
         smooth = np.minimum(functions, self.smooth_size - 1)
         knots = self.supports[smooth]
-        shares = rng.standard_exponential(knots.shape)
-        x = knots[:, 0] + np.einsum("ij,ij->i", knots - knots[:, :1], shares) / shares.sum(axis=1)
+        weights = rng.standard_exponential(knots.shape)
+        x = knots[:, 0] + np.einsum("ij,ij->i", knots - knots[:, :1], weights) / weights.sum(axis=1)
         for end, start, stop in (
             (0, self.lower, self.knots[0]),
             (self.smooth_size - 1, self.knots[-1], self.upper),

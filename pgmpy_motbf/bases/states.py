@@ -34,7 +34,7 @@ class States:
         return isinstance(other, States) and self.names == other.names
 
     def __hash__(self) -> int:
-        return hash(self.names)
+        return self.size
 
     def __repr__(self) -> str:
         shown = ", ".join(map(repr, self.names[:12]))

@@ -1,16 +1,26 @@
-"""Exact integration of a product of terms, as a tensor contraction."""
+"""Exact integration of a product of terms, as a tensor contraction.
 
-from .integrator import Integral, Integrator, Marginals
+Read `terms` and `restrict` for what is integrated, and then `integrator`, which takes three steps:
+
+1. `compiler` gives each continuous variable a quadrature rule (`rules`), and `layout` labels the axes.
+2. `search` finds an elimination `order`, and the `plan` of pairwise products that follows it.
+3. `program` runs the plan on numbers, in forward and backward `passes` whose steps are each a `contraction`.
+
+Where the exact rule is slow, `refinement` repeats these with fewer nodes. `traceback` draws from a finished pass.
+"""
+
+from .integrator import Integrator, posterior_job
+from .layout import Job, Order
 from .restrict import Points, condition, restrict, row_design, scaled
-from .terms import ROW_AXIS, ROWS, Hidden, Term, Terms, Total, along, axes_by_variable, index_axis
+from .terms import ROW_AXIS, ROWS, Hidden, Term, Terms, Total, along, axes_by_variable, index_axis, visible
 
 __all__ = [
     "ROWS",
     "ROW_AXIS",
     "Hidden",
-    "Integral",
     "Integrator",
-    "Marginals",
+    "Job",
+    "Order",
     "Points",
     "Term",
     "Terms",
@@ -19,7 +29,9 @@ __all__ = [
     "axes_by_variable",
     "condition",
     "index_axis",
+    "posterior_job",
     "restrict",
     "row_design",
     "scaled",
+    "visible",
 ]

@@ -1,15 +1,16 @@
-"""Sums and products of plain numbers, or of their logs."""
+"""Three semirings: sum-product on plain numbers, sum-product on logs, and max-product on logs."""
 
 import numpy as np
 
 # Below this a shifted sum of products may have lost terms that matter, and is redone term by term.
 _UNDERFLOWED = 1e-280
+# Products that are worked out at once, which stay in cache.
 _BLOCK_ENTRIES = 100_000
 # Products up to which adding them one by one takes less time than shifting them to use a matrix product.
 _FEW = 400
 
 
-class Linear:
+class Arithmetic:
     """Arithmetic on plain numbers."""
 
     zero, one = 0.0, 1.0
@@ -40,7 +41,7 @@ def _peak(logs: np.ndarray, axis: int | tuple[int, ...]) -> np.ndarray:
     return np.where(peak > -np.inf, peak, 0.0)
 
 
-class Logarithmic(Linear):
+class Logarithmic(Arithmetic):
     """Arithmetic on logs, entry by entry, so that no product is too long."""
 
     zero, one = -np.inf, 0.0
@@ -96,4 +97,4 @@ class Maximal(Logarithmic):
         return best
 
 
-LINEAR, LOGARITHMIC, MAXIMAL = Linear(), Logarithmic(), Maximal()
+LINEAR, LOGARITHMIC, MAXIMAL = Arithmetic(), Logarithmic(), Maximal()

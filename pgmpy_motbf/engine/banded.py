@@ -7,6 +7,7 @@ from math import prod
 import numpy as np
 
 BAND_ROWS = 24
+"""The rows of a block: enough for a fast matrix product, and few enough that most zeros are skipped."""
 
 Block = tuple[slice, slice, np.ndarray]
 """Some rows, some columns, and the entries there."""
@@ -81,8 +82,8 @@ class Banded:
         for rows, columns, block in self.blocks:
             first, last = max(rows.start, start), min(rows.stop, stop)
             if first < last:
-                own = block[first - rows.start : last - rows.start]
-                blocks.append((slice(first - start, last - start), columns, own))
+                kept = block[first - rows.start : last - rows.start]
+                blocks.append((slice(first - start, last - start), columns, kept))
         return Banded((stop - start, self.shape[1]), blocks, self.tiled)
 
     def along(self, values: np.ndarray, at: int) -> np.ndarray:

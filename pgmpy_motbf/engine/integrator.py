@@ -7,17 +7,18 @@ import numpy as np
 
 from ..limits import MAX_MEMORY
 from .arithmetic import LINEAR
-from .compiler import Compiler, continuous_axes
-from .jobs import Job, Order, Outcome
-from .ladder import Ladder
-from .program import Program
-from .running import run, stacked
-from .terms import Hidden, Term, Terms, axes_by_variable
+from .compiler import Compiler, exact_order
+from .layout import Job, Order
+from .program import Outcome, Program
+from .refinement import refine
+from .terms import Term, Terms, continuous_axes, stacked, visible
 
-# Nanoseconds of a plan that is not worth shortening at a tolerance of one. Who asks for less accuracy wants speed.
+# Nanoseconds of a plan that is not worth reducing at a tolerance of one. Who asks for less accuracy wants speed.
 _CHEAP = 1e5
-# With more variables than this, or twice as many terms, two passes beat a query for each however wide they are.
-_MAX_SEPARATE = 30
+# A variable gets a reduced rule if one of its steps takes this share of that, or of the memory.
+_COSTLY_TIME, _COSTLY_MEMORY = 1 / 16, 1 / 64
+MAX_SEPARATE = 30
+"""With more targets than this, or twice as many terms, one answer for all beats a question for each."""
 # Nanoseconds that a query of its own takes, however small. Two passes are wide if one step outlasts them all.
 _QUERY_COST = 5e5
 
@@ -29,11 +30,13 @@ class Integral(NamedTuple):
     log_total: np.ndarray
 
 
-class Marginals(NamedTuple):
-    """The normalised marginal of each variable, and the log of the total (for each row)."""
-
-    terms: dict[Hashable, Term]
-    log_total: np.ndarray
+def posterior_job(
+    variables: Sequence[Hashable], joint: bool, order: Order = "greedy", means_only: bool = False
+) -> Job:
+    """Return the job of a joint posterior, or of each variable's own. One variable needs only one pass."""
+    if joint or len(variables) < 2:
+        return Job(keep=tuple(variables), order=order, means_only=means_only)
+    return Job(marginals=tuple(variables), order=order, means_only=means_only)
 
 
 class Integrator:
@@ -42,7 +45,7 @@ class Integrator:
     Parameters
     ----------
     tolerance : float
-        Where the exact rule is slow, fewer nodes are used if two shorter rules agree this closely, in
+        Where the exact rule is slow, fewer nodes are used if two reduced rules agree this closely, in
         total variation and in the relative size of the total. Zero demands the exact rule.
     max_memory : float
         Bytes past which a job is refused, before they are allocated.
@@ -62,40 +65,24 @@ class Integrator:
     def __reduce__(self) -> tuple:
         return type(self), (self.tolerance, self.max_memory)
 
+    def solve(self, terms: Terms, job: Job, weights: np.ndarray | None = None) -> Outcome:
+        """Do a job on a non-negative product: exactly if that is cheap, or if reduced rules would be no quicker."""
+        compiler, exact = self.compiler, self._exact(terms, job)
+        fits = compiler.fits(exact)
+        if not self.tolerance or (exact.plan.cost <= self._cheap and fits):
+            return compiler.run(terms, exact, weights)
+        if costly := exact.costly_variables(
+            min(_COSTLY_TIME * self._cheap, _COSTLY_MEMORY * self.max_memory)
+        ):
+            ceiling = exact.plan.cost - self._cheap / 2 if fits else np.inf
+            if outcome := refine(compiler, terms, job, costly, self.tolerance, ceiling, weights):
+                return outcome
+        return compiler.run(terms, compiler.program(terms, job), weights)
+
     def integrate(self, terms: Terms, keep: Sequence[Hashable] = (), order: Order = "greedy") -> Integral:
         """Integrate a non-negative product over all variables but `keep` (and `ROWS`)."""
-        outcome = self._solve(terms, Job(keep=tuple(keep), order=order))
+        outcome = self.solve(terms, Job(keep=tuple(keep), order=order))
         return Integral(outcome.terms[0], outcome.log_total)
-
-    def marginals(
-        self, terms: Terms, variables: Sequence[Hashable], order: Order = "greedy", means_only: bool = False
-    ) -> Marginals:
-        """Return the marginals of `variables` under a non-negative product, in two passes at most.
-
-        With `means_only`, a continuous one is right in its mass and mean and may be rough otherwise.
-        """
-        outcome = self._solve(terms, _marginals_job(variables, order, means_only))
-        return Marginals(dict(zip(variables, outcome.terms)), outcome.log_total)
-
-    def posteriors(
-        self, terms: Terms, variables: Sequence[Hashable], joint: bool, order: Order = "greedy"
-    ) -> Outcome:
-        """Return the whole outcome of `integrate` or, unless `joint`, of `marginals`."""
-        return self._solve(terms, _posteriors_job(variables, joint, order))
-
-    def cost(self, terms: Terms, variables: Sequence[Hashable], joint: bool) -> float:
-        """Return about the nanoseconds that `posteriors` takes by the exact rule. Only shapes are read."""
-        program = self._exact(terms, _posteriors_job(variables, joint, "greedy"))
-        return program.plan.cost if self.compiler.fits(program) else np.inf
-
-    def better_apart(
-        self, terms: Terms, variables: Sequence[Hashable], order: Order = "greedy", means_only: bool = False
-    ) -> bool:
-        """Whether `marginals` is so wide that each variable is better asked for alone, without the others' CPDs."""
-        if not 1 < len(variables) <= _MAX_SEPARATE or len(terms) > 2 * _MAX_SEPARATE:
-            return False
-        job = _marginals_job(variables, order, means_only)
-        return max(self._exact(terms, job).plan.costs, default=0) > _QUERY_COST * len(variables)
 
     def shares(
         self, terms: Terms, positions: Sequence[int], weights: np.ndarray
@@ -104,58 +91,44 @@ class Integrator:
 
         A term with `ROWS` gets counts for each row. The chosen terms must not be signed.
         """
-        outcome = self._solve(terms, Job(shared=tuple(positions)), weights)
-        return outcome.shares, outcome.log_total
-
-    def settled(self, terms: Terms) -> tuple[Program, float]:
-        """Return a program that holds every variable at nodes that integrate it and can run in logs.
-
-        The log of the total comes with it.
-        """
-        job = Job(probed=tuple(continuous_axes(terms)), means_only=True)
-        outcome = self._solve(terms, job)
-        signed = frozenset(position for position, term in enumerate(terms) if term.signed)
-        shown = tuple(v for v in axes_by_variable(terms) if not isinstance(v, Hidden))
-        program = self.compiler.program(terms, Job(probed=shown), outcome.rules, signed)
-        return self.compiler.affordable(program, whole=True), float(outcome.log_total)
+        outcome = self.solve(terms, Job(counts=tuple(positions)), weights)
+        return outcome.counts, outcome.log_total
 
     def contract(self, terms: Terms, keep: Sequence[Hashable] = ()) -> Term:
         """Integrate any product, of any sign, by the exact rule, and do not normalise it."""
         program = self.compiler.affordable(
             self.compiler.program(terms, Job(keep=tuple(keep)), max_order=np.inf)
         )
-        return stacked(
-            [
-                program.result(program.value(terms, LINEAR, rows))
-                for rows in program.blocks(terms, self.max_memory)
-            ]
-        )
+        blocks = program.blocks(terms, self.max_memory)
+        return stacked([program.result(program.value(terms, LINEAR, rows)) for rows in blocks])
+
+    def cost(self, terms: Terms, job: Job) -> float:
+        """Return about the nanoseconds that a job takes by the exact rule. Only shapes are read."""
+        program = self._exact(terms, job)
+        return program.plan.cost if self.compiler.fits(program) else np.inf
+
+    def better_apart(self, terms: Terms, job: Job) -> bool:
+        """Whether a job's marginals are so wide that each is better asked for alone, without the others' CPDs."""
+        if not 1 < len(job.marginals) <= MAX_SEPARATE or len(terms) > 2 * MAX_SEPARATE:
+            return False
+        return max(self._exact(terms, job).plan.costs, default=0) > _QUERY_COST * len(job.marginals)
+
+    def for_drawing(self, terms: Terms) -> tuple[Program, float]:
+        """Return a program that holds every variable at nodes that integrate it and can run in logs.
+
+        The log of the total comes with it.
+        """
+        compiler, bases = self.compiler, continuous_axes(terms)
+        job = Job(marginals=tuple(bases), means_only=True)
+        outcome = self.solve(terms, job)
+        rules = {
+            v: outcome.rules.get(v) or compiler.gauss_rule(axes, exact_order(axes, v, job))
+            for v, axes in bases.items()
+        }
+        signed = frozenset(position for position, term in enumerate(terms) if term.signed)
+        program = compiler.program(terms, Job(marginals=tuple(visible(terms))), rules, signed)
+        return compiler.affordable(program, whole=True), float(outcome.log_total)
 
     def _exact(self, terms: Terms, job: Job) -> Program:
         """Return a program of the exact rule. A slow one is seldom run, so it is not worth a long search."""
         return self.compiler.program(terms, job, stake=2 * self._cheap)
-
-    def _solve(self, terms: Terms, job: Job, weights: np.ndarray | None = None) -> Outcome:
-        compiler, exact = self.compiler, self._exact(terms, job)
-        fits = compiler.fits(exact)
-        if not self.tolerance or (exact.plan.cost <= self._cheap and fits):
-            return run(compiler, terms, exact, weights)
-        if costly := exact.costly_variables(min(self._cheap / 16, self.max_memory / 64)):
-            ladder = Ladder(compiler, terms, job, costly, self.tolerance)
-            if outcome := ladder.climb(exact.plan.cost - self._cheap / 2 if fits else np.inf, weights):
-                return outcome
-        return run(compiler, terms, compiler.program(terms, job), weights)
-
-
-def _marginals_job(variables: Sequence[Hashable], order: Order, means_only: bool) -> Job:
-    if len(variables) == 1:
-        return Job(keep=tuple(variables), order=order, means_only=means_only)
-    return Job(probed=tuple(variables), order=order, means_only=means_only, as_functions=True)
-
-
-def _posteriors_job(variables: Sequence[Hashable], joint: bool, order: Order) -> Job:
-    return (
-        Job(keep=tuple(variables), order=order)
-        if joint or not variables
-        else _marginals_job(variables, order, False)
-    )

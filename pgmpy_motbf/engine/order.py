@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import combinations
-from math import log
+from math import inf, log
 
 HEURISTICS = ("minweight", "minneighbors", "minfill", "weightedminfill")
 
@@ -36,43 +36,45 @@ def elimination_order(
     >>> elimination_order([(0, 1), (1, 2), (2, 3)], [2, 2, 2, 2], kept=[0])
     [3, 2, 1]
     """
-    neighbours: list[set[int]] = [set() for _ in sizes]
+    neighbours: list[set[int]] = [{variable} for variable in range(len(sizes))]
     for scope in scopes:
         for variable in scope:
             neighbours[variable].update(scope)
-    logs = [1.0] * len(sizes) if heuristic == "minneighbors" else [log(size) for size in sizes]
+    # Logs in whole millionths tie exactly, however often they are added and taken away.
+    logs = [1] * len(sizes) if heuristic == "minneighbors" else [round(1e6 * log(size)) for size in sizes]
     # Each variable counts as its own neighbour, so its weight is the log size of its clique.
-    weights = [sum([logs[other] for other in near]) for near in neighbours]
-    ranks = ranks or {}
-    by_fill = heuristic.endswith("fill")
+    weights = [sum(map(logs.__getitem__, near)) for near in neighbours]
+    rank, by_fill = (ranks or {}).get, heuristic.endswith("fill")
 
-    def priority(variable: int) -> tuple[int, float, float, int]:
-        fill, near = 0.0, neighbours[variable]
-        if by_fill and len(near) > _MAX_FILL_NEIGHBOURS:
-            fill = float("inf")
-        elif by_fill:
-            pairs = [(a, b) for a, b in combinations(near, 2) if b not in neighbours[a]]
-            fill = len(pairs) if heuristic == "minfill" else sum(sizes[a] * sizes[b] for a, b in pairs)
-        return ranks.get(variable, 0), fill, round(weights[variable], 6), variable
+    def fill_in(near: set[int]) -> float:
+        if len(near) > _MAX_FILL_NEIGHBOURS:
+            return inf
+        pairs = [(a, b) for a, b in combinations(near, 2) if b not in neighbours[a]]
+        return len(pairs) if heuristic == "minfill" else sum(sizes[a] * sizes[b] for a, b in pairs)
+
+    def priority(variable: int) -> tuple[int, float, int, int]:
+        return rank(variable, 0), by_fill and fill_in(neighbours[variable]), weights[variable], variable
 
     waiting = {variable: priority(variable) for variable in set(range(len(sizes))).difference(kept)}
-    heap = sorted(waiting.values())
-    order = []
+    heap, order = sorted(waiting.values()), []
     while waiting:
         entry = heapq.heappop(heap)
         variable = entry[-1]
-        if waiting.get(variable) != entry:
+        if waiting.get(variable) is not entry:
             continue
         del waiting[variable]
         order.append(variable)
-        clique = neighbours[variable] - {variable}
+        clique = neighbours[variable]
+        clique.remove(variable)
         for other in clique:
-            joined = clique - neighbours[other]
-            neighbours[other].discard(variable)
-            neighbours[other] |= joined
-            weights[other] += sum([logs[new] for new in joined]) - logs[variable]
+            near = neighbours[other]
+            near.remove(variable)
+            weights[other] -= logs[variable]
+            if joined := clique - near:
+                near |= joined
+                weights[other] += sum(map(logs.__getitem__, joined))
         for other in clique:
             if other in waiting:
-                waiting[other] = priority(other)
-                heapq.heappush(heap, waiting[other])
+                waiting[other] = entry = priority(other)
+                heapq.heappush(heap, entry)
     return order

@@ -8,9 +8,11 @@ coefficient axis has a label of its own, past the variables'. A continuous varia
 coefficient axis until two arrays share it.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
+from itertools import chain
 from math import prod
 from typing import NamedTuple
 
@@ -21,9 +23,12 @@ Labels = tuple[int, ...]
 FLOPS = 16
 """Multiplications in a matrix product that take as long as copying an entry, which is about a nanosecond."""
 
+# The columns that a block of a banded matrix has beyond its share: the width of the band.
+_BAND_WIDTH = 8
 
-class Lift(NamedTuple):
-    """A matrix that the plan needs: from the coefficients of `label` to `other`, the nodes or another basis."""
+
+class Matrix(NamedTuple):
+    """A design matrix that the plan needs: from the coefficients of `label` to `other`, the nodes or another basis."""
 
     slot: int
     variable: int
@@ -70,7 +75,7 @@ class Plan:
 
     labels: list[Labels] = field(default_factory=list)
     sizes: list[int] = field(default_factory=list)
-    lifts: list[Lift] = field(default_factory=list)
+    matrices: list[Matrix] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     costs: list[float] = field(default_factory=list)
     merges: list[Merge] = field(default_factory=list)
@@ -84,6 +89,16 @@ class Plan:
     def tree(self) -> dict[int, tuple[int, int]]:
         """The two parts of each array in the join tree."""
         return {merge.out: (merge.left, merge.right) for merge in self.merges}
+
+    def without(self, label: int, length: int) -> "Plan":
+        """Return the plan for one entry of a `label` that is never summed."""
+        cuts = [length if label in labels else 1 for labels in self.labels]
+        return replace(
+            self,
+            labels=[tuple([other for other in labels if other != label]) for labels in self.labels],
+            sizes=[size // cut for size, cut in zip(self.sizes, cuts)],
+            costs=[cost / cuts[step.out] for step, cost in zip(self.steps, self.costs)],
+        )
 
 
 class Shapes(NamedTuple):
@@ -99,7 +114,7 @@ class Shapes(NamedTuple):
     kept : frozenset of int
         Variables that are not eliminated. Each of the others must be in two leaves or more.
     unweighted : frozenset of int
-        Continuous variables whose quadrature weights are in no leaf, and must come with a lift.
+        Continuous variables whose quadrature weights are in no leaf, and must come with a design matrix.
     additions : frozenset of int
         The leaves that stand for ``a + b = c`` and are never stored.
     """
@@ -113,69 +128,77 @@ class Shapes(NamedTuple):
 
 
 class _Planner:
-    """Writes a plan merge by merge. For each array still to be merged, `live` has the label of each variable."""
+    """Writes a plan merge by merge.
+
+    Attributes
+    ----------
+    live : dict
+        For each leaf and each merged array, the label of each of its variables.
+    holders : Counter
+        How many of the arrays that are still to be merged have each variable. The result counts as one more for a kept variable.
+    """
 
     def __init__(self, shapes: Shapes) -> None:
-        self.shapes, self.plan, self.lengths = shapes, Plan(), shapes.sizes
-        self.unweighted = set(shapes.unweighted)
-        self.holders: dict[int, set[int]] = {}
-        self.live: dict[int, dict[int, int]] = {}
-        for slot, labels in enumerate(shapes.leaves):
-            self.live[slot] = {shapes.owners[label]: label for label in labels}
-            for variable in self.live[slot]:
-                self.holders.setdefault(variable, set()).add(slot)
-            self._slot(labels, self._entries(labels[:2] if slot in shapes.additions else labels))
+        self.shapes, self.lengths, self.unweighted = shapes, shapes.sizes, set(shapes.unweighted)
+        self.live = {
+            slot: {shapes.owners[label]: label for label in leaf} for slot, leaf in enumerate(shapes.leaves)
+        }
+        self.holders = Counter(chain(shapes.kept, *self.live.values()))
+        stored = (leaf[:2] if slot in shapes.additions else leaf for slot, leaf in enumerate(shapes.leaves))
+        self.plan = Plan(list(shapes.leaves), list(map(self._entries, stored)))
+        self.has_coefficients = shapes.owners != list(range(len(shapes.owners)))
 
     def _entries(self, labels: Iterable[int]) -> int:
         return prod(map(self.lengths.__getitem__, labels))
 
-    def _slot(self, labels: Labels, entries: int) -> int:
-        self.plan.labels.append(labels)
-        self.plan.sizes.append(entries)
-        return len(self.plan.sizes) - 1
-
-    def _step(self, left: int, right: int, labels: Labels, entries: int, work: float) -> int:
-        plan, out = self.plan, self._slot(labels, entries)
-        plan.steps.append(Step(left, right, out))
-        plan.costs.append(work / FLOPS + plan.sizes[left] + plan.sizes[right] + 2 * entries)
-        return out
+    def _step(self, left: int, right: int, labels: Labels, entries: int, products: float) -> int:
+        """Add a step, which reads two arrays, works out some `products` and writes its `entries`."""
+        plan, sizes = self.plan, self.plan.sizes
+        plan.steps.append(Step(left, right, len(sizes)))
+        plan.costs.append(products / FLOPS + sizes[left] + sizes[right] + 2 * entries)
+        plan.labels.append(labels)
+        sizes.append(entries)
+        return len(sizes) - 1
 
     def _move(self, slot: int, variable: int, old: int, new: int) -> int:
         """Carry one axis from coefficients to nodes, from nodes to coefficients, or between two bases."""
         plan, before, after = self.plan, self.lengths[old], self.lengths[new]
         label, other = (new, old) if old == variable else (old, new)
-        matrix = self._slot((other, label), before * after)
-        plan.lifts.append(Lift(matrix, variable, label, variable in self.unweighted, other))
+        matrix = len(plan.sizes)
+        plan.labels.append((other, label))
+        plan.sizes.append(before * after)
+        plan.matrices.append(Matrix(matrix, variable, label, variable in self.unweighted, other))
         self.unweighted.discard(variable)
         labels, entries = plan.labels[slot], plan.sizes[slot] // before * after
-        at = labels.index(old)
-        # The matrix is banded, and is applied in blocks of rows.
-        work = entries * min(before, BAND_ROWS * before // after + 8)
-        return self._step(slot, matrix, (*labels[:at], new, *labels[at + 1 :]), entries, work)
+        at, columns = labels.index(old), min(before, BAND_ROWS * before // after + _BAND_WIDTH)
+        return self._step(slot, matrix, (*labels[:at], new, *labels[at + 1 :]), entries, entries * columns)
 
-    def _lined_up(self, slot: int, own: dict[int, int], meeting: dict[int, int]) -> int:
+    def _lined_up(self, slot: int, meeting: dict[int, int]) -> int:
         """Move the axes of an array to where it meets another, those that shrink it first."""
-        moves = [(variable, own[variable], new) for variable, new in meeting.items() if own[variable] != new]
-        if len(moves) > 1:
-            moves.sort(key=lambda move: self.lengths[move[2]] / self.lengths[move[1]])
-        for move in moves:
+        labels = self.live[slot]
+        moves = [(v, labels[v], new) for v, new in meeting.items() if labels[v] != new]
+        for move in sorted(moves, key=lambda move: self.lengths[move[2]] / self.lengths[move[1]]):
             slot = self._move(slot, *move)
         return slot
 
-    def _summed_on(self, left: int, right: int, closing: list[int], meeting: dict[int, int]) -> None:
+    def _summed_on(
+        self, left: int, right: int, closing: list[int], meeting: dict[int, int]
+    ) -> dict[int, int]:
         """Choose where to sum each variable that is on its way out. It needs no nodes: either axis will do."""
-        lengths, lifted = self.lengths, []
+        lengths, sides = self.lengths, []
         for slot in left, right:
-            own, entries = self.live[slot], self.plan.sizes[slot]
+            labels, entries = self.live[slot], self.plan.sizes[slot]
             for variable, label in meeting.items():
-                entries = entries // lengths[own[variable]] * lengths[label]
-            lifted.append((entries > self.plan.sizes[slot], entries, own))
-        (_, few, small), (moves, many, large) = sorted(lifted, key=lambda side: side[1])
+                entries = entries // lengths[labels[variable]] * lengths[label]
+            sides.append((entries > self.plan.sizes[slot], entries, labels))
+        (_, few, small), (moves, many, large) = sorted(sides, key=lambda side: side[1])
+        chosen = {}
         for variable in closing:
             ratio = lengths[large[variable]] / lengths[small[variable]]
-            # The larger array is left as it is, unless it has to move anyway or the other would outgrow it.
+            # The larger array is left as it is, unless it has to move anyway or the other would nearly outgrow it.
             shrink = ratio > 1 and (moves or few * ratio > many / 4)
-            meeting[variable] = (small if shrink else large)[variable]
+            chosen[variable] = (small if shrink else large)[variable]
+        return chosen
 
     def _with_addition(self, left: int, right: int, labels: Labels) -> int:
         """Return the entries that are spanned in contracting with an addition, which fixes one of its indices."""
@@ -189,49 +212,36 @@ class _Planner:
 
     def merge(self, left: int, right: int) -> int:
         """Multiply two arrays, and eliminate the variables that no other array has."""
-        plan, holders, shapes = self.plan, self.holders, self.shapes
-        of_left, of_right, start = self.live[left], self.live[right], len(plan.costs)
+        plan, holders, live, additions = self.plan, self.holders, self.live, self.shapes.additions
+        of_left, of_right, start = live[left], live[right], len(plan.costs)
         meeting, closing = {}, []
         for variable in of_left:
-            if variable not in of_right:
-                continue
-            if len(holders[variable]) == 2 and variable not in shapes.kept:
-                closing.append(variable)
-            else:
-                meeting[variable] = variable
-        after = {**meeting, **of_left, **of_right, **meeting}
-        if any(of_left[variable] != of_right[variable] for variable in closing):
-            self._summed_on(left, right, closing, meeting)
-        first, second = self._lined_up(left, of_left, meeting), self._lined_up(right, of_right, meeting)
-        summed = self._entries([meeting.get(variable, variable) for variable in closing])
+            if variable in of_right:
+                holders[variable] -= 1
+                if holders[variable] == 1:
+                    closing.append(variable)
+                else:
+                    meeting[variable] = variable
+        after, first, second, summed = {**meeting, **of_left, **of_right, **meeting}, left, right, 1
+        if self.has_coefficients:
+            meeting.update(self._summed_on(left, right, closing, meeting))
+            first, second = self._lined_up(left, meeting), self._lined_up(right, meeting)
         for variable in closing:
-            del after[variable], holders[variable]
+            summed *= self.lengths[meeting.get(variable, variable)]
+            del after[variable]
         labels = tuple(after.values())
-        if left in shapes.additions or right in shapes.additions:
+        if left in additions or right in additions:
             entries, summed = self._with_addition(first, second, labels), 2 * FLOPS
         else:
             entries = self._entries(labels)
         out = self._step(first, second, labels, entries, entries * summed)
-        for variable in after:
-            own = holders[variable]
-            own.discard(left)
-            own.discard(right)
-            own.add(out)
-        del self.live[left], self.live[right]
-        self.live[out] = after
+        live[out] = after
         plan.merges.append(Merge(left, right, out, sum(plan.costs[start:])))
         return out
 
-    def merge_all(self, slots: Iterable[int]) -> None:
-        """Merge arrays into one, from the smallest up."""
-        waiting = sorted(sorted(slots), key=self.plan.sizes.__getitem__)
-        merged = waiting[0]
-        for slot in waiting[1:]:
-            merged = self.merge(merged, slot)
-
 
 def plan_elimination(shapes: Shapes, order: Sequence[int]) -> Plan:
-    """Plan the elimination of the variables in `order`, and the product of what is left.
+    """Plan bucket elimination of the variables in `order`, and the product of what is left.
 
     Examples
     --------
@@ -240,11 +250,15 @@ def plan_elimination(shapes: Shapes, order: Sequence[int]) -> Plan:
     >>> plan.steps, plan.labels[-1]
     ([Step(left=0, right=1, out=2)], (1,))
     """
-    planner = _Planner(shapes)
-    for variable in order:
-        if variable in planner.holders:
-            planner.merge_all(planner.holders[variable])
-    planner.merge_all(planner.live)
+    planner, last = _Planner(shapes), len(order)
+    turn = {**dict.fromkeys(shapes.kept, last), **dict(zip(order, range(last)))}.__getitem__
+    buckets: list[list[int]] = [[] for _ in range(last + 1)]
+    for slot, variables in planner.live.items():
+        buckets[min(map(turn, variables), default=last)].append(slot)
+    for bucket in filter(None, buckets):
+        merged = reduce(planner.merge, sorted(bucket, key=planner.plan.sizes.__getitem__))
+        if bucket is not buckets[last]:
+            buckets[min(map(turn, planner.live[merged]), default=last)].append(merged)
     return planner.plan
 
 

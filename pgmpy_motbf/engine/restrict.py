@@ -13,6 +13,8 @@ from .terms import ROW_AXIS, ROWS, Hidden, Term, Terms, Total, along
 _CANCELLED = 2e-15
 # Products from which it pays to build a sparse matrix.
 _WORTH_SPARSE = 15_000
+# NumPy is slow to take the maximum along an axis as short as this, and there the sum serves as well.
+_SHORT_AXIS = 32
 
 
 class Points:
@@ -44,12 +46,12 @@ def _products(term: Term, points: Points) -> tuple[np.ndarray, np.ndarray, int, 
         if variable not in points.values:
             free.append(at)
             continue
-        own_index, own_values = points.local(variable, axis)
+        more_index, more_values = points.local(variable, axis)
         if index is None or values is None:
-            index, values = own_index, own_values
+            index, values = more_index, more_values
         else:
-            index = (index[:, :, None] * axis.size + own_index[:, None, :]).reshape(len(index), -1)
-            values = (values[:, :, None] * own_values[:, None, :]).reshape(index.shape)
+            index = (index[:, :, None] * axis.size + more_index[:, None, :]).reshape(len(index), -1)
+            values = (values[:, :, None] * more_values[:, None, :]).reshape(index.shape)
         size *= axis.size
     assert index is not None and values is not None
     return index, values, size, free
@@ -130,8 +132,8 @@ def _convolve(parts: list[np.ndarray]) -> np.ndarray:
         width = int(np.max(stop - first, where=live[rows[:, 0], first], initial=1))
         first = np.minimum(first, size - width)
         grown = np.zeros((len(window) + width - 1, len(rows)))
-        for shift, share in enumerate(part[rows, first[:, None] + np.arange(width)].T):
-            grown[shift : shift + len(window)] += window * share
+        for shift, weights in enumerate(part[rows, first[:, None] + np.arange(width)].T):
+            grown[shift : shift + len(window)] += window * weights
         start, window = start + first, grown
     total = np.zeros((len(rows), sum(part.shape[1] - 1 for part in parts) + 1))
     total[rows, np.reshape(start, (-1, 1)) + np.arange(len(window))] = window.T
@@ -205,9 +207,8 @@ def scaled(term: Term) -> tuple[Term, float | np.ndarray]:
         peak = float(term.coefs.max())
         return (term.with_coefs(term.coefs / peak), log(peak)) if peak > 0 else (term, -np.inf)
     flat = term.coefs.reshape(len(term.coefs), -1)
-    # NumPy is slow to take the maximum along a short axis, and there the sum serves as well.
     width = flat.shape[1]
-    sizes = flat.max(axis=1, initial=0.0) if width > 32 else np.maximum(flat, 0.0) @ np.ones(width)
+    sizes = flat.max(axis=1, initial=0.0) if width > _SHORT_AXIS else np.maximum(flat, 0.0) @ np.ones(width)
     with np.errstate(divide="ignore"):
         return term.with_coefs((term.coefs.T / (sizes + (sizes == 0))).T), np.log(sizes)
 
@@ -226,8 +227,8 @@ def condition(terms: Terms, points: Points) -> tuple[list[Term | Total], float |
     log_scale: float | np.ndarray = 0.0
     for term in restrict(terms, points):
         if isinstance(term, Term) and term not in unchanged:
-            term, own = scaled(term)
-            log_scale = log_scale + own
+            term, log_peak = scaled(term)
+            log_scale = log_scale + log_peak
             if len(term.variables) == (ROWS in term.variables):
                 continue
         kept.append(term)

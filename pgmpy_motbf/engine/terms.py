@@ -1,7 +1,7 @@
 """Terms: the small tables whose product, summed over hidden indices, is a potential."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
 from math import prod
@@ -73,14 +73,6 @@ class Term:
     def positive(self) -> bool:
         """Whether the term is sure to be above zero all over its domain."""
         return all(axis.nonnegative for axis in self.axes) and bool(self.coefs.min() > 0)
-
-    @cached_property
-    def at_nodes(self) -> dict:
-        """Where programs keep the term's values at their quadrature nodes."""
-        return {}
-
-    def __getstate__(self) -> dict:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def axis(self, variable: Hashable) -> Axis:
         """Return the axis of `variable`."""
@@ -158,6 +150,18 @@ def row_count(terms: Terms) -> int:
     return next((len(term.coefs) for term in terms if ROWS in term.variables[:1]), 0)  # type: ignore[union-attr]
 
 
+def stacked(parts: Sequence[Term]) -> Term:
+    """Return the term with the rows of all `parts`."""
+    if len(parts) == 1:
+        return parts[0]
+    return parts[0].with_coefs(np.concatenate([part.coefs for part in parts]))
+
+
+def visible(terms: Terms) -> list[Hashable]:
+    """Return the variables of some terms, without their hidden indices."""
+    return list(dict.fromkeys([v for term in terms for v in term.variables if not isinstance(v, Hidden)]))
+
+
 def along(coefs: np.ndarray, at: int, matrix: np.ndarray) -> np.ndarray:
     """Apply a (new, old) matrix to one axis of an array."""
     shape = coefs.shape
@@ -175,3 +179,8 @@ def axes_by_variable(terms: Terms) -> dict[Hashable, list[Axis]]:
         for variable, axis in zip(term.variables, term.axes):
             axes.setdefault(variable, []).append(axis)
     return axes
+
+
+def continuous_axes(terms: Terms) -> dict[Hashable, list[Basis]]:
+    """Return the bases that each continuous variable has in `terms`."""
+    return {v: axes for v, axes in axes_by_variable(terms).items() if not isinstance(axes[0], States)}  # type: ignore[misc]

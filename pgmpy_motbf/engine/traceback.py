@@ -5,10 +5,11 @@ from math import prod
 
 import numpy as np
 
-from .contract import Addition
+from .contraction import Addition
 from .plan import Labels
 from .program import Program
 
+# Weights that are compared at once, which bounds the memory.
 _BLOCK_ENTRIES = 1_000_000
 
 Indices = dict[int, np.ndarray]
@@ -25,8 +26,8 @@ def _pick(logs: np.ndarray, cases: np.ndarray, rng: np.random.Generator | None) 
         return logs.argmax(axis=1)[cases]
     cumulative = np.exp(logs - logs.max(axis=1, keepdims=True)).cumsum(axis=1)
     # Complex numbers sort by their real part first, so one search serves every case.
-    ladder = np.arange(len(logs))[:, None] + 1j * (cumulative / cumulative[:, -1:])
-    return ladder.ravel().searchsorted(cases + 1j * rng.random(len(cases)), "right") - cases * logs.shape[1]
+    stairs = np.arange(len(logs))[:, None] + 1j * (cumulative / cumulative[:, -1:])
+    return stairs.ravel().searchsorted(cases + 1j * rng.random(len(cases)), "right") - cases * logs.shape[1]
 
 
 def _undo(
@@ -42,7 +43,7 @@ def _undo(
     if not summed:
         return {}
     # An addition fixes one of its indices, which then need not be searched.
-    trio = next((own for operand, own in operands if isinstance(operand, Addition)), ())
+    trio = next((labels for operand, labels in operands if isinstance(operand, Addition)), ())
     implied = max((label for label in trio if label in summed), key=sizes.__getitem__, default=None)
     free = [label for label in summed if label != implied]
     shape = [sizes[label] for label in free]
@@ -55,17 +56,19 @@ def _undo(
             index[implied] = np.clip(value, 0, sizes[implied] - 1)
         return index
 
-    flat = np.zeros(count, dtype=np.intp)
-    for label in out:
-        flat = flat * sizes[label] + known[label]
-    _, firsts, cases = np.unique(flat, return_index=True, return_inverse=True)
+    firsts = cases = np.zeros(count, dtype=np.intp)
+    if out and count > 1:
+        flat = np.ravel_multi_index([known[label] for label in out], [sizes[label] for label in out])
+        _, firsts, cases = np.unique(flat, return_index=True, return_inverse=True)
+    else:
+        firsts = firsts[:1]
     chosen, width = np.empty(count, dtype=np.intp), prod(shape)
     step = max(1, _BLOCK_ENTRIES // width)
     for start in range(0, len(firsts), step):
         block = firsts[start : start + step]
         index = completed({label: known[label][block, None] for label in out}, np.arange(width)[None])
         logs = sum(
-            (_entries(operand, own, index) for operand, own in operands), np.zeros((len(block), width))
+            (_entries(operand, labels, index) for operand, labels in operands), np.zeros((len(block), width))
         )
         rows = np.flatnonzero((cases >= start) & (cases < start + step))
         chosen[rows] = _pick(logs, cases[rows] - start, rng)
@@ -75,7 +78,7 @@ def _undo(
 def trace_back(
     program: Program, slots: list, count: int = 1, rng: np.random.Generator | None = None
 ) -> dict[Hashable, np.ndarray]:
-    """Return `count` joint draws of the position of each probed variable among its states or nodes.
+    """Return `count` joint draws of the position of each variable in the job's `marginals` among its states or nodes.
 
     Parameters
     ----------
@@ -87,14 +90,14 @@ def trace_back(
     rng : Generator, optional
         Without one, and after a pass in `MAXIMAL`, the positions are those of the largest product.
     """
-    labels, sizes = program.plan.labels, list(program.shapes.sizes)
-    wanted = {step.out for step in program.plan.steps}.union(program.weight_slots.values())
+    layout, steps, labels = program.layout, program.plan.steps, program.plan.labels
+    wanted = {step.out for step in steps}.union(layout.weight_slots.values())
     pending: dict[int, Indices] = {len(slots) - 1: {}}
-    for left, right, out in reversed(program.plan.steps):
+    for left, right, out in reversed(steps):
         known = pending.pop(out)
         operands = [(slots[left], labels[left]), (slots[right], labels[right])]
-        known.update(_undo(operands, labels[out], sizes, known, count, rng))
+        known.update(_undo(operands, labels[out], layout.sizes, known, count, rng))
         for slot in left, right:
             if slot in wanted:
                 pending[slot] = {label: known[label] for label in labels[slot]}
-    return {v: pending[program.weight_slots[v]][program.numbers[v]] for v in program.job.probed}
+    return {v: pending[layout.weight_slots[v]][layout.numbers[v]] for v in layout.job.marginals}

@@ -11,7 +11,6 @@ from pgmpy import config
 from tqdm.auto import tqdm
 
 from ..bases import Basis
-from ..cpds import RegressionLaw
 from ..limits import TooLargeError
 from .blocks import Columns, Group, blocks, distinct, group_rows
 from .hubs import Hub, find_hub, normalised, state_logs
@@ -63,10 +62,6 @@ def _can_be_impossible(network: Network, group: Group) -> bool:
     return bool(group.censored) or not all(network.laws[node].positive for node in group.component.nodes)
 
 
-def _has_regressions(network: Network) -> bool:
-    return any(isinstance(law, RegressionLaw) for law in network.laws.values())
-
-
 def _asked(group: Group, wanted: set[Hashable], summary: Summary | None) -> set[Hashable]:
     """Return the variables whose posteriors are needed. Draws must be joint, so only a group's first is drawn."""
     return set(group.component.hidden[:1]) if summary and summary.rng else wanted
@@ -93,7 +88,6 @@ class TableAnswers:
         self.logs, self.culprits = _past_domains(network, columns, count)
         self.summaries: dict[Hashable, np.ndarray] = {}
         self.poor: list[Diagnostics] = []
-        self.has_regressions = _has_regressions(network)
 
     def solve(self, groups: list[Group], wanted: set[Hashable], summary: Summary | None) -> Iterator[Found]:
         """Yield what is found for each group: by contraction, by the routes of a query, or by guided sampling."""
@@ -131,7 +125,7 @@ class TableAnswers:
 
     def _is_sampled(self, group: Group) -> bool:
         network, (hidden, nodes) = self.network, group.component
-        if not hidden or group.message or not set(nodes).issuperset(hidden) or not self.has_regressions:
+        if not hidden or group.message or not set(nodes).issuperset(hidden) or not network.has_regressions:
             return False
         part = Part(network, nodes, (), dict.fromkeys(group.given(network)), {}, (), len(group.rows))
         lone = len(nodes) == 1 and not group.censored
@@ -232,7 +226,7 @@ def answer_rows(
 ) -> Answers:
     """Score `count` rows or, given a `summary`, apply it to the posterior of each `wanted` empty cell."""
     settings = network, columns, count, wanted, summary, n_jobs, show_progress
-    if not _has_regressions(network) and (hub := find_hub(network, columns, count)):
+    if not network.has_regressions and (hub := find_hub(network, columns, count)):
         with suppress(TooLargeError):
             return _answer_rows(*settings, hub)
     return _answer_rows(*settings, None)

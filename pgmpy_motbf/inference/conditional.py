@@ -6,7 +6,7 @@ from math import ceil, sqrt
 import numpy as np
 
 from ..bases import REAL, Axis, Basis, Cells, Curves, States, common_recording, legendre_transform
-from ..engine import ROWS, Hidden, Integrator, Points, Term, Terms, restrict
+from ..engine import ROWS, Integrator, Points, Term, Terms, restrict, visible
 from ..engine.arithmetic import LOGARITHMIC
 from ..engine.rules import GaussRule, shared_edges
 from ..factors.sampling import choose
@@ -15,11 +15,6 @@ from .ancestral import Draws
 # Past this degree a product is held as a shorter series, on cells cut to the width of its peak.
 _MAX_DEGREE, _SERIES_ORDER = 47, 24
 _BLOCK_ENTRIES = 250_000
-
-
-def visible(terms: Terms) -> list[Hashable]:
-    """Return the variables of some terms, without their hidden indices."""
-    return list(dict.fromkeys(v for term in terms for v in term.variables if not isinstance(v, Hidden)))
 
 
 def _axes(variable: Hashable, factors: Iterable[Terms]) -> list:
@@ -77,7 +72,7 @@ class Conditional:
         assert isinstance(term, Term) and set(term.variables[:-1]) <= {ROWS}
         values = term.coefs
         if self.rule:
-            values = self.rule.lift(term.basis(self.variable)).along(values, values.ndim - 1)
+            values = self.rule.design(term.basis(self.variable)).along(values, values.ndim - 1)
         with np.errstate(divide="ignore"):
             return LOGARITHMIC.encode(values)
 

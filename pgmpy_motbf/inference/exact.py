@@ -8,7 +8,7 @@ import networkx as nx
 import pandas as pd
 from pgmpy import inference as stock
 
-from ..engine.jobs import Order
+from ..engine import Order
 from ..engine.order import HEURISTICS
 from ..factors.factor import name_list
 from . import cliques

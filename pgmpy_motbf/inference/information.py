@@ -30,7 +30,7 @@ def pair_information(joint: Term) -> float:
             # The logarithm is no polynomial, so it takes more nodes than the degree asks for.
             order = max(axis.degree + 1, _NODES // len(axis.edges) if axis.degree else 1)
             rule = GaussRule(Cells(axis.edges, min(order, 64), recording=axis.recording))
-            masses = masses.mapped(variable, rule.lift(axis, weighted=True).dense, rule.cells)
+            masses = masses.mapped(variable, rule.design(axis, weighted=True).dense, rule.cells)
     table = np.maximum(masses.coefs, 0.0)
     table /= table.sum()
     both, first, second = (xlogy(p, p).sum() for p in (table, table.sum(axis=1), table.sum(axis=0)))

@@ -4,10 +4,9 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from ..engine import Term, Terms
+from ..engine import Job, Term, Terms, visible
 from ..engine.arithmetic import LINEAR
-from ..engine.jobs import Job
-from .conditional import Conditional, conditionals, visible
+from .conditional import Conditional, conditionals
 from .part import Diagnostics
 from .posterior import factors_of
 from .question import Question
@@ -27,13 +26,13 @@ class _Factor:
         rules = {v: rule for v in self.sent if (rule := homes[v].rule)}
         integrator = question.network.integrator
         self.program = integrator.compiler.affordable(
-            integrator.compiler.program(terms, Job(probed=tuple(self.sent)), rules), whole=True
+            integrator.compiler.program(terms, Job(marginals=tuple(self.sent)), rules), whole=True
         )
         self.slots = self.program.load(terms, LINEAR)
 
     def update(self, beliefs: dict[Hashable, np.ndarray], kept: float) -> bool:
         """Send new messages into the log `beliefs`. Return False if what came in rules the factor out."""
-        places, slots = self.program.weight_slots, list(self.slots)
+        places, slots = self.program.layout.weight_slots, list(self.slots)
         for variable, sent in self.sent.items():
             incoming = beliefs[variable] - sent
             slots[places[variable]] = slots[places[variable]] * np.exp(incoming - incoming.max())

@@ -8,11 +8,9 @@ import networkx as nx
 import numpy as np
 
 from ..bases import Curves, States
-from ..engine import Hidden, Term, Terms, Total, axes_by_variable
+from ..engine import Hidden, Job, Order, Term, Terms, Total, axes_by_variable
 from ..engine.arithmetic import MAXIMAL
-from ..engine.jobs import Job, Order
-from ..factors.climbing import Point
-from ..factors.modes import highest_point, joint_mode
+from ..factors.modes import Point, highest_point, joint_mode
 from .elimination import drawn
 from .gaussians import whole_block
 from .part import Answer, Diagnostics, TooCostlyError
@@ -87,7 +85,7 @@ def _peak(question: Question, order: Order) -> Point:
             log_total, lines = block.solve(part.points)
             question.accept(Answer([], log_total, Diagnostics("closed_form", 0.0)), part.nodes)
             return drawn(lines, dict.fromkeys(lines, 0.0))
-        point = highest_point(_over_targets(question, order), question.network.integrator)
+        point = highest_point(_over_targets(question, order), part.network.integrator, part.network.lasting)
         question.require(0.0 if point else -np.inf, question.nodes)
         return point
     if len(part.targets) < len(part.unknown):

@@ -73,6 +73,8 @@ class Network:
         The states of each discrete node; for a continuous one, the basis of its table or else its bounds.
     terms : dict
         The terms of each CPD that is a table, with parents' states in the parents' own order.
+    lasting : set
+        All those terms. Work on them alone serves any evidence.
     seen : dict
         For each number that a learned CPD was fitted to, its `Column.reach`.
     forced : collection
@@ -99,6 +101,8 @@ class Network:
         self.seen = {
             v: own for cpd in cpds.values() for v, own in getattr(cpd, "details", {}).get("seen", {}).items()
         }
+        self.lasting = set(self.terms_of(self.terms))
+        self.has_regressions = any(isinstance(cpd, RegressionCPD) for cpd in cpds.values())
         self.has_laws = len(self.terms) < len(self.order)
         self.has_cuts = any(
             isinstance(axis, Basis) and any(axis.recording.cut) for axis in self.axes.values()

@@ -57,7 +57,7 @@ def _from_tables(
     terms = [term for own in factors for term in own]
     if not terms:
         return {}
-    program, log_total = integrator.settled(terms)
+    program, log_total = integrator.for_drawing(terms)
     if not log_total > -np.inf:
         return None
     with np.errstate(divide="ignore"):

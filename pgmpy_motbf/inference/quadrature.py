@@ -9,7 +9,7 @@ import numpy as np
 
 from ..bases import RARE, REAL, States, Stretch
 from ..cpds import Kind
-from ..engine import ROW_AXIS, ROWS, Term, Terms, Total, index_axis
+from ..engine import ROW_AXIS, ROWS, Term, Terms, Total, index_axis, posterior_job
 from ..factors.tails import Posterior
 from ..projection.mesh import Mesh, never_negative
 from ..projection.normals import NORMAL_ERROR, mixture_term
@@ -100,6 +100,7 @@ class Quadrature:
             raise TooCostlyError
         self._spend(tables.cost(meshes), rounds)
         logs, asked = tables.logs(meshes), list(dict.fromkeys([*self.targets, *meshes]))
+        job = posterior_job(asked, joint=False)
         for power in 8.0 ** -np.arange(7):
             terms, log_scale = tables.terms(
                 logs if power == 1 else {s: power * own for s, own in logs.items()}, meshes
@@ -110,8 +111,8 @@ class Quadrature:
             if not whole:
                 return Round(meshes, [], {}, log_scale, logs, False)
             if meshes or tables.gates:
-                self._spend(integrator.cost(whole, asked, False) if not tables.tables else 0.0, rounds)
-            outcome = integrator.posteriors(whole, asked, joint=False)
+                self._spend(integrator.cost(whole, job) if not tables.tables else 0.0, rounds)
+            outcome = integrator.solve(whole, job)
             lost = ~(
                 outcome.log_total
                 > _UNDERFLOW * (1 + len(terms) / 50)

@@ -11,18 +11,16 @@ from pgmpy.factors.discrete import DiscreteFactor
 from sklearn.exceptions import ConvergenceWarning
 
 from ..bases import Basis, States
-from ..engine import Term
-from ..engine.jobs import Order
+from ..engine import Order, Term
+from ..engine.integrator import MAX_SEPARATE
 from ..factors import MoTBFFactor
 from ..factors.algebra import to_discrete
 from ..factors.tails import warn_unresolved
 from .evidence import Evidence
 from .network import Network
 from .part import Answer, Diagnostics, Part, worst
-from .routes import by_sampling, is_for_guides, table_terms, without_sampling
+from .routes import by_sampling, is_for_guides, without_sampling
 
-# With more targets than this, one run of the sampler beats a question for each.
-_MAX_SEPARATE = 30
 # Draws that show whether evidence which does not bear on a question is possible.
 _FEW_DRAWS = 2048
 # Quadrature of several targets at once does not follow tails this far.
@@ -256,13 +254,8 @@ class Question:
         self.check_evidence()
         found, whole = {}, self.part(self.nodes)
         for part in [whole] if whole.is_tabular else map(self.part, self.bearing):
-            several = 1 < len(part.targets) <= _MAX_SEPARATE and not is_for_guides(part)
-            wide = (
-                several
-                and part.is_tabular
-                and self.network.integrator.better_apart(table_terms(part)[0], part.targets, order)
-            )
-            answer = None if wide else self._remembered(part, False, order)
+            several = 1 < len(part.targets) <= MAX_SEPARATE and not is_for_guides(part)
+            answer = self._remembered(part, False, order)
             if answer is None and (several or (self.network.exact and len(part.targets) > 1)):
                 found.update(self._apart(part.targets, order))
             else:

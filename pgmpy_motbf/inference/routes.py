@@ -10,8 +10,7 @@ import numpy as np
 
 from ..bases import States
 from ..cpds import RegressionLaw
-from ..engine import ROW_AXIS, ROWS, Points, Term, Total, condition
-from ..engine.jobs import Order
+from ..engine import ROW_AXIS, ROWS, Order, Points, Term, Total, condition, posterior_job
 from ..limits import TooLargeError
 from ..projection.regression import LAW_ERROR, LawAtRows, law_term
 from .elimination import DegenerateError
@@ -40,7 +39,12 @@ def _contraction(part: Part, joint: bool, order: Order) -> Answer:
     terms, log_scale = table_terms(part)
     if not terms or log_scale == -np.inf:
         return Answer([], float(log_scale), Diagnostics("contraction", 0.0))
-    outcome = part.network.integrator.posteriors(terms, part.targets, joint, order)
+    network = part.network
+    varying = tuple([at for at, term in enumerate(terms) if term not in network.lasting])
+    job = posterior_job(part.targets, joint, order)._replace(varying=varying)
+    if network.integrator.better_apart(terms, job):
+        raise TooCostlyError
+    outcome = network.integrator.solve(terms, job)
     posteriors = outcome.terms if part.targets else []
     return Answer(posteriors, float(log_scale + outcome.log_total), Diagnostics("contraction", outcome.error))
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from ..bases import Curves
-from ..engine import ROW_AXIS, ROWS, Integrator, Points, Term, Total, condition
+from ..engine import ROW_AXIS, ROWS, Integrator, Points, Term, Total, condition, posterior_job
 from ..limits import TooLargeError
 from .blocks import Block
 
@@ -92,18 +92,18 @@ def _answer(integrator: Integrator, block: Block, wanted: list[Hashable], summar
     log_total = np.zeros(len(block.rows)) + log_scale
     if not wanted or summary is None:
         return log_total + (integrator.integrate(terms).log_total if terms else 0.0), {}
-    if integrator.better_apart(terms, wanted, means_only=summary.means_only):
+    if integrator.better_apart(terms, job := posterior_job(wanted, False, means_only=summary.means_only)):
         apart = [_answer(integrator, _without_barren(block, v), [v], summary) for v in wanted]
         return apart[0][0], {v: found[v] for v, (_, found) in zip(wanted, apart)}
     try:
-        marginals, log_rest = integrator.marginals(terms, wanted, means_only=summary.means_only)
+        log_rest, marginals, *_ = integrator.solve(terms, job)
     except TooLargeError:
         if not any(ROWS in term.variables for term in terms):
             raise
         # One row's posterior is narrower than all of theirs together, and its plan may fit.
         return joined([_answer(integrator, row, wanted, summary) for row in _single_rows(block)])
     log_total, found = log_total + log_rest, {}
-    for variable, term in marginals.items():
+    for variable, term in zip(wanted, marginals):
         axis = term.axes[-1]
         # An impossible row has no posterior; the caller discards this stand-in.
         coefs = np.where(np.isfinite(log_total)[:, None], term.coefs, 1 / axis.integrals.sum())

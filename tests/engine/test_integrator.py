@@ -6,9 +6,19 @@ from scipy import stats
 
 from pgmpy_motbf import TooLargeError
 from pgmpy_motbf.bases import Curves, Recording, Splines, States
-from pgmpy_motbf.engine import ROWS, Hidden, Integrator, Points, Term, Total, condition, index_axis
+from pgmpy_motbf.engine import (
+    ROWS,
+    Hidden,
+    Integrator,
+    Points,
+    Term,
+    Total,
+    condition,
+    index_axis,
+    posterior_job,
+)
 from pgmpy_motbf.engine.order import HEURISTICS
-from pgmpy_motbf.engine.short import ShortRule
+from pgmpy_motbf.engine.rules import ReducedRule, reduced_rule
 from tests.networks import BruteForce, bell_term, design, random_splines, random_term, sum_network
 
 SCOPES = ["xA", "yx", "zxy", "Bz", "wB", "wy"]
@@ -26,6 +36,11 @@ def random_product(seed, scale=1.0):
 
     terms = [random_term(rng, scope, [axis(name) for name in scope]) for scope in SCOPES]
     return [term.with_coefs(term.coefs * scale) for term in terms]
+
+
+def marginals(integrator, terms, variables, **settings):
+    outcome = integrator.solve(terms, posterior_job(variables, joint=False, **settings))
+    return outcome._replace(terms=dict(zip(variables, outcome.terms)))
 
 
 def masses(term, brute):
@@ -46,7 +61,7 @@ def test_joints_and_marginals_in_plain_numbers_and_in_logs(seed, scale):
         found = Integrator().integrate(terms, keep, order)
         assert found.log_total == pytest.approx(log_total, abs=1e-11)
         assert masses(found.term, brute) == pytest.approx(brute.posterior(*keep), rel=1e-9, abs=1e-14)
-    found = Integrator().marginals(terms, "AxyzBw")
+    found = marginals(Integrator(), terms, "AxyzBw")
     assert found.log_total == pytest.approx(log_total, abs=1e-11)
     for variable, term in found.terms.items():
         assert masses(term, brute) == pytest.approx(brute.posterior(variable), rel=1e-9, abs=1e-14)
@@ -55,7 +70,7 @@ def test_joints_and_marginals_in_plain_numbers_and_in_logs(seed, scale):
 def test_rows_of_evidence_with_an_atom_among_them():
     terms, values = random_product(0), np.array([0.1, 0.25, 1.0])
     given, log_scale = condition(terms, Points({"y": values}))
-    found = Integrator().marginals(given, "xB", means_only=True)
+    found = marginals(Integrator(), given, "xB", means_only=True)
     assert found.terms["x"].variables == (ROWS, "x")
     for row, value in enumerate(values):
         brute = BruteForce(terms, {"y": value})
@@ -76,7 +91,7 @@ def test_a_sum_of_hidden_indices(points, scale):
     given, log_scale = condition(terms, Points(points))
     given = [term.with_coefs(term.coefs * scale) if isinstance(term, Term) else term for term in given]
     log_scale -= np.log(scale) * sum(isinstance(term, Term) for term in given)
-    found = Integrator().marginals(given, free)
+    found = marginals(Integrator(), given, free)
     assert found.log_total + log_scale == pytest.approx(np.log(brute.masses()), abs=1e-11)
     for variable in free:
         assert masses(found.terms[variable], brute) == pytest.approx(brute.posterior(variable))
@@ -114,14 +129,14 @@ def test_conflicting_blocks_of_children_in_any_order():
 
 
 @pytest.mark.parametrize("tolerance", [1e-2, 1e-4])
-def test_short_rules_stay_within_the_tolerance(tolerance):
+def test_reduced_rules_stay_within_the_tolerance(tolerance):
     axis = Splines(np.linspace(-6, 6, 25), 3)
     families = {"a": "", "b": "a", "c": "ab", "d": "abc", "e": "bcd"}
     terms = [bell_term([node, *parents], axis, 0.4, 0.8) for node, parents in families.items()]
     terms = condition(terms, Points({"e": 1.3}))[0]
-    short = Integrator(tolerance)
-    assert any(isinstance(rule, ShortRule) for rule in short.settled(terms)[0].rules.values())
-    found, exact = short.marginals(terms, "ab"), Integrator().marginals(terms, "ab")
+    reduced = Integrator(tolerance)
+    assert any(isinstance(rule, ReducedRule) for rule in reduced.for_drawing(terms)[0].rules.values())
+    found, exact = marginals(reduced, terms, "ab"), marginals(Integrator(), terms, "ab")
     assert found.log_total == pytest.approx(exact.log_total, abs=tolerance)
     x = np.linspace(-6, 6, 4001)
     for variable in "ab":
@@ -130,10 +145,10 @@ def test_short_rules_stay_within_the_tolerance(tolerance):
         assert np.trapezoid(np.abs(gap), x) / 2 < tolerance
 
 
-def test_a_short_rule_over_edges_that_differ_by_rounding():
+def test_a_reduced_rule_over_edges_that_differ_by_rounding():
     knots = np.linspace(-3, 3, 13)
     bases = [Splines(knots, 3), Splines(knots + 1e-16, 3), Splines([-3, 2e-16, 3], 0)]
-    rule = ShortRule(bases, level=4)
+    rule = reduced_rule(bases, level=4)
     assert rule.weights @ np.exp(-(rule.nodes**2)) == pytest.approx(np.sqrt(np.pi), rel=1e-3)
 
 

@@ -1,4 +1,4 @@
-"""Regrouped and sliced plans, and banded matrices, against plain arithmetic."""
+"""Reconfigured and sliced plans, and banded matrices, against plain arithmetic."""
 
 import tracemalloc
 from itertools import permutations
@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 
 from pgmpy_motbf import TooLargeError
 from pgmpy_motbf.bases import Splines, States
-from pgmpy_motbf.engine import ROW_AXIS, ROWS, Integrator, Term, compiler, regroup, slabs
+from pgmpy_motbf.engine import ROW_AXIS, ROWS, Integrator, Job, Term, compiler, passes, search
 from pgmpy_motbf.engine.banded import Banded
-from pgmpy_motbf.engine.jobs import Job
 from tests.networks import BruteForce, random_splines, random_term
 
 SCOPES = ["xA", "yxA", "zxy", "Bzy", "wBx", "wyz", "x"]
@@ -29,18 +28,20 @@ def tangle(seed, cells=2):
 
 @pytest.mark.parametrize("scale", [1.0, 1e-60])
 @pytest.mark.parametrize("seed", range(3))
-def test_regrouped_plans_in_tiny_slices(monkeypatch, seed, scale):
-    monkeypatch.setattr(regroup, "_ROUND_COST", 0)
-    monkeypatch.setattr(slabs, "_SLICE_ENTRIES", 20)
+def test_reconfigured_plans_in_tiny_slices(monkeypatch, seed, scale):
+    monkeypatch.setattr(search, "_ROUND_COST", 0)
+    monkeypatch.setattr(passes, "_SLICE_ENTRIES", 20)
     terms, integrator = tangle(seed, cells=3), Integrator()
     brute, rows = BruteForce(terms), np.random.default_rng(seed).random((5, 3))
     terms = [term.with_coefs(term.coefs * scale) for term in terms]
-    assert any(isinstance(step, slabs.Slab) for step in integrator.compiler.program(terms, Job())._one_row)
+    assert any(isinstance(step, passes.Sliced) for step in integrator.compiler.program(terms, Job())._one_row)
     assert integrator.integrate(terms, "AB").term.coefs == pytest.approx(brute.posterior("A", "B"))
-    found = integrator.marginals([*terms, Term((ROWS, "A"), (ROW_AXIS, States("abc")), rows)], "AB")
+    found = integrator.solve(
+        [*terms, Term((ROWS, "A"), (ROW_AXIS, States("abc")), rows)], Job(marginals=("A", "B"))
+    )
     totals = rows @ brute.masses("A", "B")
     assert found.log_total - len(terms) * np.log(scale) == pytest.approx(np.log(totals.sum(axis=1)))
-    assert found.terms["B"].coefs == pytest.approx(totals / totals.sum(axis=1, keepdims=True))
+    assert found.terms[1].coefs == pytest.approx(totals / totals.sum(axis=1, keepdims=True))
 
 
 @pytest.mark.parametrize("seed", range(3))

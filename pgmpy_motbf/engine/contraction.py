@@ -1,12 +1,13 @@
 """One step of a plan: the product of two labelled arrays, summed over some labels."""
 
+from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from .arithmetic import Linear
+from .arithmetic import Arithmetic
 from .banded import Banded
 from .plan import Labels
 
@@ -17,20 +18,20 @@ class Addition(NamedTuple):
     shape: tuple[int, int, int]
 
 
-def _written_out(addition: Addition, arithmetic: Linear) -> np.ndarray:
+def _written_out(addition: Addition, arithmetic: Arithmetic) -> np.ndarray:
     a, b, c = np.ogrid[tuple(slice(size) for size in addition.shape)]
     return np.where(a + b == c, arithmetic.one, arithmetic.zero)
 
 
 def _shifted(
-    values: np.ndarray, labels: Labels, own: int, size: dict[int, int], out: Labels, arithmetic: Linear
+    values: np.ndarray, labels: Labels, shared: int, size: dict[int, int], out: Labels, arithmetic: Arithmetic
 ) -> np.ndarray:
     """Sum out the one index that `values` shares with an addition: a view of its shifts, with no copy."""
-    row, column = (label for label in size if label != own)
-    at, is_sum = labels.index(own), own == list(size)[2]
+    row, column = (label for label in size if label != shared)
+    at, is_sum = labels.index(shared), shared == list(size)[2]
     before = 0 if is_sum else size[row] - 1
     padding = [(0, 0)] * values.ndim
-    padding[at] = before, max(size[row] + size[column] - 1 - before - size[own], 0)
+    padding[at] = before, max(size[row] + size[column] - 1 - before - size[shared], 0)
     windows = sliding_window_view(np.pad(values, padding, constant_values=arithmetic.zero), size[column], at)
     rows = slice(size[row]) if is_sum else slice(size[row] - 1, None, -1)
     left = [*labels[:at], row, *labels[at + 1 :], column]
@@ -38,7 +39,7 @@ def _shifted(
 
 
 def _add(
-    values: np.ndarray, labels: Labels, addition: Addition, trio: Labels, out: Labels, arithmetic: Linear
+    values: np.ndarray, labels: Labels, addition: Addition, trio: Labels, out: Labels, arithmetic: Arithmetic
 ) -> np.ndarray:
     """Contract with an addition by indexing: two of its indices span a grid and fix the third."""
     size = dict(zip(trio, addition.shape))
@@ -50,10 +51,9 @@ def _add(
     a, b, c = trio
     implied = index[a] + index[b] if fixed == c else index[c] - index[b if fixed == a else a]
     index[fixed] = np.clip(implied, 0, size[fixed] - 1)
-    own = [label for label in labels if label in trio]
     rest = [label for label in labels if label not in trio]
-    grid = values.transpose([labels.index(label) for label in own + rest])[
-        tuple(index[label] for label in own)
+    grid = values.transpose([labels.index(label) for label in shared + rest])[
+        tuple(index[label] for label in shared)
     ]
     grid[index[fixed] != implied] = arithmetic.zero
     summed = tuple(at for at, label in enumerate((row, column)) if label not in out)
@@ -69,7 +69,7 @@ def _by_band(values: np.ndarray, labels: Labels, matrix: Banded, pair: Labels, o
 
 
 def contract(
-    left: Any, first: Labels, right: Any, second: Labels, out: Labels, arithmetic: Linear
+    left: Any, first: Labels, right: Any, second: Labels, out: Labels, arithmetic: Arithmetic
 ) -> np.ndarray:
     """Multiply two labelled operands and sum over the labels, which both must have, that are not in `out`.
 
@@ -96,28 +96,51 @@ def contract(
         return np.asarray(arithmetic.multiply(left, right))
     if len(first) == 1 == len(out) and len(second) == 2 and first[0] in second and first != out:
         return arithmetic.apply(right.T if second[0] == first[0] else right, left)
-    return _arrays(left, first, right, second, out, arithmetic)
+    return _arrays(left, right, _matrix_form(first, second, out), arithmetic)
 
 
-def _arrays(
-    left: np.ndarray, first: Labels, right: np.ndarray, second: Labels, out: Labels, arithmetic: Linear
-) -> np.ndarray:
-    """Contract two arrays as a stack of matrix products."""
-    stacked: list[int] = []
-    summed: list[int] = []
-    rows: list[int] = []
+class _MatrixForm(NamedTuple):
+    """A contraction as a stack of matrix products: the axes (stack, row, summed) times (stack, summed, column).
+
+    Attributes
+    ----------
+    left, right, out : list of int
+        The transpositions that put the operands in that form, and the result in the order that is asked for.
+    stacked, rows, summed : int
+        How many axes there are of each kind.
+    """
+
+    left: list[int]
+    right: list[int]
+    out: list[int]
+    stacked: int
+    rows: int
+    summed: int
+
+
+@lru_cache(maxsize=4096)
+def _matrix_form(first: Labels, second: Labels, out: Labels) -> _MatrixForm:
+    stacked, summed, rows = list[int](), list[int](), list[int]()
     for label in first:
         (rows if label not in second else stacked if label in out else summed).append(label)
     columns = [label for label in second if label not in first]
-    left = left.transpose([first.index(label) for label in stacked + rows + summed])
-    right = right.transpose([second.index(label) for label in stacked + summed + columns])
-    lead, tail = left.shape[: len(stacked) + len(rows)], right.shape[len(stacked) + len(summed) :]
+    return _MatrixForm(
+        list(map(first.index, stacked + rows + summed)),
+        list(map(second.index, stacked + summed + columns)),
+        list(map((stacked + rows + columns).index, out)),
+        len(stacked),
+        len(rows),
+        len(summed),
+    )
+
+
+def _arrays(left: np.ndarray, right: np.ndarray, form: _MatrixForm, arithmetic: Arithmetic) -> np.ndarray:
+    left_order, right_order, out_order, stacked, rows, summed = form
+    left, right = left.transpose(left_order), right.transpose(right_order)
+    lead, tail = left.shape[: stacked + rows], right.shape[stacked + summed :]
     if summed:
-        count, inner = prod(lead[: len(stacked)]), prod(left.shape[len(lead) :])
+        count, inner = prod(lead[:stacked]), prod(left.shape[len(lead) :])
         result = arithmetic.matmul(left.reshape(count, -1, inner), right.reshape(count, inner, -1))
-        result = result.reshape(lead + tail)
-    else:
-        spread = right.reshape(right.shape[: len(stacked)] + (1,) * len(rows) + tail)
-        result = np.asarray(arithmetic.multiply(left.reshape(lead + (1,) * len(tail)), spread))
-    labels = stacked + rows + columns
-    return result.transpose([labels.index(label) for label in out])
+        return result.reshape(lead + tail).transpose(out_order)
+    spread = right.reshape(right.shape[:stacked] + (1,) * rows + tail)
+    return np.asarray(arithmetic.multiply(left.reshape(lead + (1,) * len(tail)), spread)).transpose(out_order)
