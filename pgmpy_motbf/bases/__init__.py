@@ -1,4 +1,8 @@
-"""The functions of one variable that a coefficient axis stands for."""
+"""The functions of one variable that a coefficient axis stands for.
+
+An axis is `states`, or a `basis`: B-`splines` for learned tables, and `cells` of node values for results.
+`curves` and `moments` read a density on one.
+"""
 
 from .basis import Basis, sparse_rows
 from .cells import Cells, common_cells, common_recording, flat_axis, product_cells

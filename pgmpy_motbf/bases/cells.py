@@ -194,8 +194,8 @@ def common_cells(*bases: Basis) -> Cells:
 
 def _rate_sum(a: float, b: float) -> float:
     """Add rates so that those differing only by rounding, as 0.1 + 0.2 and 0.3 do, are one rate."""
-    simple = float(Fraction(a + b).limit_denominator(10_000))
-    return simple if abs(a + b - simple) <= 1e-15 * (abs(a) + abs(b)) else float(f"{a + b:.15g}")
+    fraction = float(Fraction(a + b).limit_denominator(10_000))
+    return fraction if abs(a + b - fraction) <= 1e-15 * (abs(a) + abs(b)) else float(f"{a + b:.15g}")
 
 
 def product_cells(first: Basis, second: Basis) -> tuple[Cells, np.ndarray, np.ndarray, np.ndarray | None]:

@@ -10,6 +10,9 @@ from .cells import Cells
 from .gauss import gauss_nodes, legendre_transform
 from .recording import REAL, Recording
 
+# Steps of a root's search. Halving alone reaches rounding in half as many.
+_MAX_STEPS = 100
+
 
 class Curves:
     """Normalised densities on one partition, held as a Legendre series on each cell.
@@ -20,8 +23,8 @@ class Curves:
     ----------
     edges : ndarray, (cell + 1,)
     series : ndarray, (row, cell, degree)
-    lumps : ndarray, (row, cell + 1)
-        The probability of each edge itself: zero, but for atoms.
+    atoms : ndarray, (row, cell + 1)
+        The probability of each edge itself, which is zero but for the recording's atoms.
     recording : Recording
 
     Examples
@@ -33,13 +36,13 @@ class Curves:
     """
 
     def __init__(
-        self, edges: np.ndarray, series: np.ndarray, lumps: np.ndarray, recording: Recording
+        self, edges: np.ndarray, series: np.ndarray, atoms: np.ndarray, recording: Recording
     ) -> None:
-        self.edges, self.series, self.lumps, self.recording = edges, series, lumps, recording
+        self.edges, self.series, self.atoms, self.recording = edges, series, atoms, recording
         self.widths = np.diff(edges)
         # Edges and cells take turns: part 2i is edge i, and part 2i + 1 is cell i.
         self.masses = np.empty((len(series), 2 * len(edges) - 1))
-        self.masses[:, ::2], self.masses[:, 1::2] = lumps, np.maximum(series[..., 0], 0.0) * self.widths
+        self.masses[:, ::2], self.masses[:, 1::2] = atoms, np.maximum(series[..., 0], 0.0) * self.widths
         self.before = np.concatenate([np.zeros((len(series), 1)), self.masses.cumsum(axis=1)], axis=1)
 
     @classmethod
@@ -50,17 +53,17 @@ class Curves:
         if not (totals > 0).all():
             raise ValueError("This function has no positive integral, so it is not a distribution.")
         coefs = coefs / totals[:, None]
-        atoms, order = basis.recording.atoms, basis.degree + 1
-        edges = np.union1d(basis.edges, atoms)
+        places, order = basis.recording.atoms, basis.degree + 1
+        edges = np.union1d(basis.edges, places)
         if isinstance(basis, Cells) and basis.rates == (0.0,) and len(edges) == len(basis.edges):
             values = coefs[:, : basis.smooth_size]
         else:
             index, local = basis.local(gauss_nodes(edges, order)[0].ravel(), atoms=False)
             values = (sparse_rows(index, local, basis.size) @ coefs.T).T
-        lumps = np.zeros((len(coefs), len(edges)))
-        lumps[:, edges.searchsorted(atoms)] = coefs[:, basis.smooth_size :]
+        atoms = np.zeros((len(coefs), len(edges)))
+        atoms[:, edges.searchsorted(places)] = coefs[:, basis.smooth_size :]
         return cls(
-            edges, values.reshape(len(coefs), -1, order) @ legendre_transform(order).T, lumps, basis.recording
+            edges, values.reshape(len(coefs), -1, order) @ legendre_transform(order).T, atoms, basis.recording
         )
 
     @staticmethod
@@ -70,15 +73,15 @@ class Curves:
         The (row, function) coefficients have one row, or one for each value. Only the cell that holds a value
         gets a series, which for many rows is far quicker than `of`.
         """
-        each = _functions(basis)
+        each = _basis_densities(basis)
         masses = np.maximum(coefs @ (each.masses * basis.integrals[:, None]), 0.0)
         rows = np.arange(len(tails)) if len(coefs) > 1 else np.zeros(len(tails), dtype=np.intp)
         x = np.empty(len(tails))
         for top in False, True:
-            own = np.flatnonzero(upper == top)
-            ordered = masses[rows[own] if len(coefs) > 1 else [0]][:, :: -1 if top else 1]
-            through, at = ordered.cumsum(axis=1), np.arange(len(own)) * (len(coefs) > 1)
-            wanted = np.maximum(tails[own] * through[at, -1], 5e-324)
+            side = np.flatnonzero(upper == top)
+            ordered = masses[rows[side] if len(coefs) > 1 else [0]][:, :: -1 if top else 1]
+            through, at = ordered.cumsum(axis=1), np.arange(len(side)) * (len(coefs) > 1)
+            wanted = np.maximum(tails[side] * through[at, -1], 5e-324)
             passed = (through[:, :-1] < wanted[:, None]).sum(axis=1)
             share = np.clip(
                 1 - (through[at, passed] - wanted) / np.maximum(ordered[at, passed], 5e-324), 0, 1
@@ -86,17 +89,17 @@ class Curves:
             part, share = (masses.shape[1] - 1 - passed, 1 - share) if top else (passed, share)
             cells = np.minimum(part // 2, len(each.widths) - 1)
             live, _ = basis.local(each.edges[cells] + each.widths[cells] / 2, atoms=False)
-            weights = coefs[rows[own][:, None], live] * basis.integrals[live]
+            weights = coefs[rows[side][:, None], live] * basis.integrals[live]
             slope = np.einsum("rf,rfd->dr", weights, each.series[live, cells[:, None]]) / 2
             t = _solve(legendre.legint(slope, lbnd=-1), slope, 2 * share * slope[0], 2 * share - 1)
-            x[own] = each.edges[part // 2] + (part % 2) * each.widths[cells] * (t + 1) / 2
+            x[side] = each.edges[part // 2] + (part % 2) * each.widths[cells] * (t + 1) / 2
         return x
 
     @cached_property
     def _mirror(self) -> "Curves":
         """The distributions of minus the variable, whose lower tails are our upper ones."""
         signs = (-1.0) ** np.arange(self.series.shape[2])
-        return Curves(-self.edges[::-1], self.series[:, ::-1] * signs, self.lumps[:, ::-1], self.recording)
+        return Curves(-self.edges[::-1], self.series[:, ::-1] * signs, self.atoms[:, ::-1], self.recording)
 
     def _rows(self, points: np.ndarray) -> np.ndarray:
         return np.arange(len(points)) if len(self.series) > 1 else np.zeros(len(points), dtype=np.intp)
@@ -167,25 +170,25 @@ class Curves:
             t = np.concatenate([[0.0, -1.0, 1.0], np.clip(legendre.legroots(slope).real, -1, 1)])
             points.append(self.edges[cell] + self.widths[cell] * (t + 1) / 2)
             heights.append(legendre.legval(t, series[cell]))
-        if self.lumps[0].any():
+        if self.atoms[0].any():
             places = np.interp(np.arange(self.masses.shape[1]) / 2, np.arange(len(self.edges)), self.edges)
             sd = np.sqrt(self.masses[0] @ (places - self.masses[0] @ places) ** 2)
             points.append(self.edges)
-            heights.append(self.lumps[0] / (sd / 10 or 1.0))
+            heights.append(self.atoms[0] / (sd / 10 or 1.0))
         return float(np.concatenate(points)[np.concatenate(heights).argmax()])
 
     def _likeliest_step(self) -> float:
-        unit, lumps = self.recording.unit, self.edges[self.lumps[0] > 0]
+        unit, atoms = self.recording.unit, self.edges[self.atoms[0] > 0]
         # Every step that holds a thousandth of the mass is among these, or else the peak is near one.
-        peak = Curves(self.edges, self.series, 0 * self.lumps, REAL).mode()
+        peak = Curves(self.edges, self.series, 0 * self.atoms, REAL).mode()
         near = np.append(self.ppf(np.linspace(0, 1, 1001)[1:-1]), peak + unit * np.arange(-1, 2))
-        steps = np.union1d(self.recording.round(near), lumps)
+        steps = np.union1d(self.recording.round(near), atoms)
         masses = self.cdf(steps) - self.cdf(steps - unit)
         return float(steps[masses.argmax()])
 
 
 @lru_cache(maxsize=128)
-def _functions(basis: Basis) -> Curves:
+def _basis_densities(basis: Basis) -> Curves:
     """Return each function of a basis as a density."""
     return Curves.of(basis, np.eye(basis.size))
 
@@ -194,7 +197,7 @@ def _solve(mass: np.ndarray, slope: np.ndarray, wanted: np.ndarray, t: np.ndarra
     """Find where increasing (degree, point) series on [-1, 1] reach `wanted`: Newton's method in a bracket."""
     low, high = np.full(len(t), -1.0), np.ones(len(t))
     active = np.flatnonzero(wanted > 1e-300)
-    for _ in range(100):
+    for _ in range(_MAX_STEPS):
         if not len(active):
             break
         now = t[active]

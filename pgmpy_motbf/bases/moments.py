@@ -11,7 +11,7 @@ RARE = 1e-3
 
 # A moment that diverges gets as much from each decade of probability as from the last, so about a fifth or more
 # of it lies past this share of the decades. One with half that share is wrong by a few percent.
-_FAR_DECADES, _MAX_FAR_SHARE, _DOUBTFUL_SHARE = 0.78, 0.1, 0.005
+_FAR_DECADES, _MAX_FAR_SHARE, _WARNED_SHARE = 0.78, 0.1, 0.005
 # The least probability that counts as the end of a tail, and the most that counts as far.
 _DEEPEST, _LEAST_DEPTH = 1e-42, 1e-5
 # Cells of a heavy tail grow by far more than this.
@@ -72,6 +72,6 @@ def check_moment(basis: Basis, coefs: np.ndarray, power: int) -> None:
             f"The {name} is infinite or undefined, or else rests on tails beyond the domain {basis}. Use quantiles "
             "(`ppf`) instead."
         )
-    if share > _DOUBTFUL_SHARE * power:
+    if share > _WARNED_SHARE * power:
         message = f"The {name} rests on very far tails, and may be short by {2 * share:.0%}. Quantiles (`ppf`) do not."
         warnings.warn(message, UnresolvedWarning, stacklevel=6)

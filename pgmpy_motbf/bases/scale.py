@@ -1,4 +1,4 @@
-"""A change of scale under which a skewed or heavy-tailed variable looks simple."""
+"""A change of scale under which a skewed or heavy-tailed variable looks Gaussian."""
 
 from typing import Any, NamedTuple
 

@@ -17,6 +17,7 @@ from ..estimators import HybridEstimator
 from ..estimators.driver import Climb, climb
 from ..factors import MoTBFCPD
 from ..factors.cpd import as_tabular
+from ..inference.network import checked_law
 from ..inference.question import ImpossibleEvidenceError
 from ..learners.gaussian import fit_gaussians
 from ..learners.methods import learn_cpds
@@ -131,7 +132,7 @@ class _Steps:
     def _law(self, node: Node, cpd: Any) -> Law:
         network = copy(self.slices.network)
         network.terms = {}
-        return network._law(node, cpd)
+        return checked_law(network, node, cpd)
 
     def state(self, fits: Fits, fitters: Sequence[Fitter] | None = None) -> _State:
         """Take an E-step and an M-step."""

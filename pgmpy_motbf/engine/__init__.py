@@ -12,7 +12,19 @@ Where the exact rule is slow, `refinement` repeats these with fewer nodes. `trac
 from .integrator import Integrator, posterior_job
 from .layout import Job, Order
 from .restrict import Points, condition, restrict, row_design, scaled
-from .terms import ROW_AXIS, ROWS, Hidden, Term, Terms, Total, along, axes_by_variable, index_axis, visible
+from .terms import (
+    ROW_AXIS,
+    ROWS,
+    Hidden,
+    Term,
+    Terms,
+    Total,
+    along,
+    axes_by_variable,
+    index_axis,
+    take_rows,
+    visible,
+)
 
 __all__ = [
     "ROWS",
@@ -33,5 +45,6 @@ __all__ = [
     "restrict",
     "row_design",
     "scaled",
+    "take_rows",
     "visible",
 ]

@@ -135,7 +135,7 @@ class _Planner:
     live : dict
         For each leaf and each merged array, the label of each of its variables.
     holders : Counter
-        How many of the arrays that are still to be merged have each variable. The result counts as one more for a kept variable.
+        How many of the arrays that are still to be merged have each variable. The result counts too.
     """
 
     def __init__(self, shapes: Shapes) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -148,6 +149,14 @@ Terms = Sequence[Term | Total]
 def row_count(terms: Terms) -> int:
     """Return the number of rows in `terms`, or 0 if none has `ROWS`."""
     return next((len(term.coefs) for term in terms if ROWS in term.variables[:1]), 0)  # type: ignore[union-attr]
+
+
+def take_rows(term: Any, rows: int | slice) -> Any:
+    """Return a term on some of its rows, or on one and without that axis. A term with no rows is as it was."""
+    if ROWS not in term.variables:
+        return term
+    first = isinstance(rows, int)
+    return Term(term.variables[first:], term.axes[first:], term.coefs[rows])
 
 
 def stacked(parts: Sequence[Term]) -> Term:

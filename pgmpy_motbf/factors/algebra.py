@@ -39,14 +39,14 @@ def to_discrete(term: Term) -> DiscreteFactor:
 
 def with_states(term: Term, variable: Hashable, wanted: Axis | Reals) -> Term:
     """Return `term` with the states of `variable` in the order of `wanted`, matched by name."""
-    own = term.axis(variable)
-    if not (isinstance(own, States) and isinstance(wanted, States)):
+    states = term.axis(variable)
+    if not (isinstance(states, States) and isinstance(wanted, States)):
         raise ValueError(f"{variable!r} is discrete in one factor and continuous in another.")
-    if own == wanted:
+    if states == wanted:
         return term
-    order = [own.find(name) for name in wanted.names]
-    if sorted(order) != list(range(own.size)):
-        raise ValueError(f"{variable!r} has the states {own} in one factor and {wanted} in another.")
+    order = [states.find(name) for name in wanted.names]
+    if sorted(order) != list(range(states.size)):
+        raise ValueError(f"{variable!r} has the states {states} in one factor and {wanted} in another.")
     at = term.variables.index(variable)
     return Term(term.variables, (*term.axes[:at], wanted, *term.axes[at + 1 :]), term.coefs.take(order, at))
 

@@ -13,7 +13,9 @@ from ..engine import Term, along
 _MAX_DEGREE = 16
 # A polynomial that touches zero along a curve needs ever more boxes; with this many it has no real dip.
 _MAX_BOX_ENTRIES = 4_000_000
-_NEGLIGIBLE = 1e-9
+# A dip by this share of the peak is rounding, which so many halvings of each axis reach.
+_NEGLIGIBLE, _HALVINGS = 1e-9, 40
+# A total this near one allows for coefficients that were typed to seven digits.
 NORMALISED_WITHIN = 1e-6
 
 Place = dict[Hashable, Hashable]
@@ -66,28 +68,28 @@ def negative_point(term: Term) -> tuple[float, Place] | None:
             ends.append(np.repeat(np.arange(axis.size, dtype=float)[:, None], 2, axis=1))
             shape += [axis.size, 1]
         else:
-            own, matrices = _bernstein(axis)
+            pieces, matrices = _bernstein(axis)
             coefs = along(coefs, at, matrices.reshape(-1, axis.size))
-            ends.append(own)
+            ends.append(pieces)
             shape += matrices.shape[:2]
     count = len(ends)
     pieces_first = [*range(0, 2 * count, 2), *range(1, 2 * count, 2)]
     boxes = coefs.reshape(shape).transpose(pieces_first).reshape(-1, *shape[1::2])
     bounds = np.stack(
-        [own[index] for own, index in zip(ends, np.indices(shape[::2]).reshape(count, -1))], axis=1
+        [pieces[index] for pieces, index in zip(ends, np.indices(shape[::2]).reshape(count, -1))], axis=1
     )
     corners = (slice(None), *(slice(None, None, max(size - 1, 1)) for size in shape[1::2]))
     means = boxes.reshape(len(boxes), -1).mean(axis=1)
     floor = -_NEGLIGIBLE * max(np.abs(boxes[corners]).max(), np.abs(means).max())
     curved = [at for at, size in enumerate(shape[1::2]) if size > 2]
-    for turn in range(40 * len(curved) + 1):
+    for turn in range(_HALVINGS * len(curved) + 1):
         values = boxes[corners]
         if values.min(initial=0.0) < floor:
             box, *corner = np.unravel_index(values.argmin(), values.shape)
             point = bounds[box, np.arange(count), corner]
             return float(values.min()), _named(term, point)
-        doubtful = boxes.reshape(len(boxes), prod(boxes.shape[1:])).min(axis=1) < floor
-        boxes, bounds = boxes[doubtful], bounds[doubtful]
+        unsettled = boxes.reshape(len(boxes), prod(boxes.shape[1:])).min(axis=1) < floor
+        boxes, bounds = boxes[unsettled], bounds[unsettled]
         if not 0 < boxes.size <= _MAX_BOX_ENTRIES * (1 if turn else np.inf):
             break
         at = curved[turn % len(curved)]
@@ -119,7 +121,7 @@ def worst_total(term: Term) -> tuple[float, Place]:
         if not isinstance(axis, Splines):
             coefs = along(coefs, at, axis.design(places[-1]))
     worst = np.unravel_index(np.abs(coefs - 1).argmax(), coefs.shape)
-    return float(coefs[worst]), _named(totals, [own[index] for own, index in zip(places, worst)])
+    return float(coefs[worst]), _named(totals, [values[index] for values, index in zip(places, worst)])
 
 
 def improper(term: Term, within: float = NORMALISED_WITHIN) -> str | None:

@@ -19,14 +19,17 @@ Density = Callable[[Sequence[np.ndarray]], np.ndarray]
 _POINTS, _AXIS_POINTS, _PIECE_POINTS = 400_000, 2000, 3
 # A density varies faster along its own variables than along its parents, so those get so many times the points.
 _FINER = 3
+# The stated limits.
 _MAX_NUMBERS, _MAX_PIECES, _MAX_DEGREE = 3, 5000, 10
 # The share of the error that may be spent on each tail, and the steps of EM: after each new knot, and to try one.
 _TAIL_SHARE, _EM_STEPS, _TRIAL_STEPS = 0.05, 15, 4
 # The share of its peak by which a density's polynomials may dip below zero.
 _RIPPLE = 1e-3
+# EM cannot raise a coefficient from zero, so each starts at this share of the local mean or more.
+_LEAST_START = 0.01
 
 
-class _Ruler(NamedTuple):
+class _Grid(NamedTuple):
     """The cells between `edges`, and then any atoms, at which one variable is compared; or its states."""
 
     axis: Axis
@@ -71,16 +74,16 @@ def _marginal(masses: np.ndarray, at: int) -> np.ndarray:
 
 @dataclass(eq=False)
 class _Target:
-    """A density at the points of some `rulers`, of which the first `own` are not parents."""
+    """A density at the points of some `grids`, of which the first `leading` are not parents."""
 
-    rulers: list[_Ruler]
-    own: int
+    grids: list[_Grid]
+    leading: int
     density: Density
 
     def __post_init__(self) -> None:
-        self.weights = [ruler.weights(at >= self.own) for at, ruler in enumerate(self.rulers)]
+        self.weights = [grid.weights(at >= self.leading) for at, grid in enumerate(self.grids)]
         self.measure = prod(np.ix_(*self.weights), start=np.ones(1))
-        values = self.density([ruler.points for ruler in self.rulers])
+        values = self.density([grid.points for grid in self.grids])
         if values.min() < -_RIPPLE * values.max():
             raise ValueError(
                 "The factor is negative in places, so it is no density. `compact` takes only densities."
@@ -90,42 +93,46 @@ class _Target:
 
     def focused(self, tail: float, cells: int) -> "_Target":
         """Return the same on cells that leave out a `tail` on each side, and are finer where the mass is."""
-        rulers = list(self.rulers)
-        for at, (axis, edges) in enumerate(rulers[: self.own]):
+        grids = list(self.grids)
+        for at, (axis, edges) in enumerate(grids[: self.leading]):
             if len(edges):
                 below = np.append(0.0, _marginal(self.masses, at)[: len(edges) - 1].cumsum() + 1e-300)
                 first = max(below.searchsorted(min(tail, below[-1] / 4), "right") - 1, 0)
                 kept = slice(first, below.searchsorted(below[-1] - min(tail, below[-1] / 4)) + 1)
                 edges, below = edges[kept], below[kept]
                 places = below / below[-1] + (edges - edges[0]) / np.ptp(edges)
-                rulers[at] = _Ruler(
+                grids[at] = _Grid(
                     axis, np.interp(np.linspace(places[0], places[-1], cells + 1), places, edges)
                 )
-        return replace(self, rulers=rulers)
+        return replace(self, grids=grids)
 
     def fit(self, axes: Sequence[Axis], steps: int) -> tuple[np.ndarray, np.ndarray]:
         """Return coefficients that are a proper density, and the mass that they misplace at each point.
 
         Least squares starts them, and steps of EM, which keep them positive, go on.
         """
-        designs = _designs(axes, [ruler.points for ruler in self.rulers])
+        designs = _designs(axes, [grid.points for grid in self.grids])
         sums = [design.T * weights for design, weights in zip(designs, self.weights)]
-        totals = [own / own.sum(axis=1, keepdims=True) for own in sums]
-        solvers = [np.linalg.lstsq(own @ design, own, rcond=None)[0] for own, design in zip(totals, designs)]
-        coefs = np.maximum(_through(self.values, solvers), _through(self.values, totals) / 100) + 1e-300
+        totals = [rows / rows.sum(axis=1, keepdims=True) for rows in sums]
+        solvers = [
+            np.linalg.lstsq(total @ design, total, rcond=None)[0] for total, design in zip(totals, designs)
+        ]
+        coefs = (
+            np.maximum(_through(self.values, solvers), _through(self.values, totals) * _LEAST_START) + 1e-300
+        )
         for _ in range(steps):
             coefs *= _through(self.values / _through(coefs, designs), totals)
             coefs += 1e-300
-        integrals = prod(np.ix_(*(axis.integrals for axis in axes))[: self.own], start=np.ones(1))
-        coefs /= (coefs * integrals).sum(axis=tuple(range(self.own)), keepdims=True)
+        integrals = prod(np.ix_(*(axis.integrals for axis in axes))[: self.leading], start=np.ones(1))
+        coefs /= (coefs * integrals).sum(axis=tuple(range(self.leading)), keepdims=True)
         return coefs, np.abs(_through(coefs, designs) - self.values) * self.measure
 
     @property
     def unseen(self) -> float:
         """The mass that the points miss: in the tails, or between them."""
-        own = tuple(range(self.own))
-        parents = prod(np.ix_(*self.weights[self.own :]), start=np.ones(()))
-        return float(np.abs(self.masses.sum(axis=own) - parents).sum())
+        leading = tuple(range(self.leading))
+        parents = prod(np.ix_(*self.weights[self.leading :]), start=np.ones(()))
+        return float(np.abs(self.masses.sum(axis=leading) - parents).sum())
 
 
 def _with_knot(knots: list[int], misplaced: np.ndarray) -> list[int] | None:
@@ -141,7 +148,7 @@ def _with_knot(knots: list[int], misplaced: np.ndarray) -> list[int] | None:
 
 
 def _first_target(
-    density: Density, axes: Mapping[Hashable, Axis], own: int, ranges: Mapping, error: float
+    density: Density, axes: Mapping[Hashable, Axis], leading: int, ranges: Mapping, error: float
 ) -> _Target:
     numbers = [at for at, axis in enumerate(axes.values()) if isinstance(axis, Basis)]
     if len(numbers) > _MAX_NUMBERS:
@@ -150,39 +157,39 @@ def _first_target(
             "`reduce` first."
         )
     room = _POINTS / prod(axis.size for axis in axes.values() if isinstance(axis, States))
-    cells = (room / _FINER ** sum(at < own for at in numbers)) ** (1 / max(len(numbers), 1))
+    cells = (room / _FINER ** sum(at < leading for at in numbers)) ** (1 / max(len(numbers), 1))
     coarse, fine = (int(np.clip(cells * times, 20, _AXIS_POINTS)) for times in (1, _FINER))
-    rulers = []
+    grids = []
     for at, (variable, axis) in enumerate(axes.items()):
         if isinstance(axis, States):
             edges = np.empty(0)
-        elif at < own:
+        elif at < leading:
             edges = np.interp(np.linspace(0, 1, fine + 1), np.linspace(0, 1, len(axis.edges)), axis.edges)
         else:
             low, high = ranges.get(variable, (axis.lower, axis.upper))
             low, high = (low, high) if low < high else (axis.lower, axis.upper)
             edges = np.linspace(low, high, coarse + 1)
-        rulers.append(_Ruler(axis, edges))
+        grids.append(_Grid(axis, edges))
     tail = _TAIL_SHARE * error
-    return _Target(rulers, own, density).focused(tail / 4, fine).focused(tail, fine)
+    return _Target(grids, leading, density).focused(tail / 4, fine).focused(tail, fine)
 
 
 def compacted(
-    density: Density, axes: Mapping[Hashable, Axis], own: int, ranges: Mapping, error: Any, degree: Any
+    density: Density, axes: Mapping[Hashable, Axis], leading: int, ranges: Mapping, error: Any, degree: Any
 ) -> tuple[Term, float]:
     """Return splines within a total variation `error` of a density, and their true error.
 
-    The first `own` of the `axes` are its variables. The rest are parents, even over their `ranges`.
+    The first `leading` of the `axes` are its variables. The rest are parents, even over their `ranges`.
     """
     if not (isinstance(error, Real) and 0 < float(error) < 1):
         raise ValueError(f"`error` is a share of the mass, between 0 and 1; got {error!r}.")
     if not (isinstance(degree, Integral) and 0 <= int(degree) <= _MAX_DEGREE):
         raise ValueError(f"`degree` must be a whole number from 0 to {_MAX_DEGREE}; got {degree!r}.")
-    target, degree = _first_target(density, axes, own, ranges, float(error)), int(degree)
-    knots = [[0, len(ruler.edges) - 1] for ruler in target.rulers]
+    target, degree = _first_target(density, axes, leading, ranges, float(error)), int(degree)
+    knots = [[0, len(grid.edges) - 1] for grid in target.grids]
 
     def bases(places: list[list[int]]) -> tuple[Axis, ...]:
-        return tuple(ruler.basis(own, degree) for ruler, own in zip(target.rulers, places))
+        return tuple(grid.basis(chosen, degree) for grid, chosen in zip(target.grids, places))
 
     while True:
         coefs, misplaced = target.fit(bases(knots), _EM_STEPS)
@@ -190,8 +197,8 @@ def compacted(
             return Term(tuple(axes), bases(knots), coefs), found
         trials = [
             [*knots[:at], more, *knots[at + 1 :]]
-            for at, ruler in enumerate(target.rulers)
-            if len(ruler.edges) and (more := _with_knot(knots[at], _marginal(misplaced, at)))
+            for at, grid in enumerate(target.grids)
+            if len(grid.edges) and (more := _with_knot(knots[at], _marginal(misplaced, at)))
         ]
         if not trials or target.unseen > 2 * float(error) or _pieces(knots) > _MAX_PIECES:
             raise TooLargeError(
@@ -202,7 +209,7 @@ def compacted(
 
 
 def _pieces(knots: list[list[int]]) -> int:
-    return prod(len(own) - 1 for own in knots)
+    return prod(len(places) - 1 for places in knots)
 
 
 def _best(trials: list, knots: list[list[int]], loss: Callable[[list], float]) -> list[list[int]]:

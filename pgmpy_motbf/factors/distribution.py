@@ -16,6 +16,7 @@ from .modes import joint_mode
 from .sampling import draw_first
 from .tails import SMALL, Posterior, check_tail
 
+# Points that are worked at once, whose arrays stay in cache.
 _BLOCK_ROWS = 20_000
 
 
@@ -81,19 +82,19 @@ class Distribution(ABC):
         return Curves.of(term.axes[0], term.coefs)
 
     def _each(
-        self, method: Callable[[Curves, np.ndarray], np.ndarray], x: ArrayLike, share: bool = False
+        self, method: Callable[[Curves, np.ndarray], np.ndarray], x: ArrayLike, inverse: bool = False
     ) -> Any:
         curves = self._curves()
         ((variable, axis),) = self.axes.items()
         values = _numbers(variable, axis, x)
-        if share and ((values < 0) | (values > 1)).any():
+        if inverse and ((values < 0) | (values > 1)).any():
             raise ValueError(
                 f"Probabilities lie between 0 and 1; got {values[(values < 0) | (values > 1)][0]}."
             )
         blocks = np.array_split(values.ravel(), 1 + values.size // _BLOCK_ROWS)
         found = np.concatenate([method(curves, block) for block in blocks])
-        x, probabilities = (found, values.ravel()) if share else (values.ravel(), found)
-        rare = (probabilities < SMALL) & ((probabilities > 0) | (not share))
+        x, probabilities = (found, values.ravel()) if inverse else (values.ravel(), found)
+        rare = (probabilities < SMALL) & ((probabilities > 0) | (not inverse))
         if rare.any() and isinstance(self.terms[0], Term) and len(self.terms) == 1:
             check_tail(self.terms[0], curves, x[rare], upper=method in (Curves.sf, Curves.isf))
         return found.reshape(values.shape)[()]
@@ -108,11 +109,11 @@ class Distribution(ABC):
 
     def ppf(self, q: ArrayLike) -> Any:
         """Return the quantiles `q`: whole steps, for a variable that is recorded in steps."""
-        return self._each(Curves.ppf, q, share=True)
+        return self._each(Curves.ppf, q, inverse=True)
 
     def isf(self, q: ArrayLike) -> Any:
         """Return the values above which lies a probability of `q`."""
-        return self._each(Curves.isf, q, share=True)
+        return self._each(Curves.isf, q, inverse=True)
 
     def median(self) -> float:
         """Return the value with half of the probability below it."""
@@ -250,7 +251,7 @@ def read_points(
         given = [x]
     else:
         raise ValueError(f"The factor is over {list(axes)}: pass a DataFrame with those columns.")
-    return np.broadcast_arrays(*(_numbers(v, axis, own) for (v, axis), own in zip(axes.items(), given)))
+    return np.broadcast_arrays(*(_numbers(v, axis, values) for (v, axis), values in zip(axes.items(), given)))
 
 
 def _numbers(variable: Hashable, axis: Axis, values: Any) -> np.ndarray:

@@ -9,7 +9,10 @@ from ..bases import Basis, Curves, gauss_nodes
 
 # Cells are halved until that changes the integral by less than this share of it, at most so many times.
 _SETTLED, _HALVINGS = 1e-10, 40
+# The most cells that are halved at once, and the most steps that are summed one by one.
 _MAX_CELLS, _MAX_STEPS = 20_000, 100_000
+# Cells are cut off centre, so that a jump near the end of one does not hide from both rules for long.
+_CUT = 0.47
 
 
 def _values(function: Callable[[Any], Any], x: np.ndarray) -> np.ndarray:
@@ -39,7 +42,7 @@ def expectation(
 
     def integrals(cells: np.ndarray) -> np.ndarray:
         """Return (function or one, cell) integrals over (cell, 2) ends."""
-        unit_nodes, unit_weights = (own[0] for own in gauss_nodes(np.arange(2.0), basis.degree // 2 + 4))
+        unit_nodes, unit_weights = (cells[0] for cells in gauss_nodes(np.arange(2.0), basis.degree // 2 + 4))
         widths = cells[:, 1:] - cells[:, :1]
         x = (cells[:, :1] + widths * unit_nodes).ravel()
         index, local = basis.local(x, atoms=False)
@@ -52,8 +55,7 @@ def expectation(
     whole = integrals(cells)
     size = np.abs(whole[0]).sum()
     for turn in range(_HALVINGS):
-        # Off centre, so that a jump near the end of a cell does not hide from both rules for long.
-        middles = cells[:, 0] + 0.47 * (cells[:, 1] - cells[:, 0])
+        middles = cells[:, 0] + _CUT * (cells[:, 1] - cells[:, 0])
         halves = np.concatenate(
             [np.column_stack([cells[:, 0], middles]), np.column_stack([middles, cells[:, 1]])]
         )

@@ -7,6 +7,7 @@ import numpy as np
 from ..bases import Curves, Splines, States
 from ..engine import Points, Term, Terms, Total, restrict
 
+# Entries of the conditionals of a block of draws, which bounds the memory.
 _BLOCK_ENTRIES = 2_000_000
 
 
@@ -20,18 +21,18 @@ def _draw_from_table(
     term: Term, given: Mapping[Hashable, np.ndarray], count: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Draw from a term that is a table over B-splines: pick the parents' functions, then the child's."""
-    own, column = term.axes[0], np.zeros(count, dtype=np.intp)
+    child, column = term.axes[0], np.zeros(count, dtype=np.intp)
     for variable, axis in zip(term.variables[1:], term.axes[1:]):
         index, values = axis.local(given[variable])
         chosen = index[:, 0] if index.shape[1] == 1 else index[np.arange(count), choose(values, rng)]
         column = column * axis.size + chosen
-    cumulative = (term.coefs.reshape(own.size, -1).T * own.integrals).cumsum(axis=1)
+    cumulative = (term.coefs.reshape(child.size, -1).T * child.integrals).cumsum(axis=1)
     # Raising column k by k lets one sorted search serve them all.
-    ladder = (cumulative / cumulative[:, -1:] + np.arange(len(cumulative))[:, None]).ravel()
+    stairs = (cumulative / cumulative[:, -1:] + np.arange(len(cumulative))[:, None]).ravel()
     chosen = np.minimum(
-        ladder.searchsorted(column + rng.random(count), "right") - column * own.size, own.size - 1
+        stairs.searchsorted(column + rng.random(count), "right") - column * child.size, child.size - 1
     )
-    return own.recording.round(own.draw(chosen, rng)) if isinstance(own, Splines) else chosen
+    return child.recording.round(child.draw(chosen, rng)) if isinstance(child, Splines) else chosen
 
 
 def draw_rows(term: Term, rng: np.random.Generator) -> np.ndarray:
@@ -53,15 +54,15 @@ def draw_first(
 
     `normalised` says that the term integrates to one for all values of the others, which is much faster.
     """
-    own = term.axes[0]
+    child = term.axes[0]
     tabular = not term.signed and all(isinstance(axis, States | Splines) for axis in term.axes)
     if tabular and (normalised or len(term.axes) == 1):
         return _draw_from_table(term, given, count, rng)
     if len(term.axes) == 1:
-        if isinstance(own, States):
+        if isinstance(child, States):
             return _draw_from_table(term.with_coefs(np.maximum(term.coefs, 0.0)), given, count, rng)
-        return Curves.of(own, term.coefs).ppf(rng.random(count))
-    step = max(1, _BLOCK_ENTRIES // (4 * own.size))
+        return Curves.of(child, term.coefs).ppf(rng.random(count))
+    step = max(1, _BLOCK_ENTRIES // (4 * child.size))
     parts = []
     for start in range(0, count, step):
         (rows,) = restrict([term], Points({v: given[v][start : start + step] for v in term.variables[1:]}))

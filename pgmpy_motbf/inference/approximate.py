@@ -27,9 +27,9 @@ from .loopy import loopy_marginals
 from .map import most_probable
 from .network import Network
 from .part import Diagnostics, of_draws
-from .posterior import draw_posterior, factors_of
+from .posterior import draw_posterior
 from .question import Question, as_factor, warn_if_poor
-from .routes import by_sampling, table_terms, without_sampling
+from .routes import by_sampling, posterior_factors, without_sampling
 from .samplers import Sample
 
 METHODS = ("auto", "likelihood_weighting", "gibbs", "loopy")
@@ -38,9 +38,10 @@ METHODS = ("auto", "likelihood_weighting", "gibbs", "loopy")
 _ENOUGH_WEIGHT = 0.05
 # Bytes within which an exact sum counts as cheap.
 _SMALL = 5e7
+# Rounds of messages: those that have not settled by then seldom do.
 _ROUNDS = 100
-# The draws that must fall in each state for its probability to be within a tenth.
-_LEAST_HITS = 100
+# The draws that must fall in each state for its probability to be within a tenth, and those under which we warn.
+_ENOUGH_HITS, _FEW_HITS = 100, 10
 _REMEDIES = {
     "likelihood_weighting": "A few samples carry nearly all the weight. Raise `n_samples`, or try 'gibbs'.",
     "gibbs": "The chains have not mixed. Raise `n_samples`, or try 'likelihood_weighting'.",
@@ -145,7 +146,7 @@ class ApproxInference(HybridInference, stock.ApproxInference):
         else:
             (term,) = self._marginals(question, method, n_samples, seed, show_progress).values()
             return {targets[0]: MoTBFFactor([term]).mode()}
-        # Fine bins would put the mode on a spike of noise.
+        # Fine bins would put the mode on a spike of noise. Their number grows as in Scott's rule.
         bins = round(2.5 * sample.size ** (1 / (len(targets) + 4)))
         axes = self._axes(targets, question.network)
         mode = MoTBFFactor([histogram(axes, sample.drawn, sample.weights, bins)]).mode()
@@ -174,7 +175,7 @@ class ApproxInference(HybridInference, stock.ApproxInference):
     ) -> float:
         """Estimate the log of the probability of the evidence: by likelihood weighting, if all CPDs are tables."""
         check_count(n_samples, 1)
-        network, seen = read_situation(self.network, evidence, virtual_evidence)
+        network, seen = read_situation(self._network, evidence, virtual_evidence)
         question = Question(network, [], seen, seed or 0)
         if not network.are_tables(network.ancestral(seen.variables)):
             return self._noted(question, question.log_evidence())
@@ -225,15 +226,15 @@ class ApproxInference(HybridInference, stock.ApproxInference):
         else:
             precise = without_sampling(part, joint) if method == "auto" and not part.is_tabular else None
             answer = precise or by_sampling(part, joint, seed or 0, least=n_samples)
-        return self._noted(question, question.accept(answer, part.nodes))
+        return self._noted(question, question.accept(answer, part.nodes).posteriors)
 
     def _axes(self, variables: Iterable[Hashable], network: Network | None = None) -> dict:
         """Return the axes on which to make a histogram, in the model's network or one that `do` has changed."""
-        axes = {variable: (network or self.network).axis(variable) for variable in variables}
+        axes = {variable: (network or self._network).axis(variable) for variable in variables}
         bounded = {
             v: np.clip(axis.domain, -1e100, 1e100) for v, axis in axes.items() if isinstance(axis, Reals)
         }
-        return {**axes, **{v: Cells(own, 1, recording=axes[v].recording) for v, own in bounded.items()}}  # type: ignore[union-attr]
+        return {**axes, **{v: Cells(ends, 1, recording=axes[v].recording) for v, ends in bounded.items()}}  # type: ignore[union-attr]
 
     def _read(self, samples: pd.DataFrame, variables: list[Hashable]) -> Sample:
         axes = self._axes(variables)
@@ -259,23 +260,20 @@ class ApproxInference(HybridInference, stock.ApproxInference):
     ) -> dict[Hashable, Term]:
         if method != "loopy":
             sample = self._sample(question, method, n_samples, seed, progress)
-            steps = conditionals(factors_of(question.part(question.nodes)), question.network.integrator)
+            factors = posterior_factors(question.part(question.nodes))[0]
+            steps = conditionals(factors, question.network.integrator)
             found = {v: steps[v].average(sample.drawn, sample.weights) for v in question.targets}
-            rare = {
-                v: own.coefs
-                for v, own in found.items()
-                if isinstance(own.axes[0], States) and own.coefs.min() * sample.size < _LEAST_HITS
-            }
-            if rare and method == "auto":
-                return dict(zip(question.targets, self._from_laws(question, False, method, n_samples, seed)))
-            for variable, shares in rare.items():
-                state = found[variable].axes[0].names[shares.argmin()]  # type: ignore[union-attr]
-                if shares.min() * sample.size < _LEAST_HITS / 10:
-                    warn_unresolved(
-                        str({variable: state}),
-                        shares.min(),
-                        COVERAGE / max(shares.min() * sample.size, 1) ** 0.5,
+            for variable, term in found.items():
+                (axis,), least = term.axes, term.coefs.min()
+                if not isinstance(axis, States) or (hits := least * sample.size) >= _ENOUGH_HITS:
+                    continue
+                if method == "auto":
+                    return dict(
+                        zip(question.targets, self._from_laws(question, False, method, n_samples, seed))
                     )
+                if hits < _FEW_HITS:
+                    state = axis.names[term.coefs.argmin()]
+                    warn_unresolved(str({variable: state}), least, COVERAGE / max(hits, 1) ** 0.5)
             return found
         if max_iter < 1:
             raise ValueError(f"`max_iter` must be 1 or more; got {max_iter!r}.")
@@ -315,7 +313,7 @@ def _check_evidence(question: Question) -> None:
     with suppress(TooLargeError):
         small = Question(_small(question), question.targets, question.evidence)
         small.check_evidence()
-        small.require(table_terms(small.part(small.nodes))[1], small.nodes)
+        small.require(posterior_factors(small.part(small.nodes))[1], small.nodes)
 
 
 def _best_sample(question: Question, count: int, rng: np.random.Generator, progress: bool) -> Sample:

@@ -19,7 +19,7 @@ from .network import Network
 from .part import Diagnostics, Part
 from .pooling import pooled
 from .question import past_cut, warn_if_poor
-from .routes import is_for_guides
+from .routes import prefers_guided_sampling
 from .sampled_rows import in_batches, sample_groups
 from .sampling.guided import can_be_guided
 from .summaries import Found, Summary, answer_block, joined
@@ -80,48 +80,54 @@ class TableAnswers:
     def __init__(
         self, network: Network, columns: Columns, count: int, n_jobs: int | None, progress: tqdm
     ) -> None:
-        self.network = network
-        self.columns = columns
-        self.count = count
-        self.n_jobs = n_jobs
-        self.progress = progress
+        self.network, self.columns, self.count, self.n_jobs, self.progress = (
+            network,
+            columns,
+            count,
+            n_jobs,
+            progress,
+        )
         self.logs, self.culprits = _past_domains(network, columns, count)
         self.summaries: dict[Hashable, np.ndarray] = {}
         self.poor: list[Diagnostics] = []
 
     def solve(self, groups: list[Group], wanted: set[Hashable], summary: Summary | None) -> Iterator[Found]:
         """Yield what is found for each group: by contraction, by the routes of a query, or by guided sampling."""
-        network, columns, task = self.network, self.columns, delayed(answer_block)
+        network, columns = self.network, self.columns
         apart = summary and summary.rng
-        cut = [
+        merged = [
             (g, slice(None)) if apart or len(g.rows) < 2 else distinct(network, columns, g) for g in groups
         ]
-        self.progress.total += sum(len(group.rows) for group, _ in cut)
-        sampled = {at for at, (group, _) in enumerate(cut) if self._is_sampled(group)}
-        tabular = {
-            at for at, (group, _) in enumerate(cut) if network.is_contracted(group.component)
-        } - sampled
+        self.progress.total += sum(len(group.rows) for group, _ in merged)
+        sampled, tabular, others = (dict[int, Group]() for _ in range(3))
+        for at, (group, _) in enumerate(merged):
+            is_tabular = network.is_contracted(group.component)
+            (sampled if self._is_sampled(group) else tabular if is_tabular else others)[at] = group
+        found = dict(zip(tabular, self._contracted(tabular.values(), wanted, summary)))
+        found.update({at: self._by_routes(group, wanted, summary) for at, group in others.items()})
+        found.update(zip(sampled, self._sampled(list(sampled.values()), wanted, summary)))
+        for at, (_, spread) in enumerate(merged):
+            logs, summaries = found.pop(at)
+            yield logs[spread], {variable: values[spread] for variable, values in summaries.items()}
+
+    def _contracted(
+        self, groups: Collection[Group], wanted: set[Hashable], summary: Summary | None
+    ) -> Iterator[Found]:
+        """Yield what is found for groups of tables, each of which is one job or more."""
         jobs = (
-            task(network.integrator, block, _asked(cut[at][0], wanted, summary), summary)
-            for at in sorted(tabular)
-            for block in blocks(network, columns, cut[at][0])
+            delayed(answer_block)(self.network.integrator, block, _asked(group, wanted, summary), summary)
+            for group in groups
+            for block in blocks(self.network, self.columns, group)
         )
-        results, found = run_jobs(jobs, self.n_jobs), [list[Found]() for _ in cut]
-        for at, (group, _) in enumerate(cut):
-            left = len(group.rows) * (at in tabular)
+        results = run_jobs(jobs, self.n_jobs)
+        for group in groups:
+            found, left = [], len(group.rows)
             while left:
                 rows, answer = next(results)
-                found[at].append(answer or self._too_wide(group._replace(rows=rows), wanted, summary))
+                found.append(answer or self._too_wide(group._replace(rows=rows), wanted, summary))
                 self.progress.update(len(rows) * (answer is not None))
                 left -= len(rows)
-            if not (found[at] or at in sampled):
-                found[at].append(self._by_routes(group, wanted, summary))
-        for at, own in zip(
-            sorted(sampled), self._sampled([cut[at][0] for at in sorted(sampled)], wanted, summary)
-        ):
-            found[at].append(own)
-        for (logs, values), (_, spread) in zip(map(joined, found), cut):
-            yield logs[spread], {variable: own[spread] for variable, own in values.items()}
+            yield joined(found)
 
     def _is_sampled(self, group: Group) -> bool:
         network, (hidden, nodes) = self.network, group.component
@@ -129,13 +135,17 @@ class TableAnswers:
             return False
         part = Part(network, nodes, (), dict.fromkeys(group.given(network)), {}, (), len(group.rows))
         lone = len(nodes) == 1 and not group.censored
-        return not (lone or group.gappy) and is_for_guides(part)
+        return not (lone or group.partly_seen) and prefers_guided_sampling(part)
 
     def _sampled(self, groups: list[Group], wanted: set[Hashable], summary: Summary | None) -> list[Found]:
         batches, found = list(in_batches(groups)), [list[Found]() for _ in groups]
         jobs = (
             delayed(sample_groups)(
-                self.network, self.columns, [own for _, own in batch], wanted, summary and summary.spawned()
+                self.network,
+                self.columns,
+                [piece for _, piece in batch],
+                wanted,
+                summary and summary.spawned(),
             )
             for batch in batches
         )
@@ -144,9 +154,9 @@ class TableAnswers:
             self.progress.update(len(logs))
             start = 0
             for at, (component, _, rows, *_) in batch:
-                own = slice(start, start := start + len(rows))
-                found[at].append((logs[own], {v: values[v][own] for v in component.hidden if v in values}))
-        return [joined(own) for own in found]
+                span = slice(start, start := start + len(rows))
+                found[at].append((logs[span], {v: values[v][span] for v in component.hidden if v in values}))
+        return [joined(pieces) for pieces in found]
 
     def _too_wide(self, group: Group, wanted: set[Hashable], summary: Summary | None) -> Found:
         """Answer rows of tables that are too large to contract."""
@@ -160,9 +170,9 @@ class TableAnswers:
     def _by_routes(self, group: Group, wanted: set[Hashable], summary: Summary | None) -> Found:
         """Answer rows that are not one contraction of tables."""
         asked = _asked(group, wanted, summary) if summary else set()
-        places, own = zip(*parts(self.network, self.columns, group, asked))
-        jobs = (delayed(answer_part)(part, summary) for part in own)
-        answers = run_jobs(jobs, self.n_jobs) if len(own) > 1 else [answer_part(own[0], summary)]
+        places, law_parts = zip(*parts(self.network, self.columns, group, asked))
+        jobs = (delayed(answer_part)(part, summary) for part in law_parts)
+        answers = run_jobs(jobs, self.n_jobs) if len(law_parts) > 1 else [answer_part(law_parts[0], summary)]
         found = []
         for answer, poor in answers:
             found.append(answer)
@@ -170,7 +180,7 @@ class TableAnswers:
             self.progress.update(len(answer[0]))
         logs, values = joined(found)
         order = np.argsort(np.concatenate(places), kind="stable") if group.censored else slice(None)
-        return logs[order], {variable: own[order] for variable, own in values.items()}
+        return logs[order], {variable: column[order] for variable, column in values.items()}
 
     def score(self, group: Group, logs: np.ndarray) -> None:
         """Add the log totals of a group."""
@@ -185,13 +195,15 @@ class TableAnswers:
                 self.summaries[variable] = np.full((self.count, *values.shape[1:]), np.nan)
             self.summaries[variable][rows] = values
 
-    def in_one_pass(self, groups: list[Group], wanted: set[Hashable], summary: Summary | None) -> None:
+    def answer_independent(self, groups: list[Group], wanted: set[Hashable], summary: Summary | None) -> None:
         """Answer groups that are independent."""
         for (logs, found), group in zip(self.solve(groups, wanted, summary), groups):
             self.score(group, logs)
             self.note(group.rows, found)
 
-    def through(self, hub: Hub, groups: list[Group], wanted: set[Hashable], summary: Summary | None) -> None:
+    def answer_given_hub(
+        self, hub: Hub, groups: list[Group], wanted: set[Hashable], summary: Summary | None
+    ) -> None:
         """Answer groups that are independent given a hub."""
         gathered, others, asked = hub.known(), wanted - {hub.name}, []
         for (logs, found), group in zip(self.solve(groups, {hub.name}, Summary(state_logs)), groups):
@@ -210,7 +222,7 @@ class TableAnswers:
             self.note(rows, {hub.name: summary.function(hub.term(np.exp(belief[rows])))})
         # A hub is drawn before the cells that depend on it.
         asked = [] if summary and summary.rng else asked
-        told = [group._replace(message=hub.message(belief[group.rows], own)) for group, own in asked]
+        told = [group._replace(message=hub.message(belief[group.rows], said)) for group, said in asked]
         for (_, found), group in zip(self.solve(told, others, summary), told):
             self.note(group.rows, found)
 
@@ -257,11 +269,11 @@ def _answer_rows(
         total=0, delay=2, unit="cell", disable=not (show_progress and config.SHOW_PROGRESS)
     ) as progress:
         table = TableAnswers(network, columns, count, n_jobs, progress)
-        table.in_one_pass(alone, targets, summary)
+        table.answer_independent(alone, targets, summary)
         if hub:
-            table.through(hub, linked, targets, summary)
+            table.answer_given_hub(hub, linked, targets, summary)
     if table.poor:
-        worst = max(table.poor, key=lambda own: own.error or 0.0)
+        worst = max(table.poor, key=lambda report: report.error or 0.0)
         warn_if_poor(
             worst, f"That is the worst of {len(table.poor)} rows whose empty cells were hard to sample."
         )

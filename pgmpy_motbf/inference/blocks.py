@@ -19,7 +19,10 @@ from .network import Component, Network
 
 Columns = Mapping[Hashable, Column]
 
-_BLOCK_ENTRIES = 4_000_000
+# Entries of a block of rows. Each term takes a fixed time in each block, so past a hundred terms blocks grow too.
+_BLOCK_ENTRIES, _MANY_TERMS, _MAX_GROWTH = 4_000_000, 100, 4
+# About the nodes of a marginal for each of its coefficients.
+_NODES_EACH = 16
 # Each distinct end of an interval adds a cell, so a block's cost grows with the square of these rows.
 _INTERVAL_ROWS = 100
 
@@ -27,7 +30,7 @@ _INTERVAL_ROWS = 100
 class Group(NamedTuple):
     """Rows that share a component, in which the same variables are censored. An observed CPD is one too.
 
-    It may have a `message`: a term of these rows that stands for the rest of the network. Its `gappy`
+    It may have a `message`: a term of these rows that stands for the rest of the network. Its `partly_seen`
     nodes have no children, and are empty in only some of the rows.
     """
 
@@ -35,7 +38,7 @@ class Group(NamedTuple):
     censored: tuple[Hashable, ...]
     rows: np.ndarray
     message: Term | None = None
-    gappy: tuple[Hashable, ...] = ()
+    partly_seen: tuple[Hashable, ...] = ()
 
     def given(self, network: Network) -> list[Hashable]:
         """Return the observed variables in the component's CPDs."""
@@ -106,7 +109,7 @@ def distinct(network: Network, columns: Columns, group: Group) -> tuple[Group, n
     if (
         group.censored
         or group.message
-        or group.gappy
+        or group.partly_seen
         or all(isinstance(network.axes[v], States) for v in group.component.hidden)
     ):
         return group, slice(None)
@@ -121,11 +124,12 @@ def _block_rows(terms: Terms, observed: Collection[Hashable]) -> int:
     for term in terms:
         free = {v: axis.size for v, axis in zip(term.variables, term.axes) if v not in observed}
         given = [axis for variable, axis in zip(term.variables, term.axes) if variable in observed]
-        marginals.update({v: size if isinstance(v, Hidden) else 16 * size for v, size in free.items()})
+        marginals.update(
+            {v: size if isinstance(v, Hidden) else _NODES_EACH * size for v, size in free.items()}
+        )
         if given:
             entries += prod(free.values()) + 3 * prod(getattr(axis, "degree", 0) + 1 for axis in given)
-    # Each term takes a fixed time in each block, so many terms get larger blocks.
-    room = _BLOCK_ENTRIES * min(max(len(terms) / 100, 1), 4)
+    room = _BLOCK_ENTRIES * min(max(len(terms) / _MANY_TERMS, 1), _MAX_GROWTH)
     return max(1, int(room / (entries + sum(marginals.values()))))
 
 

@@ -22,12 +22,14 @@ def cell_scores(
     for node in filter(columns.__contains__, network.order):
         family = {v: columns[v].values if v in columns else unknown for v in (node, *network.parents[node])}
         whole = ~np.isnan(list(family.values())).any(axis=0)
-        scores[node] = own = unknown.copy()
+        scores[node] = logs = unknown.copy()
         if whole.any():
-            own[whole] = log_densities(network, node, {v: values[whole] for v, values in family.items()})
+            logs[whole] = log_densities(network, node, {v: values[whole] for v, values in family.items()})
         # Nothing can be said given cells that are impossible.
         if len(rows := np.flatnonzero(~whole & ~columns[node].empty & np.isfinite(so_far))):
             earlier = {name: columns[name].take(rows) for name in scores}
-            own[rows] = answer_rows(network, earlier, len(rows), n_jobs=n_jobs).log_likelihoods - so_far[rows]
-        so_far += np.where(np.isnan(own), 0.0, own)
+            logs[rows] = (
+                answer_rows(network, earlier, len(rows), n_jobs=n_jobs).log_likelihoods - so_far[rows]
+            )
+        so_far += np.where(np.isnan(logs), 0.0, logs)
     return scores

@@ -15,24 +15,24 @@ from .network import Network
 from .summaries import RowPosteriors, Summary, quantile_functions, row_count
 
 TAIL = 2e-4
-"""Steady draws stay this far inside a posterior, so that none stretches a variable's range by chance."""
+"""Stratified draws stay this far inside a posterior, so that none stretches a variable's range by chance."""
 
 
-def _draw(posterior: Term | RowPosteriors, rng: np.random.Generator, steady: bool) -> np.ndarray:
+def _draw(posterior: Term | RowPosteriors, rng: np.random.Generator, stratified: bool) -> np.ndarray:
     count = row_count(posterior)
-    shares = (rng.permutation(count) + rng.random()) / count if steady else rng.random(count)
+    uniforms = (rng.permutation(count) + rng.random()) / count if stratified else rng.random(count)
     if isinstance(posterior, Term) and isinstance(posterior.axes[1], States):
-        return (posterior.coefs.cumsum(axis=1)[:, :-1] <= shares[:, None]).sum(axis=1)
-    return quantile_functions(posterior).ppf(TAIL + (1 - 2 * TAIL) * shares if steady else shares)
+        return (posterior.coefs.cumsum(axis=1)[:, :-1] <= uniforms[:, None]).sum(axis=1)
+    return quantile_functions(posterior).ppf(TAIL + (1 - 2 * TAIL) * uniforms if stratified else uniforms)
 
 
 def filled(column: Column, rows: np.ndarray, values: np.ndarray) -> Column:
     """Return `column` with `values` in some `rows`, whether they were empty or censored."""
-    own, intervals = column.values.copy(), column.intervals
-    own[rows] = values
+    cells, intervals = column.values.copy(), column.intervals
+    cells[rows] = values
     if intervals is not None:
-        intervals = np.where(np.isnan(own), intervals, None)  # type: ignore[call-overload]
-    return replace(column, values=own, intervals=intervals)
+        intervals = np.where(np.isnan(cells), intervals, None)  # type: ignore[call-overload]
+    return replace(column, values=cells, intervals=intervals)
 
 
 def _telling_gaps(network: Network, columns: Columns) -> np.ndarray:
@@ -77,7 +77,7 @@ def complete_rows(
         v: columns.get(v) or Column(v, empty, a if isinstance(a, States) else None)
         for v, a in network.axes.items()
     }
-    summary, first = Summary(partial(_draw, rng=rng, steady=steady), rng=rng), None
+    summary, first = Summary(partial(_draw, rng=rng, stratified=steady), rng=rng), None
     rows, possible = np.arange(count), np.ones(count, bool)
     # A pass draws one cell of each component that is integrated exactly, and all cells of one that is sampled.
     while len(rows):

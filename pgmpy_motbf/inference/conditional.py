@@ -1,6 +1,8 @@
 """The distribution of one variable given all the others: the step that Gibbs sampling repeats."""
 
 from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from math import ceil, sqrt
 
 import numpy as np
@@ -8,13 +10,15 @@ import numpy as np
 from ..bases import REAL, Axis, Basis, Cells, Curves, States, common_recording, legendre_transform
 from ..engine import ROWS, Integrator, Points, Term, Terms, restrict, visible
 from ..engine.arithmetic import LOGARITHMIC
+from ..engine.compiler import MAX_ORDER
 from ..engine.rules import GaussRule, shared_edges
 from ..factors.sampling import choose
 from .ancestral import Draws
 
-# Past this degree a product is held as a shorter series, on cells cut to the width of its peak.
-_MAX_DEGREE, _SERIES_ORDER = 47, 24
-_BLOCK_ENTRIES = 250_000
+# A product of too high a degree is held as a series of this order, on cells cut to the width of its peak.
+_SERIES_ORDER = 24
+# Entries of a block of rows, which stay in cache; and the rows that spread the cost of its calls.
+_BLOCK_ENTRIES, _LEAST_ROWS = 250_000, 256
 
 
 def _axes(variable: Hashable, factors: Iterable[Terms]) -> list:
@@ -26,49 +30,38 @@ def _axes(variable: Hashable, factors: Iterable[Terms]) -> list:
     ]
 
 
+@dataclass(eq=False)
 class Conditional:
-    """One variable's share of a product of factors.
-
-    Parameters
-    ----------
-    variable : Hashable
-    factors : sequence of lists of terms
-        Those that have the variable. The hidden indices of each are summed out.
-    integrator : Integrator
+    """One variable's part in a product of factors, whose hidden indices are summed out.
 
     Attributes
     ----------
+    variable : Hashable
     axis : States or Cells
-        The axis on which the distribution is written: its coefficients are values at nodes.
+        That on which the distribution is written: its coefficients are values at nodes.
     rule : GaussRule or None
         The nodes of a continuous variable.
+    alone : list
+        The factors that have no other variable.
+    linked : list of pairs
+        The rest, each with its other variables.
+    integrator : Integrator
     """
 
-    def __init__(self, variable: Hashable, factors: Sequence[Terms], integrator: Integrator) -> None:
-        self.variable, self._integrator = variable, integrator
-        others = [[other for other in visible(terms) if other != variable] for terms in factors]
-        self._linked = [(terms, own) for terms, own in zip(factors, others) if own]
-        alone = [terms for terms, own in zip(factors, others) if not own]
-        axes = _axes(variable, factors)
-        self.rule = None if isinstance(axes[0], States) else GaussRule(self._cells(axes, alone))
-        self.axis: Axis = self.rule.cells if self.rule else axes[0]
-        self._fixed = sum((self._logs(terms) for terms in alone), np.zeros(self.axis.size))
+    variable: Hashable
+    axis: Axis
+    rule: GaussRule | None
+    alone: list[Terms]
+    linked: list[tuple[Terms, list[Hashable]]]
+    integrator: Integrator
 
-    def _cells(self, bases: list[Basis], alone: list[Terms]) -> Cells:
-        edges, degree = shared_edges(bases), sum(basis.degree for basis in bases)
-        if degree <= _MAX_DEGREE:
-            return Cells(edges, degree + 1, recording=common_recording(bases))
-        moving = sum(basis.degree for basis in _axes(self.variable, (terms for terms, _ in self._linked)))
-        edges = np.unique(np.linspace(edges[:-1], edges[1:], 1 + max(1, ceil(sqrt(moving) / 3))))
-        if alone:
-            product = self._integrator.integrate([term for terms in alone for term in terms], [self.variable])
-            peaked = product.term.basis(self.variable).edges
-            edges = np.union1d(edges, np.clip(peaked, edges[0], edges[-1]))
-        return Cells(edges, _SERIES_ORDER, recording=common_recording(bases))
+    @cached_property
+    def _fixed(self) -> np.ndarray:
+        return sum(map(self._logs, self.alone), np.zeros(self.axis.size))
 
     def _logs(self, terms: Terms) -> np.ndarray:
         """Return the log at the nodes, for each row if any, of terms that have no other variable."""
-        term = terms[0] if len(terms) == 1 else self._integrator.contract(terms, [self.variable])
+        term = terms[0] if len(terms) == 1 else self.integrator.contract(terms, [self.variable])
         assert isinstance(term, Term) and set(term.variables[:-1]) <= {ROWS}
         values = term.coefs
         if self.rule:
@@ -77,13 +70,13 @@ class Conditional:
             return LOGARITHMIC.encode(values)
 
     def _blocks(self, count: int) -> list[slice]:
-        step = max(256, _BLOCK_ENTRIES // self.axis.size)
+        step = max(_LEAST_ROWS, _BLOCK_ENTRIES // self.axis.size)
         return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 
     def _densities(self, drawn: Draws, rows: slice) -> np.ndarray:
         """Return the (row, node) densities, each scaled to a peak of one."""
         logs = np.tile(self._fixed, (rows.stop - rows.start, 1))
-        for terms, others in self._linked:
+        for terms, others in self.linked:
             logs += self._logs(restrict(terms, Points({other: drawn[other][rows] for other in others})))
         logs -= logs.max(axis=1, keepdims=True)
         return np.exp(logs, out=logs)
@@ -122,13 +115,40 @@ def _draw(rule: GaussRule, densities: np.ndarray, rng: np.random.Generator) -> n
     return x
 
 
+def _cells(
+    variable: Hashable, bases: list[Basis], alone: list[Terms], linked: list[Terms], integrator: Integrator
+) -> Cells:
+    """Return cells that hold a product exactly or, at a high degree, that are as narrow as its peak."""
+    edges, degree = shared_edges(bases), sum(basis.degree for basis in bases)
+    if degree < MAX_ORDER:
+        return Cells(edges, degree + 1, recording=common_recording(bases))
+    # A polynomial's peak narrows as the root of its degree, and a series spans about three such widths.
+    moving = sum(basis.degree for basis in _axes(variable, linked))
+    edges = np.unique(np.linspace(edges[:-1], edges[1:], 1 + max(1, ceil(sqrt(moving) / 3))))
+    if alone:
+        product = integrator.integrate([term for terms in alone for term in terms], [variable])
+        edges = np.union1d(edges, np.clip(product.term.basis(variable).edges, edges[0], edges[-1]))
+    return Cells(edges, _SERIES_ORDER, recording=common_recording(bases))
+
+
+def conditional(variable: Hashable, factors: Sequence[Terms], integrator: Integrator) -> Conditional:
+    """Return the conditional of a variable, from the `factors` that have it."""
+    scopes = [(terms, [other for other in visible(terms) if other != variable]) for terms in factors]
+    alone, linked = [terms for terms, others in scopes if not others], [scope for scope in scopes if scope[1]]
+    axes = _axes(variable, factors)
+    if isinstance(axes[0], States):
+        return Conditional(variable, axes[0], None, alone, linked, integrator)
+    cells = _cells(variable, axes, alone, [terms for terms, _ in linked], integrator)
+    return Conditional(variable, cells, GaussRule(cells), alone, linked, integrator)
+
+
 def conditionals(factors: Sequence[Terms], integrator: Integrator) -> dict[Hashable, Conditional]:
     """Return the conditional of each variable of a product of factors."""
     holders: dict[Hashable, list[Terms]] = {}
     for terms in factors:
         for variable in visible(terms):
             holders.setdefault(variable, []).append(terms)
-    return {variable: Conditional(variable, own, integrator) for variable, own in holders.items()}
+    return {variable: conditional(variable, holding, integrator) for variable, holding in holders.items()}
 
 
 def sweep(steps: Iterable[Conditional], drawn: Draws, count: int, rng: np.random.Generator) -> None:

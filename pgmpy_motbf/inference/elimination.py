@@ -17,6 +17,8 @@ Equation = tuple[dict[Hashable, Any], Any, Any]
 
 # A difference this much smaller than its terms is their rounding.
 _CANCELLED = 1e-12
+# A variance this much smaller than its terms has too few digits left.
+_FEW_DIGITS = 1e-9
 
 
 class DegenerateError(Exception):
@@ -78,7 +80,7 @@ def eliminate(equations: Sequence[Equation], last: Sequence[Hashable] = (), exac
         for variable in coefs:
             holders.setdefault(variable, []).append(number)
     late = set(last)
-    waiting = [(len(own), at, v) for at, (v, own) in enumerate(holders.items()) if v not in late]
+    waiting = [(len(numbers), at, v) for at, (v, numbers) in enumerate(holders.items()) if v not in late]
     waiting += [(len(live) ** 3 + at, at, v) for at, v in enumerate(last)]
     heapq.heapify(waiting)
     lines, pivots, count = {}, [], len(live)
@@ -90,7 +92,9 @@ def eliminate(equations: Sequence[Equation], last: Sequence[Hashable] = (), exac
             heapq.heappush(waiting, (now, at, variable))
             continue
         # Short equations meet first, so that what they repeat falls out as a constant.
-        pivot, *others = sorted([live.pop(number) for number in numbers], key=lambda own: len(own[0]))
+        pivot, *others = sorted(
+            [live.pop(number) for number in numbers], key=lambda equation: len(equation[0])
+        )
         for other in others:
             pivot, live[count] = _rotated(variable, pivot, other, exact)
             for member in live[count][0]:
@@ -107,13 +111,15 @@ def eliminate(equations: Sequence[Equation], last: Sequence[Hashable] = (), exac
 
 def _log_total(pivots: list, constants: list[Equation]) -> Any:
     """Return the log of the integral, from the pivots and the equations that have no variable left."""
-    plain = [own[1:] for own in constants if type(own[1]) is float and type(own[2]) is float]
+    plain = [
+        equation[1:] for equation in constants if type(equation[1]) is float and type(equation[2]) is float
+    ]
     total = _log_normal(*np.array(plain).T).sum() if plain else 0.0
-    total -= np.log(np.abs([own for own in pivots if type(own) is float])).sum()
+    total -= np.log(np.abs([pivot for pivot in pivots if type(pivot) is float])).sum()
     for _, constant, variance in constants:
         if type(constant) is not float or type(variance) is not float:
             total = total + _log_normal(constant, variance)
-    return total - sum([np.log(np.abs(own)) for own in pivots if type(own) is not float])
+    return total - sum([np.log(np.abs(pivot)) for pivot in pivots if type(pivot) is not float])
 
 
 def drawn(lines: dict[Hashable, Line], scores: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
@@ -134,12 +140,12 @@ def covariances(lines: Mapping[Hashable, Line], together: Collection[Hashable] =
     """
     place = {variable: at for at, variable in enumerate(lines)}
     needed = {variable: set(line.slopes) for variable, line in lines.items()}
-    for variable, own in needed.items():
+    for variable, others in needed.items():
         if variable in together:
-            own.update(other for other in together if place[other] > place[variable])
-        if own:
-            nearest = min(own, key=place.__getitem__)
-            needed[nearest] |= own - {nearest}
+            others.update(other for other in together if place[other] > place[variable])
+        if others:
+            nearest = min(others, key=place.__getitem__)
+            needed[nearest] |= others - {nearest}
     found: dict[Hashable, dict] = {}
     for variable in reversed(list(lines)):
         _, slopes, noise = lines[variable]
@@ -151,6 +157,6 @@ def covariances(lines: Mapping[Hashable, Line], together: Collection[Hashable] =
         variance = noise + sum([x * row[v] for v, x in slopes.items()])
         size = sum([x * x * found[v][v] for v, x in slopes.items()])
         row[variable] = (
-            variance if len(slopes) < 2 else np.where(variance < 1e-9 * size, np.nan, variance)[()]
+            variance if len(slopes) < 2 else np.where(variance < _FEW_DIGITS * size, np.nan, variance)[()]
         )
     return found

@@ -158,9 +158,9 @@ def warn_if_far(network: Network, values: Mapping[Hashable, Any], stacklevel: in
     found = []
     for variable in (variable for variable in values if variable in network.seen):
         floor, least, greatest, ceiling = network.seen[variable]
-        own = values[variable]
-        if np.count_nonzero(outside := (own < floor) | (own > ceiling)):
-            far = np.extract(outside & np.isfinite(own), own)
+        given = values[variable]
+        if np.count_nonzero(outside := (given < floor) | (given > ceiling)):
+            far = np.extract(outside & np.isfinite(given), given)
             more = f" and {len(far) - 1:,} more" if len(far) > 1 else ""
             found += [
                 f"{variable!r} = {x:.6g}{more} (data from {least:.6g} to {greatest:.6g})" for x in far[:1]

@@ -1,6 +1,7 @@
 """Inference behind pgmpy's own classes and signatures."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,7 +19,7 @@ from .intervention import read_situation
 from .map import max_marginal, most_probable
 from .network import Network
 from .part import Diagnostics, worst
-from .question import Question, as_factor
+from .question import Question, as_factor, ask
 
 
 class HybridInference:
@@ -28,7 +29,7 @@ class HybridInference:
     ----------
     model : HybridBayesianNetwork
     exact : bool
-        Never sample, and never shorten the exact rule for tables, however slow it is. A question that needs
+        Never sample, and never reduce the exact rule for tables, however slow it is. A question that needs
         sampling is then refused.
 
     Attributes
@@ -49,7 +50,7 @@ class HybridInference:
         self.diagnostics_: Diagnostics | None = None
 
     @property
-    def network(self) -> Network:
+    def _network(self) -> Network:
         """The checked CPDs of the model as it is now."""
         return self.model.compiled(self.exact)
 
@@ -69,7 +70,7 @@ class HybridInference:
             targets = [node for node in self.model if node not in seen.points]
         if not targets:
             raise ValueError("The `variables` argument must contain at least one unobserved variable.")
-        return Question(network, targets, seen)
+        return ask(network, targets, seen)
 
     def _query(self, question: Question, order: str | Sequence[Hashable] | None, joint: bool) -> Any:
         if joint:
@@ -86,7 +87,7 @@ class HybridInference:
         self, evidence: Mapping | None = None, virtual_evidence: Iterable | None = None
     ) -> float:
         """Return the log of the probability of the evidence: a density in the variables given as points."""
-        network, seen = read_situation(self.network, evidence, virtual_evidence)
+        network, seen = read_situation(self._network, evidence, virtual_evidence)
         question = Question(network, [], seen)
         return self._noted(question, question.log_evidence())
 
@@ -102,12 +103,9 @@ class HybridInference:
         By default `variables` are all other nodes that are not observed.
         """
         question = self._with_others(target, variables, evidence, virtual_evidence)
-        network, seen = question.network, question.evidence
 
         def nats(other: Hashable) -> float:
-            pair = Question(network, [target, other], seen)
-            pair.reports = question.reports
-            return pair_information(pair.joint())
+            return pair_information(replace(question, targets=[target, other]).joint())
 
         return self._noted(question, ranking(question.targets[1:], nats))
 
@@ -119,13 +117,13 @@ class HybridInference:
         virtual_evidence: Iterable | None,
     ) -> Question:
         """Return the question whose targets are `target` and then `variables`, by default all others."""
-        network, seen = read_situation(self.network, evidence, virtual_evidence)
+        network, seen = read_situation(self._network, evidence, virtual_evidence)
         if variables is None:
             variables = [node for node in self.model if node != target and node not in seen.points]
         others = name_list(variables)
         if target in others:
             raise ValueError(f"`variables` contains the target {target!r}; leave it out.")
-        return Question(network, [target, *others], seen)
+        return ask(network, [target, *others], seen)
 
     def explain(
         self,
@@ -328,14 +326,15 @@ class VariableElimination(ExactInference, stock.VariableElimination):
         """Return the mode of the joint posterior of `variables`: by default, of all that are unobserved.
 
         The other variables are integrated out first. The mode is exact for discrete variables or a single
-        continuous one; otherwise it is the best of a grid, polished. The arguments are those of `query`.
+        continuous one; otherwise it is the best of a grid, refined by gradient ascent. The arguments are
+        those of `query`.
         """
         question = self._question(variables, evidence, virtual_evidence, do, or_all=True)
         return self._noted(question, most_probable(question, read_order(question, elimination_order)))
 
     def induced_graph(self, elimination_order: Sequence[Hashable]) -> nx.Graph:
         """Return the graph that eliminating all nodes in this order induces."""
-        return cliques.induced_graph(self.network, elimination_order)
+        return cliques.induced_graph(self._network, elimination_order)
 
 
 class BeliefPropagation(ExactInference, stock.BeliefPropagation):
@@ -348,7 +347,7 @@ class BeliefPropagation(ExactInference, stock.BeliefPropagation):
     @property
     def junction_tree(self) -> nx.Graph:
         """A junction tree of the whole model, whose nodes are tuples of variables."""
-        return cliques.junction_tree(self.network)
+        return cliques.junction_tree(self._network)
 
     @property
     def clique_beliefs(self) -> dict[tuple, Any]:

@@ -89,7 +89,7 @@ def _shapley(worth: Callable[[frozenset], float], count: int, show: bool) -> tup
     """Return the Shapley value of each of `count` players, and its standard error."""
     if count <= _ALL_SUBSETS:
         values = np.zeros(count)
-        subsets = [frozenset(own) for size in range(count) for own in combinations(range(count), size)]
+        subsets = [frozenset(subset) for size in range(count) for subset in combinations(range(count), size)]
         for others in _progress(subsets, show):
             for player in set(range(count)) - others:
                 gain = worth(others | {player}) - worth(others)
@@ -97,10 +97,12 @@ def _shapley(worth: Callable[[frozenset], float], count: int, show: bool) -> tup
         return values, np.zeros(count)
     rng = np.random.default_rng(0)
     gains = np.zeros((max(2**_ALL_SUBSETS // count, _LEAST_ORDERS), count))
-    for own in _progress(gains, show):
+    for pair_gains in _progress(gains, show):
         # An order with its reverse is exact where findings act only in pairs.
         for order in (forward := rng.permutation(count)), forward[::-1]:
-            own[order] += np.diff([worth(frozenset(order[:size].tolist())) for size in range(count + 1)]) / 2
+            pair_gains[order] += (
+                np.diff([worth(frozenset(order[:size].tolist())) for size in range(count + 1)]) / 2
+            )
     return gains.mean(axis=0), gains.std(axis=0, ddof=1) / len(gains) ** 0.5
 
 
@@ -132,7 +134,7 @@ def _trial_values(posterior: Any, coverage: float) -> list:
     """Return a variable's possible states, or else its median and the ends of its central interval."""
     if isinstance(posterior, DiscreteFactor):
         (names,) = posterior.state_names.values()
-        return [name for name, chance in zip(names, posterior.values) if chance > 0]
+        return [name for name, probability in zip(names, posterior.values) if probability > 0]
     return np.unique([*posterior.interval(coverage), posterior.median()]).tolist()
 
 

@@ -47,10 +47,15 @@ def chained(owner: Hashable, expression: Expression, inputs: Sequence[Partial]) 
         )
 
     def apply(operation: Any, operands: list[Any]) -> Any:
-        axes = {v: axis for own in operands if isinstance(own, Partial) for v, axis in own.axes.items()}
+        axes = {
+            v: axis
+            for operand in operands
+            if isinstance(operand, Partial)
+            for v, axis in operand.axes.items()
+        }
         if (size := prod(axis.size for axis in axes.values())) > _MAX_TABLE:
             raise TooCostlyError
-        values = operation(*(spread(own, axes) for own in operands))
+        values = operation(*(spread(operand, axes) for operand in operands))
         result = Partial(axes, np.broadcast_to(values, [axis.size for axis in axes.values()]))
         if size <= _SMALL or len(axes) < 2:
             return result

@@ -58,7 +58,7 @@ class GaussianBlock:
         return log_total, {v: lost.get(v, (means[v], spreads[v][v])) for v in targets}
 
 
-def _dropping(law: Law, linear: set[Hashable], wholly: bool) -> None:
+def _drop_parents(law: Law, linear: set[Hashable], wholly: bool) -> None:
     """Take out of `linear` all of a law's parents, or else as few as leave it linear in the rest."""
     parents = [parent for parent in law.parents if parent in linear]
     if parents and (wholly or not law.is_linear(parents)):
@@ -79,8 +79,8 @@ def _blocks(
             linear.discard(node)
     others = {v for node in part.nodes for v in (node, *laws[node].parents)}.union(part.points) - linear
     return [
-        GaussianBlock(part, dict.fromkeys(variables), own)
-        for variables, own in part.network.components(nodes, others)
+        GaussianBlock(part, dict.fromkeys(variables), members)
+        for variables, members in part.network.components(nodes, others)
     ]
 
 
@@ -92,7 +92,9 @@ def tabulated_blocks(part: Part, kept: Collection[Hashable]) -> list[GaussianBlo
     """Return blocks whose integral is a density of the nodes around them, among which are those that are `kept`."""
     linear = _candidates(part).difference(kept)
     for node in reversed(part.nodes):
-        _dropping(part.network.laws[node], linear, wholly=part.is_tail(node) or node in part.gappy)
+        _drop_parents(
+            part.network.laws[node], linear, wholly=part.is_censored_leaf(node) or node in part.partly_seen
+        )
     return _blocks(part, linear, set(part.nodes), [v for v in part.targets if not part.children.get(v)])
 
 
@@ -107,7 +109,7 @@ def drawn_blocks(part: Part, as_parents: bool) -> list[GaussianBlock]:
     linear &= above
     for node in reversed(part.nodes):
         if node in above:
-            _dropping(laws[node], linear, wholly=node not in linear and node not in evidence)
+            _drop_parents(laws[node], linear, wholly=node not in linear and node not in evidence)
     inside = linear | evidence
     blocks = _blocks(part, linear, inside)
     return [block for block in blocks if len(block.nodes) > len(block.variables)]
@@ -118,7 +120,7 @@ def whole_block(part: Part) -> GaussianBlock | None:
     laws, unknown = part.network.laws, dict.fromkeys(part.unknown)
     if (
         part.weighted
-        or part.gappy
+        or part.partly_seen
         or part.has_hub
         or not all([laws[node].is_linear(unknown) for node in part.nodes])
     ):
@@ -135,7 +137,7 @@ def _recording(part: Part, variable: Hashable) -> Recording:
 def as_mixture(part: Part, variable: Hashable, weights: Any, mean: Any, variance: Any) -> NormalMixture:
     """Return a target's posterior from arrays with a first axis of rows, and then one for each other variable."""
     shaped = np.broadcast_arrays(weights, np.nan_to_num(mean), np.sqrt(np.nan_to_num(variance)))
-    weights, means, sds = (own.reshape(len(own), -1) for own in shaped)
+    weights, means, sds = (array.reshape(len(array), -1) for array in shaped)
     return NormalMixture(weights, means, sds, _recording(part, variable))
 
 

@@ -25,9 +25,9 @@ def _bins(basis: Basis, values: np.ndarray, weights: np.ndarray, count: int, eve
     if x[0] == x[-1]:
         edges = x[:1] + np.array([-1e-6, 1e-6]) * (basis.upper - basis.lower)
     else:
-        share = (1 - evenness) * weights[smooth].cumsum() / weights[smooth].sum()
-        share += evenness * (x - x[0]) / (x[-1] - x[0])
-        edges = np.interp(np.linspace(0, 1, count + 1), share, x)
+        places = (1 - evenness) * weights[smooth].cumsum() / weights[smooth].sum()
+        places += evenness * (x - x[0]) / (x[-1] - x[0])
+        edges = np.interp(np.linspace(0, 1, count + 1), places, x)
     steps = recording.round(edges)
     edges = np.append(recording.boundary(steps[:1], False), recording.boundary(steps[1:], True))
     return Cells(np.unique(np.clip(edges, basis.lower, basis.upper)), 1, recording=recording)
@@ -46,15 +46,18 @@ def histogram(
     states = [axis.size for axis in axes.values() if isinstance(axis, States)]
     room = (_ENTRIES / prod(states)) ** (1 / max(len(axes) - len(states), 1))
     count = min(bins, max(int(room), _LEAST_BINS))
-    own = [
+    binned = [
         axis if isinstance(axis, States) else _bins(axis, drawn[v], weights, count, evenness)
         for v, axis in axes.items()
     ]
-    shape = [axis.size for axis in own]
+    shape = [axis.size for axis in binned]
     check_coefficients(prod(shape), f"The joint table of {list(axes)}", "Ask for fewer, or pass joint=False.")
-    flat, shares = 0, weights
-    for variable, axis in zip(axes, own):
+    flat, densities = 0, weights
+    for variable, axis in zip(axes, binned):
         index, inside = axis.local(drawn[variable])
-        flat, shares = flat * axis.size + index[:, 0], shares * inside[:, 0] / axis.integrals[index[:, 0]]
-    term = Term(tuple(axes), tuple(own), np.bincount(flat, shares, prod(shape)).reshape(shape))
+        flat, densities = (
+            flat * axis.size + index[:, 0],
+            densities * inside[:, 0] / axis.integrals[index[:, 0]],
+        )
+    term = Term(tuple(axes), tuple(binned), np.bincount(flat, densities, prod(shape)).reshape(shape))
     return term.with_coefs(term.coefs / term.summed(term.variables).coefs)

@@ -15,9 +15,11 @@ from ..data import Column, equal_rows
 from ..engine import ROW_AXIS, ROWS, Term
 from .network import Network
 
+# Fewer children have few patterns of gaps.
 _LEAST_CHILDREN = 5
 # Patterns of gaps among the children from which the second pass costs less than it saves.
 _LEAST_PATTERNS = 24
+# The (row, state) beliefs that are held at once.
 _MAX_ENTRIES = 20_000_000
 
 
@@ -36,9 +38,9 @@ class Hub(NamedTuple):
         """Return (row, state) values as a term."""
         return Term((ROWS, self.name), (ROW_AXIS, self.axis), values)
 
-    def message(self, belief: np.ndarray, own: np.ndarray) -> Term:
-        """Return what all components but one say, from the logs of the `belief` and of that one's `own` part."""
-        rest = belief - np.where(own > -np.inf, own, 0.0)
+    def message(self, belief: np.ndarray, said: np.ndarray) -> Term:
+        """Return what all components but one say, from the logs of the `belief` and of what that one `said`."""
+        rest = belief - np.where(said > -np.inf, said, 0.0)
         return self.term(np.exp(rest - rest.max(axis=1, keepdims=True)))
 
 
@@ -49,7 +51,7 @@ def state_logs(term: Term) -> np.ndarray:
 
 
 def normalised(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the (row, state) logs of a belief, and of each row's total. An impossible row gets a stand-in."""
+    """Return the (row, state) logs of a belief, and of each row's total. An impossible row gets a placeholder."""
     totals = logsumexp(logs, axis=1)
     return log_softmax(np.where(np.isfinite(totals)[:, None], logs, 0.0), axis=1), totals
 

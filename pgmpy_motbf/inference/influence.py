@@ -82,7 +82,7 @@ def _mean_and_variance(law: Law, given: Draws, count: int) -> tuple[np.ndarray, 
     # Equal rows would repeat one error of the rule, so they pool their points.
     _, firsts, places = np.unique(list(given.values()), return_index=True, return_inverse=True, axis=1)
     scores = np.linspace(-_REACH, _REACH, _SCORES * count // len(firsts))
-    spread = {parent: own[firsts].repeat(len(scores)) for parent, own in given.items()}
+    spread = {parent: column[firsts].repeat(len(scores)) for parent, column in given.items()}
     values = law.quantile(np.tile(scores, len(firsts)), spread).reshape(len(firsts), -1)
     means = values @ (weights := softmax(-(scores**2) / 2))
     return means[places], float((np.square(values - means[:, None]) @ weights)[places].mean())
@@ -98,12 +98,12 @@ def linear_fit(law: Law, axes: Mapping[Hashable, Any], drawn: Draws) -> LinearFi
         return None
     given = {parent: drawn[parent][:count].copy() for parent in law.parents}
     columns, start = [], 0
-    for parent, own in given.items():
+    for parent, column in given.items():
         if isinstance(axes[parent], States):
             # Each state gets a row, however rare it is.
-            own[start : (start := start + axes[parent].size)] = np.arange(axes[parent].size)
-            own = own[:, None] == np.arange(1, axes[parent].size)
-        columns.append(own)
+            column[start : (start := start + axes[parent].size)] = np.arange(axes[parent].size)
+            column = column[:, None] == np.arange(1, axes[parent].size)
+        columns.append(column)
     design = np.column_stack(columns).astype(float)
     with np.errstate(all="ignore"):
         means, variance = _mean_and_variance(law, given, count)

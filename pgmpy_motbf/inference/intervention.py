@@ -47,6 +47,8 @@ def read_situation(
         raise ValueError(f"A variable can't be in both `do` and `evidence`: {both[0]!r}.")
     cut = copy(network)
     cut.parents = {**network.parents, **dict.fromkeys(do, ())}
-    cut.children = {node: tuple(c for c in own if c not in do) for node, own in network.children.items()}
+    cut.children = {
+        node: tuple(c for c in children if c not in do) for node, children in network.children.items()
+    }
     cut.forced, cut.answers = set(do), Answers()
     return cut, seen._replace(points={**seen.points, **points}, given={**seen.given, **do})

@@ -14,11 +14,13 @@ from .evidence import read_evidence
 from .network import Network
 from .part import Diagnostics, Part, TooCostlyError
 from .quadrature import Quadrature, node_weights, quadrature
-from .routes import budget, by_sampling, row_of, without_sampling
+from .routes import budget, by_sampling, without_sampling
 from .summaries import Found, Summary, joined
 
 # Rows that are tried together, and into how many parts they are cut if their posteriors need too many cells.
 _ROWS, _PARTS = 4096, 8
+# Rows with nothing to integrate that are scored at once.
+_WHOLE_ROWS = 65_536
 
 
 def parts(
@@ -27,25 +29,27 @@ def parts(
     """Yield places among a group's rows, each with a part that holds them. Censored cells in one are alike."""
     rows, (hidden, nodes) = group.rows, group.component
     ends = [
-        [getattr(own, end) for own in np.asarray(columns[v].intervals)[rows]]
+        [getattr(interval, end) for interval in np.asarray(columns[v].intervals)[rows]]
         for v in group.censored
         for end in ("left", "right", "closed_left", "closed_right")
     ]
     kinds = equal_rows(np.array(ends, dtype=float), len(rows))
     for alike in np.split(np.argsort(kinds, kind="stable"), np.bincount(kinds).cumsum()[:-1]):
         seen = read_evidence(network, {v: columns[v].intervals[rows[alike[0]]] for v in group.censored})  # type: ignore[index]
-        for start in range(0, len(alike), step := _ROWS if hidden else 16 * _ROWS):
-            own = alike[start : start + step]
-            points = as_points(network, {v: columns[v].values[rows[own]] for v in group.given(network)})
-            messages = [group.message.with_coefs(group.message.coefs[own])] if group.message else []
-            for v in (v for v in group.gappy if v in hidden):
+        for start in range(0, len(alike), step := _ROWS if hidden else _WHOLE_ROWS):
+            places = alike[start : start + step]
+            points = as_points(network, {v: columns[v].values[rows[places]] for v in group.given(network)})
+            messages = [group.message.with_coefs(group.message.coefs[places])] if group.message else []
+            for v in (v for v in group.partly_seen if v in hidden):
                 axis: Any = network.axes[v]
-                others = np.abs(columns[v].values[rows[own], None] - np.arange(axis.size)) > 0
+                others = np.abs(columns[v].values[rows[places], None] - np.arange(axis.size)) > 0
                 messages.append(Term((ROWS, v), (ROW_AXIS, axis), 1.0 - others))
             targets = [v for v in hidden if v in wanted]
             yield (
-                own,
-                Part(network, nodes, targets, points, seen.intervals, seen.likelihoods + messages, len(own)),
+                places,
+                Part(
+                    network, nodes, targets, points, seen.intervals, seen.likelihoods + messages, len(places)
+                ),
             )
 
 
@@ -69,13 +73,13 @@ def _one_row(part: Part, summary: Summary | None, reports: list[Diagnostics]) ->
     if answer.log_total > -np.inf:
         reports.append(answer.diagnostics)
     for at, variable in enumerate(part.targets if summary else ()):
-        # An impossible row has no posterior; the caller discards this stand-in.
-        term = answer.posteriors[at] if answer.log_total > -np.inf else _stand_in(part, variable)
+        # An impossible row has no posterior; the caller discards this placeholder.
+        term = answer.posteriors[at] if answer.log_total > -np.inf else _placeholder(part, variable)
         found[variable] = summary.function(Term((ROWS, variable), (ROW_AXIS, term.axes[0]), term.coefs[None]))  # type: ignore[union-attr]
     return np.array([answer.log_total]), found
 
 
-def _stand_in(part: Part, variable: Hashable) -> Term:
+def _placeholder(part: Part, variable: Hashable) -> Term:
     axis = part.network.axes[variable]
     axis = axis if isinstance(axis, States) else Cells([0.0, 1.0], 1)
     return Term((variable,), (axis,), np.ones(axis.size) / axis.size)
@@ -85,22 +89,22 @@ def _rows(part: Part, summary: Summary | None, reports: list[Diagnostics]) -> Fo
     if not (part.unknown or part.has_hub):
         return sum((log_densities(part.network, v, part.points) for v in part.nodes), np.zeros(part.rows)), {}
     if part.rows == 1 and not part.has_hub:
-        return _one_row(row_of(part, 0), summary, reports)
+        return _one_row(part.take(0), summary, reports)
     answer = None if part.is_tabular else without_sampling(part, False)
     if answer is None and part.has_hub:
         raise TooLargeError("A hub's messages cannot be sampled.")
     if answer is None:
         step = -(-part.rows // _PARTS)
         return joined(
-            [_rows(row_of(part, slice(at, at + step)), summary, reports) for at in range(0, part.rows, step)]
+            [_rows(part.take(slice(at, at + step)), summary, reports) for at in range(0, part.rows, step)]
         )
     logs = np.broadcast_to(np.where(np.isnan(answer.log_total), -np.inf, answer.log_total), part.rows)
     return logs, {
-        v: summary.function(own) for v, own in zip(part.targets, answer.posteriors)
+        v: summary.function(posterior) for v, posterior in zip(part.targets, answer.posteriors)
     } if summary else {}
 
 
 def answer_part(part: Part, summary: Summary | None) -> tuple[Found, Sequence[Diagnostics]]:
     """Return what is found for a part's rows, and the diagnostics of those that came out poorly."""
     reports: list[Diagnostics] = []
-    return _rows(part, summary, reports), [own for own in reports if not own.converged]
+    return _rows(part, summary, reports), [report for report in reports if not report.converged]

@@ -1,34 +1,36 @@
 """Loopy belief propagation between CPDs, with messages held at quadrature nodes."""
 
 from collections.abc import Hashable
+from dataclasses import dataclass
 
 import numpy as np
 
 from ..engine import Job, Term, Terms, visible
 from ..engine.arithmetic import LINEAR
+from ..engine.compiler import Compiler
+from ..engine.program import Program
 from .conditional import Conditional, conditionals
 from .part import Diagnostics
-from .posterior import factors_of
 from .question import Question
+from .routes import posterior_factors
 
+# The total variation by which no belief moves in a round that ends the passing.
 _SETTLED = 1e-6
 # Messages keep half of their old value from this round on, which calms most oscillations.
 _DAMPED_FROM = 10
 # Stands for zero in a message, so that its log can be taken out of a belief again.
 _FLOOR = 1e-300
+# A total this small comes only from those zeros.
+_RULED_OUT = 1e-290
 
 
+@dataclass(eq=False)
 class _Factor:
-    """One CPD or likelihood, and the logs of the messages that it last sent."""
+    """One CPD or likelihood: its loaded program, and the logs of the messages that it last `sent`."""
 
-    def __init__(self, terms: Terms, homes: dict[Hashable, Conditional], question: Question) -> None:
-        self.sent = {v: np.zeros(homes[v].axis.size) for v in visible(terms)}
-        rules = {v: rule for v in self.sent if (rule := homes[v].rule)}
-        integrator = question.network.integrator
-        self.program = integrator.compiler.affordable(
-            integrator.compiler.program(terms, Job(marginals=tuple(self.sent)), rules), whole=True
-        )
-        self.slots = self.program.load(terms, LINEAR)
+    program: Program
+    slots: list
+    sent: dict[Hashable, np.ndarray]
 
     def update(self, beliefs: dict[Hashable, np.ndarray], kept: float) -> bool:
         """Send new messages into the log `beliefs`. Return False if what came in rules the factor out."""
@@ -36,7 +38,7 @@ class _Factor:
         for variable, sent in self.sent.items():
             incoming = beliefs[variable] - sent
             slots[places[variable]] = slots[places[variable]] * np.exp(incoming - incoming.max())
-        if not self.program.fill(slots, LINEAR) > 1e10 * _FLOOR:
+        if not self.program.fill(slots, LINEAR) > _RULED_OUT:
             return False
         messages = self.program.messages(slots, LINEAR)
         for variable, sent in self.sent.items():
@@ -47,17 +49,24 @@ class _Factor:
         return True
 
 
+def _factor(terms: Terms, homes: dict[Hashable, Conditional], compiler: Compiler) -> _Factor:
+    sent = {v: np.zeros(homes[v].axis.size) for v in visible(terms)}
+    rules = {v: rule for v in sent if (rule := homes[v].rule)}
+    program = compiler.affordable(compiler.program(terms, Job(marginals=tuple(sent)), rules), whole=True)
+    return _Factor(program, program.load(terms, LINEAR), sent)
+
+
 def loopy_marginals(question: Question, max_iter: int) -> tuple[dict[Hashable, Term], Diagnostics]:
     """Pass messages up and down until they settle. The result is exact if the network has no loops."""
-    terms = [own for own in factors_of(question.part(question.nodes)) if visible(own)]
+    terms = [factor for factor in posterior_factors(question.part(question.nodes))[0] if visible(factor)]
     homes = conditionals(terms, question.network.integrator)
-    factors = [_Factor(own, homes, question) for own in terms]
+    factors = [_factor(factor, homes, question.network.integrator.compiler) for factor in terms]
     beliefs = {variable: np.zeros(home.axis.size) for variable, home in homes.items()}
     densities = {variable: np.zeros(home.axis.size) for variable, home in homes.items()}
     for iteration in range(1, max_iter + 1):
         for factor in [*factors, *reversed(factors)]:
-            possible = factor.update(beliefs, 0.5 if iteration >= _DAMPED_FROM else 0.0)
-            question.require(0.0 if possible else -np.inf, question.nodes)
+            if not factor.update(beliefs, 0.5 if iteration >= _DAMPED_FROM else 0.0):
+                raise question.impossible(question.nodes)
         change = 0.0
         for variable, logs in beliefs.items():
             density, weights = np.exp(logs - logs.max()), homes[variable].axis.integrals

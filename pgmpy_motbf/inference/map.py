@@ -1,59 +1,47 @@
 """The most probable values of some variables, with all others integrated out."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
 from math import prod
 from typing import Any
 
 import networkx as nx
 import numpy as np
+from scipy.optimize import minimize
 
 from ..bases import Curves, States
+from ..cpds import Kind
 from ..engine import Hidden, Job, Order, Term, Terms, Total, axes_by_variable
 from ..engine.arithmetic import MAXIMAL
 from ..factors.modes import Point, highest_point, joint_mode
 from .elimination import drawn
 from .gaussians import whole_block
-from .part import Answer, Diagnostics, TooCostlyError
-from .peak import climbed
-from .quadrature import Quadrature
+from .part import Answer, Diagnostics, Part
 from .question import Question
-from .routes import budget, is_for_guides, or_sampling, sampler, table_terms
-from .sampling import NoDrawsError
-from .tabulation import tabulation
+from .routes import or_sampling, posterior_factors
 
 # A CPD of many parents that would pass this size as one table stays a chain of terms.
 _DENSE_ENTRIES = 2_000_000
-# Posterior draws from which the best are climbed, where there are no tables.
-_CANDIDATES = 4000
-
-
-def _tables(question: Question) -> list[Term | Total]:
-    """Return terms whose product is proportional to the posterior, in which every target has an axis."""
-    question.check_evidence()
-    part = question.part(question.nodes)
-    if part.is_tabular:
-        terms, log_total = table_terms(part)
-        question.reports.append(Diagnostics("contraction", 0.0))
-    elif not is_for_guides(part) and (tables := tabulation(part, set(part.targets))):
-        factors, log_total, diagnostics = Quadrature(tables, budget(part)).factors()
-        terms = [term for own in factors for term in own]
-        question.reports.append(diagnostics)
-    else:
-        raise TooCostlyError
-    question.require(log_total, part.nodes)
-    return terms
+# Posterior draws from which the best are improved where there are no tables, and how many are.
+_CANDIDATES, _STARTS = 4000, 4
+# The step of a finite difference, in standard deviations; and the nats that an impossible point loses.
+_STEP, _WALL = 1e-5, 1e3
 
 
 def _over_targets(question: Question, order: Order) -> list[Terms]:
     """Return factors over the targets alone whose product is proportional to their posterior."""
     targets, joined, axes = set(question.targets), nx.utils.UnionFind(), question.network.axes
-    terms = _tables(question)
+    question.check_evidence()
+    tables, log_total, diagnostics, _ = posterior_factors(question.part(question.nodes))
+    question.require(log_total, question.nodes)
+    question.reports.append(diagnostics)
+    terms = [term for factor in tables for term in factor]
     others = [[variable for variable in term.variables if variable not in targets] for term in terms]
-    for own in others:
-        joined.union(*own)
+    for summed in others:
+        joined.union(*summed)
     groups: dict[Hashable, list[Term | Total]] = {}
-    for term, own in zip(terms, others):
-        groups.setdefault(joined[own[0]] if own else term, []).append(term)
+    for term, summed in zip(terms, others):
+        groups.setdefault(joined[summed[0]] if summed else term, []).append(term)
     factors: list[Terms] = []
     for group in groups.values():
         scope = axes_by_variable(group)
@@ -72,7 +60,53 @@ def _over_targets(question: Question, order: Order) -> list[Terms]:
     return factors
 
 
-def _peak(question: Question, order: Order) -> Point:
+def _log_joint(part: Part, values: dict[Hashable, Any]) -> np.ndarray:
+    """Return the log density of the nodes that are drawn, and give `values` the formulas."""
+    logs = 0.0
+    for node in part.nodes:
+        law = part.network.laws[node]
+        if law.kind is Kind.FORMULA and node not in part.points:
+            values[node] = law.value(values)
+        else:
+            logs = logs + law.log_density(values[node], values)
+        if node in part.weighted:
+            logs = logs + part.log_likelihood(node, values[node])
+    return np.where(logs < np.inf, logs, -np.inf)
+
+
+def _ascended(part: Part, draws: Mapping[Hashable, np.ndarray]) -> dict[Hashable, float]:
+    """Return the highest peak above the likeliest of some posterior draws. States and counts stay as drawn."""
+    count = len(next(iter(draws.values())))
+    heights = np.broadcast_to(_log_joint(part, {**part.points, **draws}), count)
+    free = [v for v in part.unknown if part.network.laws[v].kind is Kind.DENSITY]
+    scales = np.array([draws[v].std() for v in free])
+    moves = np.hstack([np.zeros((len(free), 1)), np.eye(len(free)), -np.eye(len(free))])
+
+    def moved(row: int, steps: np.ndarray) -> tuple[np.ndarray, dict]:
+        values = {**part.points, **{v: drawn[row] for v, drawn in draws.items()}}
+        values.update({v: draws[v][row] + scale * step for v, scale, step in zip(free, scales, steps)})
+        return _log_joint(part, values), values
+
+    def descent(steps: np.ndarray, row: int) -> tuple[float, np.ndarray]:
+        logs = moved(row, steps[:, None] + _STEP * moves)[0]
+        if not np.isfinite(logs[0]):
+            return _WALL - heights[row] + np.abs(steps).sum(), np.sign(steps)
+        # Against a bound the slope is taken from the side that is possible.
+        up, down = np.split(np.where(np.isfinite(logs[1:]), logs[1:], logs[0]), 2)
+        return -logs[0], (down - up) / (2 * _STEP)
+
+    peaks = []
+    for row in np.argsort(-heights)[:_STARTS]:
+        steps = (
+            minimize(descent, np.zeros(len(free)), (row,), "L-BFGS-B", jac=True).x if free else np.empty(0)
+        )
+        peaks.append(moved(row, steps))
+    best = max(peaks, key=lambda peak: float(peak[0]))[1]
+    return {node: float(best[node]) for node in part.unknown}
+
+
+def _mode(question: Question, order: Order) -> Point:
+    """Return the mode: of one density, of a Gaussian, of a product of polynomials, or else of the laws themselves."""
     part = question.part(question.nodes)
     if len(question.targets) == 1 and not whole_block(part):
         term = question.joint(order)
@@ -85,24 +119,20 @@ def _peak(question: Question, order: Order) -> Point:
             log_total, lines = block.solve(part.points)
             question.accept(Answer([], log_total, Diagnostics("closed_form", 0.0)), part.nodes)
             return drawn(lines, dict.fromkeys(lines, 0.0))
-        point = highest_point(_over_targets(question, order), part.network.integrator, part.network.lasting)
-        question.require(0.0 if point else -np.inf, question.nodes)
-        return point
+        if point := highest_point(
+            _over_targets(question, order), part.network.integrator, part.network.lasting
+        ):
+            return point
+        raise question.impossible(part.nodes)
     if len(part.targets) < len(part.unknown):
         return joint_mode(question.joint(order))
-    try:
-        with np.errstate(all="ignore"):
-            draws, diagnostics = sampler(part).draws(_CANDIDATES)
-            question.accept(Answer([], 0.0, diagnostics), part.nodes)
-            return climbed(part, draws)
-    except NoDrawsError:
-        question.require(-np.inf, part.nodes, Diagnostics("sampling", np.inf))
-        raise
+    with np.errstate(all="ignore"):
+        return _ascended(part, question.draws(part, _CANDIDATES, seed=0))
 
 
 def most_probable(question: Question, order: Order = "greedy") -> dict[Hashable, Any]:
     """Return the state or number of each target at the mode of their joint posterior."""
-    point, axes = _peak(question, order), question.network.axes
+    point, axes = _mode(question, order), question.network.axes
     return {
         v: axis.names[int(point[v])] if isinstance(axis := axes[v], States) else float(point[v])
         for v in question.targets
@@ -117,15 +147,14 @@ def max_marginal(question: Question, order: Order = "greedy") -> float:
     network, evidence = question.network, question.evidence
     unknown = [node for node in question.nodes if node not in evidence.points]
     if len(unknown) > len(question.targets) and all(isinstance(network.axes[v], States) for v in unknown):
-        whole = Question(network, unknown, evidence)
         with np.errstate(all="ignore"):
-            factors, question.reports = _over_targets(whole, "greedy"), whole.reports
-        terms = [term for own in factors for term in own]
+            factors = _over_targets(replace(question, targets=unknown), "greedy")
+        terms = [term for factor in factors for term in factor]
         job = Job(keep=tuple(question.targets), order=order)
         program = network.integrator.compiler.affordable(network.integrator.compiler.program(terms, job))
         with np.errstate(divide="ignore"):
             logs = program.value(terms, MAXIMAL)
         question.require(logs.max(), question.nodes)
         return float(1 / np.exp(logs - logs.max()).sum())
-    at_peak = evidence._replace(points={**evidence.points, **_peak(question, order)})
+    at_peak = evidence._replace(points={**evidence.points, **_mode(question, order)})
     return float(np.exp(Question(network, [], at_peak).log_evidence() - question.log_evidence()))

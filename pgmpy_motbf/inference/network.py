@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple
 
@@ -12,7 +13,17 @@ from pgmpy.factors.continuous import LinearGaussianCPD
 from pgmpy.factors.discrete import TabularCPD
 
 from ..bases import Axis, Basis, Reals, Splines, States
-from ..cpds import FunctionCPD, FunctionLaw, Kind, Law, Prior, TableLaw, function_law, gaussian_law
+from ..cpds import (
+    FunctionCPD,
+    FunctionLaw,
+    Kind,
+    Law,
+    Prior,
+    RegressionLaw,
+    TableLaw,
+    function_law,
+    gaussian_law,
+)
 from ..engine import Integrator, Term, Terms, Total
 from ..factors import MoTBFCPD
 from ..factors.algebra import from_discrete, with_states
@@ -30,8 +41,8 @@ _SMALL_TABLE = 10_000
 _FAR = 1e100
 # Tables from which their product over one number has so high a degree that a sum of logs on a mesh is quicker.
 _CROWD = 40
-# Coefficients of answers past which all are forgotten.
-_REMEMBERED = 2_000_000
+# Coefficients of answers past which all are forgotten, and as how many each node of a question counts.
+_REMEMBERED, _NODE_SIZE = 2_000_000, 100
 
 
 class Answers(dict):
@@ -41,10 +52,10 @@ class Answers(dict):
 
     def keep(self, question: Hashable, answer: Any) -> None:
         """Remember an answer."""
-        own = 100 * len(question[0]) + sum(term.coefs.size for term in answer.posteriors)  # type: ignore[index]
-        if (size := self._size + own) > _REMEMBERED:
+        added = _NODE_SIZE * len(question[0]) + sum(term.coefs.size for term in answer.posteriors)  # type: ignore[index]
+        if (size := self._size + added) > _REMEMBERED:
             self.clear()
-            size = own
+            size = added
         self._size, self[question] = size, answer
 
 
@@ -55,112 +66,65 @@ class Component(NamedTuple):
     nodes: tuple[Hashable, ...]
 
 
+@dataclass(eq=False, repr=False)
 class Network:
-    """The proper, mutually consistent CPDs of a graph. Building one is what checks a model.
-
-    Parameters
-    ----------
-    graph : networkx.DiGraph
-    cpds : mapping from node to CPD
-    integrator : Integrator
+    """The proper, mutually consistent CPDs of a graph, as `checked_network` makes them.
 
     Attributes
     ----------
-    order : list
-        The nodes, parents first.
+    integrator : Integrator
+    parents, children : dict
+        A tuple for each node, with parents before their children.
     laws : dict
     axes : dict
         The states of each discrete node; for a continuous one, the basis of its table or else its bounds.
     terms : dict
         The terms of each CPD that is a table, with parents' states in the parents' own order.
-    lasting : set
-        All those terms. Work on them alone serves any evidence.
     seen : dict
         For each number that a learned CPD was fitted to, its `Column.reach`.
     forced : collection
         The nodes that an intervention has set.
     exact : bool
-        Whether sampling and shortened rules are forbidden.
+        Whether sampling and reduced rules are forbidden.
+    answers : Answers
+        Those by quadrature, for when a question is asked again.
     """
 
-    def __init__(self, graph: nx.DiGraph, cpds: Mapping[Hashable, Any], integrator: Integrator) -> None:
-        self.integrator, self.tolerance, self.exact = integrator, integrator.tolerance, False
-        self.order = list(nx.topological_sort(graph))
+    integrator: Integrator
+    parents: dict[Hashable, tuple[Hashable, ...]]
+    children: dict[Hashable, tuple[Hashable, ...]]
+    laws: dict[Hashable, Law] = field(default_factory=dict)
+    axes: dict[Hashable, Axis | Reals] = field(default_factory=dict)
+    terms: dict[Hashable, Terms] = field(default_factory=dict)
+    seen: dict[Hashable, Any] = field(default_factory=dict)
+    forced: Collection[Hashable] = ()
+    exact: bool = False
+    answers: Answers = field(default_factory=Answers)
+
+    def __post_init__(self) -> None:
+        self.tolerance, self.order = self.integrator.tolerance, list(self.parents)
         self.rank = {node: rank for rank, node in enumerate(self.order)}
-        self.parents = {node: tuple(graph.predecessors(node)) for node in self.order}
-        self.children = {node: tuple(graph.successors(node)) for node in self.order}
-        self.laws: dict[Hashable, Law] = {}
-        self.axes: dict[Hashable, Axis | Reals] = {}
-        self.terms: dict[Hashable, Terms] = {}
-        self.forced: Collection[Hashable] = ()
-        self.prior, self.answers = Prior(self.laws, self.rank), Answers()
-        self.guides = Guides(self.laws, self.rank)
-        for node in self.order:
-            self.laws[node] = self._law(node, cpds.get(node))
-            self.axes[node] = self.laws[node].axis
-        self.seen = {
-            v: own for cpd in cpds.values() for v, own in getattr(cpd, "details", {}).get("seen", {}).items()
-        }
-        self.lasting = set(self.terms_of(self.terms))
-        self.has_regressions = any(isinstance(cpd, RegressionCPD) for cpd in cpds.values())
-        self.has_laws = len(self.terms) < len(self.order)
-        self.has_cuts = any(
-            isinstance(axis, Basis) and any(axis.recording.cut) for axis in self.axes.values()
-        )
+        self.prior, self.guides = Prior(self.laws, self.rank), Guides(self.laws, self.rank)
 
-    def _law(self, node: Hashable, cpd: Any) -> Law:
-        parents = self.parents[node]
-        if not isinstance(cpd, LAW_TYPES):
-            self.terms[node] = [self._agreed(node, term) for term in proper_terms(node, cpd, parents)]
-            return TableLaw(node, parents, self.terms[node], self.integrator)
-        check_parents(node, cpd.variables[1:], parents)
-        if isinstance(cpd, LinearGaussianCPD):
-            return gaussian_law(cpd, self.axes)
-        if isinstance(cpd, RegressionCPD):
-            return cpd.law_given(self.axes)
-        law = function_law(cpd, self.axes, self.prior)
-        axes: list = [law.axis, *(self.axes[parent] for parent in law.parents)]
-        if (
-            all(isinstance(axis, States) for axis in axes)
-            and prod(axis.size for axis in axes) <= _SMALL_TABLE
-        ):
-            self.terms[node] = [Term((node, *law.parents), tuple(axes), _table_of_states(law, axes))]
-        return law
+    @cached_property
+    def lasting(self) -> set[Term | Total]:
+        """The terms of all the tables. Work on them alone serves any evidence."""
+        return set(self.terms_of(self.terms))
 
-    def _agreed(self, node: Hashable, term: Term | Total) -> Term | Total:
-        for parent, axis in zip(term.variables[1:], term.axes[1:]):
-            if isinstance(term, Total) or parent not in self.axes:
-                continue
-            own, problem = self.axes[parent], None
-            if isinstance(own, States) and isinstance(axis, States):
-                try:
-                    term = with_states(term, parent, own)
-                except ValueError:
-                    problem = f"the states {axis}, but its states are {own}"
-            elif isinstance(own, States) or isinstance(axis, States):
-                problem = (
-                    "a domain, but it is discrete"
-                    if isinstance(own, States)
-                    else "states, but it is continuous"
-                )
-            elif isinstance(own, Basis) and not set(axis.recording.atoms) <= set(own.recording.atoms):
-                problem = f"the atoms {axis.recording.atoms}, but its own are {own.recording.atoms}"
-            elif axis.domain[0] <= own.domain[0] and own.domain[1] <= axis.domain[1]:
-                continue
-            elif isinstance(axis, Splines):
-                # A learned CPD acts past its last knots as at them, however far another's parent goes.
-                lower, upper = np.clip(own.domain, -_FAR, _FAR)
-                held = Splines(
-                    axis.knots, axis.degree, (min(axis.lower, lower), max(axis.upper, upper)), axis.recording
-                )
-                term = replace(
-                    term, axes=tuple(held if v == parent else a for v, a in zip(term.variables, term.axes))
-                )
-            elif not axis.domain[0] <= (ends := self.domain(parent))[0] <= ends[1] <= axis.domain[1]:
-                problem = f"the domain {axis.domain}, which does not cover its own, {ends}"
-            if problem:
-                raise ValueError(f"The CPD of {node!r} gives its parent {parent!r} {problem}.")
-        return term
+    @property
+    def has_laws(self) -> bool:
+        """Whether some CPD is not a table."""
+        return len(self.terms) < len(self.order)
+
+    @cached_property
+    def has_regressions(self) -> bool:
+        """Whether some CPD is a learned regression."""
+        return any(isinstance(law, RegressionLaw) for law in self.laws.values())
+
+    @cached_property
+    def has_cuts(self) -> bool:
+        """Whether some table ends short of the distribution that it was made from."""
+        return any(isinstance(axis, Basis) and any(axis.recording.cut) for axis in self.axes.values())
 
     def are_tables(self, nodes: Iterable[Hashable]) -> bool:
         """Whether the law of each of `nodes` is a table."""
@@ -195,8 +159,9 @@ class Network:
     def axis(self, variable: Hashable) -> Axis | Reals:
         """Return the axis of a node that a user has named."""
         if not isinstance(variable, Hashable) or variable not in self.axes:
-            shown = ", ".join(map(repr, self.order[:20])) + (", ..." if len(self.order) > 20 else "")
-            raise ValueError(f"{variable!r} is not a node of the model. Its nodes are {shown}.")
+            raise ValueError(
+                f"{variable!r} is not a node of the model. Its nodes are {first_few(self.order, 20)}."
+            )
         return self.axes[variable]
 
     def ancestral(self, nodes: Iterable[Hashable]) -> set[Hashable]:
@@ -231,6 +196,78 @@ class Network:
     def terms_of(self, nodes: Iterable[Hashable]) -> list[Term | Total]:
         """Return the terms of the CPDs of `nodes`."""
         return [term for node in nodes for term in self.terms[node]]
+
+
+def first_few(names: Sequence[Hashable], most: int) -> str:
+    """Return some names for a message."""
+    return ", ".join(map(repr, names[:most])) + (", ..." if len(names) > most else "")
+
+
+def checked_network(graph: nx.DiGraph, cpds: Mapping[Hashable, Any], integrator: Integrator) -> Network:
+    """Return the network of a graph with a CPD for each node, or refuse one that is improper or does not fit."""
+    order = list(nx.topological_sort(graph))
+    network = Network(
+        integrator, {v: tuple(graph.pred[v]) for v in order}, {v: tuple(graph.succ[v]) for v in order}
+    )
+    for node in order:
+        law = network.laws[node] = checked_law(network, node, cpds.get(node))
+        network.axes[node] = law.axis
+    for cpd in cpds.values():
+        network.seen.update(getattr(cpd, "details", {}).get("seen", {}))
+    return network
+
+
+def checked_law(network: Network, node: Hashable, cpd: Any) -> Law:
+    """Return the law of a node whose parents are in `network`, and give that its terms if it has any."""
+    parents = network.parents[node]
+    if not isinstance(cpd, LAW_TYPES):
+        network.terms[node] = [_agreed(network, node, term) for term in proper_terms(node, cpd, parents)]
+        return TableLaw(node, parents, network.terms[node], network.integrator)
+    check_parents(node, cpd.variables[1:], parents)
+    if isinstance(cpd, LinearGaussianCPD):
+        return gaussian_law(cpd, network.axes)
+    if isinstance(cpd, RegressionCPD):
+        return cpd.law_given(network.axes)
+    law = function_law(cpd, network.axes, network.prior)
+    axes: list = [law.axis, *(network.axes[parent] for parent in law.parents)]
+    if all(isinstance(axis, States) for axis in axes) and prod(axis.size for axis in axes) <= _SMALL_TABLE:
+        network.terms[node] = [Term((node, *law.parents), tuple(axes), _table_of_states(law, axes))]
+    return law
+
+
+def _agreed(network: Network, node: Hashable, term: Term | Total) -> Term | Total:
+    """Return a term of a node's CPD on its parents' own states and domains, or refuse it."""
+    for parent, axis in zip(term.variables[1:], term.axes[1:]):
+        if isinstance(term, Total) or parent not in network.axes:
+            continue
+        true, problem = network.axes[parent], None
+        if isinstance(true, States) and isinstance(axis, States):
+            try:
+                term = with_states(term, parent, true)
+            except ValueError:
+                problem = f"the states {axis}, but its states are {true}"
+        elif isinstance(true, States):
+            problem = "a domain, but it is discrete"
+        elif isinstance(axis, States):
+            problem = "states, but it is continuous"
+        elif isinstance(true, Basis) and not set(axis.recording.atoms) <= set(true.recording.atoms):
+            problem = f"the atoms {axis.recording.atoms}, but its own are {true.recording.atoms}"
+        elif axis.domain[0] <= true.domain[0] and true.domain[1] <= axis.domain[1]:
+            continue
+        elif isinstance(axis, Splines):
+            # A learned CPD acts past its last knots as at them, however far another's parent goes.
+            lower, upper = np.clip(true.domain, -_FAR, _FAR)
+            held = Splines(
+                axis.knots, axis.degree, (min(axis.lower, lower), max(axis.upper, upper)), axis.recording
+            )
+            term = replace(
+                term, axes=tuple(held if v == parent else a for v, a in zip(term.variables, term.axes))
+            )
+        elif not axis.domain[0] <= (ends := network.domain(parent))[0] <= ends[1] <= axis.domain[1]:
+            problem = f"the domain {axis.domain}, which does not cover its own, {ends}"
+        if problem:
+            raise ValueError(f"The CPD of {node!r} gives its parent {parent!r} {problem}.")
+    return term
 
 
 def _table_of_states(law: FunctionLaw, axes: list[States]) -> np.ndarray:

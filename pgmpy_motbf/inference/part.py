@@ -1,7 +1,7 @@
 """A part of a network with the evidence on it, which is what a route is asked; and what a route gives back."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import pandas as pd
 
 from ..bases import Reals
 from ..cpds import Kind
-from ..engine import Points, Term, restrict
+from ..engine import Points, Term, restrict, take_rows
 from ..projection.draws import COVERAGE
 from .network import Network
 
@@ -64,8 +64,10 @@ def worst(reports: Sequence[Diagnostics]) -> Diagnostics:
     """Return the diagnostics of an answer that was put together from several."""
     if len(reports) < 2:
         return reports[0] if reports else Diagnostics("contraction", 0.0)
-    roughest = max(reports, key=lambda own: (not own.converged, _ROUTES.index(own.method), own.error))
-    return roughest._replace(error=max(own.error or 0.0 for own in reports))
+    roughest = max(
+        reports, key=lambda report: (not report.converged, _ROUTES.index(report.method), report.error)
+    )
+    return roughest._replace(error=max(report.error or 0.0 for report in reports))
 
 
 class Answer(NamedTuple):
@@ -124,7 +126,7 @@ class Part:
         return {*self.intervals, *(term.variables[-1] for term in self.likelihoods)}
 
     @cached_property
-    def gappy(self) -> set[Hashable]:
+    def partly_seen(self) -> set[Hashable]:
         """The childless numbers that are NaN, and so say nothing, in some rows."""
         return {v for v in self.nodes if self.rows and v in self.points and np.isnan(self.points[v]).any()}
 
@@ -154,12 +156,22 @@ class Part:
         """Whether it has rows, in which a lone unknown number has very many children."""
         return bool(self.rows) and self.network.is_crowded(self.unknown, self.nodes)
 
-    @property
+    @cached_property
     def is_tabular(self) -> bool:
         """Whether it is answered by contracting tables."""
         return self.network.are_tables(self.nodes) and not self.is_crowded
 
-    def is_tail(self, node: Hashable) -> bool:
+    def take(self, rows: int | slice) -> "Part":
+        """Return a part with rows on some of them, or one row as a single question."""
+        points = {variable: column[rows] for variable, column in self.points.items()}
+        likelihoods = [take_rows(term, rows) for term in self.likelihoods]
+        if isinstance(rows, slice):
+            return replace(self, points=points, likelihoods=likelihoods, rows=len(range(self.rows)[rows]))
+        points = {variable: value.item() for variable, value in points.items() if not np.isnan(value)}
+        nodes = [v for v in self.nodes if v in points or v not in self.points]
+        return replace(self, nodes=nodes, points=points, likelihoods=likelihoods, rows=0)
+
+    def is_censored_leaf(self, node: Hashable) -> bool:
         """Whether a node matters only by the probability of its interval, which its own law gives."""
         if node not in self.intervals:
             return False
@@ -181,9 +193,9 @@ class Part:
             if term.variables[0] == node:
                 (values,) = restrict([term], Points({node: np.nan_to_num(np.ravel(x))}))
                 logs = logs + np.log(np.maximum(values.coefs, 0.0)).reshape(np.shape(x))  # type: ignore[union-attr]
-        if interval and (own := self.intervals.get(node)) is not None:
-            above = np.greater_equal(x, own.left) if own.closed_left else np.greater(x, own.left)
+        if interval and (span := self.intervals.get(node)) is not None:
+            above = np.greater_equal(x, span.left) if span.closed_left else np.greater(x, span.left)
             logs = logs + np.where(
-                above & (x <= own.right if own.closed_right else x < own.right), 0.0, -np.inf
+                above & (x <= span.right if span.closed_right else x < span.right), 0.0, -np.inf
             )
         return logs

@@ -36,9 +36,9 @@ def pooled(network: Network, columns: Columns, groups: list[Group]) -> Iterator[
             yield group
         else:
             alike.setdefault((core, tuple(v for v in nodes if v not in leaves)), []).append(group)
-    for (core, _), own in alike.items():
+    for (core, _), similar in alike.items():
         nodes = tuple(
-            sorted({v for group in own for v in group.component.nodes}, key=network.rank.__getitem__)
+            sorted({v for group in similar for v in group.component.nodes}, key=network.rank.__getitem__)
         )
         smooth = any(not isinstance(network.axes[v], States) for v in core)
         closed = network.is_contracted(Component(core, nodes)) or all(
@@ -50,9 +50,14 @@ def pooled(network: Network, columns: Columns, groups: list[Group]) -> Iterator[
             for v in leaves.intersection(nodes)
             for parent in network.parents[v]
         )
-        if len(own) < _LEAST_PATTERNS or closed or not (smooth and alone):
-            yield from own
+        if len(similar) < _LEAST_PATTERNS or closed or not (smooth and alone):
+            yield from similar
             continue
-        rows = np.concatenate([group.rows for group in own])
-        gappy = tuple(v for v in nodes if v in leaves and np.isnan(columns[v].values[rows]).any())
-        yield Group(Component((*core, *(v for v in gappy if v in states)), nodes), (), rows, gappy=gappy)
+        rows = np.concatenate([group.rows for group in similar])
+        partly_seen = tuple(v for v in nodes if v in leaves and np.isnan(columns[v].values[rows]).any())
+        yield Group(
+            Component((*core, *(v for v in partly_seen if v in states)), nodes),
+            (),
+            rows,
+            partly_seen=partly_seen,
+        )

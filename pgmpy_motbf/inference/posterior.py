@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..bases import States
-from ..engine import Integrator, Points, Terms, condition
+from ..engine import Integrator, Terms
 from ..engine.arithmetic import LOGARITHMIC
 from ..engine.traceback import trace_back
 from .ancestral import Draws, draw_forward
@@ -19,12 +19,10 @@ from .conditional import conditionals, sweep
 from .elimination import drawn as solved
 from .evidence import Evidence
 from .network import Network
-from .part import Diagnostics, Part, TooCostlyError
-from .quadrature import Quadrature
-from .question import Question, warn_if_poor
-from .routes import budget, is_for_guides, or_sampling, sampler
-from .sampling import NoDrawsError
-from .tabulation import Tabulation, tabulation
+from .part import Part
+from .question import Question
+from .routes import or_sampling, posterior_factors
+from .tabulation import Tabulation
 
 
 def observed(network: Network, evidence: Evidence, count: int) -> Draws:
@@ -43,18 +41,11 @@ def informed(network: Network, evidence: Evidence) -> list[Hashable]:
     return sorted(nodes, key=network.rank.__getitem__)
 
 
-def factors_of(part: Part) -> list[Terms]:
-    """Return the terms of each CPD and likelihood of a part that has only tables, at the evidence."""
-    points = Points(part.points)
-    factors: list[Terms] = [condition(part.network.terms[node], points)[0] for node in part.nodes]
-    return factors + [[term] for term in part.likelihoods]
-
-
 def _from_tables(
     factors: Sequence[Terms], integrator: Integrator, count: int, rng: np.random.Generator
 ) -> Draws | None:
     """Draw the variables of a product of factors; None if it is zero."""
-    terms = [term for own in factors for term in own]
+    terms = [term for factor in factors for term in factor]
     if not terms:
         return {}
     program, log_total = integrator.for_drawing(terms)
@@ -64,13 +55,13 @@ def _from_tables(
         slots = program.load(terms, LOGARITHMIC)
         program.fill(slots, LOGARITHMIC)
     positions, rules = trace_back(program, slots, count, rng), program.rules
-    drawn = {v: rules[v].nodes[own] if v in rules else own for v, own in positions.items()}
+    drawn = {v: rules[v].nodes[at] if v in rules else at for v, at in positions.items()}
     sweep((step for step in conditionals(factors, integrator).values() if step.rule), drawn, count, rng)
     return drawn
 
 
 def _completed(tables: Tabulation, drawn: Draws, count: int, rng: np.random.Generator) -> Draws:
-    """Return `drawn` with the variables that had no axis: formulas, those of blocks, and those in intervals."""
+    """Return `drawn` with the variables that had no axis: formulas, Gaussian blocks and censored leaves."""
     part, laws = tables.part, tables.part.network.laws
     values = {**part.points, **drawn}
     for node in tables.formulas:
@@ -78,34 +69,19 @@ def _completed(tables: Tabulation, drawn: Draws, count: int, rng: np.random.Gene
     for block in tables.blocks:
         lines = block.solve(values).lines
         values.update(solved(lines, {v: rng.standard_normal(count) for v in lines}))
-    for node in filter(part.is_tail, part.unknown):
+    for node in filter(part.is_censored_leaf, part.unknown):
         values[node] = laws[node].quantile_within(*part.ends(node), rng.standard_normal(count), values)
     return {node: np.broadcast_to(values[node], count) for node in part.unknown}
 
 
 def _draw_part(question: Question, part: Part, count: int, rng: np.random.Generator) -> Draws:
-    network, part = part.network, replace(part, targets=[])
     with or_sampling(part):
-        if part.is_tabular:
-            tables, factors = None, factors_of(part)
-            question.require(
-                sum(condition(network.terms[v], Points(part.points))[1] for v in part.nodes), part.nodes
-            )
-        elif not is_for_guides(part) and (tables := tabulation(part, ())):
-            factors, log_total, _ = Quadrature(tables, budget(part)).factors()
-            question.require(log_total, part.nodes)
-        else:
-            raise TooCostlyError
-        drawn = _from_tables(factors, network.integrator, count, rng)
-        question.require(-np.inf if drawn is None else 0.0, part.nodes)
-        assert drawn is not None
+        factors, log_total, _, tables = posterior_factors(replace(part, targets=[]))
+        question.require(log_total, part.nodes)
+        if (drawn := _from_tables(factors, part.network.integrator, count, rng)) is None:
+            raise question.impossible(part.nodes)
         return _completed(tables, drawn, count, rng) if tables else drawn
-    try:
-        rows, diagnostics = sampler(replace(part, targets=part.unknown), rng).draws(count)
-    except NoDrawsError:
-        question.require(-np.inf, part.nodes, Diagnostics("sampling", np.inf))
-    warn_if_poor(diagnostics, "Many of the rows repeat one another; ask for fewer.")
-    return rows
+    return question.draws(part, count, rng, "Many of the rows repeat one another; ask for fewer.")
 
 
 def draw_posterior(network: Network, evidence: Evidence, count: int, rng: np.random.Generator) -> Draws:
@@ -113,8 +89,7 @@ def draw_posterior(network: Network, evidence: Evidence, count: int, rng: np.ran
     question = Question(network, informed(network, evidence), evidence)
     drawn = observed(network, evidence, count)
     question.check_evidence()
-    whole = question.part(question.nodes)
-    for part in [whole] if whole.is_tabular else map(question.part, question.bearing):
+    for part in question.parts():
         if count and part.nodes:
             with np.errstate(all="ignore"):
                 drawn.update(_draw_part(question, part, count, rng))

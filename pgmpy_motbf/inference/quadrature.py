@@ -9,7 +9,7 @@ import numpy as np
 
 from ..bases import RARE, REAL, States, Stretch
 from ..cpds import Kind
-from ..engine import ROW_AXIS, ROWS, Term, Terms, Total, index_axis, posterior_job
+from ..engine import ROW_AXIS, ROWS, Hidden, Term, Terms, Total, index_axis, posterior_job
 from ..factors.tails import Posterior
 from ..projection.mesh import Mesh, never_negative
 from ..projection.normals import NORMAL_ERROR, mixture_term
@@ -18,6 +18,7 @@ from .gaussians import as_mixture
 from .part import Answer, Diagnostics, Part, TooCostlyError
 from .tabulation import Meshes, Scope, Tabulation, tabulation
 
+# Rounds past which the meshes will never settle.
 _ROUNDS = 40
 # Rounds that a question usually takes, by which its cost is foretold from that of the first.
 _USUAL_ROUNDS = 4
@@ -29,8 +30,20 @@ _ROUGHER = 20.0
 _FLOOR, _ROWS_FLOOR = 1e-17, 1e-9
 # The like for a heavy tail, which adds to the moments long after that.
 _DEEPEST = 1e-40
-# Tables whose product is this many nats below their peaks may have underflowed where it matters.
-_UNDERFLOW = -600.0
+# Tables whose product is this many nats below their peaks, and more for each, may have underflowed where it matters.
+_UNDERFLOW, _UNDERFLOW_EACH = -600.0, -12.0
+# The powers to which they are then raised in turn, until their product shows where it lies.
+_TEMPERING = 8.0 ** -np.arange(7)
+# Bytes that an entry of a table takes while it is worked out, and nanoseconds to find the values of a formula there.
+_ENTRY_BYTES, _ATOM_COST = 64, 100
+# A state less probable than this is impossible, to rounding.
+_IMPOSSIBLE = 1e-250
+# The tightest tolerance that rounding lets two rules meet.
+_LEAST_TOLERANCE = 1e-9
+# The terms that a series leaves out are about this share of its last ones.
+_LEFT_OUT = 0.1
+# A cell is not resolved if its series misplaces this share of its mass.
+_UNRESOLVED = 0.3
 
 
 class Round(NamedTuple):
@@ -90,9 +103,9 @@ class Quadrature:
     def _round(self, meshes: Meshes, rounds: int = 1) -> Round:
         """Tabulate and contract, if the budget holds so many more rounds like this."""
         tables, meshes, integrator = self.tables, dict(meshes), self.tables.part.network.integrator
-        most = integrator.max_memory / (64 * max(tables.part.rows, 1))
+        most = integrator.max_memory / (_ENTRY_BYTES * max(tables.part.rows, 1))
         for node, scope in tables.counted.items():
-            if node not in tables.gates and tables.size(scope, meshes) > min(self.budget / 100, most):
+            if node not in tables.gates and tables.size(scope, meshes) > min(self.budget / _ATOM_COST, most):
                 raise TooCostlyError
             atoms = tables.atoms(node, meshes)
             meshes[node] = Mesh(np.empty(0), atoms, Stretch(atoms[0], atoms[-1], 0.0, 1.0))
@@ -101,23 +114,20 @@ class Quadrature:
         self._spend(tables.cost(meshes), rounds)
         logs, asked = tables.logs(meshes), list(dict.fromkeys([*self.targets, *meshes]))
         job = posterior_job(asked, joint=False)
-        for power in 8.0 ** -np.arange(7):
+        for power in _TEMPERING:
             terms, log_scale = tables.terms(
-                logs if power == 1 else {s: power * own for s, own in logs.items()}, meshes
+                logs if power == 1 else {s: power * table for s, table in logs.items()}, meshes
             )
             axes = tables.part.network.axes
-            balance = [Term((v,), (axes[v],), own) for v, own in self._balance.items()]  # type: ignore[arg-type]
+            balance = [Term((v,), (axes[v],), weights) for v, weights in self._balance.items()]  # type: ignore[arg-type]
             whole = [*terms, *node_weights(meshes), *balance]
             if not whole:
                 return Round(meshes, [], {}, log_scale, logs, False)
             if meshes or tables.gates:
                 self._spend(integrator.cost(whole, job) if not tables.tables else 0.0, rounds)
             outcome = integrator.solve(whole, job)
-            lost = ~(
-                outcome.log_total
-                > _UNDERFLOW * (1 + len(terms) / 50)
-                + sum(np.log(own.weights.min()) for own in meshes.values())
-            )
+            least = _UNDERFLOW + _UNDERFLOW_EACH * len(terms)
+            lost = ~(outcome.log_total > least + sum(np.log(mesh.weights.min()) for mesh in meshes.values()))
             if not (meshes and np.any(lost & (log_scale > -np.inf))):
                 break
         return Round(
@@ -128,13 +138,13 @@ class Quadrature:
         part, meshes = self.tables.part, {}
         for variable, mesh in found.meshes.items():
             if variable not in self.tables.counted:
-                own = None if part.rows else found.logs.get((variable,), [None])[0]
+                local = None if part.rows else found.logs.get((variable,), [None])[0]
                 allowed = tolerance * (1.0 if variable in part.targets else _ROUGHER)
                 # A heavy tail is followed further only where no other variable's mesh would have to follow it.
                 alone = not part.rows and len(found.meshes) == 1
                 deepest = (_DEEPEST if alone else _FLOOR) if variable in part.targets else 1.0
                 floor = _ROWS_FLOOR if part.rows else _FLOOR
-                mesh = mesh.refined(found.density(variable), allowed, floor, own, deepest)
+                mesh = mesh.refined(found.density(variable), allowed, floor, local, deepest)
             if len(mesh.atoms) > MAX_COUNTS:
                 raise TooCostlyError
             meshes[variable] = mesh
@@ -160,19 +170,21 @@ class Quadrature:
         if part.rows or len(part.targets) != 1 or not isinstance(part.network.axes[part.targets[0]], States):
             return False
         (target,) = part.targets
-        shares = found.marginals[target].coefs
-        if shares[shares > 1e-250].min() > RARE:
+        probabilities = found.marginals[target].coefs
+        if probabilities[probabilities > _IMPOSSIBLE].min() > RARE:
             return False
-        balance = self._balance.get(target, 1.0) / np.where(shares > 1e-250, shares, 1.0)
+        balance = self._balance.get(target, 1.0) / np.where(probabilities > _IMPOSSIBLE, probabilities, 1.0)
         self._balance[target] = balance / balance.max()
         return True
 
     def _plain(self, found: Round) -> Round:
         """Return a round without the balance."""
         for target, balance in self._balance.items():
-            shares = found.marginals[target].coefs / balance
-            term = found.marginals[target].with_coefs(shares / shares.sum())
-            found = found._replace(marginals={target: term}, log_total=found.log_total + np.log(shares.sum()))
+            probabilities = found.marginals[target].coefs / balance
+            term = found.marginals[target].with_coefs(probabilities / probabilities.sum())
+            found = found._replace(
+                marginals={target: term}, log_total=found.log_total + np.log(probabilities.sum())
+            )
         return found
 
     def _masses(self, found: Round, variable: Hashable) -> np.ndarray:
@@ -195,15 +207,20 @@ class Quadrature:
                 scale = np.maximum(first, RARE) * 10 if variable in self._balance else 2.0
                 gaps.append((np.abs(first - second) / scale).sum(axis=1).max())
             if variable in self.targets and variable in fine.meshes and len(fine.meshes[variable].edges):
-                # The terms that a series leaves out are a fraction of its last ones.
-                gaps.append(fine.meshes[variable].errors(fine.density(variable))[0].sum(axis=1).max() / 10)
+                gaps.append(
+                    fine.meshes[variable].errors(fine.density(variable))[0].sum(axis=1).max() * _LEFT_OUT
+                )
         return float(max(gaps))
 
     def converge(self) -> tuple[Round, Round, float]:
-        """Return the last round, the coarser one that checked it, and how far they differ."""
+        """Return the last round, the coarser one that checked it, and how far they differ.
+
+        Each round tabulates the laws, contracts them, and refines the meshes where the marginals ask for it. Once they
+        stand, a rule of lower order on the same cells estimates the error.
+        """
         tables, part = self.tables, self.tables.part
         numbers = [v for v in tables.numbers if v not in tables.counted]
-        sizes = sum(tables.size(own.scope) * own.cost for own in tables.factors if numbers)
+        sizes = sum(tables.size(factor.scope) * factor.cost for factor in tables.factors if numbers)
         if sizes > self.budget:
             raise TooCostlyError
         prior: Any = prior_given(part) if numbers else None
@@ -211,7 +228,7 @@ class Quadrature:
         if None in meshes.values():
             raise TooCostlyError
         meshes = self._with_jumps(meshes, first=True)
-        tolerance = aim = max(part.network.tolerance, 1e-9)
+        tolerance = aim = max(part.network.tolerance, _LEAST_TOLERANCE)
         for turn in range(_ROUNDS):
             found = self._round(meshes, 1 if not numbers else _USUAL_ROUNDS if turn == 0 else 2)
             if not numbers:
@@ -253,21 +270,15 @@ class Quadrature:
         if cells := max(len(mesh.edges) - 1, 0):
             smooth = cells * mesh.order
             values = never_negative(coefs[:smooth].reshape(cells, -1))
-            first, second = (self._masses(own, variable)[0, :cells] for own in (fine, coarse))
+            first, second = (self._masses(found, variable)[0, :cells] for found in (fine, coarse))
             misplaced = mesh.errors(fine.density(variable))[0][0]
             # An idle cell at an end may be vast and is not resolved, so its mass would swamp the moments.
-            values[(misplaced > 0.3 * first) & (first < _FLOOR)] = 0.0
+            values[(misplaced > _UNRESOLVED * first) & (first < _FLOOR)] = 0.0
             coefs = np.append(values, coefs[smooth:])
-            gaps = np.abs(first - second) + misplaced / 10
-            # Past the other variables' meshes lies about as much as past this one's.
-            lost = 10 * _FLOOR * np.array(term.axes[0].recording.cut)
-            below = (np.append(0.0, gaps.cumsum()) + lost[0]) / np.append(first[0], first.cumsum()).clip(
-                1e-300
+            gaps, (below, above) = np.abs(first - second) + misplaced * _LEFT_OUT, term.axes[0].recording.cut
+            errors = np.array(
+                [_tail_errors(first, gaps, below), _tail_errors(first[::-1], gaps[::-1], above)[::-1]]
             )
-            above = (np.append(0.0, gaps[::-1].cumsum()) + lost[1]) / np.append(
-                first[-1], first[::-1].cumsum()
-            ).clip(1e-300)
-            errors = np.array([below, above[::-1]])
         return Posterior(term.variables, term.axes, coefs, errors)
 
     def _mixtures(self, found: Round) -> dict[Hashable, Any]:
@@ -312,13 +323,20 @@ class Quadrature:
         groups: dict[Any, list] = {}
         for term in fine.terms:
             # The terms of one CPD are joined by its hidden indices.
-            owner = next((v.owner for v in term.variables if hasattr(v, "owner")), term)
+            owner = next((v.owner for v in term.variables if isinstance(v, Hidden)), term)
             groups.setdefault(owner, []).append(self.on_cells(term, fine.meshes))
         return (
             list(groups.values()),
             fine.log_total,
             Diagnostics("quadrature" if fine.meshes else "contraction", error),
         )
+
+
+def _tail_errors(masses: np.ndarray, errors: np.ndarray, cut: bool) -> np.ndarray:
+    """Return the relative error of the probability before each edge, from the masses and errors of the cells."""
+    # Past the other variables' meshes lies about as much as past this one's, and there may be ten of them.
+    lost = 10 * _FLOOR * cut
+    return (np.append(0.0, errors.cumsum()) + lost) / np.append(masses[0], masses.cumsum()).clip(1e-300)
 
 
 def _for_each_row(term: Term, rows: int) -> Term:

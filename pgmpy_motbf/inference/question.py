@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,14 +18,17 @@ from ..factors import MoTBFFactor
 from ..factors.algebra import to_discrete
 from ..factors.tails import warn_unresolved
 from .evidence import Evidence
-from .network import Network
+from .network import Component, Network
 from .part import Answer, Diagnostics, Part, worst
-from .routes import by_sampling, is_for_guides, without_sampling
+from .routes import by_sampling, prefers_guided_sampling, sampler, without_sampling
+from .sampling import NoDrawsError
 
 # Draws that show whether evidence which does not bear on a question is possible.
 _FEW_DRAWS = 2048
 # Quadrature of several targets at once does not follow tails this far.
 _UNRESOLVED = 1e-13
+# Findings that an error names.
+_SHOWN = 10
 
 
 class ImpossibleEvidenceError(ValueError):
@@ -55,43 +59,48 @@ def warn_if_poor(diagnostics: Diagnostics, remedy: str = "") -> None:
         )
 
 
+@dataclass(eq=False)
 class Question:
     """The posterior of `targets` given `evidence`.
 
     Attributes
     ----------
-    bearing : list of lists
-        Groups of nodes that are independent given the evidence, each with a target.
-    others : list of lists
-        Further groups, which together with those give the probability of the evidence.
-    reports : list of Diagnostics
-        Those of the answers so far.
+    network : Network
+    targets : sequence
+        Nodes that are not among the evidence's points.
+    evidence : Evidence
     seed
         For sampling.
+    reports : list of Diagnostics
+        Those of the answers so far.
     """
 
-    def __init__(
-        self, network: Network, targets: Sequence[Hashable], evidence: Evidence, seed: Any = 0
-    ) -> None:
-        for target in targets:
-            network.axis(target)
-            if target in evidence.points:
-                raise ValueError(
-                    f"Can't have the same variables in both `variables` and `evidence`: {target!r}."
-                )
-        self.network, self.targets, self.evidence, self.seed = network, targets, evidence, seed
-        relevant, wanted = network.ancestral([*targets, *evidence.variables]), set(targets)
-        self.bearing: list[Sequence[Hashable]] = []
-        self.others: list[Sequence[Hashable]] = []
-        self.reports: list[Diagnostics] = []
-        for hidden, nodes in network.components(relevant, evidence.points):
-            (self.others if wanted.isdisjoint(hidden) else self.bearing).append(nodes)
-        known = evidence.points.keys()
-        self.others += [
-            [node]
-            for node in known
-            if all(map(known.__contains__, network.parents[node])) and node not in network.forced
+    network: Network
+    targets: Sequence[Hashable]
+    evidence: Evidence
+    seed: Any = 0
+    reports: list[Diagnostics] = field(default_factory=list)
+
+    @cached_property
+    def _components(self) -> list[Component]:
+        """The ancestors of the targets and the evidence, in groups that are independent given the evidence."""
+        relevant = self.network.ancestral([*self.targets, *self.evidence.variables])
+        return self.network.components(relevant, self.evidence.points)
+
+    @property
+    def bearing(self) -> list[Sequence[Hashable]]:
+        """The groups of nodes that have a target."""
+        wanted = set(self.targets)
+        return [nodes for hidden, nodes in self._components if not wanted.isdisjoint(hidden)]
+
+    @property
+    def others(self) -> list[Sequence[Hashable]]:
+        """The further groups that the probability of the evidence needs. A wholly observed family is one too."""
+        network, wanted, known = self.network, set(self.targets), self.evidence.points
+        whole = [
+            v for v in known if v not in network.forced and all(map(known.__contains__, network.parents[v]))
         ]
+        return [*(nodes for hidden, nodes in self._components if wanted.isdisjoint(hidden)), *zip(whole)]
 
     @property
     def nodes(self) -> list[Hashable]:
@@ -111,69 +120,78 @@ class Question:
             nodes,
             [target for target in self.targets if target in among],
             evidence.points,
-            {v: own for v, own in evidence.intervals.items() if v in among},
+            {v: interval for v, interval in evidence.intervals.items() if v in among},
             [term for term in evidence.likelihoods if term.variables[0] in among],
         )
 
-    def _answer(self, part: Part, joint: bool, order: Order = "greedy") -> Answer:
-        return self._remembered(part, joint, order) or by_sampling(part, joint, self.seed)
+    def parts(self) -> list[Part]:
+        """Return the groups with a target as parts. Tables are contracted together, and so make one."""
+        whole = self.part(self.nodes)
+        return [whole] if whole.is_tabular else list(map(self.part, self.bearing))
 
-    def _remembered(self, part: Part, joint: bool, order: Order) -> Answer | None:
-        """Like `without_sampling`. Tables that were made for a question are kept for when it is asked again."""
-        memory = self.network.answers
-        if part.likelihoods or not self.network.has_laws:
-            return without_sampling(part, joint, order)
-        key = (
-            tuple(part.nodes),
-            tuple(part.targets),
-            joint,
-            tuple(part.points.items()),
-            tuple(part.intervals.items()),
-        )
-        if (answer := memory.get(key)) is None:
-            answer = without_sampling(part, joint, order)
-            if answer and answer.diagnostics.method == "quadrature":
-                memory.keep(key, answer)
-        return answer
+    def joint(self, order: Order = "greedy") -> Term:
+        """Return the joint posterior of the targets."""
+        self.check_evidence()
+        return self._answer(self.part(self.nodes), True, order).posteriors[0]
 
-    def accept(self, answer: Answer, nodes: Sequence[Hashable]) -> list[Term]:
-        """Return the posteriors of an answer, having refused impossible evidence and warned of a poor one."""
-        self.require(answer.log_total, nodes, answer.diagnostics)
-        self.reports.append(answer.diagnostics)
-        warn_if_poor(answer.diagnostics)
-        if answer.diagnostics.method not in ("contraction", "closed_form"):
-            for term in answer.posteriors:
-                self._check_states(term, answer.diagnostics, len(answer.posteriors) > 1)
-        return answer.posteriors
-
-    def _check_states(self, term: Term, diagnostics: Diagnostics, several: bool) -> None:
-        """Warn of a state that no draw has reached, or that lies past the meshes."""
-        if len(term.axes) > 1 or not isinstance(axis := term.axes[0], States):
-            return
-        (variable,) = term.variables
-        unsure = (
-            term.coefs == 0
-            if diagnostics.method != "quadrature"
-            else several & (term.coefs < _UNRESOLVED) & (term.coefs > 0)
-        )
-        if unsure.any():
-            warn_unresolved(str({variable: axis.names[unsure.argmax()]}), term.coefs[unsure.argmax()], np.inf)
+    def marginals(self, order: Order = "greedy") -> dict[Hashable, Term]:
+        """Return the posterior of each target."""
+        self.check_evidence()
+        found: dict[Hashable, Term] = {}
+        for part in self.parts():
+            answer = _remembered(part, False, order)
+            several = len(part.targets) > 1 and (
+                self.network.exact
+                or (len(part.targets) <= MAX_SEPARATE and not prefers_guided_sampling(part))
+            )
+            if answer or not several:
+                answer = self.accept(answer or by_sampling(part, False, self.seed), part.nodes)
+                found.update(zip(part.targets, answer.posteriors))
+                continue
+            # A target alone needs only its own and the evidence's ancestors, which may be narrow enough.
+            for target in part.targets:
+                alone = Question(self.network, [target], self.evidence)
+                (found[target],) = self._answer(alone.part(alone.nodes), True, order).posteriors
+        return {target: found[target] for target in self.targets}
 
     def log_evidence(self) -> float:
         """Return the log of the probability, or density, of the evidence."""
         self._check_cuts()
-        total = 0.0
-        plain = [nodes[0] for nodes in self.others if len(nodes) == 1 and nodes[0] in self.evidence.points]
-        for nodes in [
-            self.nodes,
-            plain,
-            *(own for own in self.others if len(own) > 1 or own[0] not in self.evidence.points),
-        ]:
-            answer = self._answer(replace(self.part(nodes), targets=[]), True)
+        points, total = self.evidence.points, 0.0
+        observed = [nodes[0] for nodes in self.others if len(nodes) == 1 and nodes[0] in points]
+        linked = [nodes for nodes in self.others if len(nodes) > 1 or nodes[0] not in points]
+        for nodes in self.nodes, observed, *linked:
+            part = replace(self.part(nodes), targets=[])
+            answer = _remembered(part, True, "greedy") or by_sampling(part, True, self.seed)
+            # A sure zero is an answer here. One from sampling may only be too rare to find.
             if answer.log_total > -np.inf or answer.diagnostics.method == "sampling":
                 self.accept(answer, nodes)
             total += answer.log_total
         return float(total)
+
+    def draws(self, part: Part, count: int, seed: Any, remedy: str = "") -> dict[Hashable, np.ndarray]:
+        """Return `count` draws of a part's unknowns, picked from the sampler's weighted ones."""
+        try:
+            drawn, diagnostics = sampler(replace(part, targets=part.unknown), seed).draws(count)
+        except NoDrawsError:
+            raise self.impossible(part.nodes, sampled=True) from None
+        self.reports.append(diagnostics)
+        warn_if_poor(diagnostics, remedy)
+        return drawn
+
+    def _answer(self, part: Part, joint: bool, order: Order) -> Answer:
+        return self.accept(_remembered(part, joint, order) or by_sampling(part, joint, self.seed), part.nodes)
+
+    def accept(self, answer: Answer, nodes: Sequence[Hashable]) -> Answer:
+        """Return an answer, having refused impossible evidence and warned if it is poor."""
+        method = answer.diagnostics.method
+        self.require(answer.log_total, nodes, sampled=method in ("sampling", "likelihood_weighting"))
+        self.reports.append(answer.diagnostics)
+        warn_if_poor(answer.diagnostics)
+        if method not in ("contraction", "closed_form"):
+            for term in answer.posteriors:
+                _warn_of_unreached_states(term, method, len(answer.posteriors) > 1)
+        return answer
 
     def _check_cuts(self) -> None:
         spans = [(v, np.array([x])) for v, x in self.evidence.points.items()]
@@ -208,61 +226,70 @@ class Question:
             answer = without_sampling(part, True)
             if answer or not network.exact:
                 answer = answer or by_sampling(part, True, most=_FEW_DRAWS)
-                self.require(answer.log_total, nodes, answer.diagnostics)
+                self.require(answer.log_total, nodes, sampled=answer.diagnostics.method == "sampling")
 
     def _cause(self, nodes: Sequence[Hashable], parents: bool = True) -> str:
         involved = {*nodes, *(other for node in nodes for other in self.network.parents[node] if parents)}
         shown = [f"{v!r} = {value!r}" for v, value in self.evidence.given.items() if v in involved]
-        cause = ", ".join(shown[:10]) + (", ..." if len(shown) > 10 else "")
+        cause = ", ".join(shown[:_SHOWN]) + (", ..." if len(shown) > _SHOWN else "")
         return f"The evidence {cause or 'given as virtual evidence'}"
 
     def require(
-        self, log_total: float | np.ndarray, nodes: Sequence[Hashable], how: Diagnostics | None = None
+        self, log_total: float | np.ndarray, nodes: Sequence[Hashable], sampled: bool = False
     ) -> None:
         """Refuse the evidence if the laws of `nodes` give it a total of zero."""
-        if log_total > -np.inf:
-            return
+        if not log_total > -np.inf:
+            raise self.impossible(nodes, sampled)
+
+    def impossible(self, nodes: Sequence[Hashable], sampled: bool = False) -> ImpossibleEvidenceError:
+        """Return the error for evidence that the laws of `nodes` rule out, or that no draw has met."""
         self._check_cuts()
-        if how and how.method in ("sampling", "likelihood_weighting"):
-            raise UnresolvedEvidenceError(
+        if sampled:
+            return UnresolvedEvidenceError(
                 f"{self._cause(nodes)} is impossible, or too rare to find: no draw fits it. Check the values against "
                 "the model's `states` and `domains`, or widen a very narrow interval."
             )
-        raise ImpossibleEvidenceError(
+        return ImpossibleEvidenceError(
             f"{self._cause(nodes)} is impossible: the model gives it zero probability or density, so "
             "there is no posterior. Check the values against the model's `states` and `domains`."
         )
 
-    def joint(self, order: Order = "greedy") -> Term:
-        """Return the joint posterior of the targets."""
-        self.check_evidence()
-        nodes = self.nodes
-        return self.accept(self._answer(self.part(nodes), True, order), nodes)[0]
 
-    def _apart(self, targets: Sequence[Hashable], order: Order) -> dict[Hashable, Term]:
-        """Ask for each target alone, which needs only its own and the evidence's ancestors."""
-        found = {}
-        for target in targets:
-            question = Question(self.network, [target], self.evidence, self.seed)
-            found[target] = self.accept(
-                question._answer(question.part(question.nodes), True, order), question.nodes
-            )[0]
-        return found
+def _remembered(part: Part, joint: bool, order: Order) -> Answer | None:
+    """Like `without_sampling`. Tables that were made for a question are kept for when it is asked again."""
+    if part.likelihoods or not part.network.has_laws:
+        return without_sampling(part, joint, order)
+    key = (
+        tuple(part.nodes),
+        tuple(part.targets),
+        joint,
+        tuple(part.points.items()),
+        tuple(part.intervals.items()),
+    )
+    if (answer := part.network.answers.get(key)) is None:
+        answer = without_sampling(part, joint, order)
+        if answer and answer.diagnostics.method == "quadrature":
+            part.network.answers.keep(key, answer)
+    return answer
 
-    def marginals(self, order: Order = "greedy") -> dict[Hashable, Term]:
-        """Return the posterior of each target."""
-        self.check_evidence()
-        found, whole = {}, self.part(self.nodes)
-        for part in [whole] if whole.is_tabular else map(self.part, self.bearing):
-            several = 1 < len(part.targets) <= MAX_SEPARATE and not is_for_guides(part)
-            answer = self._remembered(part, False, order)
-            if answer is None and (several or (self.network.exact and len(part.targets) > 1)):
-                found.update(self._apart(part.targets, order))
-            else:
-                found.update(
-                    zip(part.targets, self.accept(answer or by_sampling(part, False, self.seed), part.nodes))
-                )
-        return {target: found[target] for target in self.targets}
+
+def _warn_of_unreached_states(term: Term, method: str, several: bool) -> None:
+    """Warn of a state that no draw has reached or, among `several` targets, that lies past the meshes."""
+    if len(term.axes) > 1 or not isinstance(axis := term.axes[0], States):
+        return
+    found = term.coefs
+    unsure = several & (found < _UNRESOLVED) & (found > 0) if method == "quadrature" else found == 0
+    if unsure.any():
+        warn_unresolved(str({term.variables[0]: axis.names[unsure.argmax()]}), found[unsure.argmax()], np.inf)
+
+
+def ask(network: Network, targets: Sequence[Hashable], evidence: Evidence) -> Question:
+    """Return the question of a user's `targets`, or refuse one that is no node or is observed."""
+    for target in targets:
+        network.axis(target)
+        if target in evidence.points:
+            raise ValueError(f"Can't have the same variables in both `variables` and `evidence`: {target!r}.")
+    return Question(network, targets, evidence)
 
 
 def as_factor(term: Term) -> DiscreteFactor | MoTBFFactor:

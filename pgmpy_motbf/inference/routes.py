@@ -1,8 +1,9 @@
-"""Choosing how to answer a part: by contraction, in closed form, by quadrature, or by sampling."""
+"""Choosing how to answer a part: by contraction, in closed form, by quadrature, or by sampling.
 
-from collections.abc import Hashable
+`without_sampling` tries the first three in turn, and `by_sampling` is the last resort.
+"""
+
 from contextlib import suppress
-from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -10,36 +11,34 @@ import numpy as np
 
 from ..bases import States
 from ..cpds import RegressionLaw
-from ..engine import ROW_AXIS, ROWS, Order, Points, Term, Total, condition, posterior_job
+from ..engine import ROW_AXIS, ROWS, Order, Points, Term, Terms, condition, posterior_job
 from ..limits import TooLargeError
 from ..projection.regression import LAW_ERROR, LawAtRows, law_term
 from .elimination import DegenerateError
 from .gaussians import closed_form, whole_block
+from .network import first_few
 from .part import Answer, Diagnostics, Part, TooCostlyError
-from .quadrature import quadrature
+from .quadrature import Quadrature, quadrature
 from .sampling import NoDrawsError, Sampler
 from .sampling.guided import can_be_guided
+from .tabulation import Tabulation, tabulation
 
 # Nanoseconds that quadrature may always take, and the draws that it may take as long as: it is far more accurate.
 _LEAST_BUDGET, _DRAWS = 5e8, 3e5
 # With evidence, sampling gets about twice as costly with each so many unknowns.
 _HARDER = 8
-# What quadrature may take when sampling is forbidden.
-_EXACT_BUDGET = 2e10
+# What quadrature may take when sampling is forbidden; and otherwise at most, in all and for each node.
+_EXACT_BUDGET, _MAX_BUDGET, _NODE_BUDGET = 2e10, 5e9, 5e6
 # The nodes of a number's mesh, and the most in a regression's table: for one question, and for each row of many.
 _MESH_NODES, _MOST_NODES, _MOST_ROW_NODES = 300, 4000, 128
 
 
-def table_terms(part: Part) -> tuple[list[Term | Total], Any]:
-    """Return the terms of a part that has only tables, at the evidence, and the log of their scale."""
-    return condition([*part.network.terms_of(part.nodes), *part.likelihoods], Points(part.points))
-
-
 def _contraction(part: Part, joint: bool, order: Order) -> Answer:
-    terms, log_scale = table_terms(part)
+    """Answer a part that has only tables: put the evidence into them, and integrate their product."""
+    network = part.network
+    terms, log_scale = condition([*network.terms_of(part.nodes), *part.likelihoods], Points(part.points))
     if not terms or log_scale == -np.inf:
         return Answer([], float(log_scale), Diagnostics("contraction", 0.0))
-    network = part.network
     varying = tuple([at for at, term in enumerate(terms) if term not in network.lasting])
     job = posterior_job(part.targets, joint, order)._replace(varying=varying)
     if network.integrator.better_apart(terms, job):
@@ -49,7 +48,7 @@ def _contraction(part: Part, joint: bool, order: Order) -> Answer:
     return Answer(posteriors, float(log_scale + outcome.log_total), Diagnostics("contraction", outcome.error))
 
 
-def _own_law(part: Part) -> Answer | None:
+def _lone_regression(part: Part) -> Answer | None:
     """Return the answer for a regression whose parents are all known, and of which nothing else is."""
     if len(part.nodes) != 1 or not part.unknown or part.weighted or part.has_hub:
         return None
@@ -59,14 +58,14 @@ def _own_law(part: Part) -> Answer | None:
     if not part.rows:
         posterior = law_term(law, part.points)
     elif isinstance(law.axis, States):
-        chances = np.broadcast_to(law.probabilities(part.points).T, (part.rows, law.axis.size))
-        posterior = Term((ROWS, law.variable), (ROW_AXIS, law.axis), chances)
+        probabilities = np.broadcast_to(law.probabilities(part.points).T, (part.rows, law.axis.size))
+        posterior = Term((ROWS, law.variable), (ROW_AXIS, law.axis), probabilities)
     else:
         posterior = LawAtRows(law, part.points, part.rows)
     return Answer([posterior] * len(part.targets), 0.0, Diagnostics("closed_form", LAW_ERROR))
 
 
-def is_for_guides(part: Part) -> bool:
+def prefers_guided_sampling(part: Part) -> bool:
     """Whether a part's regressions have more unknowns than quadrature could take as quickly as guided sampling."""
     network = part.network
     families = [
@@ -88,7 +87,7 @@ def budget(part: Part) -> float:
     each = sum([part.network.laws[node].cost for node in part.nodes])
     return min(
         max(_LEAST_BUDGET, _DRAWS * each) * (1 + part.has_evidence * len(part.unknown) / _HARDER),
-        _EXACT_BUDGET / 4 + 5e6 * len(part.nodes),
+        _MAX_BUDGET + _NODE_BUDGET * len(part.nodes),
     )
 
 
@@ -103,9 +102,9 @@ def without_sampling(part: Part, joint: bool, order: Order = "greedy") -> Answer
     with np.errstate(all="ignore"), or_sampling(part):
         if part.is_tabular:
             return _contraction(part, joint, order)
-        if answer := _own_law(part):
+        if answer := _lone_regression(part):
             return answer
-        if is_for_guides(part):
+        if prefers_guided_sampling(part):
             return None
         if (block := whole_block(part)) and (answer := closed_form(block, joint)):
             return answer
@@ -117,15 +116,11 @@ def sampler(part: Part, seed: Any = 0, adaptive: bool = True) -> Sampler:
     """Return a sampler for a part, unless sampling is forbidden."""
     if part.network.exact:
         raise TooLargeError(
-            f"This question about {_shown(part.targets or part.nodes)} can only be answered by sampling, which "
+            f"This question about {first_few(part.targets or part.nodes, 5)} can only be answered by sampling, which "
             "exact=True forbids: it has a formula of continuous unknowns, or its tables would be too large. Leave "
             "`exact` out; `diagnostics_` then gives the error."
         )
     return Sampler(part, np.random.default_rng(seed), adaptive)
-
-
-def _shown(nodes: Any) -> str:
-    return ", ".join(map(repr, nodes[:5])) + (", ..." if len(nodes) > 5 else "")
 
 
 def by_sampling(part: Part, joint: bool, seed: Any = 0, adaptive: bool = True, **settings: Any) -> Answer:
@@ -137,18 +132,18 @@ def by_sampling(part: Part, joint: bool, seed: Any = 0, adaptive: bool = True, *
         return Answer([], -np.inf, Diagnostics("sampling", np.inf, False))
 
 
-def row_of(part: Part, rows: int | slice) -> Part:
-    """Return a part with rows as a single question, or on some of its rows."""
-    points: dict[Hashable, Any] = {v: own[rows] for v, own in part.points.items()}
-    if isinstance(rows, slice):
-        likelihoods = [
-            term.with_coefs(term.coefs[rows]) if ROWS in term.variables else term for term in part.likelihoods
-        ]
-        return replace(part, points=points, likelihoods=likelihoods, rows=len(range(part.rows)[rows]))
-    points = {v: own.item() for v, own in points.items() if not np.isnan(own)}
-    nodes = [v for v in part.nodes if v in points or v not in part.points]
-    likelihoods = [
-        Term(term.variables[1:], term.axes[1:], term.coefs[rows]) if ROWS in term.variables else term
-        for term in part.likelihoods
-    ]
-    return replace(part, nodes=nodes, points=points, likelihoods=likelihoods, rows=0)
+def posterior_factors(part: Part) -> tuple[list[Terms], Any, Diagnostics, Tabulation | None]:
+    """Return polynomials whose product is proportional to a part's posterior, with an axis for each target.
+
+    With them come a log total that is finite unless the evidence is impossible, their accuracy, and how any laws were
+    tabulated. `TooCostlyError` is raised where sampling is the better way.
+    """
+    if part.is_tabular:
+        points, terms = Points(part.points), part.network.terms
+        conditioned = [condition(terms[node], points) for node in part.nodes]
+        factors: list[Terms] = [factor for factor, _ in conditioned if factor]
+        factors += [[term] for term in part.likelihoods]
+        return factors, sum(log_scale for _, log_scale in conditioned), Diagnostics("contraction", 0.0), None
+    if prefers_guided_sampling(part) or not (tables := tabulation(part, set(part.targets))):
+        raise TooCostlyError
+    return *Quadrature(tables, budget(part)).factors(), tables

@@ -12,16 +12,20 @@ from tqdm.auto import trange
 from ..bases import States
 from .ancestral import Draws, draw_forward
 from .blocks import log_totals
-from .conditional import Conditional, conditionals, sweep
+from .conditional import conditional, conditionals, sweep
 from .part import Diagnostics, of_draws
-from .posterior import factors_of, informed, observed
+from .posterior import informed, observed
 from .question import ImpossibleEvidenceError, Question
+from .routes import posterior_factors
 from .sampling.fitting import effective_size
 
 MIXED_BELOW = 1.1
 """The split R-hat under which chains count as having mixed."""
 
+# Chains side by side, which cost little more than one; the sweeps that R-hat needs; and how often they may double.
 _CHAINS, _LEAST_SWEEPS, _DOUBLINGS = 200, 20, 3
+# The effective draws under which likelihood weighting warns.
+_LEAST_EFFECTIVE = 100
 
 
 class Sample(NamedTuple):
@@ -47,18 +51,18 @@ def _weighted(
     for term in evidence.likelihoods:
         likelihoods.setdefault(term.variables[0], []).append(term)
     for node in sorted(nodes, key=network.rank.__getitem__):
-        own, family = likelihoods.get(node, []), (node, *network.parents[node])
-        if own or node in evidence.points:
+        soft, family = likelihoods.get(node, []), (node, *network.parents[node])
+        if soft or node in evidence.points:
             given = {v: drawn[v] for v in family if v in drawn}
-            logs += log_totals(network.integrator, [*network.terms[node], *own], given, len(logs))
+            logs += log_totals(network.integrator, [*network.terms[node], *soft], given, len(logs))
             fits = logs > -np.inf
             if not fits.all():
                 drawn, logs = {v: values[fits] for v, values in drawn.items()}, logs[fits]
             if not len(logs):
                 break
-        if node not in drawn and own:
+        if node not in drawn and soft:
             # Drawing within an interval, and weighting by its mass, loses no row to a rare one.
-            step = Conditional(node, [network.terms[node], *([term] for term in own)], network.integrator)
+            step = conditional(node, [network.terms[node], *([term] for term in soft)], network.integrator)
             drawn[node] = step.draw(drawn, len(logs), rng)
         elif node not in drawn:
             parents = {parent: drawn[parent] for parent in family[1:]}
@@ -84,7 +88,7 @@ def log_evidence(question: Question, count: int, rng: np.random.Generator) -> tu
 
 def _of_weights(weights: np.ndarray, count: int) -> Diagnostics:
     effective = min(effective_size(weights), len(weights))
-    return of_draws("likelihood_weighting", effective, effective >= min(count / 2, 100))
+    return of_draws("likelihood_weighting", effective, effective >= min(count / 2, _LEAST_EFFECTIVE))
 
 
 def likelihood_weighting(question: Question, count: int, rng: np.random.Generator) -> Sample:
@@ -110,8 +114,8 @@ def _worst_mixing(question: Question, traces: Draws, count: int) -> tuple[float,
     for variable, trace in traces.items():
         discrete = isinstance(question.network.axes[variable], States)
         for statistic in (trace == code for code in np.unique(trace)) if discrete else [trace]:
-            own = _mixing(statistic.astype(float))
-            r_hat, effective = max(r_hat, own[0]), min(effective, own[1])
+            mixing = _mixing(statistic.astype(float))
+            r_hat, effective = max(r_hat, mixing[0]), min(effective, mixing[1])
     return r_hat, effective
 
 
@@ -125,7 +129,7 @@ def gibbs(question: Question, count: int, rng: np.random.Generator, progress: bo
     _require_rows(logs, max(count, _CHAINS))
     # The weights are ignored: chains that start apart show a mode that others have missed.
     state = {v: np.resize(starts[v], _CHAINS) for v in core.targets}
-    steps = list(conditionals(factors_of(core.part(core.nodes)), network.integrator).values())
+    steps = list(conditionals(posterior_factors(core.part(core.nodes))[0], network.integrator).values())
     kept, sweeps = max(2 * ceil(count / _CHAINS / 2), _LEAST_SWEEPS), 0
     shown = progress and config.SHOW_PROGRESS
     for stride in [1, *(2**doubling for doubling in range(_DOUBLINGS + 1))]:

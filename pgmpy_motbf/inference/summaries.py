@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from ..bases import Curves
-from ..engine import ROW_AXIS, ROWS, Integrator, Points, Term, Total, condition, posterior_job
+from ..engine import ROW_AXIS, ROWS, Integrator, Points, Term, Total, condition, posterior_job, take_rows
 from ..limits import TooLargeError
 from .blocks import Block
 
@@ -71,12 +71,7 @@ def _without_barren(block: Block, target: Hashable) -> Block:
 def _single_rows(block: Block) -> Iterator[Block]:
     """Yield each row of a block as a block with no `ROWS` axis."""
     for at in range(len(block.rows)):
-        terms = [
-            Term(term.variables[1:], term.axes[1:], term.coefs[at])
-            if isinstance(term, Term) and ROWS in term.variables
-            else term
-            for term in block.terms
-        ]
+        terms = [take_rows(term, at) for term in block.terms]
         points = {variable: values[at] for variable, values in block.points.items()}
         yield block._replace(rows=block.rows[at : at + 1], terms=terms, points=points)
 
@@ -84,7 +79,7 @@ def _single_rows(block: Block) -> Iterator[Block]:
 def joined(parts: list[Found]) -> Found:
     """Return what was found for the rows of all `parts`."""
     logs, found = zip(*parts)
-    return np.concatenate(logs), {v: np.concatenate([own[v] for own in found]) for v in found[0]}
+    return np.concatenate(logs), {v: np.concatenate([part[v] for part in found]) for v in found[0]}
 
 
 def _answer(integrator: Integrator, block: Block, wanted: list[Hashable], summary: Summary | None) -> Found:
@@ -105,7 +100,7 @@ def _answer(integrator: Integrator, block: Block, wanted: list[Hashable], summar
     log_total, found = log_total + log_rest, {}
     for variable, term in zip(wanted, marginals):
         axis = term.axes[-1]
-        # An impossible row has no posterior; the caller discards this stand-in.
+        # An impossible row has no posterior; the caller discards this placeholder.
         coefs = np.where(np.isfinite(log_total)[:, None], term.coefs, 1 / axis.integrals.sum())
         found[variable] = summary.function(Term((ROWS, variable), (ROW_AXIS, axis), coefs))
     return log_total, found

@@ -21,7 +21,9 @@ Scope = tuple[Hashable, ...]
 Meshes = Mapping[Hashable, Mesh]
 
 # The nodes that a mesh is expected to have, and the entries up to which a block's table is never too large.
-_USUAL_NODES, _SMALL_TABLE = 100, 5_000
+_USUAL_NODES, _SMALL_BLOCK = 100, 20_000
+# Entries of a formula's table from which it is a chain of smaller ones.
+_SMALL_TABLE = 5_000
 # Nanoseconds for each row and node of a table that is already at the rows.
 _TABLE_COST = 10.0
 
@@ -102,8 +104,10 @@ class Tabulation:
         """Return about the nanoseconds that evaluating the factors takes."""
         rows, points = max(self.part.rows, 1), self.part.points
         return sum(
-            self.size(own.scope, meshes) * own.cost * (rows if any(v in points for v in own.members) else 1)
-            for own in self.factors
+            self.size(factor.scope, meshes)
+            * factor.cost
+            * (rows if any(v in points for v in factor.members) else 1)
+            for factor in self.factors
         )
 
     def values(self, scope: Scope, members: Sequence[Hashable], meshes: Meshes) -> dict[Hashable, Any]:
@@ -182,9 +186,9 @@ class Tabulation:
         """Return terms whose sum over all nodes is the integral, and the log of what they were divided by."""
         part = self.part
         likelihoods = [term for term in part.likelihoods if term.variables[0] not in meshes]
-        whole = part.network.terms_of(v for v in self.tables if v not in part.gappy)
+        whole = part.network.terms_of(v for v in self.tables if v not in part.partly_seen)
         terms, log_scale = condition([*whole, *likelihoods], Points(part.points))
-        for node in (v for v in self.tables if v in part.gappy):
+        for node in (v for v in self.tables if v in part.partly_seen):
             term, logs_seen = _where_seen(part, node)
             terms, log_scale = [*terms, term], log_scale + logs_seen
         for at, term in enumerate(terms):
@@ -193,11 +197,11 @@ class Tabulation:
                 mesh, basis = meshes[variable], term.basis(variable)
                 term = terms[at] = term.mapped(variable, basis.design(mesh.nodes), index_axis(mesh.size))
         terms += [term for node in self.gates for term in self._gate_terms(node, meshes)]
-        for scope, own in logs.items():
-            peaks = own.max(axis=tuple(range(1, own.ndim)), keepdims=True)
+        for scope, table in logs.items():
+            peaks = table.max(axis=tuple(range(1, table.ndim)), keepdims=True)
             log_scale = log_scale + (peaks.ravel() if part.rows else peaks.item())
             if scope:
-                coefs = np.exp(own - np.where(peaks > -np.inf, peaks, 0.0))
+                coefs = np.exp(table - np.where(peaks > -np.inf, peaks, 0.0))
                 kept = tuple(self._axis(v, meshes) for v in scope)
                 batched = len(coefs) == part.rows
                 terms.append(
@@ -214,9 +218,13 @@ def _blocks(part: Part, kept: Collection[Hashable]) -> list[GaussianBlock]:
         outside = plain.scope(block.outside)
         # A formula of discrete inputs can be a chain of small tables.
         smooth = [
-            own for own in families if any(map(plain.is_smooth, own[laws[own[0]].kind is Kind.FORMULA :]))
+            family
+            for family in families
+            if any(map(plain.is_smooth, family[laws[family[0]].kind is Kind.FORMULA :]))
         ]
-        if plain.size(outside) <= max(4 * _SMALL_TABLE, sum(plain.size(plain.scope(own)) for own in smooth)):
+        if plain.size(outside) <= max(
+            _SMALL_BLOCK, sum(plain.size(plain.scope(family)) for family in smooth)
+        ):
             found.append(block)
     return found
 
@@ -250,45 +258,52 @@ def _log_integral(block: GaussianBlock, values: Values) -> Any:
     return block.solve(values).log_total
 
 
+def _add_formula(found: Tabulation, node: Hashable) -> bool:
+    """Put a formula into its children, or give it a table. Return False if a table would blur it."""
+    part, law = found.part, found.part.network.laws[node]
+    scope = found.scope(law.parents)
+    smooth, is_number = any(map(found.is_smooth, scope)), not isinstance(law.axis, States)
+    if smooth and found.formulas.keys().isdisjoint(law.parents):
+        jumps = thresholds(part, node, list(filter(found.is_smooth, scope)))
+        if jumps is not None:
+            found.jumps[node], smooth = jumps, False
+    shown = node in part.points or node in part.targets or node in part.weighted
+    if is_number and not shown and (smooth or part.rows or not scope):
+        found.formulas[node] = scope
+        return True
+    if smooth or (is_number and part.rows and node not in part.points):
+        return False
+    if is_number and node not in part.points:
+        found.counted[node] = scope
+    if found.size(scope) > _SMALL_TABLE and getattr(law, "expression", None) and not part.rows:
+        found.gates.append(node)
+    else:
+        found.add((node, *part.network.parents[node]), partial(_log_density, law), law.cost)
+    return True
+
+
+def _log_likelihood(part: Part, node: Hashable, interval: bool, values: Values) -> Any:
+    return part.log_likelihood(node, values[node], interval)
+
+
 def tabulation(part: Part, kept: Collection[Hashable]) -> Tabulation | None:
     """Return how to tabulate a part with an axis for each of `kept`, or None if a formula would be blurred."""
     network, found, blocks = part.network, Tabulation(part), _blocks(part, kept)
     closed = {node for block in blocks for node in block.nodes}
-    for node in part.nodes:
-        law, members = network.laws[node], (node, *network.parents[node])
-        if node in closed:
-            continue
-        if part.is_crowded and node in part.points and len(network.terms.get(node, ())) == 1:
+    for node in (node for node in part.nodes if node not in closed):
+        law, members, table = network.laws[node], (node, *network.parents[node]), network.terms.get(node, ())
+        if part.is_crowded and node in part.points and len(table) == 1:
             found.add(members, partial(_log_table, *_where_seen(part, node)), _TABLE_COST)
-            continue
-        if node in part.gappy and (len(network.terms.get(node, ())) != 1 or found.formulas):
+        elif node in part.partly_seen and (len(table) != 1 or found.formulas):
             found.add(members, partial(_log_density_if_seen, law), law.cost)
-            continue
-        if node in network.terms and found.formulas.keys().isdisjoint(members):
+        elif table and found.formulas.keys().isdisjoint(members):
             found.tables.append(node)
-            continue
-        if part.is_tail(node):
+        elif part.is_censored_leaf(node):
             found.add(law.parents, partial(law.log_mass, *part.ends(node)), 3 * law.cost)
-            continue
-        if law.kind is Kind.FORMULA:
-            scope = found.scope(law.parents)
-            smooth, is_number = any(map(found.is_smooth, scope)), not isinstance(law.axis, States)
-            if smooth and found.formulas.keys().isdisjoint(law.parents):
-                jumps = thresholds(part, node, list(filter(found.is_smooth, scope)))
-                if jumps is not None:
-                    found.jumps[node], smooth = jumps, False
-            shown = node in part.points or node in part.targets or node in part.weighted
-            if is_number and not shown and (smooth or part.rows or not scope):
-                found.formulas[node] = scope
-                continue
-            if smooth or (is_number and part.rows and node not in part.points):
-                return None
-            if is_number and node not in part.points:
-                found.counted[node] = scope
-            if found.size(scope) > _SMALL_TABLE and getattr(law, "expression", None) and not part.rows:
-                found.gates.append(node)
-                continue
-        found.add(members, partial(_log_density, law), law.cost)
+        elif law.kind is not Kind.FORMULA:
+            found.add(members, partial(_log_density, law), law.cost)
+        elif not _add_formula(found, node):
+            return None
     for block in blocks:
         members = block.outside
         found.add(members, partial(_log_integral, block), EQUATION_COST * len(block.nodes))
@@ -296,8 +311,5 @@ def tabulation(part: Part, kept: Collection[Hashable]) -> Tabulation | None:
     for node in found.numbers:
         if node in part.weighted:
             # The mesh of a density ends where its interval does.
-            function = partial(
-                lambda v, own, values: part.log_likelihood(v, values[v], own), node, node in found.counted
-            )
-            found.add((node,), function, 0.0)
+            found.add((node,), partial(_log_likelihood, part, node, node in found.counted), 0.0)
     return found

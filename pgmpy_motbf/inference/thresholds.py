@@ -28,13 +28,13 @@ def thresholds(part: Part, node: Hashable, smooth: Collection[Hashable]) -> dict
     assert isinstance(law, FunctionLaw)
 
     def apply(operation: Any, operands: list[Any]) -> Any:
-        unknown = [own for own in operands if isinstance(own, _Unknown)]
+        unknown = [operand for operand in operands if isinstance(operand, _Unknown)]
         if not unknown:
             return operation(*operands)
-        if any(own.variable for own in unknown):
+        if any(operand.variable for operand in unknown):
             if operation not in _COMPARISONS or len(unknown) > 1:
                 raise _SmoothError
-            (level,) = (own for own in operands if own is not unknown[0])
+            (level,) = (operand for operand in operands if operand is not unknown[0])
             found[unknown[0].variable[0]].extend(np.ravel(level).tolist())
         return _Unknown()
 

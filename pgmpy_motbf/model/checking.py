@@ -15,7 +15,7 @@ from ..bases import Reals, States
 from ..cpds import FunctionCPD
 from ..engine import Integrator
 from ..factors import MoTBFCPD
-from ..inference.network import LAW_TYPES, Answers, Network
+from ..inference.network import LAW_TYPES, Answers, Network, checked_network
 from ..projection.cpds import tabulate
 from ..projection.regression import RegressionCPD
 from .graph import GraphWithCPDs
@@ -50,7 +50,7 @@ class CheckedGraph(GraphWithCPDs):
         cache = self.__networkx_cache__
         state = self.tolerance, self.max_memory, [_fingerprint(cpd) for cpd in self._cpds.values()]
         if cache.get("motbf_state") != state:
-            network = Network(self, self._cpds, Integrator(self.tolerance, self.max_memory))
+            network = checked_network(self, self._cpds, Integrator(self.tolerance, self.max_memory))
             strict = copy(network)
             strict.integrator, strict.exact, strict.answers = (
                 Integrator(0.0, self.max_memory),
@@ -110,7 +110,7 @@ class CheckedGraph(GraphWithCPDs):
                 ready[node] = self._cpds[node]
         graph = nx.DiGraph(nx.subgraph_view(self, filter_node=ready.__contains__).edges)
         graph.add_nodes_from(ready)
-        return Network(graph, ready, Integrator(self.tolerance, self.max_memory))
+        return checked_network(graph, ready, Integrator(self.tolerance, self.max_memory))
 
     def _own_axes(self) -> dict[Hashable, Any]:
         """Return the axis of each node that has a CPD, whether or not the model is complete."""

@@ -147,7 +147,7 @@ def bands(ax: Axes, scene: Scene, label: str | None, style: Style) -> None:
         curves = Curves.of(own.basis, window.basis.design(x) @ group.term.coefs.T)
         if not own.stepped:
             # Steps too fine to be drawn would only make the lines ragged.
-            curves = Curves(curves.edges, curves.series, curves.lumps, REAL)
+            curves = Curves(curves.edges, curves.series, curves.atoms, REAL)
         quantiles = np.array([curves.ppf(np.full(len(x), q)) for q in (0.5, 0.25, 0.75, 0.05, 0.95)])
         (line,) = ax.plot(inside, quantiles[0, smooth], **{"label": named(label, group.label), **style})
         colour = line.get_color()

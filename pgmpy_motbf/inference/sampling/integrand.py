@@ -77,7 +77,11 @@ class Integrand:
     @cached_property
     def free(self) -> list[Hashable]:
         """The nodes that take a value in each draw."""
-        return [node for node in self.nodes if node not in self.part.points and not self.part.is_tail(node)]
+        return [
+            node
+            for node in self.nodes
+            if node not in self.part.points and not self.part.is_censored_leaf(node)
+        ]
 
     @cached_property
     def late(self) -> dict[Hashable, None]:
@@ -151,7 +155,7 @@ class Integrand:
             elif node in part.intervals and law.kind is not Kind.FORMULA:
                 self.count(3 * law.cost, len(logs))
                 logs += law.log_mass(*part.ends(node), values)
-            if node in part.weighted and not part.is_tail(node):
+            if node in part.weighted and not part.is_censored_leaf(node):
                 logs += part.log_likelihood(node, values[node], interval=law.kind is Kind.FORMULA)
         for node, (stretch, _, sd) in self.centred.items():
             logs += self.law(node).log_density(values[node], values) - np.log(
