@@ -10,14 +10,18 @@ from pgmpy_motbf.engine import (
     ROWS,
     Hidden,
     Integrator,
+    Job,
     Points,
     Term,
     Total,
     condition,
     index_axis,
+    passes,
     posterior_job,
 )
+from pgmpy_motbf.engine.contraction import contract
 from pgmpy_motbf.engine.order import HEURISTICS
+from pgmpy_motbf.engine.refinement import refine
 from pgmpy_motbf.engine.rules import ReducedRule, reduced_rule
 from tests.networks import BruteForce, bell_term, design, random_splines, random_term, sum_network
 
@@ -160,3 +164,37 @@ def test_splines_with_an_atom_agree_with_scipy():
 def test_a_job_over_the_budget_names_its_size():
     with pytest.raises(TooLargeError, match=r"GB at once.*ApproxInference"):
         Integrator(max_memory=1e4).integrate(random_product(0), "xyz")
+
+
+def test_work_that_the_evidence_does_not_reach_is_done_once_for_each_set_of_tables(monkeypatch):
+    integrator, products = Integrator(), []
+    monkeypatch.setattr(passes, "contract", lambda *step: products.append(1) or contract(*step))
+    first = random_product(2)
+    refitted = [term.with_coefs(np.sqrt(term.coefs)) for term in first]
+    steps = []
+    for terms, value in (first, 0.3), (first, 0.8), (refitted, 0.8):
+        given = condition(terms, Points({"w": value}))[0]
+        varying = tuple(at for at, term in enumerate(given) if term not in terms)
+        products.clear()
+        (found,) = integrator.solve(given, Job(keep=("A",), varying=varying)).terms
+        assert found.coefs == pytest.approx(BruteForce(terms, {"w": value}).posterior("A"))
+        steps.append(len(products))
+    assert steps[0] == steps[2] > 2 * steps[1]
+
+
+@pytest.mark.parametrize("tolerance", [1e-3, 1e-5])
+def test_reduced_rules_are_refined_under_a_peak_that_is_narrower_than_a_cell(tolerance):
+    axis = Splines(np.linspace(-6, 6, 25), 3)
+    terms = [
+        bell_term([node, *parents], axis, 0.4, 0.8)
+        for node, parents in {"a": "", "b": "a", "c": "ab"}.items()
+    ]
+    spike = Term(("a",), (axis,), np.exp(-3 * np.abs(np.arange(axis.size) - 14.0)))
+    terms += [spike] * 6
+    job, compiler = Job(keep=("c",)), Integrator().compiler
+    found, exact = (
+        refine(compiler, terms, job, {"a"}, tolerance, np.inf, None),
+        Integrator().solve(terms, job),
+    )
+    assert isinstance(found.rules["a"], ReducedRule)
+    assert abs(found.log_total - exact.log_total) <= found.error <= tolerance

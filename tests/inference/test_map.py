@@ -82,7 +82,7 @@ def test_the_mode_of_eight_parents_of_a_sum():
     assert VariableElimination(model).map_query(evidence={"y": 6.0}) == pytest.approx(expected, abs=0.01)
 
 
-def test_a_mode_is_polished_to_many_digits():
+def test_a_mode_is_refined_to_many_digits():
     x, y = sp.symbols("x y")
     bump = x**2 * (1 - x) * y * (1 - y) * (1 + x * y)
     best = minimize(sp.lambdify([(x, y)], -bump), [0.6, 0.5], method="Nelder-Mead", tol=1e-13).x
@@ -136,3 +136,11 @@ def test_the_mode_of_whole_numbers_is_never_a_step_past_an_edge():
     factor = MoTBFFactor([Term(term.variables, (steps, term.axes[1]), term.coefs)])
     assert factor.mode() == pytest.approx({"x": 30, "y": 0.5})
     assert factor.marginalize(["y"], inplace=False).mode() == 30
+
+
+def test_a_peak_between_the_grids_points_beats_a_lower_one_upon_them():
+    axis = Splines(np.arange(121.0), 1)
+    line = np.full(axis.size, 1e-3)
+    line[[20, 21]], line[90] = 0.9, 1.0
+    peaks = MoTBFFactor([Term(("x", "y"), (axis, axis), np.outer(line, line * (axis.greville > 50)))])
+    assert peaks.mode() == pytest.approx({"x": 90, "y": 90}, abs=1e-3)

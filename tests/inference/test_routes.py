@@ -250,3 +250,34 @@ def test_every_class_reports_its_route_and_its_error(engine):
     found = inference.query(["P"], evidence={"B": 1})
     assert inference.diagnostics_.method == "quadrature"
     assert abs(found.mean() - cases[1][1]["P"][0]) <= inference.diagnostics_.error < model.tolerance
+
+
+def test_a_state_that_only_a_far_tail_gives_is_right_in_relative_terms():
+    model = build(
+        DistributionCPD("x", stats.gumbel_l()),
+        DistributionCPD("alarm", lambda p: stats.bernoulli(stats.norm.cdf(p["x"], 5.0, 0.1)), ["x"]),
+    )
+    x = np.arange(0.0005, 8, 0.001)
+    wanted = 0.001 * stats.gumbel_l.pdf(x) @ stats.norm.cdf(x, 5.0, 0.1)
+    assert VariableElimination(model).query(["alarm"]).values[1] == pytest.approx(wanted, rel=1e-3, abs=0)
+
+
+def test_a_narrow_cluster_among_wide_values_keeps_its_mass():
+    model = build(
+        root("kind", wide=0.9, narrow=0.1),
+        DistributionCPD("z", stats.logistic()),
+        DistributionCPD(
+            "x",
+            lambda p: (
+                stats.logistic(p["z"], 30) if p["kind"] == "wide" else stats.logistic(41 + p["z"] / 1e3, 1e-3)
+            ),
+            ["kind", "z"],
+        ),
+    )
+    assert VariableElimination(model).query(["x"]).mean() == pytest.approx(4.1, rel=1e-3)
+
+
+def test_a_narrow_mode_of_one_law_keeps_its_mass():
+    law = stats.rv_histogram(([0.33, 0.02, 0.669], [0.0, 3.3, 3.301, 10.0]), density=False)
+    found = VariableElimination(build(DistributionCPD("x", law))).query(["x"])
+    assert found.cdf(3.31) - found.cdf(3.29) == pytest.approx(law.cdf(3.31) - law.cdf(3.29), abs=2e-4)
