@@ -83,12 +83,15 @@ class Splines(Basis):
     def _knot_list(self) -> list[float]:
         return self.padded.tolist()
 
-    def at(self, x: float) -> tuple[int, np.ndarray]:
-        """Return the first function that is not zero at one point between the outer knots, and their values.
+    def at(self, x: float) -> tuple[int, np.ndarray] | None:
+        """Return the first function that is not zero at one point, and the values of those that are not.
 
-        This is de Boor's recurrence on plain floats, which for one point is ten times as fast as arrays.
+        This is de Boor's recurrence on plain floats, which for one point is ten times as fast as `local`. Past the
+        outer knots, and on an atom, the result is None.
         """
         knots, values = self._knot_list, [1.0]
+        if not knots[0] <= x <= knots[-1] or x in self.recording.atoms:
+            return None
         span = bisect_right(knots, x, 0, self.smooth_size)
         for degree in range(1, self.degree + 1):
             carried = 0.0

@@ -27,13 +27,7 @@ class Arithmetic:
 
     def matmul(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """Multiply stacks of matrices."""
-        if left.shape[1] == right.shape[2] == 1:
-            return np.vecdot(left[:, 0], right[:, :, 0])
         return left @ right
-
-    def apply(self, matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
-        """Multiply one matrix by one vector."""
-        return matrix @ vector
 
 
 def _peak(logs: np.ndarray, axis: int | tuple[int, ...]) -> np.ndarray:
@@ -69,10 +63,6 @@ class Logarithmic(Arithmetic):
                 stack, row, column = part.T
                 result[stack, row, column] = self.total(left[stack, row] + right[stack, :, column], (1,))
         return result
-
-    def apply(self, matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
-        logs = matrix + vector
-        return self.add.reduce(logs, axis=1) if logs.size <= _FEW else self.total(logs, (1,))
 
 
 class Maximal(Logarithmic):

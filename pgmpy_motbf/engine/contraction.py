@@ -2,14 +2,18 @@
 
 from functools import lru_cache
 from math import prod
+from string import ascii_letters
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from .arithmetic import Arithmetic
+from .arithmetic import LINEAR, Arithmetic
 from .banded import Banded
 from .plan import Labels
+
+# Up to this product of two arrays' sizes, einsum's plain loops take less time than lining up a matrix product.
+_SMALL_PRODUCT = 100_000
 
 
 class Addition(NamedTuple):
@@ -91,12 +95,25 @@ def contract(
         if not all(label in out for label in second):
             return _add(left, first, right, second, out, arithmetic)
         right = _written_out(right, arithmetic)
-    # For a message that is passed along a chain, lining up axes would take longer than the sums.
     if first == second == out:
         return np.asarray(arithmetic.multiply(left, right))
-    if len(first) == 1 == len(out) and len(second) == 2 and first[0] in second and first != out:
-        return arithmetic.apply(right.T if second[0] == first[0] else right, left)
+    if arithmetic is LINEAR:
+        subscripts, thin = _einsum_form(first, second, out)
+        if subscripts and (thin or left.size * right.size <= _SMALL_PRODUCT):
+            return np.asarray(np.einsum(subscripts, left, right))
     return _arrays(left, right, _matrix_form(first, second, out), arithmetic)
+
+
+@lru_cache(maxsize=4096)
+def _einsum_form(first: Labels, second: Labels, out: Labels) -> tuple[str, bool]:
+    """Return einsum's subscripts, if it has enough letters, and whether the step is many products with a vector."""
+    letters = dict(zip({*first, *second}, ascii_letters))
+    if len(letters) == len(ascii_letters):
+        return "", False
+    few, many = (first, second) if len(first) < len(second) else (second, first)
+    thin = len(letters) == len(many) > len(out) and not set(out).isdisjoint(few)
+    letter = letters.__getitem__
+    return "".join([*map(letter, first), ",", *map(letter, second), "->", *map(letter, out)]), thin
 
 
 class _MatrixForm(NamedTuple):

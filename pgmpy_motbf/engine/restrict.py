@@ -28,7 +28,7 @@ class Points:
 
     def __init__(self, values: Mapping[Hashable, float | np.ndarray]) -> None:
         self.values = values
-        self.batched = any(isinstance(value, np.ndarray) for value in values.values())
+        self.batched = any([isinstance(value, np.ndarray) for value in values.values()])
         self._locals: dict[tuple[Hashable, Axis], tuple[np.ndarray, np.ndarray]] = {}
 
     def local(self, variable: Hashable, axis: Axis) -> tuple[np.ndarray, np.ndarray]:
@@ -93,33 +93,29 @@ def _at_rows(term: Term, points: Points) -> Term:
     )
 
 
-def _is_plain(term: Term, axis: Axis, x: float | np.ndarray) -> bool:
-    inside = isinstance(axis, Splines) and axis.knots[0] <= x <= axis.knots[-1]
-    return bool(inside) and x not in axis.recording.atoms and not term.signed  # type: ignore[union-attr]
-
-
 def _at_point(term: Term, points: Points) -> Term:
-    coefs, variables = term.coefs, []
-    axes: list[Axis] = []
+    coefs, variables, axes, given = term.coefs, [], list[Axis](), points.values
     for variable, axis in zip(term.variables, term.axes):
-        at = len(axes)
-        if variable not in points.values:
+        before = (slice(None),) * len(axes)
+        if (x := given.get(variable)) is None:
             variables.append(variable)
             axes.append(axis)
-        elif isinstance(axis, States):
-            coefs = coefs.take(int(points.values[variable]), at)
-        elif _is_plain(term, axis, x := points.values[variable]):
-            first, values = axis.at(float(x))  # type: ignore[attr-defined]
-            near = coefs.reshape(prod(coefs.shape[:at]), axis.size, -1)[:, first : first + len(values)]
-            coefs = (values @ near).reshape(coefs.shape[:at] + coefs.shape[at + 1 :])
+        elif type(axis) is States:
+            coefs = coefs[(*before, int(x), ...)]
+        elif type(axis) is Splines and not term.signed and (live := axis.at(float(x))):
+            first, values = live
+            near = coefs.reshape(prod(coefs.shape[: len(axes)]), axis.size, -1)[
+                :, first : first + len(values)
+            ]
+            coefs = (values @ near).reshape(coefs.shape[: len(axes)] + coefs.shape[len(axes) + 1 :])
         else:
             index, values = points.local(variable, axis)
-            near = coefs.take(index[0], at)
-            coefs = along(near, at, values).squeeze(at)
+            near = coefs[(*before, index[0])]
+            coefs = along(near, len(axes), values).squeeze(len(axes))
             if term.signed:
-                rounding = _CANCELLED * along(np.abs(near), at, np.abs(values)).squeeze(at)
+                rounding = _CANCELLED * along(np.abs(near), len(axes), np.abs(values)).squeeze(len(axes))
                 coefs = np.where(np.abs(coefs) < rounding, 0.0, coefs)
-    return Term(tuple(variables), tuple(axes), np.asarray(coefs))
+    return Term(tuple(variables), tuple(axes), coefs)
 
 
 def _convolve(parts: list[np.ndarray]) -> np.ndarray:
@@ -198,7 +194,7 @@ def restrict(terms: Terms, points: Points, fold: bool = True) -> list[Term | Tot
         fix(term, points) if isinstance(term, Term) and not given.isdisjoint(term.variables) else term
         for term in terms
     ]
-    return _fold_totals(fixed) if fold and any(isinstance(term, Total) for term in fixed) else fixed
+    return _fold_totals(fixed) if fold and Total in map(type, fixed) else fixed
 
 
 def scaled(term: Term) -> tuple[Term, float | np.ndarray]:

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from copy import copy
 from functools import partial
-from math import prod
+from math import isfinite, prod
 from numbers import Real
 from typing import Any
 
@@ -30,7 +30,7 @@ def position(variable: Hashable, axis: Axis | Reals, value: Any) -> float:
         return axis.code(value, variable)
     if isinstance(value, bool | np.bool_) or not isinstance(value, Real):
         raise ValueError(f"{variable!r} is continuous, so its value must be a number; got {value!r}.")
-    if not np.isfinite(float(value)):
+    if not isfinite(value):
         raise ValueError(
             f"The value of {variable!r} must be finite; got {value}. Leave it out if it is unknown."
         )

@@ -17,6 +17,8 @@ from ..factors.checks import negative_point
 from ..factors.factor import position
 from .network import Network
 
+_COLLECTIONS = (list, set, frozenset, tuple, np.ndarray, pd.Series, pd.Index)
+
 
 class ExtrapolationWarning(UserWarning):
     """A value lies far outside the data that a CPD was fitted to, so the answer rests on the model's form alone."""
@@ -93,8 +95,7 @@ def allowed_by(axis: Basis | Reals, cells: np.ndarray) -> np.ndarray:
 def _likelihood(variable: Hashable, axis: Axis | Reals, value: Any) -> Term | pd.Interval | None:
     """Return the indicator of an interval or of several states; None if `value` is a single value."""
     if isinstance(axis, States):
-        several = isinstance(value, list | set | frozenset | tuple | np.ndarray | pd.Series | pd.Index)
-        if not several or (isinstance(value, Hashable) and axis.find(value) >= 0):
+        if not isinstance(value, _COLLECTIONS) or (isinstance(value, Hashable) and axis.find(value) >= 0):
             return None
         codes = [axis.code(state, variable) for state in value]
         return Term((variable,), (axis,), np.isin(np.arange(axis.size), codes).astype(float))
@@ -159,7 +160,7 @@ def warn_if_far(network: Network, values: Mapping[Hashable, Any], stacklevel: in
     for variable in (variable for variable in values if variable in network.seen):
         floor, least, greatest, ceiling = network.seen[variable]
         given = values[variable]
-        if np.count_nonzero(outside := (given < floor) | (given > ceiling)):
+        if (outside := (given < floor) | (given > ceiling)) is not False and np.any(outside):
             far = np.extract(outside & np.isfinite(given), given)
             more = f" and {len(far) - 1:,} more" if len(far) > 1 else ""
             found += [

@@ -102,7 +102,7 @@ class Question:
         ]
         return [*(nodes for hidden, nodes in self._components if wanted.isdisjoint(hidden)), *zip(whole)]
 
-    @property
+    @cached_property
     def nodes(self) -> list[Hashable]:
         """The nodes whose laws bear on the targets."""
         return [node for nodes in self.bearing for node in nodes]
