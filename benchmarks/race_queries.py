@@ -1,4 +1,4 @@
-"""The operations on a fitted network, beside peers on ten bins a variable."""
+"""The operations on a fitted network, beside peers on ten bins a variable or more."""
 
 import tempfile
 from functools import partial
@@ -78,6 +78,45 @@ class Penguins:
             peers,
         )
 
+    def finer_bins(self, bins):
+        """Race peers on bins of the fitted model itself, and say how far their answers are from its own."""
+        stock, exact = self.model.to_discrete(bins), VariableElimination(self.model)
+        spans, agrum, peer = stock.graph["bins"], as_pyagrum(stock), VariableElimination(stock)
+        coded = {
+            v: next(name for name, span in spans[v].items() if x in span) for v, x in self.evidence.items()
+        }
+        mass, size = "body_mass_g", f"{bins} bins"
+
+        def cdf_gap(ours, theirs):
+            ends = [span.right for span in spans[mass].values()]
+            return f"its cdf is off by {np.abs(ours.cdf(ends) - np.cumsum(theirs)).max():.0e}"
+
+        def mode_gap(ours, theirs):
+            span, sd = spans[mass][theirs[mass]], exact.query([mass], self.evidence).std()
+            return f"its bin reaches {max(ours[mass] - span.left, span.right - ours[mass]) / sd:.2f} sd from the mode"
+
+        race(
+            "repeated query",
+            size,
+            lambda: exact.query([mass], self.evidence),
+            {AGRUM: lambda: agrum_posteriors(agrum, [mass], coded)[0]},
+            cdf_gap,
+        )
+        race(
+            "all marginals",
+            size,
+            lambda: exact.query(self.others, self.evidence, joint=False)[mass],
+            {AGRUM: lambda: agrum_posteriors(agrum, self.others, coded)[self.others.index(mass)]},
+            cdf_gap,
+        )
+        race(
+            "map_query of five nodes",
+            size,
+            lambda: exact.map_query(self.others, self.evidence),
+            {PGMPY: lambda: peer.map_query(self.others, coded)},
+            mode_gap,
+        )
+
     def tables(self, count):
         sample, size = (
             self.test.sample(count, replace=True, random_state=0, ignore_index=True),
@@ -131,6 +170,8 @@ class Penguins:
 def run():
     penguins = Penguins()
     penguins.queries()
+    for bins in 20, 50, 100:
+        penguins.finer_bins(bins)
     for count in 2000, 20_000:
         penguins.tables(count)
         penguins.draws(50 * count)

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from math import log, prod
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -96,7 +97,7 @@ def _at_rows(term: Term, points: Points) -> Term:
 def _at_point(term: Term, points: Points) -> Term:
     coefs, variables, axes, given = term.coefs, [], list[Axis](), points.values
     for variable, axis in zip(term.variables, term.axes):
-        before = (slice(None),) * len(axes)
+        before: Any = (slice(None),) * len(axes)
         if (x := given.get(variable)) is None:
             variables.append(variable)
             axes.append(axis)
