@@ -22,6 +22,7 @@ class Penguins:
 
     def __init__(self):
         train, self.test, edges = load(SPECS["penguins"])
+        self.train = train
         self.model = HybridBayesianNetwork(edges).fit(train)
         self.cuts = {
             c: [-np.inf, *train[c].quantile(np.arange(1, 10) / 10), np.inf] for c in self.model.domains
@@ -79,8 +80,11 @@ class Penguins:
         )
 
     def finer_bins(self, bins):
-        """Race peers on bins of the fitted model itself, and say how far their answers are from its own."""
-        stock, exact = self.model.to_discrete(bins), VariableElimination(self.model)
+        """Race peers on even bins of the fitted model itself, and say how far their answers are from its own."""
+        edges = {
+            c: np.linspace(self.train[c].min(), self.train[c].max(), bins + 1).tolist() for c in self.cuts
+        }
+        stock, exact = self.model.to_discrete(edges), VariableElimination(self.model)
         spans, agrum, peer = stock.graph["bins"], as_pyagrum(stock), VariableElimination(stock)
         coded = {
             v: next(name for name, span in spans[v].items() if x in span) for v, x in self.evidence.items()
