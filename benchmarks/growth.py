@@ -85,7 +85,7 @@ def parents(count):
     data = table([(name, name + 1) for name in names[:-1]], 2000)
     data["y"] = data.sum(axis=1) / count**0.5 + np.random.default_rng(2).normal(size=len(data))
     labels = data.assign(y=data.y > 0)
-    model, classifier = (HybridBayesianNetwork(edges).fit(own) for own in (data, labels))
+    model, classifier = (HybridBayesianNetwork(edges).fit(frame) for frame in (data, labels))
     yield "fit", lambda: HybridBayesianNetwork(edges).fit(data)
     yield "fit a class", lambda: HybridBayesianNetwork(edges).fit(labels)
     yield "query the child", lambda: ask(model, "query", ["y"])
@@ -103,7 +103,7 @@ def children(count):
     names = list(range(count))
     edges = [("z", name) for name in names]
     data, coded = table(edges, 500), table(edges, 500, classes={"z"})
-    model, classifier = (HybridBayesianNetwork(edges).fit(own) for own in (data, coded))
+    model, classifier = (HybridBayesianNetwork(edges).fit(frame) for frame in (data, coded))
     hidden, seen = HybridBayesianNetwork(edges, latents={"z"}), data.iloc[0][names].to_dict()
     yield "fit", lambda: HybridBayesianNetwork(edges).fit(data)
     yield (
@@ -124,7 +124,9 @@ def main():
     for cases, size in sizes.items():
         if sys.argv[1:] and cases.__name__ not in sys.argv:
             continue
-        small, large = ({name: measured(call)[1:] for name, call in cases(own)} for own in (size, 10 * size))
+        small, large = (
+            {name: measured(call)[1:] for name, call in cases(count)} for count in (size, 10 * size)
+        )
         lines = [
             {
                 "operation": name,

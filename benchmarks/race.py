@@ -10,11 +10,11 @@ ROWS = []
 def race(operation, size, ours, peers=None, accuracy=None):
     """Time `ours` and each of `peers`, by name; `accuracy` describes our result beside a peer's."""
     result, seconds, peak = measured(ours)
-    own = {"operation": operation, "size": size, "ms": 1e3 * seconds, "MB": peak / 1e6}
+    row = {"operation": operation, "size": size, "ms": 1e3 * seconds, "MB": peak / 1e6}
     for name, theirs in (peers or {"": None}).items():
         rival, slow = typical(theirs) if theirs else (None, np.nan)
         note = accuracy(result, rival) if accuracy else ""
-        ROWS.append(own | {"peer": name, "peer ms": 1e3 * slow, "speed-up": slow / seconds, "accuracy": note})
+        ROWS.append(row | {"peer": name, "peer ms": 1e3 * slow, "speed-up": slow / seconds, "accuracy": note})
     return result
 
 

@@ -38,7 +38,7 @@ class Penguins:
         self.others = [node for node in self.model if node not in seen]
 
     def binned(self, data):
-        return data.assign(**{c: pd.cut(data[c], own, labels=False) for c, own in self.cuts.items()})
+        return data.assign(**{c: pd.cut(data[c], cuts, labels=False) for c, cuts in self.cuts.items()})
 
     def agrum_loop(self, rows):
         engine, answers = gum.LazyPropagation(self.agrum), []
@@ -133,12 +133,12 @@ class Penguins:
 
         def losses(*both):
             return "log-loss {:.3f} against {:.3f}".format(
-                *(-np.log(np.asarray(own)[truth]).mean() for own in both)
+                *(-np.log(np.asarray(answer)[truth]).mean() for answer in both)
             )
 
-        for name, own in ("predict_probability", rows), ("the same, a fifth of cells empty", gappy):
-            ours = partial(self.model.predict_probability, own)
-            race(name, size, ours, {AGRUM: partial(self.agrum_loop, own)}, losses)
+        for name, table in ("predict_probability", rows), ("the same, a fifth of cells empty", gappy):
+            ours = partial(self.model.predict_probability, table)
+            race(name, size, ours, {AGRUM: partial(self.agrum_loop, table)}, losses)
         race("predict those cells", size, lambda: self.model.predict(gappy))
         race("predict_interval", size, lambda: self.model.predict_interval(rows.drop(columns="body_mass_g")))
         race("score_samples", size, lambda: self.model.score_samples(sample))
@@ -166,9 +166,9 @@ class Penguins:
         race("plot", "the network", lambda: model.plot(self.evidence, ax=Figure().subplots()))
         race("to_discrete", "penguins", model.to_discrete)
         with tempfile.TemporaryDirectory() as folder:
-            own, bif = f"{folder}/model.motbf", f"{folder}/model.bif"
-            race("save", "penguins", lambda: model.save(own), {"pgmpy, BIF": lambda: self.stock.save(bif)})
-            race("load", "penguins", lambda: model.load(own), {"pgmpy, BIF": lambda: self.stock.load(bif)})
+            saved, bif = f"{folder}/model.motbf", f"{folder}/model.bif"
+            race("save", "penguins", lambda: model.save(saved), {"pgmpy, BIF": lambda: self.stock.save(bif)})
+            race("load", "penguins", lambda: model.load(saved), {"pgmpy, BIF": lambda: self.stock.load(bif)})
 
 
 def run():

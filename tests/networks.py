@@ -82,15 +82,15 @@ class BruteForce:
             for variable, axis in zip(term.variables, term.axes):
                 axes.setdefault(variable, []).append(axis)
         self.nodes, self.weights = {}, {}
-        for variable, own in axes.items():
+        for variable, bases in axes.items():
             if variable in points:
                 x, w = np.array([points[variable]]), np.ones(1)
-            elif isinstance(own[0], States):
-                x, w = np.arange(own[0].size), np.ones(own[0].size)
+            elif isinstance(bases[0], States):
+                x, w = np.arange(bases[0].size), np.ones(bases[0].size)
             else:
-                edges = np.unique(np.concatenate([*(a.edges for a in own), (cuts or {}).get(variable, [])]))
+                edges = np.unique(np.concatenate([*(a.edges for a in bases), (cuts or {}).get(variable, [])]))
                 t, share = np.polynomial.legendre.leggauss(order)
-                half, atoms = np.diff(edges)[:, None] / 2, own[0].recording.atoms
+                half, atoms = np.diff(edges)[:, None] / 2, bases[0].recording.atoms
                 x = np.append(edges[:-1, None] + half * (t + 1), atoms)
                 w = np.append(half * share, np.ones(len(atoms)))
             self.nodes[variable], self.weights[variable] = x, w

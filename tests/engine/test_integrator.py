@@ -35,8 +35,8 @@ def random_product(seed, scale=1.0):
     def axis(name):
         if name.isupper():
             return States("abc")
-        own = random_splines(rng, 2, rng.integers(0, 4), Recording(atoms=(0.25,) * (name == "y")))
-        return Splines(own.knots, own.degree, (-0.5, 1.0)) if name == "z" else own
+        splines = random_splines(rng, 2, rng.integers(0, 4), Recording(atoms=(0.25,) * (name == "y")))
+        return Splines(splines.knots, splines.degree, (-0.5, 1.0)) if name == "z" else splines
 
     terms = [random_term(rng, scope, [axis(name) for name in scope]) for scope in SCOPES]
     return [term.with_coefs(term.coefs * scale) for term in terms]
@@ -144,7 +144,7 @@ def test_reduced_rules_stay_within_the_tolerance(tolerance):
     assert found.log_total == pytest.approx(exact.log_total, abs=tolerance)
     x = np.linspace(-6, 6, 4001)
     for variable in "ab":
-        first, second = (own.terms[variable] for own in (found, exact))
+        first, second = (outcome.terms[variable] for outcome in (found, exact))
         gap = first.basis(variable).design(x) @ first.coefs - second.basis(variable).design(x) @ second.coefs
         assert np.trapezoid(np.abs(gap), x) / 2 < tolerance
 

@@ -51,8 +51,8 @@ def test_linear_gaussians_agree_with_dense_algebra(seed, size):
     )
     inference, evidence = BeliefPropagation(build(*cpds)), dict(zip(seen.tolist(), x))
     found = inference.query(hidden.tolist(), evidence, joint=False).values()
-    assert [own.mean() for own in found] == pytest.approx(means, abs=1e-6)
-    assert [own.var() for own in found] == pytest.approx(np.diag(spread), rel=1e-5)
+    assert [posterior.mean() for posterior in found] == pytest.approx(means, abs=1e-6)
+    assert [posterior.var() for posterior in found] == pytest.approx(np.diag(spread), rel=1e-5)
     assert list(inference.map_query(hidden.tolist(), evidence).values()) == pytest.approx(means, abs=1e-6)
     wanted = stats.multivariate_normal(mean[seen], cov[np.ix_(seen, seen)]).logpdf(x)
     assert inference.log_evidence(evidence) == pytest.approx(wanted, abs=1e-6)
@@ -73,7 +73,7 @@ def test_a_vague_start_and_next_to_no_noise_keep_their_digits():
         LinearGaussianCPD("d", [0, 1, 1], 1e-7, ["b", "c"]),
     )
     found = VariableElimination(model).query(["gap", "a", "c"], {"d": 3.0}, joint=False)
-    assert [own.std() for own in found.values()] == pytest.approx(
+    assert [posterior.std() for posterior in found.values()] == pytest.approx(
         [1e-7, 1e8 / 2**0.5, 1e8 / 2**0.5], rel=1e-6
     )
 
