@@ -1,8 +1,7 @@
-"""Turning a hybrid network into a discrete one."""
+"""Turning a hybrid network into a discrete one: bins for each number, then a table for each node."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
-from copy import deepcopy
 from dataclasses import dataclass
 from itertools import pairwise
 from math import prod
@@ -11,11 +10,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pgmpy.base import DAG
 from pgmpy.factors.discrete import TabularCPD
 from pgmpy.models import DiscreteBayesianNetwork
 from scipy.special import ndtr
 
-from ..bases import Basis, Curves, States
+from ..bases import Curves, States
 from ..cpds import FunctionLaw
 from ..engine import Integrator, Term
 from ..inference.ancestral import draw_forward
@@ -23,13 +23,18 @@ from ..inference.evidence import indicators, read_evidence
 from ..inference.network import Network
 from ..inference.question import Question
 from ..limits import MAX_STATES, TooLargeError, check_coefficients
-from .checking import CheckedGraph
+from ..projection.cpds import tabulate
+from .graph import copied_nodes
 
-_DEFAULT_BINS = 10
-# Bytes past which parents are weighted by their own priors, and not by their joint one.
+DEFAULT_BINS = 10
+# Bytes past which parents are weighted by their marginal priors, and not by their joint one.
 _JOINT_MEMORY = 2e8
+# A column with less prior mass than this is near underflow, and could not be normalised.
+_RULED_OUT = 1e-200
 # A regression's table: the prior's draws, the points at which it is evaluated, and the most for one column.
 _PRIOR_DRAWS, _SAMPLED_POINTS, _MOST_DRAWS = 20_000, 2_000_000, 64
+
+Bins = dict[str, pd.Interval]
 
 
 @dataclass(frozen=True)
@@ -39,50 +44,41 @@ class _Bin:
     node: Hashable
 
 
-class Binning(CheckedGraph):
-    """The `to_discrete` method of a `HybridBayesianNetwork`."""
+def to_discrete(model: DAG, bins: int | Mapping[Hashable, Any]) -> DiscreteBayesianNetwork:
+    """Return the network of the probabilities of each node's bins, given those of its parents."""
+    network = model.compiled()
+    if functions := {v: model._cpds[v] for v, law in network.laws.items() if isinstance(law, FunctionLaw)}:
+        twin = model.copy()
+        twin._cpds.update(tabulate(network.laws, network.prior, network.terms, functions, model.tolerance))
+        network = twin.compiled()
+    continuous = [node for node in model if not isinstance(network.axes[node], States)]
+    wanted = dict(bins) if isinstance(bins, Mapping) else dict.fromkeys(continuous, bins)
+    for node in wanted:
+        if isinstance(network.axis(node), States):
+            raise ValueError(f"{node!r} is discrete already; leave it out of `bins`.")
+    priors = Question(network, continuous, read_evidence(network, None)).marginals() if continuous else {}
+    named = {node: _named_bins(node, priors[node], wanted.get(node, DEFAULT_BINS)) for node in continuous}
+    discrete = DiscreteBayesianNetwork()
+    discrete.add_nodes_from(copied_nodes(model))
+    discrete.add_edges_from(model.edges)
+    discrete.add_cpds(*(_table(network, node, named, priors) for node in model))
+    discrete.graph["bins"] = named
+    return discrete
 
-    def to_discrete(self, bins: int | Mapping[Hashable, Any] = _DEFAULT_BINS) -> DiscreteBayesianNetwork:
-        """Return pgmpy's own kind of network, with each continuous node cut into bins.
 
-        Each table is the exact probability of a bin given the bins of the parents, under the model's prior.
-        Where the parents' joint prior is too large, or meets a `RegressionCPD`, they are taken as independent
-        within their bins.
-
-        Parameters
-        ----------
-        bins : int or dict
-            How many bins of equal probability; or for each node a count or a list of edges, as in
-            ``pandas.cut``. The outer bins reach to the ends of the domain. A node that is left out gets ten.
-            A repeated value is a state of its own, which splits the bin around it, so no two bins overlap. A node
-            in coarse steps may get fewer bins.
-
-        Returns
-        -------
-        DiscreteBayesianNetwork
-            Bins have names that every file format keeps, such as ``from_m1p5_to_2`` for (-1.5, 2]. Its
-            ``graph["bins"][node]`` maps each name to its ``pandas.Interval``.
-        """
-        written = [node for node, law in self.compiled().laws.items() if isinstance(law, FunctionLaw)]
-        network = (self._with_tables(written) if written else self).compiled()
-        continuous = [node for node in self if not isinstance(network.axes[node], States)]
-        wanted = dict(bins) if isinstance(bins, Mapping) else dict.fromkeys(continuous, bins)
-        for node in wanted:
-            if isinstance(network.axis(node), States):
-                raise ValueError(f"{node!r} is discrete already; leave it out of `bins`.")
-        priors = Question(network, continuous, read_evidence(network, None)).marginals() if continuous else {}
-        states = {node: _states(node, priors[node], wanted.get(node, _DEFAULT_BINS)) for node in continuous}
-        links = {node: _membership(node, network.axes[node], own) for node, own in states.items()}
-        discrete = DiscreteBayesianNetwork()
-        discrete.add_nodes_from(deepcopy(list(self.nodes(data=True))))
-        discrete.add_edges_from(self.edges)
-        discrete.add_cpds(*(_table(network, node, links, priors, states) for node in self))
-        discrete.graph["bins"] = states
-        return discrete
+def all_discrete(model: DAG, method: str) -> DiscreteBayesianNetwork:
+    """Return pgmpy's network for a `method` that needs tables, or refuse a model with a continuous node."""
+    model.check_model()
+    if continuous := list(model.domains):
+        raise ValueError(
+            f"`{method}` works on tables, and {continuous} are continuous. Bin them first, as in "
+            f"to_discrete().{method}(). Queries need no tables."
+        )
+    return model.to_discrete()
 
 
 def _cuts(node: Hashable, prior: Term, bins: Any) -> np.ndarray:
-    """Return the inner edges of a node's bins."""
+    """Return the inner edges of a node's bins: those given, or quantiles of its prior without the atoms."""
     basis = prior.basis(node)
     if isinstance(bins, Integral) and 1 <= int(bins) <= MAX_STATES:
         smooth = np.where(np.arange(basis.size) < basis.smooth_size, prior.coefs, 0.0)
@@ -99,110 +95,110 @@ def _cuts(node: Hashable, prior: Term, bins: Any) -> np.ndarray:
     return edges[1:-1].astype(float)
 
 
-def _states(node: Hashable, prior: Term, bins: Any) -> dict[str, pd.Interval]:
+def _named_bins(node: Hashable, prior: Term, bins: Any) -> Bins:
+    """Return the intervals between the cuts, with a bin of one point for each atom."""
     basis = prior.basis(node)
     cuts, atoms = _cuts(node, prior, bins).tolist(), basis.recording.atoms
-    spelt = _spellings([*cuts, *atoms])
-    bins = []
+    spelled, intervals, named = _spellings([*cuts, *atoms]), [], {}
     for lower, upper in pairwise([-np.inf, *sorted({*cuts, *atoms}), np.inf]):
-        bins.append(pd.Interval(lower, upper, "neither" if upper in atoms else "right"))
-        bins += [pd.Interval(upper, upper, "both")] * (upper in atoms)
-    states = {}
-    for interval, coefs in zip(bins, indicators(basis, bins)[1]):
+        intervals.append(pd.Interval(lower, upper, "neither" if upper in atoms else "right"))
+        if upper in atoms:
+            intervals.append(pd.Interval(upper, upper, "both"))
+    for interval, coefs in zip(intervals, indicators(basis, intervals)[1]):
         if coefs.any():
-            states[_name(interval, spelt)] = interval
+            named[_name(interval, spelled)] = interval
         elif interval.left not in atoms and interval.right not in atoms:
             raise ValueError(
                 f"The bin {interval} of {node!r} holds no possible value; its domain is {basis}."
             )
-    return states
+    return named
 
 
-def _name(interval: pd.Interval, spelt: Mapping[float, str]) -> str:
+def _name(interval: pd.Interval, spelled: Mapping[float, str]) -> str:
     if interval.closed_left:
-        return f"exactly_{spelt[interval.left]}"
+        return f"exactly_{spelled[interval.left]}"
     ends = ("from", interval.left), ("to" if interval.closed_right else "below", interval.right)
-    return "_".join(f"{word}_{spelt[x]}" for word, x in ends if x in spelt) or "any"
+    return "_".join(f"{word}_{spelled[x]}" for word, x in ends if x in spelled) or "any"
 
 
 def _spellings(numbers: Sequence[float]) -> dict[float, str]:
-    """Spell numbers in letters and digits alone, with enough digits to tell them well apart."""
+    """Spell numbers in letters and digits alone, each within a twentieth of the least gap between them."""
     gap = np.diff(np.unique(numbers)).min(initial=np.inf)
     digits = next(n for n in range(4, 18) if all(abs(float(f"{x:.{n}g}") - x) <= gap / 20 for x in numbers))
     return {x: f"{x + 0.0:.{digits}g}".replace("-", "m").replace(".", "p").replace("+", "") for x in numbers}
 
 
-def _membership(node: Hashable, basis: Any, states: dict[str, pd.Interval]) -> Term:
-    """Return the term that is one where a node is in a bin."""
-    assert isinstance(basis, Basis)
-    cells, coefs = indicators(basis, list(states.values()))
-    return Term((_Bin(node), node), (States(states), cells), coefs)
+def _table(network: Network, node: Hashable, bins: Mapping[Hashable, Bins], priors: Mapping) -> TabularCPD:
+    parents, axes = list(network.parents[node]), network.axes
+    states = {v: list(bins[v] if v in bins else axes[v].names) for v in (node, *parents)}  # type: ignore[union-attr]
+    count, *shape = map(len, states.values())
+    check_coefficients(count * prod(shape), f"The table of {node!r}", "Use fewer bins.")
+    if node in network.terms:
+        masses = _integrated_masses(network, node, bins, priors)
+    else:
+        masses = _sampled_masses(network, node, bins, count, shape)
+    return TabularCPD(node, count, masses / masses.sum(axis=0), parents or None, shape or None, states)
 
 
-def _table(
-    network: Network, node: Hashable, links: dict[Hashable, Term], priors: dict[Hashable, Term], bins: Mapping
-) -> TabularCPD:
-    parents = list(network.parents[node])
-    family = [node, *parents]
-    axes: list[Any] = [links[v].axes[0] if v in links else network.axes[v] for v in family]
-    check_coefficients(prod(axis.size for axis in axes), f"The table of {node!r}", "Use fewer bins.")
-    table = (
-        _contracted(network, node, links, priors)
-        if node in network.terms
-        else _sampled(network, node, axes, bins)
-    )
-    names = {v: list(axis.names) for v, axis in zip(family, axes)}
-    cards = [axis.size for axis in axes]
-    return TabularCPD(node, cards[0], table / table.sum(axis=0), parents or None, cards[1:] or None, names)
+def _integrated_masses(
+    network: Network, node: Hashable, bins: Mapping[Hashable, Bins], priors: Mapping
+) -> np.ndarray:
+    """Return the (state, column) integrals of a tabulated CPD times its parents' prior, over each box of bins."""
+    parents, terms = network.parents[node], list(network.terms[node])
+    for v in (v for v in (node, *parents) if v in bins):
+        cells, coefs = indicators(network.axes[v], list(bins[v].values()))  # type: ignore[arg-type]
+        terms.append(Term((_Bin(v), v), (States(bins[v]), cells), coefs))
+    kept = [_Bin(v) if v in bins else v for v in (node, *parents)]
+
+    def masses(prior: Sequence, integrator: Integrator = network.integrator) -> np.ndarray:
+        coefs = integrator.integrate([*terms, *prior], kept).term.coefs
+        return np.maximum(coefs, 0.0).reshape(len(coefs), -1)
+
+    uniform = masses([])
+    if not any(parent in bins for parent in parents):
+        return uniform
+    weighted, ancestors = masses([priors[v] for v in parents if v in bins]), network.ancestral(parents)
+    if len(parents) > 1 and network.are_tables(ancestors):
+        joint = network.terms_of(sorted(ancestors, key=network.rank.__getitem__))
+        with suppress(TooLargeError):
+            weighted = masses(joint, network.within(_JOINT_MEMORY).integrator)
+    # Every column must be a distribution, even one that the prior rules out.
+    return np.where(weighted.sum(axis=0) > _RULED_OUT, weighted, uniform)
 
 
-def _sampled(network: Network, node: Hashable, axes: list[States], bins: Mapping) -> np.ndarray:
-    """Return a regression's (state, column) masses, at draws of each parent that lie in the column's bin."""
-    law, parents, shape = network.laws[node], network.parents[node], [axis.size for axis in axes[1:]]
-    rng, given = np.random.default_rng(0), {}
-    draws = int(np.clip(_SAMPLED_POINTS // (prod(shape) * axes[0].size), 1, _MOST_DRAWS))
+def _sampled_masses(
+    network: Network, node: Hashable, bins: Mapping[Hashable, Bins], count: int, shape: list[int]
+) -> np.ndarray:
+    """Return a regression's (state, column) masses: means over a Latin hypercube of its parents in their bins."""
+    law: Any = network.laws[node]
+    parents, rng, given = network.parents[node], np.random.default_rng(0), {}
+    draws = int(np.clip(_SAMPLED_POINTS // (count * prod(shape)), 1, _MOST_DRAWS))
     prior = draw_forward(network, network.ancestral(parents), {}, _PRIOR_DRAWS, rng)
     for parent, codes in zip(parents, np.indices(shape).reshape(len(shape), -1, 1)):
         given[parent] = codes.repeat(draws, axis=1)
         if parent in bins:
-            shares = (rng.permutation(draws) + 0.5) / draws
+            levels = (rng.permutation(draws) + 0.5) / draws
             x = network.axes[parent].recording.round(prior[parent])  # type: ignore[union-attr]
-            within = [x[pd.IntervalIndex([own]).get_indexer(x) == 0] for own in bins[parent].values()]
-            edges = [np.clip(x.mean(), own.left, own.right) for own in bins[parent].values()]
-            points = [np.quantile(own if len(own) else [edge], shares) for own, edge in zip(within, edges)]
+            points = [np.quantile(_within(x, interval), levels) for interval in bins[parent].values()]
             given[parent] = np.array(points)[codes[:, 0]]
     if node not in bins:
         return law.probabilities(given).mean(axis=2)
-    ends = [
-        own.right if own.left == own.right else law.axis.recording.boundary(own.right, own.closed_right)  # type: ignore[union-attr]
-        for own in bins[node].values()
-    ]
-    ends = [
-        end if own.closed_right else np.nextafter(end, -np.inf) for end, own in zip(ends, bins[node].values())
-    ]
-    below = [ndtr(law.score(end, given)).mean(axis=1) for end in np.maximum.accumulate(ends[:-1])]
+    ends = np.maximum.accumulate(
+        [_last_value(interval, law.axis.recording) for interval in bins[node].values()]
+    )
+    below = [ndtr(law.score(end, given)).mean(axis=1) for end in ends[:-1]]
     return np.diff([np.zeros(prod(shape)), *below, np.ones(prod(shape))], axis=0).clip(min=0)
 
 
-def _contracted(
-    network: Network, node: Hashable, links: dict[Hashable, Term], priors: dict[Hashable, Term]
-) -> np.ndarray:
-    """Return a table's (state, column) masses."""
-    parents, family = network.parents[node], [node, *network.parents[node]]
-    kept = [_Bin(v) if v in links else v for v in family]
-    own = [*network.terms[node], *(links[v] for v in family if v in links)]
+def _within(x: np.ndarray, interval: pd.Interval) -> Any:
+    """Return the draws that lie in a bin or, if there are none, its point nearest to their mean."""
+    inside = x[pd.IntervalIndex([interval]).get_indexer(x) == 0]
+    return inside if len(inside) else [np.clip(x.mean(), interval.left, interval.right)]
 
-    def masses(weights: Sequence, integrator: Integrator = network.integrator) -> np.ndarray:
-        coefs = integrator.integrate([*own, *weights], kept).term.coefs
-        return np.maximum(coefs, 0.0).reshape(len(coefs), -1)
 
-    # Parents' bins that the prior rules out are weighted evenly, so that every column is a distribution.
-    table = masses([])
-    if any(parent in links for parent in parents):
-        weighted = masses([priors[parent] for parent in parents if parent in links])
-        if len(parents) > 1 and network.are_tables(network.ancestral(parents)):
-            ancestors = sorted(network.ancestral(parents), key=network.rank.__getitem__)
-            with suppress(TooLargeError):
-                weighted = masses(network.terms_of(ancestors), network.within(_JOINT_MEMORY).integrator)
-        table = np.where(weighted.sum(axis=0) > 1e-200, weighted, table)
-    return table
+def _last_value(interval: pd.Interval, recording: Any) -> float:
+    """Return the greatest number that is recorded as a value in a bin."""
+    if interval.left == interval.right:
+        return interval.right
+    end = recording.boundary(interval.right, interval.closed_right)
+    return end if interval.closed_right else np.nextafter(end, -np.inf)

@@ -1,26 +1,142 @@
-"""Scoring and predicting the rows of a table."""
+"""Scoring and predicting the rows of a table: `read_rows`, then one function for each kind of answer."""
 
-from collections.abc import Hashable, Iterable
-from dataclasses import replace
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pgmpy.base import DAG
 
 from ..bases import States, means
 from ..data import Column, as_frame, decode, encode, frame, in_dtype
 from ..engine import Term
 from ..estimators.record import DTYPE
 from ..factors.factor import name_list
+from ..inference.ancestral import Draws
 from ..inference.batch import Answers, answer_rows
+from ..inference.blocks import as_points
 from ..inference.cell_scores import cell_scores
 from ..inference.completion import complete_rows
 from ..inference.evidence import warn_if_far
 from ..inference.network import Network
 from ..inference.question import ImpossibleEvidenceError, UnresolvedEvidenceError
 from ..inference.summaries import RowPosteriors, Summary, quantile_functions, row_count
-from .checking import CheckedGraph
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A user's table, read against a model, with the arguments that say how to answer it.
+
+    `columns` are those of `data` that are nodes. `unread` flags the rows with a cell that its node cannot take.
+    """
+
+    model: DAG
+    network: Network
+    data: pd.DataFrame
+    columns: dict[Hashable, Column]
+    unread: np.ndarray
+    errors: str
+    n_jobs: int | None
+    show_progress: bool
+
+    def answers(self, wanted: Sequence[Hashable] = (), summary: Summary | None = None) -> Answers:
+        """Return each row's log density, and a `summary` of the posterior of each `wanted` cell that is empty."""
+        return answer_rows(
+            self.network, self.columns, len(self.data), wanted, summary, self.n_jobs, self.show_progress
+        )
+
+    def has_gaps(self, node: Hashable) -> bool:
+        """Whether some row gives no value for `node`."""
+        return node not in self.columns or bool(np.isnan(self.columns[node].values).any())
+
+    def absent(self) -> list[Hashable]:
+        """Return the nodes that have no column, though they are not latent."""
+        latents = self.model.latents
+        return [node for node in self.model if node not in self.columns and node not in latents]
+
+
+def read_rows(
+    model: DAG, data: pd.DataFrame, errors: str = "raise", n_jobs: int | None = 1, show_progress: bool = True
+) -> Rows:
+    """Check a table, and warn of values far outside those that the model was fitted to."""
+    data, network = as_frame(data), model.compiled()
+    columns, unread = encode(data, network.axes, errors=errors), np.zeros(len(data), dtype=bool)
+    if not len(data):
+        raise ValueError("The table has no rows.")
+    if len(data.columns) and not columns:
+        raise ValueError(
+            f"None of the table's columns, such as {list(data.columns)[:5]}, is a node of the model."
+        )
+    for name, column in columns.items() if errors == "coerce" else ():
+        unread |= np.isinf(column.values)
+        columns[name] = replace(column, values=np.where(np.isinf(column.values), np.nan, column.values))
+    warn_if_far(network, {name: column.values for name, column in columns.items()}, stacklevel=4)
+    return Rows(model, network, data, columns, unread, errors, n_jobs, show_progress)
+
+
+def scores(rows: Rows, by_node: bool) -> np.ndarray | pd.DataFrame:
+    """Return the log density of each row, or of each cell."""
+    if absent := rows.absent():
+        raise ValueError(
+            f"The table has no column for {absent}. To score the other columns alone, add these as empty ones."
+        )
+    logs = rows.answers().log_likelihoods
+    blank = rows.unread | _unresolved(rows, logs)
+    if not by_node:
+        return np.where(blank, np.nan, logs)
+    cells = cell_scores(rows.network, rows.columns, len(rows.data), rows.n_jobs)
+    return frame({v: np.where(blank, np.nan, cells[v]) for v in rows.model if v in cells}, rows.data.index)
+
+
+def filled(rows: Rows, variables: Iterable[Hashable] | None, rng: np.random.Generator | None) -> pd.DataFrame:
+    """Return the table with its gaps filled: by joint draws from `rng` if there is one, else by best guesses."""
+    data, wanted = rows.data, list(rows.model) if variables is None else name_list(variables)
+    axes = {node: rows.network.axis(node) for node in wanted}
+    answers = (
+        _drawn(rows, wanted, rng) if rng else rows.answers(wanted, Summary(_best_guess, means_only=True))
+    )
+    blank, result, added = _unanswered(rows, answers), data.copy(), {}
+    for node in (node for node in wanted if node in answers.summaries):
+        values, fitted = np.where(blank, np.nan, answers.summaries[node]), rows.model.nodes[node].get(DTYPE)
+        if node in rows.columns:
+            values = np.where(np.isnan(rows.columns[node].values), values, rows.columns[node].values)
+        cells = decode(values, axes[node]) if isinstance(axes[node], States) else values
+        if node in rows.columns:
+            at = list(data.columns).index(node)
+            result.isetitem(at, in_dtype(cells, data.dtypes.iloc[at], fitted).set_axis(data.index))
+        else:
+            added[node] = in_dtype(cells, fitted)
+    return pd.concat([result, frame(added).set_axis(data.index)], axis=1) if added else result
+
+
+def probabilities(rows: Rows, variables: Iterable[Hashable] | None) -> pd.DataFrame:
+    """Return a column for each state of each discrete variable."""
+    axes: Mapping[Hashable, Any] = rows.network.axes
+    states = {v: axes[v].names for v in _targets(rows, variables, discrete=True)}
+    known = {
+        v: rows.columns[v].values[:, None] == np.arange(axes[v].size) for v in states if v in rows.columns
+    }
+    return _side_by_side(rows, states, Summary(_state_probabilities), known)
+
+
+def intervals(rows: Rows, variables: Iterable[Hashable] | None, coverage: float) -> pd.DataFrame:
+    """Return a column for each end of the central interval of each continuous variable."""
+    if not 0 < coverage < 1:
+        raise ValueError(f"`coverage` is a probability between 0 and 1, such as 0.9; got {coverage!r}.")
+    ends = dict.fromkeys(_targets(rows, variables, discrete=False), ("lower", "upper"))
+    known = {v: np.repeat(rows.columns[v].values[:, None], 2, axis=1) for v in ends if v in rows.columns}
+    return _side_by_side(rows, ends, Summary(partial(_central_interval, tail=(1 - coverage) / 2)), known)
+
+
+def completed(rows: Rows, nodes: set[Hashable], rng: np.random.Generator) -> Draws:
+    """Return the columns of `nodes`, with one joint posterior draw of what a row lacks."""
+    columns = rows.columns
+    if any(map(rows.has_gaps, nodes)):
+        columns, answers = complete_rows(rows.network, columns, len(rows.data), rng)
+        _unanswered(rows, answers)
+    return as_points(rows.network, {node: columns[node].values for node in nodes})
 
 
 def _best_guess(posterior: Term | RowPosteriors) -> np.ndarray:
@@ -30,250 +146,77 @@ def _best_guess(posterior: Term | RowPosteriors) -> np.ndarray:
     return posterior.coefs.argmax(axis=1) if isinstance(axis, States) else means(axis, posterior.coefs)
 
 
-def _probabilities(posterior: Term) -> np.ndarray:
+def _state_probabilities(posterior: Term) -> np.ndarray:
     return np.maximum(posterior.coefs, 0.0)
 
 
 def _central_interval(posterior: Term | RowPosteriors, tail: float) -> np.ndarray:
-    curves = quantile_functions(posterior)
-    tails = np.full(row_count(posterior), tail)
+    curves, tails = quantile_functions(posterior), np.full(row_count(posterior), tail)
     return np.column_stack([curves.ppf(tails), curves.isf(tails)])
 
 
-def _drawn(
-    network: Network,
-    columns: dict,
-    count: int,
-    wanted: list[Hashable],
-    rng: np.random.Generator,
-    n_jobs: int | None,
-) -> Answers:
-    """Return joint draws, as they would be recorded, of the `wanted` nodes that have an empty cell."""
-    whole, answers = complete_rows(network, columns, count, rng, n_jobs=n_jobs)
-    draws = {v: whole[v].values for v in wanted if v not in columns or np.isnan(columns[v].values).any()}
-    for node, values in draws.items():
-        draws[node] = (
-            values if isinstance(axis := network.axes[node], States) else axis.recording.round(values)
-        )
+def _drawn(rows: Rows, wanted: list[Hashable], rng: np.random.Generator) -> Answers:
+    """Return joint draws, as they would be recorded, of the `wanted` nodes that have a gap."""
+    whole, answers = complete_rows(rows.network, rows.columns, len(rows.data), rng, n_jobs=rows.n_jobs)
+    draws = {}
+    for node in filter(rows.has_gaps, wanted):
+        axis, values = rows.network.axes[node], whole[node].values
+        draws[node] = values if isinstance(axis, States) else axis.recording.round(values)
     return answers._replace(summaries=draws)
 
 
-def _unresolved(data: pd.DataFrame, logs: np.ndarray, errors: str) -> np.ndarray:
-    """Return which rows lie past the end of a table that cuts a tail, or refuse the table for them."""
-    rows = np.isnan(logs)
-    if errors == "raise" and rows.any():
-        raise UnresolvedEvidenceError(
-            f"{rows.sum()} rows, such as those at {data.index[rows][:5].tolist()}, lie past the end of a table that "
-            "was made from a distribution. Use the distribution itself, or pass errors='coerce' to leave them empty."
-        )
-    return rows
-
-
-class Prediction(CheckedGraph):
-    """The methods of a `HybridBayesianNetwork` that take a table of rows to answer.
-
-    They share these parameters.
-
-    data : DataFrame
-        Of pandas or polars. Any pattern of empty cells; a ``pandas.Interval`` in a cell is a censored value.
-        Columns that are no node are ignored.
-    errors : {"raise", "coerce"}
-        What to do with a row that has an unseen state, an infinity or zero density: refuse the table, or
-        leave that row's answer empty.
-    n_jobs : int
-        Workers, as in joblib.
-    show_progress : bool
-        Show a bar once the work has taken two seconds.
-    """
-
-    def _encoded(
-        self, data: pd.DataFrame, errors: str
-    ) -> tuple[pd.DataFrame, dict[Hashable, Column], np.ndarray]:
-        """Return the table as pandas', the columns that are nodes, and which rows hold an unreadable cell."""
-        data, network = as_frame(data), self.compiled()
-        columns = encode(data, network.axes, errors=errors)
-        if not len(data):
-            raise ValueError("The table has no rows.")
-        if len(data.columns) and not columns:
-            raise ValueError(
-                f"None of the table's columns, such as {list(data.columns)[:5]}, is a node of the model."
-            )
-        unread = np.zeros(len(data), dtype=bool)
-        for name, column in columns.items() if errors == "coerce" else ():
-            unread |= np.isinf(column.values)
-            columns[name] = replace(column, values=np.where(np.isinf(column.values), np.nan, column.values))
-        warn_if_far(network, {name: column.values for name, column in columns.items()}, stacklevel=4)
-        return data, columns, unread
-
-    def _answers(self, data: pd.DataFrame, columns: dict, *settings: Any) -> Answers:
-        return answer_rows(self.compiled(), columns, len(data), *settings)
-
-    def score_samples(
-        self,
-        data: pd.DataFrame,
-        errors: str = "raise",
-        n_jobs: int | None = 1,
-        show_progress: bool = True,
-        *,
-        by_node: bool = False,
-    ) -> Any:
-        """Return the log density of each row, with its empty cells and the latent nodes integrated out.
-
-        A row of zero density scores minus infinity. With `by_node`, the result is a DataFrame of each cell's
-        log density given its parents or, if some are unknown, given the cells before it. Its rows sum to the scores.
-        """
-        data, columns, unread = self._encoded(data, errors)
-        absent = [node for node in self if node not in columns and node not in self.latents]
-        if absent:
-            raise ValueError(
-                f"The table has no column for {absent}. To score the other columns alone, add these as empty ones."
-            )
-        logs = self._answers(data, columns, (), None, n_jobs, show_progress)[0]
-        _unresolved(data, logs, errors)
-        if by_node:
-            cells, blank = cell_scores(self.compiled(), columns, len(data), n_jobs), unread | np.isnan(logs)
-            return frame({v: np.where(blank, np.nan, cells[v]) for v in self if v in cells}, data.index)
-        return np.where(unread, np.nan, logs)
-
-    def log_likelihood(self, data: pd.DataFrame, show_progress: bool = True) -> float:
-        """Return the sum of `score_samples`."""
-        return float(self.score_samples(data, show_progress=show_progress).sum())
-
-    def _targets(
-        self, columns: dict[Hashable, Column], variables: Iterable[Hashable] | None, discrete: bool
-    ) -> list[Hashable]:
-        """Return the given variables, or the nodes of one kind that are absent, or else those with gaps."""
-        network, kind = self.compiled(), "discrete" if discrete else "continuous"
-        if variables is not None:
-            names = name_list(variables)
-            for name in names:
-                if isinstance(network.axis(name), States) != discrete:
-                    other = "predict_interval" if discrete else "predict_probability"
-                    raise ValueError(f"{name!r} is not {kind}; use `{other}` for it.")
-            return names
-        nodes = [node for node in self if isinstance(network.axes[node], States) == discrete]
-        found = [node for node in nodes if node not in columns]
-        found = found or [node for node in nodes if np.isnan(columns[node].values).any()]
-        if not found:
-            raise ValueError(
-                f"No {kind} variable is missing from the table. Drop the columns to be predicted."
-            )
+def _targets(rows: Rows, variables: Iterable[Hashable] | None, discrete: bool) -> list[Hashable]:
+    """Return the given variables, or the nodes of one kind that have no column, or else those with gaps."""
+    kind, other = ("discrete", "predict_interval") if discrete else ("continuous", "predict_probability")
+    if variables is not None:
+        names = name_list(variables)
+        for name in names:
+            if isinstance(rows.network.axis(name), States) != discrete:
+                raise ValueError(f"{name!r} is not {kind}; use `{other}` for it.")
+        return names
+    nodes = [node for node in rows.model if isinstance(rows.network.axes[node], States) == discrete]
+    if found := [node for node in nodes if node not in rows.columns] or list(filter(rows.has_gaps, nodes)):
         return found
-
-    def _checked(
-        self, data: pd.DataFrame, unread: np.ndarray, answers: Answers, errors: str
-    ) -> tuple[dict[Hashable, np.ndarray], np.ndarray]:
-        """Return the summary of each wanted empty cell, and which rows have no answer."""
-        logs, summaries, culprits = answers
-        impossible = np.isneginf(logs)
-        if errors == "raise" and impossible.any():
-            domains, first = self.domains, data.iloc[int(impossible.argmax())]
-            cells = [
-                f"{v!r} = {first[v]}" + (f" (domain {domains[v]})" if v in domains else "") for v in culprits
-            ]
-            raise ImpossibleEvidenceError(
-                f"The model gives zero density to {impossible.sum()} of the rows, such as those at "
-                f"{data.index[impossible][:5].tolist()}; the first has {', '.join(cells[:8])}. Correct them, or pass "
-                "errors='coerce' to a prediction to leave their answers empty."
-            )
-        return summaries, impossible | unread | _unresolved(data, logs, errors)
-
-    def predict(
-        self,
-        data: pd.DataFrame,
-        variables: Iterable[Hashable] | None = None,
-        errors: str = "raise",
-        n_jobs: int | None = 1,
-        show_progress: bool = True,
-        *,
-        stochastic: bool = False,
-        seed: int | np.random.Generator | None = None,
-    ) -> pd.DataFrame:
-        """Return `data` with absent nodes and empty or censored cells filled in, or only those of `variables`.
-
-        Each gets its own most probable state, or its posterior mean; or, if `stochastic`, a row's cells are one joint
-        draw from their posterior. A column keeps its dtype, or else takes the one that it had in the fit, if that
-        holds the answers.
-        """
-        (data, columns, unread), network = self._encoded(data, errors), self.compiled()
-        wanted = list(self) if variables is None else name_list(variables)
-        axes = {node: network.axis(node) for node in wanted}
-        if stochastic:
-            answers = _drawn(network, columns, len(data), wanted, np.random.default_rng(seed), n_jobs)
-        else:
-            answers = self._answers(
-                data, columns, wanted, Summary(_best_guess, means_only=True), n_jobs, show_progress
-            )
-        guesses, blank = self._checked(data, unread, answers, errors)
-        result, added = data.copy(), {}
-        for node in (node for node in wanted if node in guesses):
-            values, axis = np.where(blank, np.nan, guesses[node]), axes[node]
-            if node in columns:
-                values = np.where(np.isnan(columns[node].values), values, columns[node].values)
-            cells = decode(values, axis) if isinstance(axis, States) else values
-            fitted = self.nodes[node].get(DTYPE)
-            if node in columns:
-                at = list(data.columns).index(node)
-                result.isetitem(at, in_dtype(cells, data.dtypes.iloc[at], fitted).set_axis(data.index))
-            else:
-                added[node] = in_dtype(cells, fitted)
-        return pd.concat([result, frame(added).set_axis(data.index)], axis=1) if added else result
-
-    def predict_probability(
-        self,
-        data: pd.DataFrame,
-        variables: Iterable[Hashable] | None = None,
-        errors: str = "raise",
-        n_jobs: int | None = 1,
-        show_progress: bool = True,
-    ) -> pd.DataFrame:
-        """Return the probability of each state of discrete `variables`, in columns named ``{variable}_{state}``.
-
-        By default they are the discrete nodes with no column or, if all have one, those with empty cells.
-        """
-        data, columns, unread = self._encoded(data, errors)
-        wanted, states = self._targets(columns, variables, discrete=True), self.states
-        summary = Summary(_probabilities)
-        answers = self._answers(data, columns, wanted, summary, n_jobs, show_progress)
-        found, blank = self._checked(data, unread, answers, errors)
-        known = {v: columns[v].values[:, None] == np.arange(len(states[v])) for v in wanted if v in columns}
-        return _answer_frame(data, {v: states[v] for v in wanted}, found, known, blank)
-
-    def predict_interval(
-        self,
-        data: pd.DataFrame,
-        coverage: float = 0.9,
-        variables: Iterable[Hashable] | None = None,
-        errors: str = "raise",
-        n_jobs: int | None = 1,
-        show_progress: bool = True,
-    ) -> pd.DataFrame:
-        """Return central intervals for continuous `variables`, in columns ``{variable}_lower`` and ``_upper``.
-
-        By default they are the continuous nodes with no column or, if all have one, those with empty cells.
-        """
-        if not 0 < coverage < 1:
-            raise ValueError(f"`coverage` is a probability between 0 and 1, such as 0.9; got {coverage!r}.")
-        data, columns, unread = self._encoded(data, errors)
-        wanted = self._targets(columns, variables, discrete=False)
-        summary = Summary(partial(_central_interval, tail=(1 - coverage) / 2))
-        answers = self._answers(data, columns, wanted, summary, n_jobs, show_progress)
-        found, blank = self._checked(data, unread, answers, errors)
-        known = {v: np.repeat(columns[v].values[:, None], 2, axis=1) for v in wanted if v in columns}
-        return _answer_frame(data, {v: ["lower", "upper"] for v in wanted}, found, known, blank)
+    raise ValueError(f"No {kind} variable is missing from the table. Drop the columns to be predicted.")
 
 
-def _answer_frame(
-    data: pd.DataFrame,
-    suffixes: dict[Hashable, list],
-    found: dict[Hashable, np.ndarray],
-    known: dict[Hashable, np.ndarray],
-    blank: np.ndarray,
+def _side_by_side(
+    rows: Rows, suffixes: Mapping[Hashable, Sequence], summary: Summary, known: Mapping[Hashable, np.ndarray]
 ) -> pd.DataFrame:
-    """Put the answers for empty cells, and what follows from the filled ones, side by side."""
-    parts = []
+    """Return columns ``{variable}_{suffix}``: the `summary` of an empty cell, and what is `known` of any other."""
+    answers, parts = rows.answers(list(suffixes), summary), []
+    blank = _unanswered(rows, answers)
     for variable in suffixes:
-        values = found.get(variable, np.nan)
+        values = answers.summaries.get(variable, np.nan)
         parts.append(np.where(np.isnan(values), known.get(variable, np.nan), values))
-    names = [f"{variable}_{suffix}" for variable, own in suffixes.items() for suffix in own]
-    return pd.DataFrame(np.where(blank[:, None], np.nan, np.hstack(parts)), data.index, names)
+    names = [f"{variable}_{suffix}" for variable in suffixes for suffix in suffixes[variable]]
+    return pd.DataFrame(np.where(blank[:, None], np.nan, np.hstack(parts)), rows.data.index, names)
+
+
+def _unanswered(rows: Rows, answers: Answers) -> np.ndarray:
+    """Flag the rows that have no posterior or, unless errors are coerced, refuse the table for them."""
+    impossible = np.isneginf(answers.log_likelihoods)
+    if rows.errors == "raise" and impossible.any():
+        domains, first = rows.model.domains, rows.data.iloc[int(impossible.argmax())]
+        cells = [
+            f"{v!r} = {first[v]}" + (f" (domain {domains[v]})" if v in domains else "")
+            for v in answers.culprits
+        ]
+        raise ImpossibleEvidenceError(
+            f"The model gives zero density to {impossible.sum()} of the rows, such as those at "
+            f"{rows.data.index[impossible][:5].tolist()}; the first has {', '.join(cells[:8])}. Correct them, or "
+            "pass errors='coerce' to a prediction to leave their answers empty."
+        )
+    return impossible | rows.unread | _unresolved(rows, answers.log_likelihoods)
+
+
+def _unresolved(rows: Rows, logs: np.ndarray) -> np.ndarray:
+    """Flag the rows past the end of a table that cuts a tail or, unless errors are coerced, refuse them."""
+    past = np.isnan(logs)
+    if rows.errors == "raise" and past.any():
+        raise UnresolvedEvidenceError(
+            f"{past.sum()} rows, such as those at {rows.data.index[past][:5].tolist()}, lie past the end of a table "
+            "that was made from a distribution. Use the distribution itself, or pass errors='coerce' to leave them "
+            "empty."
+        )
+    return past

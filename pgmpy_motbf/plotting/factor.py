@@ -1,6 +1,6 @@
-"""The plot of a factor: which kinds suit it, and what they share."""
+"""The plot of a factor: choosing a kind, drawing it over any prior, and adding the title and legend."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from math import prod
 from typing import Any
 
@@ -10,27 +10,14 @@ from matplotlib.cbook import normalize_kwargs
 from matplotlib.lines import Line2D
 from matplotlib.ticker import ScalarFormatter
 
-from . import lines, planes
+from .kinds import kinds_of
 from .scene import Scene, compose
-from .words import assignment, text
+from .words import Style, assignment, text
 
 # A legend longer than this hides the plot.
 MAX_CURVES = 30
-
-
-def _kinds(scene: Scene) -> dict[str, Callable[[Any, Scene, str | None, lines.Style], None]]:
-    """Return the ways to draw a scene, the default first."""
-    if not scene.windows:
-        return {"bars": lines.bars}
-    if len(scene.windows) == 1:
-        discrete_child = scene.conditional and scene.term.variables[0] not in scene.windows
-        return {"curves": lines.probabilities if discrete_child else lines.densities}
-    alone = {} if scene.discrete else {"heatmap": planes.heatmap, "surface": planes.surface}
-    if scene.conditional:
-        return {**alone, "bands": lines.bands, "curves": lines.slices, "contour": planes.contour}
-    if scene.stepped:
-        return {**alone, "contour": planes.contour}
-    return {"contour": planes.contour, **alone}
+# The entries of a legend that fit inside a plot, and in one column beside it.
+_INSIDE, _COLUMN = 4, 21
 
 
 def plot_factor(
@@ -42,11 +29,11 @@ def plot_factor(
     prior: Any,
     at: Mapping,
     domains: Mapping,
-    style: lines.Style,
+    style: Style,
 ) -> Axes:
     """Draw a factor; `MoTBFFactor.plot` describes the arguments."""
     scene = compose(factor, data, at, domains)
-    kinds = _kinds(scene)
+    kinds = kinds_of(scene)
     kind = next(iter(kinds)) if kind is None else kind
     if kind not in kinds:
         crowded = scene.discrete and len(scene.windows) > 1
@@ -82,8 +69,8 @@ def plot_factor(
 def _legend(ax: Axes, headroom: bool) -> None:
     """Put a long legend beside the plot, and a short one in it, with `headroom` so that it hides no peak."""
     entries = len(ax.get_legend_handles_labels()[1])
-    look: lines.Style = {"fontsize": "small", "ncols": 1 + entries // 21, "framealpha": 0.7}
-    if entries > 4:
+    look: Style = {"fontsize": "small", "ncols": 1 + entries // _COLUMN, "framealpha": 0.7}
+    if entries > _INSIDE:
         ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, **look)
     elif entries:
         ax.legend(**look)

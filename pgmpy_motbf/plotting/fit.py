@@ -10,33 +10,33 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from ..limits import TooLargeError
-from .monitors import BELIEF, EVIDENCE
-from .words import text
+from .windows import BIN_ROWS, MAX_BINS, equal_count_bins
+from .words import BELIEF, EVIDENCE, Style, text
 
 MAX_FITS = 60
 # The inches of a node's two panels.
 _SIZE = 6.0, 2.3
-# More points, bins or states than these cannot be told apart; a bin with fewer rows shows only noise.
-_POINTS, _BINS, _STATES, _BIN_ROWS = 2000, 10, 5, 30
+# More points or states than these cannot be told apart.
+_POINTS, _STATES = 2000, 5
 # A residual past this is drawn at it, as a triangle.
 _REACH = 5.0
-_BAND: dict[str, Any] = {"color": "0.88", "linewidth": 0}
+_BAND: Style = {"color": "0.88", "linewidth": 0}
 
 
 class NodeFit(NamedTuple):
     """What is shown of one node, on the `rows` in which it has a value.
 
-    A number with parents has its predicted `centres`. A discrete node has `states`, their (row, state) `chances`,
-    and the `codes` of those that came about.
+    A number with parents has `predictions`. A discrete node has `states`, their (row, state) `probabilities`, and
+    the `codes` of those that came about.
     """
 
     name: Hashable
     residuals: np.ndarray
     rows: np.ndarray
     has_parents: bool
-    centres: Any = None
+    predictions: Any = None
     states: Sequence[Hashable] = ()
-    chances: Any = None
+    probabilities: Any = None
     codes: Any = None
 
     @property
@@ -44,20 +44,13 @@ class NodeFit(NamedTuple):
         """The positions of the second of two states, or else of the commonest few."""
         if len(self.states) == 2:
             return [1]
-        return np.argsort(-self.chances.mean(axis=0), kind="stable")[:_STATES].tolist()
-
-
-def _bins(x: np.ndarray) -> list[np.ndarray]:
-    """Return the rows of bins of about equal count, which never part equal values."""
-    count = int(np.clip(len(x) // _BIN_ROWS, 1, _BINS))
-    places = (stats.rankdata(x) - 0.5) * count // len(x)
-    return [np.flatnonzero(places == place) for place in np.unique(places)]
+        return np.argsort(-self.probabilities.mean(axis=0), kind="stable")[:_STATES].tolist()
 
 
 def _histogram(ax: Axes, fit: NodeFit) -> None:
-    """Draw how often the values fall in each slice of their distributions, over the band that chance allows."""
+    """Draw the histogram of the probability integral transform, over the 95% band of a uniform one."""
     count = len(fit.residuals)
-    bins = int(np.clip(count // _BIN_ROWS, 5, 2 * _BINS))
+    bins = int(np.clip(count // BIN_ROWS, 5, 2 * MAX_BINS))
     heights, edges = np.histogram(stats.norm.cdf(fit.residuals), bins, (0, 1), density=True)
     ax.axhspan(*np.multiply(stats.binom.interval(0.95, count, 1 / bins), bins / count), **_BAND)
     ax.axhline(1, color="0.4", linewidth=0.8)
@@ -67,12 +60,15 @@ def _histogram(ax: Axes, fit: NodeFit) -> None:
 
 
 def _reliability(ax: Axes, fit: NodeFit) -> None:
-    """Draw each state's share among rows with like probabilities, with Jeffreys' 95% intervals."""
+    """Draw a reliability diagram: each state's frequency against its probability, with Jeffreys' 95% intervals."""
     ax.axline((0, 0), slope=1, color="0.4", linewidth=0.8)
     for code in fit.shown_states:
-        chances, happened = fit.chances[:, code], fit.codes == code
+        probabilities, happened = fit.probabilities[:, code], fit.codes == code
         x, hits, sizes = np.transpose(
-            [(chances[rows].mean(), happened[rows].sum(), len(rows)) for rows in _bins(chances)]
+            [
+                (probabilities[rows].mean(), happened[rows].sum(), len(rows))
+                for rows in equal_count_bins(probabilities)
+            ]
         )
         ends = stats.beta.interval(0.95, hits + 0.5, sizes - hits + 0.5)
         errors = np.abs(np.array(ends) - hits / sizes)
@@ -87,16 +83,18 @@ def _residuals(ax: Axes, fit: NodeFit) -> None:
     x, label = fit.rows, "row"
     if fit.has_parents and len(fit.states):
         code = fit.shown_states[0]
-        x, label = fit.chances[:, code], f"probability of {text(fit.states[code], 14)}"
+        x, label = fit.probabilities[:, code], f"probability of {text(fit.states[code], 14)}"
     elif fit.has_parents:
-        x, label = fit.centres, "predicted value"
+        x, label = fit.predictions, "predicted value"
     y = np.clip(fit.residuals, -_REACH, _REACH)
     far, some = np.abs(y) == _REACH, np.random.default_rng(0).permutation(len(y))[:_POINTS]
     ax.axhspan(-1, 1, **_BAND)
     ax.axhline(0, color="0.4", linewidth=0.8)
     ax.plot(x[some], y[some], ".", color=BELIEF, markersize=3, alpha=0.4, markeredgewidth=0)
     ax.plot(x[far], y[far], "^", color=EVIDENCE, markersize=4)
-    middles, means, sds = np.transpose([(np.median(x[own]), y[own].mean(), y[own].std()) for own in _bins(x)])
+    middles, means, sds = np.transpose(
+        [(np.median(x[rows]), y[rows].mean(), y[rows].std()) for rows in equal_count_bins(x)]
+    )
     ax.errorbar(middles, means, sds, fmt="o-", color="black", markersize=3, linewidth=1)
     ax.set(xlabel=label, ylabel="residual")
 

@@ -17,8 +17,9 @@ from scipy.optimize import isotonic_regression
 
 # Inches between boxes side by side, between layers, and between lanes.
 _BESIDE, _BETWEEN, _LANE = 0.22, 0.5, 0.1
+# Passes over the layers in ordering them; placing them is cheaper, and takes three times as many.
 _SWEEPS = 12
-# A deeper and narrower graph than this is folded into columns.
+# A graph of more layers than this, and more than so many times as tall as wide, is folded into columns.
 _DEEP, _NARROW = 8, 2.0
 
 
@@ -48,11 +49,11 @@ class Layout(NamedTuple):
 
 def _depths(graph: nx.DiGraph) -> dict[int, int]:
     """Put each node in a layer below its parents that has room, and as near to its children as pays."""
+    # Layers of about the square root of the count keep the picture near square.
     room, order = max(5, ceil(1.15 * sqrt(len(graph)))), list(nx.lexicographical_topological_sort(graph))
     depths: dict[int, int] = {}
     taken: Counter[int] = Counter()
-    # Leaves come last, since nothing waits for them.
-    for node in sorted(order, key=lambda node: not graph.out_degree(node)):
+    for node in order:
         depth = 1 + max((depths[parent] for parent in graph.predecessors(node)), default=-1)
         while taken[depth] >= room:
             depth += 1
@@ -79,70 +80,80 @@ def _crossings(links: nx.DiGraph, layers: list[list[Slot]]) -> int:
 
 
 def _lanes_inside(layer: list[Slot]) -> list[Slot]:
+    """Put a layer's lanes in its middle, which halves the edges of a star that wraps."""
     boxes: list[Slot] = [slot for slot in layer if not isinstance(slot, Lane)]
     return boxes[: len(boxes) // 2] + [slot for slot in layer if slot not in boxes] + boxes[len(boxes) // 2 :]
 
 
 def _untangled(links: nx.DiGraph, layers: list[list[Slot]]) -> list[list[Slot]]:
-    """Sort each layer by where its neighbours are, down and up in turn, and keep the best order."""
+    """Sort each layer by the barycentre of its neighbours, down and up in turn; keep the order of fewest crossings."""
     orders = [list(map(_lanes_inside, layers)), layers]
     for sweep in range(_SWEEPS):
         layers, upward = list(layers), sweep % 2
         for depth in range(len(layers))[:: -1 if upward else 1]:
             at = _places(layers[max(depth - 1, 0) : depth + 2])
             near = links.succ if upward else links.pred
-            pulls = {slot: fmean(at[other] for other in near[slot] or [slot]) for slot in layers[depth]}
-            layers[depth] = sorted(layers[depth][:: -1 if sweep % 4 == 2 else 1], key=pulls.__getitem__)
+            barycentres = {slot: fmean(at[other] for other in near[slot] or [slot]) for slot in layers[depth]}
+            layers[depth] = sorted(layers[depth], key=barycentres.__getitem__)
         orders.append(layers)
     return min(orders, key=lambda order: _crossings(links, order))
 
 
 def _across(links: nx.DiGraph, layers: list[list[Slot]], widths: np.ndarray) -> dict[Slot, float]:
-    """Move each slot as near to its neighbours as the others in its layer, and the widest layer, allow."""
+    """Return each slot's x: near the mean of its neighbours, by isotonic regression, which keeps slots apart."""
     slots = [slot for layer in layers for slot in layer]
-    # Lanes hold on to one another, which keeps long edges straight. A slot with no neighbour stays put.
-    springs = nx.Graph((a, b, {"weight": 8 if type(a) is type(b) is Lane else 1}) for a, b in links.edges)
-    springs.add_edges_from((slot, slot) for slot in nx.isolates(links))
-    pulls = nx.to_scipy_sparse_array(springs, slots)
+    # A slot with no neighbour is its only one, and stays put.
+    adjacency = nx.to_scipy_sparse_array(
+        nx.Graph([*links.edges, *((v, v) for v in nx.isolates(links))]), slots
+    )
     sizes = np.array([_LANE if isinstance(slot, Lane) else widths[slot] + _BESIDE for slot in slots])
     rows = list(starmap(slice, pairwise(np.cumsum([0, *map(len, layers)]))))
     packed = np.concatenate([sizes[row].cumsum() for row in rows]) - sizes / 2
     used = np.repeat([sizes[row].sum() for row in rows], list(map(len, layers)))
     spare = 1.1 * used.max() - used
     x = packed + spare / 2
-    steps = [(row, pulls[row], pulls[row].sum(axis=1)) for row in rows]
+    steps = [(row, adjacency[row], adjacency[row].sum(axis=1)) for row in rows]
     for sweep in range(3 * _SWEEPS):
-        for row, pull, totals in steps[:: -1 if sweep % 2 else 1]:
-            shifts = isotonic_regression(pull @ x / totals - packed[row], weights=totals).x
+        for row, neighbours, totals in steps[:: -1 if sweep % 2 else 1]:
+            shifts = isotonic_regression(neighbours @ x / totals - packed[row], weights=totals).x
             x[row] = packed[row] + np.clip(shifts, 0, spare[row])
     return dict(zip(slots, x - (x - packed).min()))
 
 
-class _Rows:
-    """Where each layer lies. A deep graph winds down one column and up the next."""
+class _Rows(NamedTuple):
+    """Where each layer lies. A deep graph winds down one column of this `width` and up the next.
 
-    def __init__(self, heights: Sequence[float], width: float) -> None:
+    Each column has the same rows, with these `heights`.
+    """
+
+    width: float
+    heights: np.ndarray
+
+    @classmethod
+    def folded(cls, heights: Sequence[float], width: float) -> "_Rows":
+        """Return the rows for layers of these heights, in as many columns as make the picture about square."""
         shape = (sum(heights) + _BETWEEN * len(heights)) / width
         columns = max(round(sqrt(shape)), 2) if len(heights) > _DEEP and shape > _NARROW else 1
-        self.width, self.count = width + _BESIDE, ceil(len(heights) / columns)
-        self.heights = np.zeros(self.count)
-        np.maximum.at(self.heights, [self.row(depth) for depth in range(len(heights))], heights)
-        self.middles = self.heights / 2 - np.cumsum(self.heights + _BETWEEN)
+        rows = cls(width + _BESIDE, np.zeros(ceil(len(heights) / columns)))
+        np.maximum.at(rows.heights, [rows.row(depth) for depth in range(len(heights))], heights)
+        return rows
 
     def forward(self, depth: int) -> np.ndarray:
         """Return the direction in which edges run through a layer."""
-        return np.array([0.0, 1.0 if depth // self.count % 2 else -1.0])
+        return np.array([0.0, 1.0 if depth // len(self.heights) % 2 else -1.0])
 
     def row(self, depth: int) -> int:
         """Return the row of a layer, from the top."""
-        column, row = divmod(depth, self.count)
-        return self.count - 1 - row if column % 2 else row
+        column, row = divmod(depth, len(self.heights))
+        return len(self.heights) - 1 - row if column % 2 else row
 
     def centre(self, depth: int, x: float) -> np.ndarray:
         """Return the middle of a layer at `x`. A rising column is mirrored, so that turns do not cross."""
-        column = depth // self.count
+        column, row = depth // len(self.heights), self.row(depth)
         across = self.width - x if column % 2 else x
-        return np.array([column * self.width + across, self.middles[self.row(depth)]])
+        return np.array(
+            [column * self.width + across, self.heights[row] / 2 - (self.heights[: row + 1] + _BETWEEN).sum()]
+        )
 
     def through(self, depth: int, x: float) -> tuple[np.ndarray, np.ndarray]:
         """Return where an edge at `x` enters and leaves a layer."""
@@ -190,7 +201,7 @@ def arrange(graph: nx.DiGraph, sizes: np.ndarray) -> Layout:
 
     heights = [max(sizes[slot, 1] for slot in layer if not isinstance(slot, Lane)) for layer in layers]
     width = max(at + (_LANE if isinstance(slot, Lane) else sizes[slot, 0]) / 2 for slot, at in x.items())
-    rows = _Rows(heights, width)
+    rows = _Rows.folded(heights, width)
     routes = {}
     for (u, v), path in paths.items():
         # Arrows into one box end side by side, in the order in which they come.

@@ -11,18 +11,20 @@ import pandas as pd
 from ..bases import REAL, Axis, Basis, Reals, Recording, States
 from ..data import as_pandas, encode, frame
 from ..engine import Term
-from .windows import Span, Window, data_span, joined, knot_span, mass_span
-from .words import assignment, rounded, text
+from .windows import Span, Window, data_span, joined, knot_span, mass_span, padded
+from .words import assignment, rounded
 
 # As many as matplotlib has colours.
 MAX_GROUPS = 10
+# The most EM steps of Turnbull's estimate, and the change in a probability that no plot would show.
+_MAX_STEPS, _UNSEEN = 1000, 1e-7
 
 Rows = dict[Hashable, np.ndarray]
 
 
 @dataclass(frozen=True)
 class Bounds:
-    """The key in `Rows` of the (row, 2) bounds of a variable with censored cells, whose values stand in for them."""
+    """The key in `Rows` of the (row, 2) bounds of a variable that has censored cells."""
 
     variable: Hashable
 
@@ -67,14 +69,6 @@ class Scene:
     def stepped(self) -> bool:
         """Whether some continuous variable is drawn step by step."""
         return any(window.stepped for window in self.windows.values())
-
-    @property
-    def quantity(self) -> str:
-        """The name of the function."""
-        first, *others = map(text, self.term.variables)
-        is_density = self.term.variables[0] in self.windows if self.conditional else bool(self.windows)
-        inside = f"{first} | {', '.join(others)}" if self.conditional else ", ".join([first, *others])
-        return f"{'f' if is_density else 'P'}({inside})"
 
     def groups(self, variables: list[Hashable]) -> Iterator[Group]:
         """Yield each combination of the states of `variables`."""
@@ -128,24 +122,48 @@ def _read_rows(data: Any, axes: Mapping[Hashable, Axis], held: Mapping[Hashable,
     return rows
 
 
-def _check_names(names: Mapping, axes: Mapping[Hashable, Axis], what: str) -> None:
-    for name in names:
-        if name not in axes:
-            raise ValueError(f"`{what}` names {name!r}, but the factor is over {list(axes)}.")
+def turnbull(lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return values and the rows that each stands for, by Turnbull's estimate from (row,) bounds.
+
+    With right censoring alone it is Kaplan and Meier's. Rows that lie past every value are in none of the weights.
+
+    Examples
+    --------
+    >>> values, weights = turnbull(np.array([1.0, 1.5, 2.0, 3.0]), np.array([1.0, np.inf, 2.0, np.inf]))
+    >>> values.tolist(), weights.round(3).tolist()
+    ([1.0, 2.0], [1.0, 1.5])
+    """
+    # Intervals are open on the left. All the mass lies in the innermost ones: a start, and next an end.
+    lower = np.where(lower < upper, np.nextafter(lower, np.inf), lower)
+    ends = np.concatenate([lower, upper])
+    order = np.argsort(ends, kind="stable")
+    innermost = np.flatnonzero((order[:-1] < len(lower)) & (order[1:] >= len(lower)))
+    starts, stops = ends[order[innermost]], ends[order[innermost + 1]]
+    first, last = starts.searchsorted(lower), stops.searchsorted(upper, "right")
+    masses = np.full(len(starts), 1 / len(starts))
+    for _ in range(_MAX_STEPS):
+        below = np.r_[0.0, masses.cumsum()]
+        inverses = 1 / (below[last] - below[first]) / len(lower)
+        steps = np.bincount(first, inverses, len(below)) - np.bincount(last, inverses, len(below))
+        previous, masses = masses, masses * steps.cumsum()[:-1]
+        if np.abs(masses - previous).max() < _UNSEEN:
+            break
+    bounded = (starts > np.finfo(float).min) & np.isfinite(stops)
+    return (starts[bounded] + stops[bounded]) / 2, masses[bounded] * len(lower)
 
 
-def _check_domains(domains: Mapping[Hashable, Span], axes: Mapping[Hashable, Axis]) -> None:
-    _check_names(domains, axes, "domains")
+def _check_arguments(axes: Mapping[Hashable, Axis], at: Mapping, domains: Mapping[Hashable, Span]) -> None:
+    for argument, names in ("at", at), ("domains", domains):
+        if unknown := [name for name in names if name not in axes]:
+            raise ValueError(f"`{argument}` names {unknown[0]!r}, but the factor is over {list(axes)}.")
     for name, span in domains.items():
         is_span = np.shape(span) == (2,) and -np.inf < span[0] < span[1] < np.inf
         if isinstance(axes[name], States) or not is_span:
             raise ValueError(
                 f"`domains` takes finite (lower, upper) of continuous variables; got {span!r} for {name!r}."
             )
-
-
-def _parent_window(basis: Basis, values: np.ndarray | None, learned: Span | None) -> Window:
-    return Window.around(basis, learned or knot_span(basis) if values is None else data_span(values))
+    if len(at) == len(axes):
+        raise ValueError("There is no variable left to plot; use `float` on a factor that is a number.")
 
 
 def _middle(span: Span, recording: Recording, values: np.ndarray | None) -> float:
@@ -167,55 +185,52 @@ def held_numbers(cpd: Any, data: Any, at: Mapping[Hashable, Any]) -> dict[Hashab
 
 
 def compose(
-    factor: Any,
-    data: Any,
-    at: Mapping[Hashable, Any],
-    domains: Mapping[Hashable, Span],
-    order: Sequence[Hashable] = (),
+    factor: Any, data: Any, at: Mapping[Hashable, Any], domains: Mapping[Hashable, Span], order: Sequence = ()
 ) -> Scene:
     """Choose what to show of a `MoTBFFactor`. Parents that there is no room for are held at one value."""
     axes, held = factor.axes, dict(at)
-    _check_names(held, axes, "at")
-    _check_domains(domains, axes)
-    if len(held) == len(axes):
-        raise ValueError("There is no variable left to plot; use `float` on a factor that is a number.")
+    _check_arguments(axes, at, domains)
     rows = _read_rows(data, axes, held)
     parents = [parent for parent in getattr(factor, "evidence", ()) if parent not in held]
-    learned = getattr(factor, "details", {}).get("ranges", {})
-    windows = {variable: Window(axes[variable], *map(float, span)) for variable, span in domains.items()}
-    for parent in (continuous := [parent for parent in parents if isinstance(axes[parent], Basis)]):
-        windows.setdefault(parent, _parent_window(axes[parent], rows.get(parent), learned.get(parent)))
-        if parent != continuous[0]:
-            held[parent] = _middle(
-                (windows[parent].lower, windows[parent].upper), axes[parent].recording, rows.get(parent)
-            )
-    discrete = [parent for parent in parents if parent not in continuous]
+    numbers = [parent for parent in parents if isinstance(axes[parent], Basis)]
+    discrete = [parent for parent in parents if parent not in numbers]
+    spans = {variable: (float(lower), float(upper)) for variable, (lower, upper) in domains.items()}
+    spans = {parent: _parent_span(factor, parent, rows) for parent in numbers} | spans
+    for parent in numbers[1:]:
+        held[parent] = _middle(spans[parent], axes[parent].recording, rows.get(parent))
     while len(discrete) > 1 and prod(axes[parent].size for parent in discrete) > MAX_GROUPS:
         parent = discrete.pop()
         code = int(np.bincount(rows[parent].astype(int)).argmax()) if rows else 0
         held[parent], rows = axes[parent].names[code], _where(rows, parent, code)
 
     shown = [variable for variable in order or axes if variable not in held]
-    bases = [variable for variable in shown if isinstance(axes[variable], Basis)]
-    if len(bases) > 2:
+    continuous = [variable for variable in shown if isinstance(axes[variable], Basis)]
+    if len(continuous) > 2:
         raise ValueError(
-            f"A plot shows two continuous variables at most, and the factor is over {bases}. Use "
+            f"A plot shows two continuous variables at most, and the factor is over {continuous}. Use "
             "`marginalize`, or hold the others with at={variable: value}."
         )
     term = (factor.reduce(held, inplace=False) if held else factor).dense(shown)
-    for variable in bases:
-        if variable not in windows:
-            windows[variable] = _own_window(term, variable, {p: windows[p] for p in continuous[:1]}, rows)
-    # Holding a variable may have changed the bases of the others.
-    windows = {v: Window(term.basis(v), windows[v].lower, windows[v].upper) for v in bases}
+    parent_spans = {parent: spans[parent] for parent in numbers[:1]}
+    windows = {
+        v: Window(term.basis(v), *(spans.get(v) or _child_span(term, v, parent_spans, rows)))
+        for v in continuous
+    }
     conditional = factor.variables[0] in shown and any(parent in shown for parent in parents)
     return Scene(term, conditional, windows, rows, held)
 
 
-def _own_window(term: Term, variable: Hashable, parents: Mapping[Hashable, Window], rows: Rows) -> Window:
-    """Return the window on the mass of `variable` and on its data, with parents spread over their windows."""
-    for parent, window in parents.items():
-        term = term.weighted(parent, term.basis(parent).design(window.points).mean(axis=0))
+def _parent_span(cpd: Any, parent: Hashable, rows: Rows) -> Span:
+    """Return the span of a parent's values in `rows`, or else in the data of the fit, or else a guess."""
+    basis, fitted = cpd.axes[parent], cpd.details.get("ranges", {}).get(parent)
+    return padded(basis, data_span(rows[parent]) if rows else fitted or knot_span(basis))
+
+
+def _child_span(term: Term, variable: Hashable, parents: Mapping[Hashable, Span], rows: Rows) -> Span:
+    """Return the span of the mass of `variable` and of its data, with parents spread evenly over their spans."""
+    for parent, span in parents.items():
+        basis = term.basis(parent)
+        term = term.weighted(parent, basis.design(Window(basis, *span).points).mean(axis=0))
     marginal = term.summed([other for other in term.variables if other != variable])
     span = mass_span(term.basis(variable), marginal.coefs)
-    return Window.around(term.basis(variable), joined(span, data_span(rows[variable])) if rows else span)
+    return padded(term.basis(variable), joined(span, data_span(rows[variable])) if rows else span)

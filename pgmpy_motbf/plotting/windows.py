@@ -1,9 +1,10 @@
-"""The part of a continuous variable that is shown: where its mass is, and the points at which it is drawn."""
+"""The part of a continuous variable that is shown: where its mass is, and the cells in which it is drawn."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.stats import rankdata
 
 from ..bases import Basis, Curves, Splines, gauss_nodes
 
@@ -11,12 +12,20 @@ Span = tuple[float, float]
 
 # More steps than this would be bars too thin to see, and are drawn as a curve.
 MAX_STEPS = 60
-_SHARES = np.array([0.001, 0.02, 0.98, 0.999])
-_FAINT = 0.002
+# About three pixels each, on a figure of the default size.
+_CELLS = 200
+# An axis reaches the outer of these quantiles if it can, and always the inner.
+_QUANTILES = np.array([0.001, 0.02, 0.98, 0.999])
+# A height below this fraction of the Axes is less than a pixel.
+FAINT = 0.002
+# A span of more than this fraction of its domain is widened to it, so that the bounds are seen.
+_MOST_OF_DOMAIN = 0.7
+# More bins than these cannot be told apart, and one of fewer rows shows only noise.
+MAX_BINS, BIN_ROWS = 10, 30
 
 
 def _bulk(quantiles: np.ndarray) -> Span:
-    """Return the outer `_SHARES` quantiles, but cut a long tail short, as it would leave the bulk no room."""
+    """Return the outer `_QUANTILES`, but cut a long tail short, as it would leave the bulk no room."""
     lowest, low, high, highest = quantiles
     reach = (high - low) / 2 or np.inf
     return float(max(lowest, low - reach)), float(min(highest, high + reach))
@@ -33,9 +42,23 @@ def joined(*spans: Span) -> Span:
     return min(lower for lower, _ in spans), max(upper for _, upper in spans)
 
 
+def padded(basis: Basis, span: Span) -> Span:
+    """Return `span` with a margin of 3%, or some other if it is one point, as far as the domain goes."""
+    (lower, upper), (least, greatest) = span, basis.domain
+    margin = 0.03 * (upper - lower) or basis.recording.unit or min(abs(upper) / 10 or 1, greatest - least)
+    return min(lower, max(lower - margin, least)), max(upper, min(upper + margin, greatest))
+
+
 def data_span(values: np.ndarray) -> Span:
     """Return the range of some values, without far outliers."""
-    return _bulk(np.quantile(values, [0.0, *_SHARES[1:3], 1.0], method="nearest"))
+    return _bulk(np.quantile(values, [0.0, *_QUANTILES[1:3], 1.0], method="nearest"))
+
+
+def equal_count_bins(x: np.ndarray) -> list[np.ndarray]:
+    """Return the rows of each of a few bins of about equal count, which never part equal values."""
+    count = int(np.clip(len(x) // BIN_ROWS, 1, MAX_BINS))
+    places = (rankdata(x) - 0.5) * count // len(x)
+    return [np.flatnonzero(places == place) for place in np.unique(places)]
 
 
 def mass_span(basis: Basis, coefs: np.ndarray) -> Span:
@@ -52,22 +75,22 @@ def mass_span(basis: Basis, coefs: np.ndarray) -> Span:
     heights = _heights(basis, coefs, nodes)
     if not total > 0 or heights.min() < -1e-6 * np.abs(heights).max():
         return basis.domain
-    lumps = coefs[basis.smooth_size :] / total
-    spans = [(atom, atom) for atom in atoms[lumps > _FAINT]]
-    if lumps.sum() < 1 - _FAINT or not spans:
+    point_masses = coefs[basis.smooth_size :] / total
+    spans = [(atom, atom) for atom in atoms[point_masses > FAINT]]
+    if point_masses.sum() < 1 - FAINT or not spans:
         smooth = np.where(np.arange(basis.size) < basis.smooth_size, coefs, 0.0)
-        quantiles = Curves.of(basis, smooth).ppf(_SHARES)
+        quantiles = Curves.of(basis, smooth).ppf(_QUANTILES)
         # A tail too low to tell from the axis is left out: the span ends at the first node in it.
-        seen = np.flatnonzero(heights >= _FAINT * heights.max())
+        seen = np.flatnonzero(heights >= FAINT * heights.max())
         first, last = np.r_[-np.inf, nodes, np.inf][[seen[0], seen[-1] + 2]]
         quantiles[[0, 3]] = np.clip([first, last], quantiles[[0, 2]], quantiles[[1, 3]])
         spans.append(_bulk(quantiles))
     lower, upper = joined(*spans)
-    return basis.domain if upper - lower > 0.7 * np.ptp(basis.domain) else (lower, upper)
+    return basis.domain if upper - lower > _MOST_OF_DOMAIN * np.ptp(basis.domain) else (lower, upper)
 
 
 def knot_span(basis: Basis) -> Span:
-    """Guess where a parent has its mass from its basis alone: knots thin out in the tails."""
+    """Guess where a parent has its mass from its basis alone: between its middle three fifths of knots."""
     if not isinstance(basis, Splines):
         return basis.domain
     has_tails = any(basis.recording.cut) or (basis.knots[0], basis.knots[-1]) != (basis.lower, basis.upper)
@@ -83,13 +106,6 @@ class Window:
     lower: float
     upper: float
 
-    @classmethod
-    def around(cls, basis: Basis, span: Span) -> "Window":
-        """Return a window with a margin around `span`, as far as the domain goes."""
-        (lower, upper), (least, greatest) = span, basis.domain
-        margin = 0.03 * (upper - lower) or basis.recording.unit or min(abs(upper) / 10 or 1, greatest - least)
-        return cls(basis, min(lower, max(lower - margin, least)), max(upper, min(upper + margin, greatest)))
-
     @cached_property
     def stepped(self) -> bool:
         """Whether the variable takes so few values here that each is drawn."""
@@ -100,7 +116,7 @@ class Window:
         """The edges of the cells."""
         recording = self.basis.recording
         if not self.stepped:
-            return np.linspace(self.lower, self.upper, 201)
+            return np.linspace(self.lower, self.upper, _CELLS + 1)
         unit = recording.unit
         first, last = recording.round(np.array([self.lower + 1e-3 * unit, self.upper - 1e-3 * unit]))
         return first + unit * (np.arange(max(round((last - first) / unit), 0) + 2) - 0.5)
@@ -117,8 +133,8 @@ class Window:
         return float(self.edges[0]), float(self.edges[-1])
 
     @cached_property
-    def apart(self) -> dict[int, float]:
-        """The atoms that no cell stands for, by the index of their function."""
+    def atoms(self) -> dict[int, float]:
+        """The atoms that no cell stands for, and that are drawn apart, by the index of their basis function."""
         recording = self.basis.recording
         return {
             at: atom
@@ -147,5 +163,5 @@ class Window:
         basis = self.basis
         within = np.linspace(basis.edges[:-1], basis.edges[1:], 12).ravel()
         sides = np.nextafter(basis.breaks[:, None], [-np.inf, np.inf]).ravel()
-        x = np.unique(np.concatenate([np.linspace(self.lower, self.upper, 400), within, sides]))
+        x = np.unique(np.concatenate([np.linspace(self.lower, self.upper, 2 * _CELLS), within, sides]))
         return x, _heights(basis, coefs, x)

@@ -1,10 +1,15 @@
-"""Users' names and values as text that matplotlib shows and never interprets."""
+"""What all pictures share: colours, and names and numbers as text that matplotlib shows and never interprets."""
 
 from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
+
+BELIEF, EVIDENCE, PRIOR = "#1f77b4", "#d62728", "#8c8c8c"
+
+Style = dict[str, Any]
+"""Keywords for matplotlib."""
 
 
 def text(name: Any, longest: int | None = None) -> str:
@@ -27,9 +32,9 @@ def rounded(value: float, spread: float) -> float:
     return round(float(value), 1 - int(np.floor(np.log10(spread)))) + 0.0
 
 
-def spell(value: Any) -> str:
-    """Spell a state, or a number without binary dust."""
-    return f"{value:.12g}" if isinstance(value, float) else text(value)
+def spell(value: Any, digits: int = 12, longest: int | None = None) -> str:
+    """Spell a state in its `longest` letters, or a number to so many significant digits."""
+    return f"{float(f'{value:.{digits}g}'):.12g}" if isinstance(value, float) else text(value, longest)
 
 
 def percent(probability: float) -> str:
@@ -62,13 +67,8 @@ def finding(value: Any, forced: bool = False, digits: int = 10) -> str:
     >>> finding(pd.Interval(48, np.inf)), finding(pd.Interval(-np.inf, 0.5))
     ('> 48', '≤ 0.5')
     """
-
-    def number(x: float) -> str:
-        return f"{float(f'{x:.{digits}g}'):.10g}"
-
     if isinstance(value, pd.Interval) and np.isinf(value.left) != np.isinf(value.right):
         if np.isinf(value.right):
-            return f"{'≥' if value.closed_left else '>'} {number(value.left)}"
-        return f"{'≤' if value.closed_right else '<'} {number(value.right)}"
-    spelled = number(value) if isinstance(value, float) else text(value, 24)
-    return f"{'set to' if forced else 'in' if isinstance(value, pd.Interval) else '='} {spelled}"
+            return f"{'≥' if value.closed_left else '>'} {spell(value.left, digits)}"
+        return f"{'≤' if value.closed_right else '<'} {spell(value.right, digits)}"
+    return f"{'set to' if forced else 'in' if isinstance(value, pd.Interval) else '='} {spell(value, digits, 24)}"

@@ -1,5 +1,8 @@
-"""The file of a saved model: plain data in a zip archive, which is read without running code."""
+"""The file of a saved model: plain data in a zip archive, which is read without running code.
 
-from .archive import FORMAT, VERSION, read, write
+`archive` writes and reads the file, and `records` lists the classes that it can hold. docs/saving.md has the format.
+"""
 
-__all__ = ["FORMAT", "VERSION", "read", "write"]
+from .archive import VERSION, read, write
+
+__all__ = ["VERSION", "read", "write"]

@@ -33,6 +33,7 @@ class Record(NamedTuple):
     Attributes
     ----------
     kind : type
+        Its name is the key of an instance in a file, and so is part of the format.
     names : str
         Its fields, which are attributes of an instance and arguments of `build`.
     build : callable
@@ -47,11 +48,6 @@ class Record(NamedTuple):
     build: Callable[..., Any]
     shared: bool = False
     read: Callable[[Any], Any] | None = None
-
-    @property
-    def name(self) -> str:
-        """The name of the class in a file."""
-        return self.kind.__name__
 
     def fields(self, value: Any) -> dict[str, Any]:
         """Return the fields of an instance. Coefficients stay arrays; other numbers become lists."""
@@ -181,7 +177,7 @@ def _expression(inputs: int, constants: list, steps: tuple, outputs: tuple) -> E
 
 
 def _function(states: dict, strides: tuple, branches: tuple, branch_of: tuple) -> SavedFunction:
-    settings = prod(own.size for own, stride in zip(states.values(), strides, strict=True) if stride)
+    settings = prod(axis.size for axis, stride in zip(states.values(), strides, strict=True) if stride)
     _require(all(number in range(len(branches)) for number in branch_of), "a function has bad branches")
     _require(len(branch_of) == settings or (len(branches) == settings == 1), "a function lacks some settings")
     for family, expression in branches:
@@ -192,7 +188,7 @@ def _function(states: dict, strides: tuple, branches: tuple, branch_of: tuple) -
 
 
 def _additive(readings: tuple, ramps: np.ndarray, factors: np.ndarray, coefs: np.ndarray) -> Additive:
-    _require(all(isinstance(own, Reading) for own in readings), "a regression has bad readings")
+    _require(all(isinstance(reading, Reading) for reading in readings), "a regression has bad readings")
     _require(
         ramps.shape[1:] == (4,) and np.isin(ramps[:, 0], range(len(readings))).all(), "a ramp reads nothing"
     )
@@ -247,7 +243,7 @@ RECORDS = (
     Record(RegressionCPD, "law state_names details", _regression),
     Record(LinearGaussianCPD, "variable beta std evidence", _linear_gaussian),
 )
-BY_NAME = {record.name: record for record in RECORDS}
+BY_NAME = {record.kind.__name__: record for record in RECORDS}
 
 
 def record_of(value: Any) -> Record:

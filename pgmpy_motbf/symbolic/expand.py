@@ -16,8 +16,8 @@ from ..limits import TooLargeError
 MAX_DEGREE = 500
 # Digits kept of a constant such as pi, which an expanded power may cancel.
 _DIGITS = 300
-# A constant with a larger logarithm is held as that logarithm: its fraction could take megabytes.
-_MAX_LOG = 50_000
+# A float with a larger binary exponent is held as its logarithm: its fraction could take megabytes.
+_MAX_EXPONENT = 72_000
 
 Expansion = dict[tuple, Fraction]
 """Maps (each variable's power, each variable's rate, offset) to the coefficient of
@@ -30,8 +30,10 @@ class Unsupported(ValueError):
 
 def as_fraction(number: sympy.Expr) -> Fraction:
     """Return the exact value of a ``Rational`` or a ``Float``."""
-    rational = sympy.Rational(number)
-    return Fraction(rational.p, rational.q)
+    if number.is_Rational:
+        return Fraction(number.p, number.q)
+    sign, mantissa, exponent, _ = number._mpf_
+    return Fraction((-1) ** sign * int(mantissa) << max(exponent, 0), 1 << max(-exponent, 0))
 
 
 def _constant(number: sympy.Expr, count: int) -> Expansion:
@@ -39,7 +41,7 @@ def _constant(number: sympy.Expr, count: int) -> Expansion:
     if not (value.is_Rational or value.is_Float):
         raise Unsupported(number)
     zeros = (0,) * 2 * count
-    if value.is_Float and value and abs(value.num.exp) * math.log(2) > _MAX_LOG:
+    if value.is_Float and abs(value._mpf_[2]) > _MAX_EXPONENT:
         offset = as_fraction(sympy.log(abs(sympy.Float(value, _DIGITS))))
         return {(*zeros, offset): Fraction(1 if value > 0 else -1)}
     return {(*zeros, 0): as_fraction(value)} if value else {}
@@ -124,7 +126,7 @@ def expand(expression: sympy.Expr, names: Sequence[str]) -> Expansion:
 
 
 def node_powers(basis: Cells, cell: int) -> tuple[np.ndarray, int]:
-    """Return whole numbers, with axes (node, power), and the divisor that makes them powers of the nodes.
+    """Return the (node, power) Vandermonde matrix of a cell, as whole numbers and their common divisor.
 
     The nodes are exact: far from zero, those of `basis` are off by many roundings of the cell's width.
     A cell past the last stands for an atom.

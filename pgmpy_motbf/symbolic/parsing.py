@@ -89,18 +89,19 @@ def _closes_a_piece(term: Term, node: Hashable, x: float) -> bool:
     if any(np.allclose(total, 1) for total in totals):
         return False
     coefs = np.moveaxis(term.coefs, term.variables.index(node), -1)
-    own = coefs[..., basis.smooth_size + basis.recording.atoms.index(x)]
+    at_atom = coefs[..., basis.smooth_size + basis.recording.atoms.index(x)]
     sides = np.nextafter(x, [-np.inf, np.inf])
     index, values = basis.local(sides[(basis.lower <= sides) & (sides <= basis.upper)], atoms=False)
     limits = np.moveaxis((coefs[..., index] * values).sum(axis=-1), -1, 0)
-    return bool(np.isclose(limits, own, rtol=0, atol=1e-9 * np.abs(coefs).max()).any(axis=0).all())
+    return bool(np.isclose(limits, at_atom, rtol=0, atol=1e-9 * np.abs(coefs).max()).any(axis=0).all())
 
 
 def _on_grid(
     grid: Grid, cases: Mapping[tuple[int, ...], sympy.Expr], bounds: Mapping[str, tuple[float, float]]
 ) -> Term:
     """Return the term that equals `cases` on the hypercubes of `grid` that are within `bounds`."""
-    nodes, discrete = grid.nodes, grid.discrete
+    nodes, discrete, continuous = grid.nodes, grid.discrete, list(grid.lines)
+    check_coefficients(math.prod(grid.shape), "This expression", "Write it as several smaller factors.")
     # Each hypercube is labelled with the number of its function.
     functions = {sympy.S.Zero: 0}
     labels = np.zeros(grid.shape, dtype=np.intp)
@@ -114,9 +115,8 @@ def _on_grid(
 
     partitions = {}
     # Declared domains go first: what lies outside them must not widen the others.
-    for name in sorted(grid.cuts, key=lambda name: name not in bounds):
+    for name in sorted(continuous, key=lambda name: name not in bounds):
         labels, partitions[name] = _clipped(grid, name, labels, bounds.get(name, (-math.inf, math.inf)))
-    continuous = list(grid.cuts)
     written = list(functions)
     expansions = {int(label): _expanded(written[label], continuous) for label in np.unique(labels)}
     axes: list[Axis] = []
@@ -187,11 +187,13 @@ def _clipped(
     grid: Grid, name: str, labels: np.ndarray, bounds: tuple[float, float]
 ) -> tuple[np.ndarray, tuple[np.ndarray, Recording]]:
     """Cut one axis down to its domain, and join neighbouring cells that have the same functions."""
-    at, cuts = grid.names.index(name), np.array(list(grid.cuts[name]))
+    at, line = list(grid.nodes).index(name), grid.lines[name]
+    cuts = np.array(list(line.cuts))
     rows = np.moveaxis(labels, at, 0).reshape(labels.shape[at], -1)
     live = np.flatnonzero(rows[: len(cuts) + 1].any(axis=1))
-    thresholds = [-math.inf, *grid.cuts[name].values(), math.inf]
+    thresholds = [-math.inf, *line.cuts.values(), math.inf]
     if not len(live) and len(cuts):
+        # A function that is zero everywhere keeps the range of its thresholds.
         live = np.array([1, len(cuts) - 1])
     support = (thresholds[live[0]], thresholds[live[-1] + 1]) if len(live) else bounds
     lower, upper = (found if math.isinf(bound) else bound for bound, found in zip(bounds, support))
@@ -207,9 +209,7 @@ def _clipped(
     cells = cuts.searchsorted([start, *inner], "right")
     changes = (rows[cells[1:]] != rows[cells[:-1]]).any(axis=1)
     atoms = {
-        atom: row
-        for row, atom in enumerate(grid.atoms[name], len(cuts) + 1)
-        if bounds[0] <= atom <= bounds[1]
+        atom: row for row, atom in enumerate(line.atoms, len(cuts) + 1) if bounds[0] <= atom <= bounds[1]
     }
     kept = [cells[0], *cells[1:][changes], *atoms.values()]
     return labels.take(kept, at), (np.array([lower, *inner[changes], upper]), Recording(atoms=tuple(atoms)))
@@ -233,7 +233,7 @@ def _basis(
     expansions: Mapping[int, Expansion],
     position: int,
 ) -> tuple[np.ndarray, Cells]:
-    """Return the labels on the cells of the basis that holds every power and rate of a variable, and it."""
+    """Return the labels on the cells of a basis that holds every power and rate of a variable, and that basis."""
     keys = [key for expansion in expansions.values() for key in expansion]
     order = 1 + max((key[position] for key in keys), default=0)
     rates = sorted({float(key[len(key) // 2 + position]) for key in keys}) or [0.0]

@@ -3,7 +3,9 @@
 import math
 import operator
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
-from functools import reduce
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import NamedTuple
 
 import numpy as np
 import sympy
@@ -11,7 +13,6 @@ from sympy.core.relational import Relational
 from sympy.logic.boolalg import BooleanAtom, BooleanFunction
 
 from ..bases import States
-from ..limits import check_coefficients
 from .expand import linear_form
 from .names import state_atoms
 
@@ -60,13 +61,39 @@ def state_test(comparison: Relational, discrete: Mapping[str, States]) -> tuple[
     return None
 
 
+def _solved(comparison: Relational) -> tuple[str, str, float]:
+    """Rearrange a comparison as (name of a symbol, sign, number)."""
+    for form in (comparison, comparison.reversed):
+        if form.lhs.is_Symbol and form.rhs.is_number and form.rhs.is_extended_real:
+            return form.lhs.name, form.rel_op, float(form.rhs)
+    names = list({symbol.name for symbol in comparison.free_symbols})
+    try:
+        (slope,), intercept = linear_form(comparison.lhs - comparison.rhs, names)
+        form = comparison if slope > 0 else comparison.reversed
+        return names[0], form.rel_op, float(-intercept / slope)
+    except (ValueError, TypeError, ZeroDivisionError):
+        raise ValueError(
+            f"The condition {comparison} must compare one variable with a number, or one that is in "
+            f"state_names with a state, so that the pieces are hypercubes. {WAY_OUT}"
+        ) from None
+
+
+class Line(NamedTuple):
+    """The real line in cells: their lower edges, each with the threshold that gave it; atoms; and a point in each."""
+
+    cuts: dict[float, float]
+    atoms: list[float]
+    samples: np.ndarray
+
+
+@dataclass(frozen=True)
 class Grid:
     """The hypercubes within which none of `comparisons` changes its truth.
 
     The axis of a continuous variable runs over the whole line: a cell below its first cut, a cell from
     each cut on, and then its atoms.
 
-    Parameters
+    Attributes
     ----------
     nodes : dict
         The variable that each symbol's name stands for, in the order of the axes.
@@ -75,91 +102,74 @@ class Grid:
     comparisons : sequence of Relational
     points : collection of (name, number)
         Where an equation marks a cell of one point, and no atom.
-
-    Attributes
-    ----------
-    cuts : dict
-        For each continuous name, the lower edges in order, each with the threshold that gave it.
-    atoms : dict
-        For each continuous name, the values that it is said to equal.
     """
 
-    def __init__(
-        self,
-        nodes: Mapping[str, Hashable],
-        discrete: Mapping[str, States],
-        comparisons: Sequence[Relational],
-        points: Collection[tuple[str, float]] = (),
-    ) -> None:
-        self.nodes, self.discrete, self.names = nodes, discrete, list(nodes)
-        self.states = {
-            name: list(state_atoms(sympy.Symbol(name), axis.names).values())
-            for name, axis in discrete.items()
+    nodes: Mapping[str, Hashable]
+    discrete: Mapping[str, States]
+    comparisons: Sequence[Relational]
+    points: Collection[tuple[str, float]] = ()
+
+    @cached_property
+    def _tests(self) -> dict[Relational, tuple[str, str, float]]:
+        return {test: _solved(test) for test in self.comparisons if not state_test(test, self.discrete)}
+
+    @cached_property
+    def _states(self) -> dict[str, list[sympy.Basic]]:
+        return {
+            v: list(state_atoms(sympy.Symbol(v), axis.names).values()) for v, axis in self.discrete.items()
         }
-        self._tests = {test: self._solved(test) for test in comparisons if not state_test(test, discrete)}
-        cuts: dict[str, dict[float, float]] = {name: {} for name in nodes if name not in discrete}
-        atoms: dict[str, set[float]] = {name: set() for name in cuts}
-        for name, sign, threshold in self._tests.values():
-            if name in discrete or math.isinf(threshold):
-                continue
-            if sign in ("==", "!=") and (name, threshold) not in points:
-                atoms[name].add(threshold)
-                continue
-            if sign not in (">", "<="):
-                cuts[name][threshold] = threshold
-            if sign not in ("<", ">="):
-                cuts[name].setdefault(math.nextafter(threshold, math.inf), threshold)
-        self.cuts = {name: dict(sorted(edges.items())) for name, edges in cuts.items()}
-        self.atoms = {name: sorted(values) for name, values in atoms.items()}
-        self.shape = tuple(
-            discrete[name].size if name in discrete else 1 + len(cuts[name]) + len(atoms[name])
-            for name in nodes
+
+    @cached_property
+    def lines(self) -> dict[str, Line]:
+        """The axis of each continuous name."""
+        return {name: self._line(name) for name in self.nodes if name not in self.discrete}
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        """The number of states, or of cells and atoms, along each axis."""
+        return tuple(
+            len(self.lines[v].samples) if v in self.lines else self.discrete[v].size for v in self.nodes
         )
-        check_coefficients(math.prod(self.shape), "This expression", "Write it as several smaller factors.")
-        # A cell is like its lower edge.
-        self._points = {
-            name: np.r_[-np.finfo(float).max, list(own), self.atoms[name]] for name, own in self.cuts.items()
-        }
+
+    def _line(self, name: str) -> Line:
+        cuts, atoms = {}, set()
+        for tested, sign, threshold in self._tests.values():
+            if tested != name or math.isinf(threshold):
+                continue
+            if sign in ("==", "!=") and (name, threshold) not in self.points:
+                atoms.add(threshold)
+                continue
+            # A cell holds its lower edge, so "x > t" cuts at the float after t.
+            if sign not in (">", "<="):
+                cuts[threshold] = threshold
+            if sign not in ("<", ">="):
+                cuts.setdefault(math.nextafter(threshold, math.inf), threshold)
+        samples = np.array([-np.finfo(float).max, *sorted(cuts), *sorted(atoms)])
+        return Line(dict(sorted(cuts.items())), sorted(atoms), samples)
 
     @property
     def open_ends(self) -> set[tuple[str, float]]:
         """The (name, number) at which a strict comparison leaves the number out."""
         return {(name, threshold) for name, sign, threshold in self._tests.values() if sign in ("<", ">")}
 
-    def _solved(self, comparison: Relational) -> tuple[str, str, float]:
-        """Rearrange a comparison as (name of a symbol, sign, number)."""
-        for form in (comparison, comparison.reversed):
-            if form.lhs.is_Symbol and form.rhs.is_number and form.rhs.is_extended_real:
-                return form.lhs.name, form.rel_op, float(form.rhs)
-        names = list({symbol.name for symbol in comparison.free_symbols})
-        try:
-            (slope,), intercept = linear_form(comparison.lhs - comparison.rhs, names)
-            form = comparison if slope > 0 else comparison.reversed
-            return names[0], form.rel_op, float(-intercept / slope)
-        except (ValueError, TypeError, ZeroDivisionError):
-            raise ValueError(
-                f"The condition {comparison} must compare one variable with a number, or one that is in "
-                f"state_names with a state, so that the pieces are hypercubes. {WAY_OUT}"
-            ) from None
-
     def _along(self, name: str, truths: np.ndarray) -> np.ndarray:
-        return truths.reshape([-1 if other == name else 1 for other in self.names])
+        return truths.reshape([-1 if other == name else 1 for other in self.nodes])
 
     def _numbers(self, name: str) -> list[sympy.Number]:
-        if not all(state.is_Number for state in self.states[name]):
+        if not all(state.is_Number for state in self._states[name]):
             raise ValueError(
                 f"{self.nodes[name]!r} is used as a number, but its states are {self.discrete[name]}. "
                 "Test it with Eq, or give a dict with an expression for each state."
             )
-        return self.states[name]
+        return self._states[name]
 
     def _compared(self, name: str, sign: str, threshold: float) -> np.ndarray:
         if name in self.discrete:
             return self._along(name, _COMPARE[sign](np.array(self._numbers(name), float), threshold))
-        truths = _COMPARE[sign](self._points[name], threshold)
-        if sign in ("==", "!=") and threshold in self.atoms[name]:
+        truths = _COMPARE[sign](self.lines[name].samples, threshold)
+        if sign in ("==", "!=") and threshold in self.lines[name].atoms:
             # A cell never equals a number.
-            truths[: 1 + len(self.cuts[name])] = sign == "!="
+            truths[: 1 + len(self.lines[name].cuts)] = sign == "!="
         return self._along(name, truths)
 
     def at_state(self, name: str, code: int) -> np.ndarray:
@@ -167,8 +177,8 @@ class Grid:
         return self._along(name, np.arange(self.discrete[name].size) == code)
 
     def _is_state(self, name: str, state: sympy.Basic) -> np.ndarray:
-        if state in self.states[name]:
-            return self.at_state(name, self.states[name].index(state))
+        if state in self._states[name]:
+            return self.at_state(name, self._states[name].index(state))
         value = float(state) if state.is_Number else getattr(state, "name", str(state))
         return self.at_state(name, self.discrete[name].code(value, self.nodes[name]))
 
