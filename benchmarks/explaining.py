@@ -21,8 +21,8 @@ EDGES = [("z", "x"), ("z", "y"), ("x", "y")]
 
 def simulated(equation, count, seed):
     """Return rows, and what y would have been with x half a unit higher."""
-    z, own, noise = np.random.default_rng(seed).normal(size=(3, count))
-    x = 0.6 * z + 0.8 * own
+    z, x_noise, noise = np.random.default_rng(seed).normal(size=(3, count))
+    x = 0.6 * z + 0.8 * x_noise
     return pd.DataFrame({"z": z, "x": x, "y": equation(x, z, noise)}), equation(x + 0.5, z, noise)
 
 

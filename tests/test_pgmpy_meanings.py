@@ -75,7 +75,9 @@ def test_a_table_combines_with_a_density_on_either_side(build):
     cpd, at = build(), {"a": 1, "x": 0.25}
     density = cpd.get_value(**at)
     for table in coin(), coin().to_factor():
-        found = [own.pdf(at) for own in (table * cpd, cpd * table, table + cpd, cpd + table, cpd / table)]
+        found = [
+            result.pdf(at) for result in (table * cpd, cpd * table, table + cpd, cpd + table, cpd / table)
+        ]
         expected = [0.8 * density] * 2 + [0.8 + density] * 2 + [density / 0.8]
         assert found == pytest.approx(expected, abs=2e-3 if build is gaussian else 1e-12)
         with pytest.raises(ValueError, match=r"continuous \['x'\]. Pass inplace=False"):
@@ -174,7 +176,7 @@ def test_a_table_of_rounded_thirds_answers_as_in_pgmpy():
     )
     ours = HybridBayesianNetwork.from_pgmpy(stock)
     for target, evidence in ("a", {"b": 1}), ("b", {}):
-        found, expected = (VariableElimination(own).query([target], evidence).values for own in (ours, stock))
+        found, expected = (VariableElimination(m).query([target], evidence).values for m in (ours, stock))
         assert found == pytest.approx(expected / expected.sum(), abs=1e-12)
     assert ours.simulate(20_000, seed=0)["a"].value_counts(normalize=True).tolist() == pytest.approx(
         [1 / 3] * 3, abs=0.01

@@ -17,7 +17,7 @@ STATES = {"c": ["lo", "mid", "hi"], "a": ["no", "yes"], "b": ["u", "v"]}
 SIZES = {name: len(states) for name, states in STATES.items()}
 OTHER = DiscreteFactor(["a"], [2], [0.5, 4.0], {"a": STATES["a"]})
 ROWS = pd.DataFrame(
-    {v: np.random.default_rng(at).choice(own, 40) for at, (v, own) in enumerate(STATES.items())}
+    {v: np.random.default_rng(at).choice(names, 40) for at, (v, names) in enumerate(STATES.items())}
 )
 
 
@@ -52,11 +52,11 @@ def plain(value):
     if isinstance(value, pd.DataFrame):
         return plain(value.to_dict("list")), list(value.index)
     if isinstance(value, dict):
-        return {key: plain(own) for key, own in value.items()}
+        return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | np.ndarray) and np.shape(
         value if isinstance(value, np.ndarray) else [0]
     ):
-        return [plain(own) for own in value]
+        return [plain(item) for item in value]
     if inspect.isgenerator(value):
         return list(value)
     return round(float(value), 10) if isinstance(value, float | np.ndarray) else value
@@ -141,8 +141,8 @@ def test_arguments_have_pgmpys_names(stock, ours):
     # `predict` gives each cell its own best guess, by the one algorithm that there is.
     for name in public(stock) - STUBS - {"predict"}:
         if inspect.isfunction(getattr(stock, name)) and inspect.isfunction(getattr(ours, name)):
-            theirs, own = (set(inspect.signature(getattr(kind, name)).parameters) for kind in (stock, ours))
-            assert theirs - {"kwargs"} <= own, name
+            theirs, taken = (set(inspect.signature(getattr(kind, name)).parameters) for kind in (stock, ours))
+            assert theirs - {"kwargs"} <= taken, name
 
 
 @pytest.mark.parametrize("name", FACTOR_CALLS)
@@ -211,8 +211,8 @@ def test_a_continuous_cpd_answers_or_gives_a_way_out(build):
             assert cpd == build()
             refused.add(name)
     tables = {"values", "cardinality", "variable_card", "assignment", "get_values", "to_dataframe", "to_csv"}
-    own = {"get_uniform", "reorder_parents"} if build is gaussian else set()
-    assert refused == NEVER | tables | own | {"maximize", "sample"}
+    of_gaussians = {"get_uniform", "reorder_parents"} if build is gaussian else set()
+    assert refused == NEVER | tables | of_gaussians | {"maximize", "sample"}
 
 
 @pytest.mark.parametrize(

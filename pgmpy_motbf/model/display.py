@@ -33,14 +33,18 @@ _NO_MATH = "tex2jax_ignore mathjax_ignore"
 _BLANK_ROW = {"type": "", "range": "", "importance": np.nan, "form": "", "coefficient": np.nan, "std": np.nan}
 
 
+def _four_digits(number: float) -> str:
+    return f"{float(f'{number:.4g}'):.10g}"
+
+
 class SummaryTable(pd.DataFrame):
     """A DataFrame that shows all its rows, with few digits and nothing in its empty cells."""
 
     def __repr__(self) -> str:
-        return self.to_string(na_rep="", float_format="{:.4g}".format)
+        return self.to_string(na_rep="", float_format=_four_digits)
 
     def _repr_html_(self) -> str:
-        return self.to_html(na_rep="", float_format="{:.4g}".format, classes=_NO_MATH)
+        return self.to_html(na_rep="", float_format=_four_digits, classes=_NO_MATH)
 
 
 def summary(model: DAG) -> SummaryTable:

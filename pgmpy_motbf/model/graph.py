@@ -21,7 +21,6 @@ from ..cpds import FunctionCPD
 from ..engine import Integrator
 from ..factors import MoTBFCPD
 from ..inference.network import LAW_TYPES, Answers, Network
-from ..projection.regression import RegressionCPD
 
 CPD_TYPES = (TabularCPD, MoTBFCPD, *LAW_TYPES)
 
@@ -142,14 +141,20 @@ for _name in "append extend insert remove pop clear sort reverse __setitem__ __d
 
 def _fingerprint(cpd: Any) -> Any:
     """Return what changes when a CPD is edited in place. Terms and laws are values, and compare by identity."""
+    if isinstance(cpd, TabularCPD):
+        return (
+            compat_fns.tobytes(cpd.values),
+            cpd.values.shape,
+            *cpd.variables,
+            *map(tuple, cpd.state_names.values()),
+        )
     if isinstance(cpd, MoTBFCPD):
         return cpd.terms
-    if isinstance(cpd, RegressionCPD):
-        return cpd.law
     if isinstance(cpd, LinearGaussianCPD):
-        return np.asarray(cpd.beta).tobytes(), np.asarray(cpd.std).tobytes(), [*cpd.evidence]
-    content = cpd.fn if isinstance(cpd, FunctionCPD) else (compat_fns.tobytes(cpd.values), cpd.values.shape)
-    return type(cpd), content, [*cpd.variables], [*map(tuple, cpd.state_names.values())]
+        return np.asarray(cpd.beta).tobytes(), np.asarray(cpd.std).tobytes(), *cpd.evidence
+    if isinstance(cpd, FunctionCPD):
+        return type(cpd), cpd.fn, cpd.variables, *map(tuple, cpd.state_names.values())
+    return cpd.law
 
 
 def checked_network(model: DAG, exact: bool) -> Network:

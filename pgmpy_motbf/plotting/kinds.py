@@ -22,6 +22,8 @@ ENCLOSED = (0.95, 0.8, 0.5, 0.2)
 _MAX_STEMS = 25
 # The probability of an atom below which its label would round to 0.0%.
 _LEAST_ATOM = 5e-4
+# The width and height of an atom's label, as fractions of the Axes.
+_LABEL_SIZE = 0.1, 0.045
 # A conditional may be far sharper at a few values of its parent, which would leave the rest of a heat map blank. The
 # colours end at this multiple of this quantile of its peaks.
 _COLOUR_HEADROOM, _TYPICAL_PEAK = 1.5, 0.8
@@ -95,16 +97,21 @@ def _density(ax: Axes, window: Window, coefs: np.ndarray, scale: float, style: S
         shade: Style = {"color": line.get_color(), "alpha": 0.12, "linewidth": 0}
         ax.fill_between(x, y, step="mid" if stepped else None, **shade)
     line.sticky_edges.y.append(0.0)
-    for at, atom in window.atoms.items():
-        if coefs[at] > _LEAST_ATOM:
-            _stem(ax, atom, coefs[at], line.get_color())
+    width, atoms = window.upper - window.lower, sorted(window.atoms, key=lambda at: -coefs[at])
+    # Room for the atoms' mass, spread evenly: a density of next to no mass must not fill the plot.
+    ax.update_datalim([(0, scale * coefs[atoms].sum() / width)], updatex=False)
+    for at in (at for at in atoms if coefs[at] > _LEAST_ATOM):
+        _stem(ax, window.atoms[at], coefs[at], line.get_color(), width)
     return line.get_color()
 
 
-def _stem(ax: Axes, atom: float, probability: float, colour: Any) -> None:
-    """Draw an atom. It is a probability and not a density, so its scale is the height of the Axes."""
+def _stem(ax: Axes, atom: float, probability: float, colour: Any, width: float) -> None:
+    """Draw an atom on a scale on which the height of the Axes is 100%, and label it unless that hides a label."""
     along, top = ax.get_xaxis_transform(), min(probability, 1.0)
     ax.plot([atom] * 2, [0, top], "-o", markevery=[1], color=colour, transform=along, clip_on=False)
+    labelled = np.reshape([getattr(note, "xy", (np.inf, 0)) for note in ax.texts], (-1, 2))
+    if (np.abs(labelled - (atom, top)) / (width, 1) < _LABEL_SIZE).all(axis=1).any():
+        return
     backing = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1}
     look: Style = {"color": colour, "va": "center", "bbox": backing}
     ax.annotate(percent(probability), (atom, top), (6, 0), along, "offset points", **look)

@@ -46,6 +46,8 @@ def padded(basis: Basis, span: Span) -> Span:
     """Return `span` with a margin of 3%, or some other if it is one point, as far as the domain goes."""
     (lower, upper), (least, greatest) = span, basis.domain
     margin = 0.03 * (upper - lower) or basis.recording.unit or min(abs(upper) / 10 or 1, greatest - least)
+    # Below zero, a CPD of a positive parent shows only how it extrapolates.
+    least = max(least, 0.0) if lower >= 0 else least
     return min(lower, max(lower - margin, least)), max(upper, min(upper + margin, greatest))
 
 

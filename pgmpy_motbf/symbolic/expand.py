@@ -119,7 +119,7 @@ def expand(expression: sympy.Expr, names: Sequence[str]) -> Expansion:
         log = as_fraction(sympy.log(base).evalf(_DIGITS))
         return {(*(0,) * count, *(rate * log for rate in rates), offset * log): Fraction(1)}
     if expression.is_Pow and exponent.is_Number and exponent.is_positive and (exponent % 1).is_zero:
-        if exponent > MAX_DEGREE:
+        if int(exponent) > MAX_DEGREE:
             raise TooLargeError(f"{expression} has a degree above the limit of {MAX_DEGREE}.")
         return _power(expand(base, names), int(exponent))
     raise Unsupported(expression)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from fractions import Fraction
-from functools import cached_property, cmp_to_key, reduce
+from functools import cached_property, cmp_to_key, lru_cache, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -94,23 +94,19 @@ class Side:
         """The rates of its exponentials."""
         return (0.0,) if self.is_point else self.basis.rates
 
-    def _exact(self, value: float) -> sympy.Number:
-        plain = _plain(value)
-        return sympy.Float(value, self.digits) if plain is None else plain
-
     def _edge(self, value: float) -> tuple[sympy.Number, bool]:
         """Return the threshold that an edge stands for, and whether it belongs to the cell below."""
         below = math.nextafter(value, -math.inf)
-        inner = self.basis.lower < value < self.basis.upper
-        if inner and _plain(value) is None and _plain(below) is not None:
-            return self._exact(below), True
-        return self._exact(value), value == self.basis.upper
+        number, is_inner = _exact(value, self.digits), self.basis.lower < value < self.basis.upper
+        if is_inner and number.is_Float and (plain := _plain(below)) is not None:
+            return plain, True
+        return number, value == self.basis.upper
 
     @cached_property
     def region(self) -> sympy.Set:
         """The interval, or the set that holds the atom."""
         if self.is_atom:
-            return sympy.FiniteSet(self._exact(self.ends[0]))
+            return sympy.FiniteSet(_exact(self.ends[0], self.digits))
         (lower, left_open), (upper, right_closed) = map(self._edge, self.span)
         # Interval() would turn a cell of one point into a FiniteSet, which here means an atom.
         openness = sympy.sympify((left_open, not right_closed))
@@ -159,11 +155,8 @@ class Side:
     def origin(self, place: str) -> Origin:
         """Return the origin at "zero", the lower "edge" or the "middle"; "raw" is zero and is never rescaled."""
         if place not in self._origins:
-            point = (
-                self._edge(self.span[0])[0]
-                if place == "edge"
-                else self._exact(self.middle if place == "middle" else 0.0)
-            )
+            value = self.middle if place == "middle" else 0.0
+            point = self._edge(self.span[0])[0] if place == "edge" else _exact(value, self.digits)
             self._origins[place] = self._about(point, rescale=place != "raw")
         return self._origins[place]
 
@@ -187,7 +180,7 @@ class Side:
             return sympy.S.Zero, Decimal(0)
         # Products keep 15 digits of a rate.
         near = Fraction(rate).limit_denominator(_SMALL_DENOMINATOR)
-        slope = sympy.Rational(near) if f"{float(near):.15g}" == f"{rate:.15g}" else self._exact(rate)
+        slope = sympy.Rational(near) if f"{float(near):.15g}" == f"{rate:.15g}" else _exact(rate, self.digits)
         origin = sympy.S.Zero
         if abs(rate) * max(map(abs, self.ends)) > _MAX_EXPONENT:
             # sympy would move a float out of the exponent, as a factor that floating point cannot hold.
@@ -195,6 +188,13 @@ class Side:
             origin = sympy.Rational(repr(self.ends[0]))
         anchor = Decimal(self.ends[rate > 0])
         return scaled(slope, [self.symbol - origin]), as_decimal(slope) * (as_decimal(origin) - anchor)
+
+
+@lru_cache(16)
+def _exact(value: float, digits: int) -> sympy.Number:
+    """Return a float as sympy's number. Each edge is asked for several times, by the cells on both sides of it."""
+    plain = _plain(value)
+    return sympy.Float(value, digits) if plain is None else plain
 
 
 def _plain(value: float) -> sympy.Rational | None:

@@ -3,17 +3,20 @@
 import numpy as np
 import pandas as pd
 import pytest
+import sympy
 from pgmpy.inference import VariableElimination
 from pgmpy.models import DiscreteBayesianNetwork
+from scipy import stats
 
-from pgmpy_motbf import HybridBayesianNetwork
+from pgmpy_motbf import DistributionCPD, HybridBayesianNetwork, MoTBFCPD
 from pgmpy_motbf.bases import Recording
 from tests.networks import LOOP, BruteForce, discrete_network, gaussian_network, random_network, sum_network
+from tests.regressions import with_experts
 
 
 def test_tables_are_the_probabilities_of_bins_given_bins():
     model, cuts = random_network(0, LOOP), {"x": [0.3], "y": [0.2, 0.7], "z": [0.5]}
-    discrete = model.to_discrete({v: [0, *own, 1] for v, own in cuts.items()})
+    discrete = model.to_discrete({v: [0, *inner, 1] for v, inner in cuts.items()})
     assert type(discrete) is DiscreteBayesianNetwork and discrete.check_model()
     assert discrete.states["y"] == ["to_0p2", "from_0p2_to_0p7", "from_0p7"]
     assert discrete.graph["bins"]["y"]["from_0p2_to_0p7"] == pd.Interval(0.2, 0.7)
@@ -96,6 +99,26 @@ def test_each_value_is_in_one_bin(unit, bins):
     discrete, exact = model.to_discrete({"y": bins}), VariableElimination(model).query(["y"])
     intervals = list(discrete.graph["bins"]["y"].values())
     assert {sum(y in interval for interval in intervals) for y in np.linspace(0, 1, 5)} == {1}
-    ends = [own.right - 1e-5 * own.open_right for own in intervals]
+    ends = [interval.right - 1e-5 * interval.open_right for interval in intervals]
     masses = VariableElimination(discrete).query(["y"]).values
     assert masses.cumsum() == pytest.approx(exact.cdf(ends), abs=1e-4)
+
+
+def test_a_regression_is_binned_as_its_draws_are():
+    model = HybridBayesianNetwork([("u", "y")])
+    model.add_cpds(DistributionCPD("u", stats.uniform(-2, 4)), with_experts("y", "u"))
+    edges = {"u": [-np.inf, -1, 0.5, np.inf], "y": [-np.inf, -0.5, 1, 3, np.inf]}
+    rows = model.simulate(100_000, seed=0)
+    counted = pd.crosstab(*(pd.cut(rows[v], edges[v]) for v in "yu"), normalize="columns")
+    assert model.to_discrete(edges).get_cpds("y").values == pytest.approx(counted.to_numpy(), abs=0.01)
+
+
+def test_a_bin_that_the_prior_rules_out_still_has_a_distribution():
+    x, y = sympy.symbols("x y")
+    model, unit = HybridBayesianNetwork([("x", "y")]), {"x": (0, 1), "y": (0, 1)}
+    model.add_cpds(
+        MoTBFCPD.from_sympy("x", sympy.Piecewise((2, x < 0.5), (0, True)), domains={"x": (0, 1)}),
+        MoTBFCPD.from_sympy("y", 1 + x * (2 * y - 1), ["x"], unit),
+    )
+    table = model.to_discrete(dict.fromkeys(unit, (0, 0.5, 1))).get_cpds("y").values
+    assert table[1] == pytest.approx(0.5 + np.array([0.25, 0.75]) / 4)

@@ -193,7 +193,7 @@ def test_states_and_counts_move_no_more_than_they_must():
     rows = model.simulate(6000, do={"x": 0.0}, seed=0)
     found, further = (model.counterfactual(rows, {"x": x}, seed=0) for x in (1.0, 1.05))
     for node, mean in {"ill": expit(1), "visits": np.e}.items():
-        before, after, last = (own[node].astype(int) for own in (rows, found, further))
+        before, after, last = (table[node].astype(int) for table in (rows, found, further))
         assert (before <= after).all() and (after <= last).all()
         assert after.mean() == pytest.approx(mean, rel=0.03)
     assert found["visits"].var() == pytest.approx(np.e, rel=0.08) and (found.dtypes == rows.dtypes).all()

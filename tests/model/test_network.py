@@ -14,7 +14,7 @@ from pgmpy.parameter_estimator import DiscreteMLE
 from scipy import stats
 from sklearn.datasets import load_iris
 
-from pgmpy_motbf import HybridBayesianNetwork, HybridEstimator, MoTBFCPD
+from pgmpy_motbf import DistributionCPD, GaussianCPD, HybridBayesianNetwork, HybridEstimator, MoTBFCPD
 from pgmpy_motbf.__main__ import main
 
 x, z = sympy.symbols("x z")
@@ -123,6 +123,9 @@ def test_a_continuous_parent_of_a_thousand_children_has_its_beta_posterior():
         (lambda m, d: m.fit_update(d.assign(species="rose")), "'rose'"),
         (lambda m, d: m.add_cpds(TabularCPD("species", 1, [[1]]), TabularCPD("q", 1, [[1]])), "'q'"),
         (lambda m, d: m.log_likelihood(d.drop(columns="petal")), "no column for"),
+        (lambda m, d: m.predict_probability(d), "No discrete variable is missing"),
+        (lambda m, d: m.predict_probability(d, ["petal"]), "use `predict_interval`"),
+        (lambda m, d: m.predict_interval(d, 90, ["petal"]), "`coverage` is a probability"),
         (lambda m, d: VariableElimination(m).query(["mass"]), "'mass' is not a node"),
         (lambda m, d: VariableElimination(m).query(["petal"], {"species": "rose"}), "'rose' is not a state"),
         (lambda m, d: VariableElimination(m).query(["petal"], {"sepal": np.inf}), "finite"),
@@ -137,8 +140,8 @@ def test_bad_input_names_its_cause_and_leaves_the_model_alone(fitted, iris, act,
 
 
 def test_a_cycle_is_refused_at_construction():
-    with pytest.raises(ValueError, match="'a' -> 'b' -> 'a'"):
-        HybridBayesianNetwork([("a", "b"), ("b", "a")])
+    with pytest.raises(ValueError, match="'a' -> 'b' -> 'c' -> 'a'"):
+        HybridBayesianNetwork([("a", "b"), ("b", "c"), ("c", "a")])
 
 
 def test_copies_are_equal_and_independent_and_hold_no_training_rows(fitted, iris):
@@ -163,7 +166,7 @@ from pgmpy_motbf import HybridBayesianNetwork, VariableElimination
 from sklearn.datasets import load_iris
 model = HybridBayesianNetwork([("target", "petal width (cm)")]).fit(load_iris(as_frame=True).frame)
 VariableElimination(model).query(["petal width (cm)"]).ppf(0.5)
-print([name for name in ("sympy", "cvxpy", "matplotlib.pyplot") if name in sys.modules])
+print([name for name in ("sympy", "cvxpy", "matplotlib.pyplot", "pgmpy_motbf.plotting") if name in sys.modules])
 """
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert (run.stdout.strip(), run.stderr) == ("[]", "")
@@ -175,3 +178,54 @@ def test_a_copy_has_edge_weights_of_its_own():
     twin = model.copy()
     model.edges["a", "b"]["weight"] = 0.1
     assert twin.edges["a", "b"]["weight"] == 0.7
+
+
+def test_a_copy_shares_no_table_and_no_role_but_keeps_its_nodes():
+    node = object()
+    model = HybridBayesianNetwork([(node, "b")], latents=["b"])
+    model.add_cpds(TabularCPD(node, 2, [[0.2], [0.8]]))
+    twin = model.copy()
+    assert twin == model
+    model.get_cpds(node).values[:] = 0.5
+    model.with_role("outcomes", "b", inplace=True)
+    assert twin.get_cpds(node).values.tolist() == [0.2, 0.8] and not twin.outcomes
+
+
+def test_a_model_is_checked_again_only_after_an_edit():
+    model = HybridBayesianNetwork([("a", "x"), ("x", "y")])
+    coin, line = TabularCPD("a", 2, [[0.2], [0.8]]), GaussianCPD("y", [0, 1], 1, ["x"])
+    model.add_cpds(coin, DistributionCPD("x", lambda p: stats.norm(p["a"]), ["a"]), line)
+    for edit in (
+        lambda: coin.state_names["a"].reverse(),
+        lambda: setattr(model.get_cpds("x"), "fn", lambda p: stats.norm(2 * p["a"])),
+        lambda: setattr(line, "std", 2.0),
+        lambda: setattr(model, "tolerance", 1e-3),
+    ):
+        before = model.compiled()
+        assert model.compiled() is before
+        edit()
+        assert model.compiled() is not before
+
+
+def test_a_fit_that_gives_no_valid_model_is_not_taken():
+    class Careless(DiscreteMLE):
+        def fit(self, *args, **kwargs):
+            super().fit(*args, **kwargs)
+            self.parameters_[0].values *= 2
+
+    data = pd.DataFrame({"a": list("xxxy"), "b": list("uuvv")})
+    model = HybridBayesianNetwork([("a", "b")]).fit(data)
+    before = model.copy()
+    with pytest.raises(ValueError, match="not normalised"):
+        model.fit(data, Careless())
+    with pytest.raises(ValueError, match="drop the rows with empty cells"):
+        model.fit(data.replace("y", None), DiscreteMLE())
+    assert model == before
+
+
+def test_an_update_after_an_edit_does_not_go_back_to_the_rows_of_the_fit():
+    data = pd.DataFrame({"z": np.random.default_rng(0).normal(size=200)})
+    model = HybridBayesianNetwork({"z": []}).fit(data)
+    model.cpds = [model.copy().fit(data + 50).get_cpds("z")]
+    model.fit_update(data + 50)
+    assert VariableElimination(model).query(["z"]).mean() == pytest.approx(50, abs=0.2)

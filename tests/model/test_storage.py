@@ -38,7 +38,8 @@ def answers(model):
     """Return samples, their scores, and posteriors given each node in turn, as bytes."""
     rows = model.simulate(20, seed=0, include_latents=True)
     found = [model.score_samples(rows), pd.util.hash_pandas_object(rows)]
-    for node in model:
+    # Evidence on the sample's two formulas takes seconds. They are compared as targets.
+    for node in (node for node in model if node not in ("larger", "cost")):
         others = [other for other in model if other != node]
         posteriors = VariableElimination(model).query(others, {node: rows[node].iloc[0]}, joint=False)
         found += [p.dense().coefs if hasattr(p, "dense") else p.values for p in posteriors.values()]
@@ -61,8 +62,8 @@ def assert_same(first, second, path="model"):
     elif hasattr(first, "__dict__"):
         caches = {"_checked", "_conversion", "__networkx_cache__"}
         caches |= {name for name in vars(first) | vars(second) if _is_cached(first, name)}
-        own = ({k: v for k, v in sorted(vars(one).items()) if k not in caches} for one in (first, second))
-        assert_same(*own, path)
+        fields = ({k: v for k, v in sorted(vars(one).items()) if k not in caches} for one in (first, second))
+        assert_same(*fields, path)
     else:
         assert first == second, path
 

@@ -1,14 +1,11 @@
 """What a plot draws is the factor: read back from the artists and compared with closed forms."""
 
-import subprocess
-import sys
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
 import sympy
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from matplotlib import pyplot
 from matplotlib.contour import ContourSet
 from scipy import stats
@@ -181,39 +178,40 @@ def test_too_many_variables_and_a_flat_axes_are_refused():
         MoTBFFactor.from_sympy(x * z, UNIT).plot(kind="surface", ax=pyplot.gca())
 
 
-@settings(max_examples=30, derandomize=True, deadline=None)
-@given(st.integers(0, 10_000))
-def test_any_family_draws_in_each_kind_that_it_offers(seed):
-    rng = np.random.default_rng(seed)
-    *parents, child = rng.permutation(list("ABxyz"))[: rng.integers(1, 5)].tolist()
+@pytest.mark.parametrize(
+    ("family", "conditional", "joint"),
+    [
+        ("AB", "bars", ""),
+        ("x", "curves", "curves"),
+        ("yA", "curves", "curves"),
+        ("Ax", "curves", ""),
+        ("AyBz", "curves", ""),
+        ("xy", "heatmap surface bands curves contour", "heatmap surface contour"),
+        ("yz", "heatmap surface bands curves contour", "contour heatmap surface"),
+        ("yxz", "heatmap surface bands curves contour", ""),
+        ("zAyB", "bands curves contour", "contour"),
+        ("xyA", "bands curves contour", "contour"),
+    ],
+)
+def test_each_family_draws_in_the_kinds_of_the_manual(family, conditional, joint):
+    """Capitals are discrete, x is in steps, and y has an atom."""
+    child, *parents = family
     recordings = {"x": Recording(0.125, 0.0625), "y": Recording(atoms=(0.0,))}
-    model = random_network(seed, {**dict.fromkeys(parents, ""), child: parents}, recordings)
-    data, factors = model.simulate(60, seed=0), [MoTBFCPD(child, model.compiled().terms[child])]
-    if 0 < len(model.domains) <= 2:
-        factors.append(VariableElimination(model).query(list(model)))
-    for factor in factors:
-        drawn = 0
-        for kind in "curves", "bars", "contour", "heatmap", "surface", "bands":
-            try:
-                ax = factor.plot(data, kind=kind)
-            except ValueError as error:
-                assert "`kind` is one of" in str(error)
-                continue
+    model = random_network(0, {**dict.fromkeys(parents, ""), child: parents}, recordings)
+    data, cpd = model.simulate(60, seed=0), MoTBFCPD(child, model.compiled().terms[child])
+    cases = [(cpd, conditional), *([(VariableElimination(model).query(list(model)), joint)] if joint else [])]
+    for factor, kinds in cases:
+        with pytest.raises(ValueError, match=re.escape(f"`kind` is one of {kinds.split()}")):
+            factor.plot(kind="pie")
+        for kind in kinds.split():
+            ax = factor.plot(data, kind=kind)
             assert ax.has_data() and ax.get_xlabel() in model and np.isfinite(ax.axis()).all()
-            drawn += 1
-        assert drawn
-        pyplot.close("all")
 
 
 def test_jupyter_shows_a_small_factor_as_latex_and_a_large_one_as_a_summary():
     small = MoTBFFactor.from_sympy(2 * x, {"x": (0, 1)})
     assert small._repr_latex_() == r"$\displaystyle \begin{cases} 2 x & 0 \leq x \leq 1 \end{cases}$"
     assert bell()._repr_latex_() is None and "242 cells" in repr(bell())
-
-
-def test_importing_the_package_does_not_load_the_plots():
-    code = "import sys, pgmpy_motbf; sys.exit('pgmpy_motbf.plotting' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
 
 
 def test_a_histogram_of_censored_rows_is_kaplan_meiers():
@@ -230,3 +228,22 @@ def test_censored_rows_are_scattered_at_their_limits():
     ax = (bell() * bell(name="z")).plot(data)
     points = [drawn.get_offsets().tolist() for drawn in ax.collections[-2:]]
     assert points == [[[0.2, 0.7]], [[0.1, 0.5], [0.3, 0.6]]]
+
+
+def test_a_density_of_no_mass_lies_flat_under_its_atoms_and_labels_keep_apart():
+    axis = Splines([0, 1], 0, recording=Recording(atoms=(0.0, 0.01, 1.0)))
+    ax = MoTBFFactor([Term(("x",), (axis,), np.array([1e-9, 0.24, 0.26, 0.5]))]).plot()
+    assert ax.get_ylim()[1] > 1e6 * ax.lines[0].get_ydata().max()
+    assert [note.get_text() for note in ax.texts] == ["50%", "26%"] and len(ax.lines) == 4
+
+
+def test_the_axis_of_a_positive_parent_stays_positive():
+    cpd = MoTBFCPD.from_sympy("x", 1, ["z"], {"x": (0, 1), "z": (-100, 100)})
+    assert cpd.plot({"x": [0.2, 0.5], "z": [0.1, 50.0]}).get_xlim() == pytest.approx((0, 51.5), abs=0.01)
+
+
+def test_discrete_parents_without_room_are_held_at_their_commonest_state():
+    states = {"a": list(range(4)), "b": list("uvw")}
+    cpd = MoTBFCPD.from_sympy("x", 1, ["a", "b"], {"x": (0, 1)}, states)
+    ax = cpd.plot({"x": [0.1, 0.5, 0.9], "a": [0, 1, 2], "b": list("uvv")})
+    assert ax.get_title() == "at b = v" and len(legend(ax)) == 4

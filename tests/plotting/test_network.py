@@ -14,7 +14,15 @@ from matplotlib import pyplot
 from matplotlib.patches import Polygon
 from pgmpy.factors.discrete import TabularCPD
 
-from pgmpy_motbf import HybridBayesianNetwork, ImpossibleEvidenceError, MoTBFCPD, TooLargeError
+from pgmpy_motbf import (
+    DeterministicCPD,
+    GaussianCPD,
+    HybridBayesianNetwork,
+    ImpossibleEvidenceError,
+    MoTBFCPD,
+    TooLargeError,
+)
+from pgmpy_motbf.bases import Recording
 from pgmpy_motbf.plotting.layers import arrange
 
 
@@ -108,6 +116,18 @@ def test_chains_fold_and_stars_wrap(edges):
     assert assert_tidy(nx.DiGraph(edges), np.full((30, 2), (1.9, 1.2))).max() < 16
 
 
+def test_the_lanes_of_a_wrapped_star_run_down_its_middle():
+    centres, routes = arrange(nx.DiGraph((0, k) for k in range(1, 20)), np.full((20, 2), (1.9, 1.2)))
+    travel = [np.abs(np.diff(route[:, 0])).sum() for route in routes.values()]
+    assert np.mean(travel) < 1.3 * np.abs(centres[1:, 0] - centres[0, 0]).mean()
+
+
+def test_a_tangle_is_combed_out():
+    edges = [(0, 3), (0, 5), (1, 3), (1, 4), (2, 5), (2, 6)]
+    x = arrange(nx.DiGraph(edges), np.ones((7, 2))).centres[:, 0]
+    assert all((x[a] - x[c]) * (x[b] - x[d]) >= 0 for (a, b), (c, d) in combinations(edges, 2))
+
+
 def table(model):
     return [
         [cell.text or "" for cell in row] for row in ElementTree.fromstring(model._repr_html_()).iter("tr")
@@ -124,3 +144,13 @@ def test_jupyter_shows_nodes_types_and_domains():
         ["<script>&", "toss", "no CPD", "", ""],
     ]
     assert len(table(HybridBayesianNetwork(nx.path_graph(500, nx.DiGraph)))) == 61
+
+
+def test_a_shifted_count_is_drawn_as_stairs_and_a_constant_as_a_stem():
+    count = GaussianCPD("n", [20], 3)
+    count.recording = Recording(unit=1.0)
+    model = HybridBayesianNetwork({"n": [], "c": []})
+    model.add_cpds(count, DeterministicCPD("c", lambda p: 2.5))
+    ax = model.plot(do={"n": lambda n: n + 5})
+    stems = [line for line in ax.lines if line.get_marker() == "o"]
+    assert len(stems) == 2 and {"shifted", "2.5"} <= words(ax)
