@@ -180,3 +180,8 @@ def test_a_warning_of_extrapolation_points_to_the_users_line(model, penguins, as
     with pytest.warns(ExtrapolationWarning, match="'mass'") as caught:
         ask(model, penguins[:1].assign(mass=12_000))
     assert {warning.filename for warning in caught} == {__file__}
+
+
+def test_drawn_cells_are_values_that_could_be_recorded(model, penguins):
+    drawn = model.predict(penguins[["mass"]], ["flipper"], stochastic=True, seed=0)["flipper"]
+    assert (drawn % 1 == 0).all() and drawn.std() == pytest.approx(penguins["flipper"].std(), rel=0.1)

@@ -11,7 +11,14 @@ from matplotlib.contour import ContourSet
 from scipy import stats
 from sklearn.datasets import load_iris
 
-from pgmpy_motbf import HybridBayesianNetwork, MoTBFCPD, MoTBFFactor, VariableElimination
+from pgmpy_motbf import (
+    DistributionCPD,
+    GaussianCPD,
+    HybridBayesianNetwork,
+    MoTBFCPD,
+    MoTBFFactor,
+    VariableElimination,
+)
 from pgmpy_motbf.bases import Recording, Splines, States
 from pgmpy_motbf.engine import Term
 from pgmpy_motbf.plotting.windows import mass_span
@@ -247,3 +254,15 @@ def test_discrete_parents_without_room_are_held_at_their_commonest_state():
     cpd = MoTBFCPD.from_sympy("x", 1, ["a", "b"], {"x": (0, 1)}, states)
     ax = cpd.plot({"x": [0.1, 0.5, 0.9], "a": [0, 1, 2], "b": list("uvv")})
     assert ax.get_title() == "at b = v" and len(legend(ax)) == 4
+
+
+def test_a_few_sharp_columns_do_not_blank_a_heat_map():
+    sharp = sympy.Piecewise((1, z < 0.9), (20, x < 0.05), (0, True))
+    assert MoTBFCPD.from_sympy("x", sharp, ["z"], UNIT).plot().collections[0].get_clim()[1] < 2
+
+
+def test_without_data_the_far_tails_of_a_written_parent_are_left_out():
+    model = HybridBayesianNetwork([("z", "x")], tolerance=0.01)
+    model.add_cpds(DistributionCPD("z", stats.norm()), GaussianCPD("x", [0, 1], 1, ["z"]))
+    cpd = model.to_motbf().get_cpds("x")
+    assert 3 < cpd.plot().get_xlim()[1] < 0.8 * cpd.domains["z"][1]

@@ -122,6 +122,11 @@ def test_the_lanes_of_a_wrapped_star_run_down_its_middle():
     assert np.mean(travel) < 1.3 * np.abs(centres[1:, 0] - centres[0, 0]).mean()
 
 
+def test_a_root_lies_just_above_its_child():
+    y = arrange(nx.DiGraph([(0, 1), (1, 2), (2, 3), (4, 3)]), np.ones((5, 2))).centres[:, 1]
+    assert y[4] == y[2]
+
+
 def test_a_tangle_is_combed_out():
     edges = [(0, 3), (0, 5), (1, 3), (1, 4), (2, 5), (2, 6)]
     x = arrange(nx.DiGraph(edges), np.ones((7, 2))).centres[:, 0]
@@ -154,3 +159,7 @@ def test_a_shifted_count_is_drawn_as_stairs_and_a_constant_as_a_stem():
     ax = model.plot(do={"n": lambda n: n + 5})
     stems = [line for line in ax.lines if line.get_marker() == "o"]
     assert len(stems) == 2 and {"shifted", "2.5"} <= words(ax)
+
+
+def test_a_sharp_posterior_has_its_box_to_itself():
+    assert "0.502" in words(coin().plot({"p": pd.Interval(0.5, 0.505)}))
