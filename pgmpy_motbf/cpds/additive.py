@@ -10,10 +10,12 @@ from ..bases import Scale
 
 MAX_FACTORS = 3
 """The most ramps in one product."""
+# Values of terms that are held at once, which then stay in cache.
+_BLOCK_ENTRIES = 40_000
 
 
 class Reading(NamedTuple):
-    """One way to read the input at a `place`: on a `scale` or, with no scale, as whether it is at a `level`."""
+    """A feature of the input at a `place`: its value on a `scale` or, with no scale, the indicator of a `level`."""
 
     place: int
     scale: Scale | None
@@ -80,28 +82,39 @@ class Additive:
         return cls((), np.empty((0, 4)), np.empty((0, MAX_FACTORS), np.intp), np.reshape(values, (-1, 1)))
 
     @cached_property
-    def _sources(self) -> list[int]:
-        return self.ramps[:, 0].astype(int).tolist()
-
-    @cached_property
     def _layers(self) -> list[np.ndarray]:
         """The first ramp of every term, then the second of those that have one, and so on."""
-        return [own[own >= 0].astype(np.intp) for own in self.factors.T if (own >= 0).any()]
+        return [ramps[ramps >= 0].astype(np.intp) for ramps in self.factors.T if (ramps >= 0).any()]
 
-    def terms(self, inputs: Inputs) -> np.ndarray:
-        """Return the (term, point) values."""
-        ramps, terms = np.empty((len(self.ramps), inputs.size)), np.empty((len(self.factors), inputs.size))
-        for row, source in zip(ramps, self._sources):
-            row[:] = inputs.read(self.readings[source])
+    def _read(self, inputs: Inputs) -> np.ndarray:
+        """Return the (reading, point) values."""
+        readings = np.empty((len(self.readings), inputs.size))
+        for row, reading in zip(readings, self.readings):
+            row[:] = inputs.read(reading)
+        return readings
+
+    def _terms(self, readings: np.ndarray) -> np.ndarray:
+        if not self._layers:
+            return readings[:0]
+        ramps = readings[self.ramps[:, 0].astype(np.intp)]
         np.maximum(ramps, self.ramps[:, 1:2], out=ramps)
         np.minimum(ramps, self.ramps[:, 2:3], out=ramps)
         ramps -= self.ramps[:, 3:]
-        if self._layers:
-            ramps.take(self._layers[0], axis=0, out=terms, mode="clip")
+        terms = ramps[self._layers[0]]
         for layer in self._layers[1:]:
             terms[-len(layer) :] *= ramps[layer]
         return terms
 
+    def terms(self, inputs: Inputs) -> np.ndarray:
+        """Return the (term, point) values."""
+        return self._terms(self._read(inputs))
+
     def __call__(self, inputs: Inputs) -> np.ndarray:
         """Return the (function, point) values."""
-        return self.coefs[:, 1:] @ self.terms(inputs) + self.coefs[:, :1]
+        readings, step = self._read(inputs), _BLOCK_ENTRIES // (len(self.factors) + 1) + 1
+        found = np.empty((len(self.coefs), inputs.size))
+        for start in range(0, inputs.size, step):
+            found[:, start : start + step] = self.coefs[:, 1:] @ self._terms(
+                readings[:, start : start + step]
+            )
+        return found + self.coefs[:, :1]

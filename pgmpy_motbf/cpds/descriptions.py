@@ -19,27 +19,29 @@ def describe(family: Scipy | RandomVariable) -> dict[str, Any] | None:
     >>> describe(Scipy(stats.gamma))
     {'name': 'gamma'}
     """
-    own = family.distribution if isinstance(family, Scipy) else family.variable
-    if isinstance(family, Scipy) and vars(stats).get(own.name) is own:
-        return {"name": own.name}
-    if type(own).__name__ == "rv_sample":
-        return {"values": own.xk.tolist(), "weights": own.pk.tolist()}
-    if type(own) is stats.rv_histogram:
-        edges = own._histogram[1]
+    distribution = family.distribution if isinstance(family, Scipy) else family.variable
+    if isinstance(family, Scipy) and vars(stats).get(distribution.name) is distribution:
+        return {"name": distribution.name}
+    if type(distribution).__name__ == "rv_sample":
+        return {"values": distribution.xk.tolist(), "weights": distribution.pk.tolist()}
+    if type(distribution) is stats.rv_histogram:
+        edges = distribution._histogram[1]
         return {
             "edges": np.asarray(edges, float).tolist(),
-            "weights": np.asarray(own._histogram[0]).tolist(),
-            "density": own._density,
+            "weights": np.asarray(distribution._histogram[0]).tolist(),
+            "density": distribution._density,
         }
-    if type(own) is stats.Mixture and all(type(part).__name__ in _COMPONENTS for part in own.components):
-        names = [type(part).__name__ for part in own.components]
+    if type(distribution) is stats.Mixture and all(
+        type(part).__name__ in _COMPONENTS for part in distribution.components
+    ):
+        names = [type(part).__name__ for part in distribution.components]
         parameters = [
             [float(getattr(part, key)) for key in _COMPONENTS[name]]
-            for part, name in zip(own.components, names)
+            for part, name in zip(distribution.components, names)
         ]
         return {
             "components": [list(pair) for pair in zip(names, parameters)],
-            "weights": own.weights.tolist(),
+            "weights": distribution.weights.tolist(),
         }
     return None
 

@@ -30,17 +30,17 @@ METHODS = ("cdf", "sf", "pdf", "pmf", "ppf", "isf", "logcdf", "logsf", "logpdf",
 
 OPERATIONS: dict[str, Callable] = {
     **{
-        own.__name__: own
+        ufunc.__name__: ufunc
         for module in (special, np)
-        for own in vars(module).values()
-        if isinstance(own, np.ufunc) and own.nout == 1 and own.signature is None
+        for ufunc in vars(module).values()
+        if isinstance(ufunc, np.ufunc) and ufunc.nout == 1 and ufunc.signature is None
     },
     **{
-        f"{name}.{method}": getattr(own, method)
-        for name, own in vars(stats).items()
-        if isinstance(own, stats.rv_continuous | stats.rv_discrete)
+        f"{name}.{method}": getattr(distribution, method)
+        for name, distribution in vars(stats).items()
+        if isinstance(distribution, stats.rv_continuous | stats.rv_discrete)
         for method in METHODS
-        if hasattr(own, method)
+        if hasattr(distribution, method)
     },
     "where": np.where,
     "lookup": _lookup,
@@ -78,19 +78,22 @@ class Expression:
 
     @cached_property
     def _constants(self) -> list[Any]:
-        return [own[0] if own.count(own[0]) == len(own) else np.array(own) for own in self.constants.tolist()]
+        return [row[0] if row.count(row[0]) == len(row) else np.array(row) for row in self.constants.tolist()]
 
     @cached_property
     def _spent(self) -> list[list[int]]:
         """For each step, the slots that are never read again: a long sum must not keep all its partial sums."""
         last = {slot: at for at, (_, *operands) in enumerate(self.steps) for slot in operands}
         return [
-            [s for s in own if last[s] == at and s not in self.outputs]
-            for at, (_, *own) in enumerate(self.steps)
+            [s for s in operands if last[s] == at and s not in self.outputs]
+            for at, (_, *operands) in enumerate(self.steps)
         ]
 
     def _start(self, inputs: Sequence[Any], setting: Any) -> list[Any]:
-        return [*inputs, *[own if type(own) is float else own[setting] for own in self._constants]]
+        return [
+            *inputs,
+            *[constant if type(constant) is float else constant[setting] for constant in self._constants],
+        ]
 
     def __call__(self, inputs: Sequence[Any], setting: Any, apply: Callable | None = None) -> list[Any]:
         """Return the outputs. The inputs and the setting are numbers, or arrays that broadcast.
@@ -106,17 +109,17 @@ class Expression:
         return [slots[slot] for slot in self.outputs]
 
     def degrees(self, unknown: Collection[int]) -> list[int]:
-        """Return 0 for each output that ignores the `unknown` inputs, 1 if it is linear in them, and else more."""
+        """Return each output's degree in the `unknown` inputs: 0 if it is constant, 1 if linear, and else more."""
         degrees = [int(at in unknown) for at in range(self.inputs)] + [0] * len(self.constants)
         for name, *operands in self.steps:
-            own = [degrees[slot] for slot in operands]
+            of_operands = [degrees[slot] for slot in operands]
             if name == "multiply":
-                degrees.append(sum(own))
+                degrees.append(sum(of_operands))
             elif name in _LINEAR_IN:
-                held = [degree for at, degree in enumerate(own) if at not in _LINEAR_IN[name]]
-                degrees.append(2 if any(held) else max(own))
+                held = [degree for at, degree in enumerate(of_operands) if at not in _LINEAR_IN[name]]
+                degrees.append(2 if any(held) else max(of_operands))
             else:
-                degrees.append(2 * any(own))
+                degrees.append(2 * any(of_operands))
         return [degrees[slot] for slot in self.outputs]
 
     def slopes(self, inputs: Sequence[Any], setting: Any, unknown: Collection[int]) -> tuple[list[Any], dict]:

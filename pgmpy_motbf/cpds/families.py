@@ -15,13 +15,17 @@ import pandas as pd
 from scipy import special, stats
 
 from ..bases import States
-from .quantiles import LAST_SCORE, count_quantile, interpolated
+from .quantiles import LAST_SCORE, MAX_SCORE, SOUND_SCORE, count_quantile, interpolated
 
 LOG_ROOT_TWO_PI = 0.9189385332046727
 HUGE, TINY = 1e300, 1e-300
 """What stands for a parameter that has overflowed or underflowed, as under a vague prior."""
 
-# The families whose quantile is a closed form.
+# Below this, a tail's probability is computed itself, and not as a complement.
+_SMALL_TAIL = 1e-3
+# How far from one the probabilities of some states may sum.
+_SUM_ERROR = 1e-6
+# The families whose quantile is a closed form, and so is quick and sound in the far tails.
 QUICK = frozenset(
     "cauchy expon genextreme genpareto gumbel_l gumbel_r halfcauchy laplace logistic lognorm loguniform pareto "  # noqa: SIM905
     "rayleigh triang uniform weibull_max weibull_min".split()
@@ -39,7 +43,7 @@ class Kind(Enum):
 
 def _from_tails(scores: Any, below: Callable, above: Callable) -> np.ndarray:
     """Return quantiles by whichever of two functions takes the smaller tail. SciPy spends no time on a NaN."""
-    tail, upper = special.ndtr(-np.abs(np.clip(scores, -37.0, 37.0))), np.greater(scores, 0)
+    tail, upper = special.ndtr(-np.abs(np.clip(scores, -MAX_SCORE, MAX_SCORE))), np.greater(scores, 0)
     top = above(np.where(upper, tail, np.nan))
     if (lost := upper & ~np.isfinite(top)).any():
         top = np.where(lost, above(np.where(lost, special.ndtr(-LAST_SCORE), np.nan)), top)
@@ -48,6 +52,20 @@ def _from_tails(scores: Any, below: Callable, above: Callable) -> np.ndarray:
 
 def _to_scores(below: Any, above: Any) -> np.ndarray:
     return np.where(below < 0.5, special.ndtri(below), -special.ndtri(above))
+
+
+def log_normal_mass(low: Any, high: Any) -> Any:
+    """Return the log of a standard normal's probability from `low` to `high`."""
+    first, last = special.log_ndtr(np.minimum(low, -high)), special.log_ndtr(np.minimum(high, -low))
+    return np.where(first >= last, -np.inf, last + np.log(np.maximum(-np.expm1(first - last), TINY)))
+
+
+def truncated_normal(low: Any, high: Any, log_below: Any, log_above: Any) -> Any:
+    """Return the quantile of a standard normal within two ends that has these log probabilities on its two sides."""
+    # Only the lower tail keeps its digits, so a high interval is mirrored.
+    sign = np.where(low > -high, -1.0, 1.0)
+    at_low, at_high = special.log_ndtr(sign * low), special.log_ndtr(sign * high)
+    return sign * special.ndtri_exp(np.minimum(np.logaddexp(at_low + log_above, at_high + log_below), -TINY))
 
 
 def _positive(scale: Any) -> Any:
@@ -95,7 +113,7 @@ class Scipy:
         return Kind.COUNT if isinstance(self.distribution, stats.rv_discrete) else Kind.DENSITY
 
     def _finite(self, parameters: Sequence[Any]) -> list[Any]:
-        finite = [own if isinstance(own, float) else np.clip(own, -HUGE, HUGE) for own in parameters]
+        finite = [value if isinstance(value, float) else np.clip(value, -HUGE, HUGE) for value in parameters]
         return finite if self.kind is Kind.COUNT else [*finite[:-1], _positive(finite[-1])]
 
     def support(self, *parameters: Any) -> tuple[Any, Any]:
@@ -106,7 +124,7 @@ class Scipy:
         given = np.floor(x) if self.kind is Kind.COUNT else x, *self._finite(parameters)
         below = self.distribution.cdf(*given)
         # SciPy spends no time on a NaN, and the complement has enough digits unless it is small.
-        far = below > 0.999
+        far = below > 1 - _SMALL_TAIL
         return _to_scores(
             below, np.where(far, self.distribution.sf(np.where(far, given[0], np.nan), *given[1:]), 1 - below)
         )
@@ -116,11 +134,13 @@ class Scipy:
         return method(x, *self._finite(parameters))
 
     def _exact(self, parameters: Sequence[Any], scores: Any) -> np.ndarray:
-        own = self.distribution
+        distribution = self.distribution
         with warnings.catch_warnings():
             # Its searches complain of the far tails that a sampler tries on purpose.
             warnings.simplefilter("ignore", RuntimeWarning)
-            return _from_tails(scores, lambda q: own.ppf(q, *parameters), lambda q: own.isf(q, *parameters))
+            return _from_tails(
+                scores, lambda q: distribution.ppf(q, *parameters), lambda q: distribution.isf(q, *parameters)
+            )
 
     def quantile(self, scores: Any, *parameters: Any) -> Any:
         finite = self._finite(parameters)
@@ -141,12 +161,8 @@ class Scipy:
 @lru_cache(maxsize=512)
 def _standard_quantile(family: Scipy, shapes: tuple[float, ...]) -> Callable:
     lower, upper = family.distribution.support(*shapes)
-    return interpolated(
-        partial(family._exact, (*shapes, 0.0, 1.0)),
-        lower,
-        upper,
-        family.name in QUICK,
-    )
+    reach = MAX_SCORE if family.name in QUICK else SOUND_SCORE
+    return interpolated(partial(family._exact, (*shapes, 0.0, 1.0)), lower, upper, reach)
 
 
 @dataclass(frozen=True)
@@ -157,7 +173,7 @@ class RandomVariable:
 
     @property
     def kind(self) -> Kind:
-        counts = any(own.__name__ == "DiscreteDistribution" for own in type(self.variable).__mro__)
+        counts = any(base.__name__ == "DiscreteDistribution" for base in type(self.variable).__mro__)
         return Kind.COUNT if counts else Kind.DENSITY
 
     def support(self) -> tuple[Any, Any]:
@@ -182,14 +198,14 @@ class RandomVariable:
                 if alone
                 else self._exact(np.minimum(scores, LAST_SCORE))
             )
-        return _own_quantile(self)(scores) if alone else self._exact(scores)
+        return _variable_quantile(self)(scores) if alone else self._exact(scores)
 
     def frozen(self) -> Any:
         return self.variable
 
 
 @lru_cache(maxsize=64)
-def _own_quantile(family: RandomVariable) -> Callable:
+def _variable_quantile(family: RandomVariable) -> Callable:
     lower, upper = map(float, family.support())
     return interpolated(family._exact, lower, upper)
 
@@ -209,7 +225,9 @@ class Categorical:
                 np.exp(self.counts.log_density(k, *parameters)) for k in range(self.states.size)
             )
         table = np.array(np.broadcast_arrays(*parameters), dtype=float)
-        return np.where((table >= 0).all(axis=0) & (np.abs(table.sum(axis=0) - 1) < 1e-6), table, np.nan)
+        return np.where(
+            (table >= 0).all(axis=0) & (np.abs(table.sum(axis=0) - 1) < _SUM_ERROR), table, np.nan
+        )
 
     def log_density(self, codes: Any, *parameters: Any) -> Any:
         return np.log(picked(self.probabilities(*parameters), codes))
@@ -228,7 +246,7 @@ def picked(table: np.ndarray, codes: Any) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Formula:
-    """No chance at all: the one parameter is the number, or the name or position of one of the `states`."""
+    """A deterministic node. The one parameter is the number, or the name or position of one of the `states`."""
 
     states: States | None = None
     kind = Kind.FORMULA
@@ -246,7 +264,9 @@ class Formula:
         if given.dtype == bool and self.states.names in ((False, True), (0, 1)):
             return given.astype(np.intp)
         places, distinct = pd.factorize(given.ravel(), use_na_sentinel=False)
-        return np.array([self._code(own) for own in distinct.tolist()], np.intp)[places].reshape(given.shape)
+        return np.array([self._code(name) for name in distinct.tolist()], np.intp)[places].reshape(
+            given.shape
+        )
 
     def _code(self, value: Any) -> int:
         assert self.states
@@ -269,11 +289,11 @@ Family = Normal | Scipy | RandomVariable | Categorical | Formula
 
 # New-style classes that are old-style families: their names there, and their parameters in that order.
 _OLD_STYLE: dict[str, tuple[str, Callable]] = {
-    "Normal": ("norm", lambda own: (own.mu, own.sigma)),
-    "StandardNormal": ("norm", lambda own: (0.0, 1.0)),
-    "Uniform": ("uniform", lambda own: (own.a, own.b - own.a)),
-    "Logistic": ("logistic", lambda own: (0.0, 1.0)),
-    "Binomial": ("binom", lambda own: (own.n, own.p, 0.0)),
+    "Normal": ("norm", lambda variable: (variable.mu, variable.sigma)),
+    "StandardNormal": ("norm", lambda variable: (0.0, 1.0)),
+    "Uniform": ("uniform", lambda variable: (variable.a, variable.b - variable.a)),
+    "Logistic": ("logistic", lambda variable: (0.0, 1.0)),
+    "Binomial": ("binom", lambda variable: (variable.n, variable.p, 0.0)),
 }
 
 
@@ -307,13 +327,15 @@ def _numbers(value: Any) -> tuple[Any, Sequence[Any]]:
             return stock_family(name), read(value)
         return RandomVariable(value), ()
     frozen = value if isinstance(value, stats.distributions.rv_frozen) else value()
-    own, parameters = frozen.dist, named_parameters(frozen)
-    if own.name == "poisson_binom":
+    distribution, parameters = frozen.dist, named_parameters(frozen)
+    if distribution.name == "poisson_binom":
         # Its one shape is a whole list.
         counts = np.arange(len(parameters[0]) + 1)
-        return Scipy(stats.rv_discrete(values=(counts, own.pmf(counts, parameters[0])))), parameters[1:]
-    by_name = type(vars(stats).get(own.name)) is type(own)
-    return stock_family(own.name) if by_name else Scipy(own), parameters
+        return Scipy(stats.rv_discrete(values=(counts, distribution.pmf(counts, parameters[0])))), parameters[
+            1:
+        ]
+    by_name = type(vars(stats).get(distribution.name)) is type(distribution)
+    return stock_family(distribution.name) if by_name else Scipy(distribution), parameters
 
 
 def read_distribution(value: Any, names: Sequence[Hashable] | None) -> tuple[Family, Sequence[Any]]:

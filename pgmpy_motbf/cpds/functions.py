@@ -13,7 +13,10 @@ from ..factors.factor import name_list
 from .descriptions import can_describe
 from .expression import Expression
 from .families import is_distribution
-from .laws import Traced
+from .laws import Traced, setting_of
+
+# Comparing functions stops at this depth, since one may refer to itself.
+_MAX_DEPTH = 12
 
 
 class FunctionCPD:
@@ -169,8 +172,8 @@ class SavedFunction(NamedTuple):
     branch_of: tuple[int, ...]
 
     def __call__(self, parents: Mapping[Hashable, Any]) -> Any:
-        inputs = [own.code(parents[v], v) if own else parents[v] for v, own in self.states.items()]
-        setting = sum(stride * code for stride, code in zip(self.strides, inputs) if stride)
+        inputs = [states.code(parents[v], v) if states else parents[v] for v, states in self.states.items()]
+        setting = setting_of(self.strides, inputs)
         branch = self.branches[self.branch_of[setting] if self.branch_of else 0]
         family, parameters = branch(inputs, setting)
         return family.frozen(*parameters)
@@ -220,7 +223,8 @@ def _parts(value: Any) -> Any:
     return repr(value) if is_distribution(value) else None
 
 
-def _alike(first: Any, second: Any, depth: int = 12) -> bool:
+def _alike(first: Any, second: Any, depth: int = _MAX_DEPTH) -> bool:
+    """Whether two functions, or parts of them, are the same code on the same values."""
     if first is second or not depth:
         return True
     if isinstance(first, Mapping) and isinstance(second, Mapping):

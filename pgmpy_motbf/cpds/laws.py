@@ -7,15 +7,30 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import log_ndtr, ndtri_exp
+from scipy.special import log_ndtr
 
 from ..bases import Basis, Reals, States
 from ..factors.sampling import choose
 from .expression import Expression
-from .families import QUICK, Categorical, Family, Formula, Kind, Normal, Scipy
+from .families import (
+    QUICK,
+    Categorical,
+    Family,
+    Formula,
+    Kind,
+    Normal,
+    Scipy,
+    log_normal_mass,
+    truncated_normal,
+)
 
 Values = Mapping[Hashable, Any]
 """For each parent a number or the position of a state, or arrays of them that broadcast."""
+
+# Measured nanoseconds for each point: of a function, of a density, and of a search for a quantile.
+_STEP_COST, _UNTRACED_COST = 4.0, 50.0
+_FAMILY_COSTS, _SCIPY_COST = {Normal: 8.0, Formula: 4.0, Categorical: 30.0}, 60.0
+_COUNT_SEARCH_COST, _SEARCH_COST = 600.0, 3000.0
 
 
 class Line(NamedTuple):
@@ -34,7 +49,7 @@ class Law(ABC):
     Attributes
     ----------
     positive : bool
-        Whether it is sure that no value within the axis is impossible.
+        Whether the density is known to be above zero all over the axis.
     cost, draw_cost : float
         About the nanoseconds that a density takes and that a quantile takes, by which a query chooses its route.
     """
@@ -88,23 +103,33 @@ class Law(ABC):
 
     def log_mass(self, lower: Any, upper: Any, given: Values) -> Any:
         """Return the log of the probability of a number above `lower`, up to and including `upper`."""
-        first, last, _ = _in_lower_tail(self.score(lower, given), self.score(upper, given))
-        return np.where(first == last, -np.inf, last + np.log(-np.expm1(first - last)))
+        return log_normal_mass(self.score(lower, given), self.score(upper, given))
 
     def quantile_within(self, lower: Any, upper: Any, scores: Any, given: Values) -> Any:
-        """Like `quantile`, for the law that is cut down to the numbers from `lower` to `upper`."""
-        first, last, sign = _in_lower_tail(self.score(lower, given), self.score(upper, given))
-        logs = np.logaddexp(first + log_ndtr(-sign * scores), last + log_ndtr(sign * scores))
-        found = self.quantile(sign * np.clip(ndtri_exp(np.minimum(logs, -1e-300)), -1e150, None), given)
-        return np.clip(
-            found, *((np.floor(lower) + 1, np.floor(upper)) if self.kind is Kind.COUNT else (lower, upper))
-        )
+        """Like `quantile`, for the law that is truncated to the numbers from `lower` to `upper`."""
+        ends = self.score(lower, given), self.score(upper, given)
+        within = truncated_normal(*ends, log_ndtr(scores), log_ndtr(-scores))
+        if self.kind is Kind.COUNT:
+            lower, upper = np.floor(lower) + 1, np.floor(upper)
+        # An infinite score would give NaN.
+        return np.clip(self.quantile(np.clip(within, -1e150, 1e150), given), lower, upper)
+
+    def _by_blocks(
+        self, function: Callable[..., np.ndarray], size: int, given: Values, *x: Any
+    ) -> np.ndarray:
+        """Call ``function(parents, count, *x)`` on flat blocks of `size` points, and give its result their shape."""
+        arrays = np.broadcast_arrays(0, *x, *(given[parent] for parent in self.parents))
+        flat, parts = [array.ravel() for array in arrays], []
+        for start in range(0, len(flat[0]) or 1, size):
+            points, *block = (array[start : start + size] for array in flat)
+            parts.append(function(dict(zip(self.parents, block[len(x) :])), len(points), *block[: len(x)]))
+        result = np.concatenate(parts, axis=-1)
+        return result.reshape((*result.shape[:-1], *arrays[0].shape))
 
 
-def _in_lower_tail(low: Any, high: Any) -> tuple[Any, Any, Any]:
-    """Mirror two normal scores if they lie high; return the logs of the probabilities below them, and the sign."""
-    sign = np.where(low > -high, -1.0, 1.0)
-    return log_ndtr(np.minimum(sign * low, sign * high)), log_ndtr(np.maximum(sign * low, sign * high)), sign
+def setting_of(strides: Sequence[int], inputs: Sequence[Any]) -> Any:
+    """Return the number of the joint state of the discrete parents among `inputs`; a number's stride is zero."""
+    return sum([stride * code for stride, code in zip(strides, inputs) if stride])
 
 
 class Traced(NamedTuple):
@@ -154,36 +179,34 @@ class FunctionLaw(Law):
     def __post_init__(self) -> None:
         families = [branch.family for branch in self.branches]
         self.kind, self.positive = families[0].kind, families == [Normal()] * len(families)
-        self._is_simple = len(self.branches) == 1 and isinstance(self.branches[0], Traced)
-        self.cost = max(map(_cost, self.branches)) * (1 if self._is_simple else 2)
+        self._is_one_expression = len(self.branches) == 1 and isinstance(self.branches[0], Traced)
+        # Sorting the points by their branch takes about as long again.
+        self.cost = max(map(_cost, self.branches)) * (1 if self._is_one_expression else 2)
         self.draw_cost = self.cost + max(map(_search_cost, self.branches))
         self._is_linear: dict[tuple, bool] = {}
 
     @property
     def expression(self) -> Expression | None:
         """The one expression that serves every setting, if there is one."""
-        return self.branches[0].expression if self._is_simple and not any(self.strides) else None  # type: ignore[union-attr]
-
-    def _setting(self, inputs: Sequence[Any]) -> Any:
-        return sum([stride * code for stride, code in zip(self.strides, inputs) if stride])
+        return self.branches[0].expression if self._is_one_expression and not any(self.strides) else None  # type: ignore[union-attr]
 
     def _apply(self, method: str, given: Values, *x: Any) -> Any:
         """Call a method of the family, with the parameters at `given`."""
         inputs = [given[parent] for parent in self.parents]
-        setting = self._setting(inputs)
-        if self._is_simple:
+        setting = setting_of(self.strides, inputs)
+        if self._is_one_expression:
             family, parameters = self.branches[0](inputs, setting)
             return getattr(family, method)(*x, *parameters)
         arrays = np.broadcast_arrays(setting, *x, *inputs)
-        settings, *flat = (own.ravel() for own in arrays)
+        settings, *flat = (array.ravel() for array in arrays)
         branch_of, result = np.array(self.branch_of)[settings], None
         order = np.argsort(branch_of, kind="stable")
         for rows in np.split(order, np.flatnonzero(np.diff(branch_of[order])) + 1):
-            own = [array[rows] for array in flat]
+            part = [array[rows] for array in flat]
             family, parameters = self.branches[branch_of[rows[0]] if len(rows) else 0](
-                own[len(x) :], settings[rows]
+                part[len(x) :], settings[rows]
             )
-            found = getattr(family, method)(*own[: len(x)], *parameters)
+            found = getattr(family, method)(*part[: len(x)], *parameters)
             found = np.array(np.broadcast_arrays(*found) if method == "support" else found)
             lead = found.shape[: method in ("support", "probabilities")]
             if result is None:
@@ -223,7 +246,7 @@ class FunctionLaw(Law):
     def plain_line(self) -> Line | None:
         """The law as one `Line` of plain numbers in all its parents, if it is one."""
         if any(self.strides) or not (
-            self._is_simple and _is_linear(self.branches[0], range(len(self.parents)))
+            self._is_one_expression and _is_linear(self.branches[0], range(len(self.parents)))
         ):
             return None
         intercept, slopes, variance = self._line(self.parents, {})
@@ -245,14 +268,14 @@ class FunctionLaw(Law):
         if self.kind is Kind.FORMULA and not places:
             return Line(self.value(given), {}, 0.0)
         inputs = [None if parent in unknown else given[parent] for parent in self.parents]
-        setting, merged = self._setting(inputs), list[Any]()
+        setting, merged = setting_of(self.strides, inputs), list[Any]()
         for number, branch in enumerate(self.branches):
             assert isinstance(branch, Traced)
             (intercept, *sd), slopes = branch.expression.slopes(inputs, setting, places)
             variance = np.where(sd[0] < 0, np.nan, np.clip(sd[0], 1e-100, 1e100) ** 2)[()] if sd else 0.0
-            own = [1.0 * intercept, variance, *(1.0 * slopes.get(at, 0.0) for at in places)]
+            line = [1.0 * intercept, variance, *(1.0 * slopes.get(at, 0.0) for at in places)]
             here = np.array(self.branch_of)[setting] == number if number else True
-            merged = [np.where(here, new, old)[()] for new, old in zip(own, merged)] or own
+            merged = [np.where(here, new, old)[()] for new, old in zip(line, merged)] or line
         return Line(merged[0], {self.parents[at]: slope for at, slope in zip(places, merged[2:])}, merged[1])
 
 
@@ -268,13 +291,14 @@ def _is_linear(branch: Traced | Untraced, unknown: Collection[int]) -> bool:
 def _search_cost(branch: Traced | Untraced) -> float:
     family = branch.family
     if family.kind is not Kind.DENSITY or not isinstance(family, Scipy):
-        return 600.0 * (family.kind is Kind.COUNT)
+        return _COUNT_SEARCH_COST * (family.kind is Kind.COUNT)
+    # A spline gives the quantiles unless a shape depends on the parents.
     moving = isinstance(branch, Untraced) or any(
         branch.expression.degrees(range(branch.expression.inputs))[:-2]
     )
-    return 3000.0 * (moving and family.name not in QUICK)
+    return _SEARCH_COST * (moving and family.name not in QUICK)
 
 
 def _cost(branch: Traced | Untraced) -> float:
-    steps = 4.0 * len(branch.expression.steps) if isinstance(branch, Traced) else 50.0
-    return steps + {Normal: 8.0, Formula: 4.0, Categorical: 30.0}.get(type(branch.family), 60.0)
+    steps = _STEP_COST * len(branch.expression.steps) if isinstance(branch, Traced) else _UNTRACED_COST
+    return steps + _FAMILY_COSTS.get(type(branch.family), _SCIPY_COST)

@@ -5,31 +5,32 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import log_ndtr, ndtr, ndtri, ndtri_exp
+from scipy.special import ndtr, ndtri
 
 from ..bases import Scale
 from .additive import Additive, Inputs
-from .families import LOG_ROOT_TWO_PI
+from .families import LOG_ROOT_TWO_PI, log_normal_mass, truncated_normal
 
 # Standard deviations from a bound past which a component's lost mass, 1e-9, is not worked out.
 _REACH = 6.0
 # Steps of a search for a quantile, each of which at least halves its bracket, and the error in normal scores allowed.
 _ROOT_STEPS, _ROOT_ERROR = 80, 1e-9
+_NEARLY_ALL = 0.95
 
 
 def softmax(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the softmax over the first axis, and the log of its denominator. SciPy would take two passes."""
     peak = logits.max(axis=0)
-    shares = logits - peak
-    # Stopping well short of underflow keeps products of shares clear of slow subnormal numbers.
-    np.exp(np.maximum(shares, -30.0 if shares.dtype == np.float32 else -300.0, out=shares), out=shares)
-    total = shares.sum(axis=0)
-    shares *= 1 / total
-    return shares, peak + np.log(total)
+    weights = logits - peak
+    # Stopping well short of underflow keeps products of weights clear of slow subnormal numbers.
+    np.exp(np.maximum(weights, -30.0 if weights.dtype == np.float32 else -300.0, out=weights), out=weights)
+    total = weights.sum(axis=0)
+    weights *= 1 / total
+    return weights, peak + np.log(total)
 
 
 def pick(weights: np.ndarray, uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return a choice among (option, point) `weights` for each uniform number, and what is left of the number."""
+    """Choose among (option, point) `weights` by inversion; return the choices, and new uniforms: the places in them."""
     ends, points = np.array(weights), np.arange(len(uniforms))
     # Along a first axis, this is several times as fast as `cumsum`.
     for before, row in pairwise(ends):
@@ -74,11 +75,11 @@ class Components(NamedTuple):
     def tail(self, t: np.ndarray, upper: Any) -> np.ndarray:
         """Return the weight from the lower end to `t` or, where `upper`, from there to the upper end."""
         sign, end = np.where(upper, -1.0, 1.0), np.where(upper, self.ends[1], self.ends[0])
-        own, lost = (ndtr(sign * (at - self.means) / self.sds) for at in (t, end))
-        return np.maximum((self.weights * (own - lost)).sum(axis=0), 0.0)
+        up_to, lost = (ndtr(sign * (at - self.means) / self.sds) for at in (t, end))
+        return np.maximum((self.weights * (up_to - lost)).sum(axis=0), 0.0)
 
     def solve(self, tails: np.ndarray, upper: np.ndarray) -> np.ndarray:
-        """Return where `tail` is a given share of the whole, by Newton's method on normal scores in a bracket."""
+        """Return where `tail` is a given fraction of the whole, by Newton's method on normal scores in a bracket."""
         masses, sign = self.masses(), np.where(upper, -1.0, 1.0)
         totals, wanted = masses.sum(axis=0), sign * ndtri(tails.clip(1e-300, 1 - 1e-16))
         low, high = (np.full(len(tails), end) for end in self.ends)
@@ -101,9 +102,7 @@ class Components(NamedTuple):
                 inside, moved, np.where(np.abs(gaps) < _ROOT_ERROR, t, (low[at] + high[at]) / 2)
             )
             # Newton's error is about the square of the last.
-            still = np.flatnonzero(
-                (gaps**2 > _ROOT_ERROR / 100) & (found[at] != t) | ~inside & (found[at] != t)
-            )
+            still = np.flatnonzero(((gaps**2 > _ROOT_ERROR / 100) | ~inside) & (found[at] != t))
             if not len(still):
                 break
             open_points, part = at[still], part.take(still)
@@ -112,27 +111,16 @@ class Components(NamedTuple):
     def draw(self, uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return a draw for each uniform number, which picks a component and a place in it; and the total masses."""
         chosen, rest = pick(masses := self.masses(), uniforms)
-        mean, sd = (own[chosen, np.arange(len(chosen))] for own in (self.means, self.sds))
-        return mean + sd * cut_normal(
-            (self.ends[0] - mean) / sd, (self.ends[1] - mean) / sd, rest
-        ), masses.sum(axis=0)
-
-
-def cut_normal(low: np.ndarray, high: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """Return quantiles of standard normals that are cut at `low` and `high`."""
-    found, near = ndtri(shares), np.flatnonzero((low > -_REACH) | (high < _REACH))
-    sign = np.where(low[near] > -high[near], -1.0, 1.0)
-    logs = (
-        log_ndtr(sign * low[near]) + np.log1p(-shares[near]),
-        log_ndtr(sign * high[near]) + np.log(shares[near]),
-    )
-    found[near] = sign * ndtri_exp(np.minimum(np.logaddexp(*logs), -1e-300))
-    return np.clip(found, low, high)
+        mean, sd = (values[chosen, np.arange(len(chosen))] for values in (self.means, self.sds))
+        low, high = ((end - mean) / sd for end in self.ends)
+        scores, near = ndtri(rest), np.flatnonzero((low > -_REACH) | (high < _REACH))
+        scores[near] = truncated_normal(low[near], high[near], np.log(rest[near]), np.log1p(-rest[near]))
+        return mean + sd * np.clip(scores, low, high), masses.sum(axis=0)
 
 
 @dataclass(frozen=True, eq=False)
 class Experts:
-    """Gaussians of fixed `sds` whose gates and means depend on the inputs.
+    """A mixture of experts: Gaussians of fixed `sds`, whose softmax gates and means depend on the inputs.
 
     Attributes
     ----------
@@ -165,7 +153,7 @@ class Mixture:
     limits : ndarray, (2, 2)
         The least and greatest location, and log spread.
     noise : ndarray, (3, component)
-        Weights, means and standard deviations. With the experts' shares, the weights sum to one.
+        Weights, means and standard deviations. With the experts' weights, the weights sum to one.
     experts : tuple of Experts
         All have the same terms.
     """
@@ -181,7 +169,7 @@ class Mixture:
     @property
     def is_plain(self) -> bool:
         """Whether at most two Gaussians, with no experts, hold nearly all the mass."""
-        return not self.experts and np.sort(self.noise[0])[-2:].sum() > 0.95
+        return not self.experts and np.sort(self.noise[0])[-2:].sum() > _NEARLY_ALL
 
     def locate(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
         """Return the location and the spread at each point."""
@@ -191,7 +179,7 @@ class Mixture:
     @property
     def size(self) -> int:
         """The number of components."""
-        return self.noise.shape[1] + sum(len(own.sds) for own in self.experts)
+        return self.noise.shape[1] + sum(len(group.sds) for group in self.experts)
 
     def components(self, inputs: Inputs) -> Components:
         """Return the mixture at each point, on the scale."""
@@ -200,35 +188,30 @@ class Mixture:
         weights[:start], sds[:start] = self.noise[0, :, None], self.noise[2, :, None] * spread
         means[:start] = location + self.noise[1, :, None] * spread
         terms = self.experts[0].functions.terms(inputs) if self.experts else np.empty(0)
-        for own in self.experts:
-            gates, lines = own.functions.coefs.reshape(2, len(own.sds), -1)
-            rows, linear = slice(start, start := start + len(own.sds)), len(own.functions.readings)
-            np.multiply(softmax(gates[:, 1:] @ terms + gates[:, :1])[0], own.share, out=weights[rows])
+        for group in self.experts:
+            gates, lines = group.functions.coefs.reshape(2, len(group.sds), -1)
+            rows, linear = slice(start, start := start + len(group.sds)), len(group.functions.readings)
+            np.multiply(softmax(gates[:, 1:] @ terms + gates[:, :1])[0], group.share, out=weights[rows])
             centres = lines[:, 1 : 1 + linear] @ terms[:linear] + lines[:, :1]
-            # Far from its own rows, an expert's line says nothing.
+            # Far from its rows, an expert's line says nothing.
             np.clip(
-                location + spread * centres if own.relative else centres, *self.limits[0], out=means[rows]
+                location + spread * centres if group.relative else centres, *self.limits[0], out=means[rows]
             )
-            sds[rows] = own.sds[:, None] * (spread if own.relative else 1.0)
+            sds[rows] = group.sds[:, None] * (spread if group.relative else 1.0)
         return Components(weights, means, sds, (self.scale(self.support[0]), self.scale(self.support[1])))
 
     def mean(self, components: Components) -> np.ndarray:
         """Return the mean of each mixture, in the variable's own units."""
         weights, means, sds, ends = components
         low, high = ((end - means) / sds for end in ends)
-        total = (weights * np.exp(_log_between(low, high))).sum(axis=0)
+        total = (weights * np.exp(log_normal_mass(low, high))).sum(axis=0)
         if self.scale.linear:
-            moments = means * np.exp(_log_between(low, high))
+            moments = means * np.exp(log_normal_mass(low, high))
             moments += sds * (np.exp(-0.5 * low**2) - np.exp(-0.5 * high**2)) * np.exp(-LOG_ROOT_TWO_PI)
         else:
             up, down = (
-                np.exp(s * means + sds**2 / 2 + _log_between(low - s * sds, high - s * sds)) for s in (1, -1)
+                np.exp(s * means + sds**2 / 2 + log_normal_mass(low - s * sds, high - s * sds))
+                for s in (1, -1)
             )
             moments = (up - down) / 2
         return self.scale.centre + self.scale.width * (weights * moments).sum(axis=0) / total
-
-
-def _log_between(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """Return the log of a standard normal's mass from `low` to `high`."""
-    first, last = log_ndtr(np.minimum(low, -high)), log_ndtr(np.minimum(high, -low))
-    return last + np.log(np.maximum(-np.expm1(first - last), 1e-300))

@@ -17,8 +17,8 @@ _INFLATION = np.repeat([1.0, 1.6, 3.2], TIER)
 _SCORES = ndtri((np.arange(TIER) + 0.5) / TIER)
 
 
-class Prior(dict):
-    """The (3 * `TIER`,) draws of each node, made when they are first asked for.
+class AncestralDraws(dict):
+    """Draws of each node given those of its parents, made when they are first asked for.
 
     Parameters
     ----------
@@ -42,11 +42,17 @@ class Prior(dict):
                 waiting += absent
             elif waiting.pop() not in self:
                 with np.errstate(all="ignore"):
-                    self[law.variable] = self._draw(law)
+                    self[law.variable] = self._draw(law, np.random.default_rng(self._ranks[law.variable]))
         return self[node]
 
-    def _draw(self, law: Law) -> np.ndarray:
-        rng = np.random.default_rng(self._ranks[law.variable])
+    def _draw(self, law: Law, rng: np.random.Generator) -> np.ndarray:
+        raise NotImplementedError
+
+
+class Prior(AncestralDraws):
+    """The (3 * `TIER`,) draws of each node."""
+
+    def _draw(self, law: Law, rng: np.random.Generator) -> np.ndarray:
         if law.kind is Kind.STATES:
             table = np.broadcast_to(law.probabilities(self).T, (3 * TIER, law.axis.size))  # type: ignore[union-attr]
             return choose(np.nan_to_num(table, nan=1.0) ** (_INFLATION[:, None] ** -2), rng)

@@ -18,13 +18,12 @@ from .functions import DeterministicCPD, FunctionCPD, SavedFunction
 from .gaussian import strides_of
 from .laws import FunctionLaw, Traced, Untraced
 from .prior import TIER, Prior
-from .proxies import Proxy, with_proxies
-from .tracing import trace
+from .tracing import Proxy, trace, with_proxies
 
 # Up to this many joint states of the discrete parents, the function is called for each. Past it they are symbols.
 _FEW_SETTINGS = 64
-# The rows on which a function of such symbols is checked, one call each.
-_CHECKED_ROWS = np.arange(0, 3 * TIER, 8)
+# The rows on which a function of such symbols is checked, one call each; and how many get random states as well.
+_CHECKED_ROWS, _RANDOM_ROWS = np.arange(0, 3 * TIER, 8), 32
 
 
 class _Reader:
@@ -49,8 +48,8 @@ class _Reader:
         """Return what the function gives, with the discrete parents at these positions of their states."""
         # Copies, since a function may change its arguments.
         given = [
-            np.array(x, float, ndmin=1) if own is None else own.names[code]
-            for own, code, x in zip(self.states, setting, inputs)
+            np.array(x, float, ndmin=1) if states is None else states.names[code]
+            for states, code, x in zip(self.states, setting, inputs)
         ]
         try:
             return self.cpd(dict(zip(self.cpd.parents, given)))
@@ -68,21 +67,21 @@ class _Reader:
             arrays = (
                 [family.value(result)]
                 if isinstance(family, Formula)
-                else [np.asarray(own, float) for own in parameters]
+                else [np.asarray(value, float) for value in parameters]
             )
         except (TypeError, ValueError) as error:
             raise type(error)(f"The function of {self.cpd.variable!r} cannot be used: {error}.") from None
-        for own in arrays:
-            if own.shape not in ((), (1,), (count,)):
+        for array in arrays:
+            if array.shape not in ((), (1,), (count,)):
                 raise ValueError(
-                    f"The function of {self.cpd.variable!r} gave values of shape {own.shape} for {count} values "
+                    f"The function of {self.cpd.variable!r} gave values of shape {array.shape} for {count} values "
                     "of its parents. It must work on arrays, entry by entry."
                 )
         if isinstance(family, Categorical):
             self.names = list(family.states.names)
         if isinstance(family, Formula):
             return family, [result]
-        return family, [own if own.ndim else float(own) for own in arrays]
+        return family, [array if array.ndim else float(array) for array in arrays]
 
     def call(self, setting: Sequence[Any], inputs: Sequence[Any]) -> tuple[Family, list[Any]]:
         """Return the family and the parameters under one setting, at flat arrays of the parents."""
@@ -90,13 +89,13 @@ class _Reader:
 
     def traced(self, inputs: Sequence[Any]) -> Traced:
         """Return the function as an expression; `inputs` are as for `trace`."""
-        own = None if self.names is None else States(self.names)
+        states = None if self.names is None else States(self.names)
 
         def call(fn: Any, given: Sequence[Any]) -> tuple[Family, Sequence[Any]]:
             result = fn(dict(zip(self.cpd.parents, given))) if self.cpd.has_function else self.cpd.fn
             return self._read(result.original if isinstance(result, Proxy) else result)
 
-        return Traced(*trace(partial(call, with_proxies(self.cpd.fn)), inputs, own))
+        return Traced(*trace(partial(call, with_proxies(self.cpd.fn)), inputs, states))
 
 
 def _same(first: tuple[Family, Sequence[Any]], second: tuple[Family, Sequence[Any]]) -> bool:
@@ -107,7 +106,7 @@ def _same(first: tuple[Family, Sequence[Any]], second: tuple[Family, Sequence[An
     # Sums in another order differ in the last digits of their terms, which may be far larger than they are.
     slack = [1e-13 * np.nanmedian(np.abs(np.append(a, 0.0))) for a, _ in pairs]
     return all(
-        np.allclose(a, b, 1e-9, np.nan_to_num(own), equal_nan=True) for (a, b), own in zip(pairs, slack)
+        np.allclose(a, b, 1e-9, np.nan_to_num(atol), equal_nan=True) for (a, b), atol in zip(pairs, slack)
     )
 
 
@@ -125,7 +124,7 @@ def _branch(
         slots = tuple(range(len(setting), len(setting) + len(parameters)))
         return Traced(family, Expression(len(setting), np.array(parameters, float).reshape(-1, 1), (), slots))
     try:
-        traced = reader.traced([own and [own.names[code]] for own, code in zip(reader.states, setting)])  # type: ignore[index]
+        traced = reader.traced([axis and [axis.names[code]] for axis, code in zip(reader.states, setting)])  # type: ignore[index]
         if _same(found, traced(draws, 0)):
             return traced
         reason = "what it does to symbols is not what it does to arrays"
@@ -137,8 +136,12 @@ def _branch(
 def _merged(branches: Sequence[Traced | Untraced]) -> tuple[tuple, tuple[int, ...]]:
     """Return the branches, with those that differ only in their constants as one, and the branch of each setting."""
     groups: dict[Any, list[int]] = {}
-    for setting, own in enumerate(branches):
-        traced = isinstance(own, Traced) and (own.family, own.expression.steps, own.expression.outputs)
+    for setting, branch in enumerate(branches):
+        traced = isinstance(branch, Traced) and (
+            branch.family,
+            branch.expression.steps,
+            branch.expression.outputs,
+        )
         groups.setdefault(traced or setting, []).append(setting)
     merged, branch_of = [], np.empty(len(branches), dtype=int)
     for number, settings in enumerate(groups.values()):
@@ -152,34 +155,37 @@ def _merged(branches: Sequence[Traced | Untraced]) -> tuple[tuple, tuple[int, ..
 
 
 def _note_booleans(reader: _Reader, results: Sequence[Any]) -> None:
+    """Give the states False and True to a formula that has none, and returns only Booleans."""
     is_open = isinstance(reader.cpd, DeterministicCPD) and reader.names is None
-    if is_open and all(np.asarray(own).dtype == bool for own in results):
+    if is_open and all(np.asarray(result).dtype == bool for result in results):
         reader.names = [False, True]
 
 
-def _of_symbols(reader: _Reader, draws: Sequence[np.ndarray]) -> Traced | None:
+def _trace_all_settings(reader: _Reader, draws: Sequence[np.ndarray]) -> Traced | None:
     """Return one expression for all settings, if it agrees with the function on rows of many different ones."""
     rng = np.random.default_rng(0)
     rows = [[x[row : row + 1] for x in draws] for row in _CHECKED_ROWS]
     # The draws seldom hold a rare state.
     rows += [
-        [rng.integers(own.size, size=1) if own else x for own, x in zip(reader.states, row)]
-        for row in rows[:32]
+        [rng.integers(axis.size, size=1) if axis else x for axis, x in zip(reader.states, row)]
+        for row in rows[:_RANDOM_ROWS]
     ]
     results = [reader.result([x[0] for x in row], row) for row in rows]
     _note_booleans(reader, results)
     found = [reader.checked(result, 1) for result in results]
     try:
         traced = reader.traced(reader.states)
-        return traced if all(_same(own, traced(row, 0)) for own, row in zip(found, rows)) else None
+        return traced if all(_same(wanted, traced(row, 0)) for wanted, row in zip(found, rows)) else None
     except Exception:
         return None
 
 
 def _branches(reader: _Reader, prior: Prior) -> tuple[tuple[int, ...], tuple, tuple[int, ...]]:
     """Return the strides, the branches and the branch of each setting, as `FunctionLaw` takes them."""
-    parents, sizes = reader.cpd.parents, [own.size for own in reader.states if own]
-    if prod(sizes) > _FEW_SETTINGS and (traced := _of_symbols(reader, [prior[parent] for parent in parents])):
+    parents, sizes = reader.cpd.parents, [axis.size for axis in reader.states if axis]
+    if prod(sizes) > _FEW_SETTINGS and (
+        traced := _trace_all_settings(reader, [prior[parent] for parent in parents])
+    ):
         return (0,) * len(parents), (traced,), ()
     if prod(sizes) > MAX_SETTINGS:
         raise TooLargeError(
@@ -187,13 +193,13 @@ def _branches(reader: _Reader, prior: Prior) -> tuple[tuple[int, ...], tuple, tu
             f"cannot be traced; the limit is then {MAX_SETTINGS}. Write it with arithmetic, comparisons and "
             "np.where, or combine the parents in steps."
         )
-    settings = list(product(*(range(own.size) if own else [None] for own in reader.states)))
-    draws = [np.zeros(3 * TIER) if own else prior[parent] for own, parent in zip(reader.states, parents)]
+    settings = list(product(*(range(axis.size) if axis else [None] for axis in reader.states)))
+    draws = [np.zeros(3 * TIER) if axis else prior[parent] for axis, parent in zip(reader.states, parents)]
     try:
         results = [reader.result(setting, draws) for setting in settings]
     except ValueError:
         # `if` and `min` fail on arrays, but work on symbols and on single rows.
-        if traced := _of_symbols(reader, [prior[parent] for parent in parents]):
+        if traced := _trace_all_settings(reader, [prior[parent] for parent in parents]):
             return (0,) * len(parents), (traced,), ()
         raise
     _note_booleans(reader, results)
@@ -204,27 +210,29 @@ def _branches(reader: _Reader, prior: Prior) -> tuple[tuple[int, ...], tuple, tu
             "For a value that is sometimes exactly zero, add a DeterministicCPD."
         )
     strides = iter(strides_of(sizes))
-    branches = [_branch(reader, setting, draws, own) for setting, own in zip(settings, found)]
-    return tuple(next(strides) if own else 0 for own in reader.states), *_merged(branches)
+    branches = [_branch(reader, setting, draws, wanted) for setting, wanted in zip(settings, found)]
+    return tuple(next(strides) if axis else 0 for axis in reader.states), *_merged(branches)
 
 
 def _probes(law: FunctionLaw, states: Sequence[States | None], prior: Prior) -> dict[Hashable, np.ndarray]:
     """Return the parents' values at which a law must be valid: their draws, or each setting if none is a number."""
     if all(states) and len(law.branch_of) > 0:
         return {
-            v: np.arange(len(law.branch_of)) // stride % own.size
-            for v, stride, own in zip(law.parents, law.strides, filter(None, states))
+            v: np.arange(len(law.branch_of)) // stride % axis.size
+            for v, stride, axis in zip(law.parents, law.strides, filter(None, states))
         }
     return {parent: prior[parent][: 2 * TIER] for parent in law.parents}
 
 
-def _refuse(law: FunctionLaw, states: Sequence[States | None], given: Mapping, invalid: np.ndarray) -> None:
+def _require_valid(
+    law: FunctionLaw, states: Sequence[States | None], given: Mapping, invalid: np.ndarray
+) -> None:
     if not np.any(invalid):
         return
     row = int(np.argmax(invalid))
     place = {
-        v: own.names[given[v][row]] if own else float(f"{given[v][row]:.6g}")
-        for v, own in zip(law.parents, states)
+        v: axis.names[given[v][row]] if axis else float(f"{given[v][row]:.6g}")
+        for v, axis in zip(law.parents, states)
     }
     raise invalid_law(law, f" at {place}" if place else "")
 
@@ -244,23 +252,23 @@ def _axis(law: FunctionLaw, states: Sequence[States | None], prior: Prior) -> St
     """Check a law on draws of its parents, and return its states or its bounds."""
     family, given = law.branches[0].family, _probes(law, states, prior)
     if isinstance(family, Formula):
-        _refuse(law, states, given, np.isnan(law.value(given)))
+        _require_valid(law, states, given, np.isnan(law.value(given)))
         return family.states or Reals()
     if isinstance(family, Categorical):
-        _refuse(law, states, given, np.isnan(law.probabilities(given)[0]))
+        _require_valid(law, states, given, np.isnan(law.probabilities(given)[0]))
         return family.states
     lows, highs = np.broadcast_arrays(*law.support(given))
-    _refuse(law, states, given, np.isnan(lows))
+    _require_valid(law, states, given, np.isnan(lows))
     if law.kind is Kind.COUNT and (np.nan_to_num(lows, neginf=0.0) % 1).any():
         raise ValueError(f"The discrete distribution of {law.variable!r} must be on whole numbers.")
     if not (law.positive or all(states)):
         # A bound that moves with a continuous parent is none. Rare settings are seen under every draw.
         rng = np.random.default_rng(0)
         mixed = {
-            v: rng.integers(own.size, size=3 * TIER) if own else prior[v]
-            for v, own in zip(law.parents, states)
+            v: rng.integers(axis.size, size=3 * TIER) if axis else prior[v]
+            for v, axis in zip(law.parents, states)
         }
-        moved = {v: x if own else np.roll(x, 1) for (v, x), own in zip(mixed.items(), states)}
+        moved = {v: x if axis else np.roll(x, 1) for (v, x), axis in zip(mixed.items(), states)}
         lows, highs = (
             np.where(np.abs(here - there) > 0, end, here)
             for here, there, end in zip(law.support(mixed), law.support(moved), (-np.inf, np.inf))

@@ -54,31 +54,26 @@ class RegressionLaw(Law):
         self.parents = tuple(name for name in self.inputs if name not in self.fixed)
         self.kind, self.positive = Kind.DENSITY if self.mixture else Kind.STATES, True
         sums = [self.logits, *((self.mixture.location, self.mixture.log_spread) if self.mixture else ())]
-        self.cost = 100.0 + sum(4.0 * len(own.factors) for own in sums if own)
+        # Measured nanoseconds: for each term and each component. A quantile takes several steps of a search.
+        self.cost = 100.0 + sum(4.0 * len(additive.factors) for additive in sums if additive)
         self.cost += 35.0 * self.mixture.size if self.mixture else 0.0
         self.draw_cost = self.cost * (8 if self.mixture else 1)
         self.atoms = np.array(() if isinstance(self.axis, States) else self.axis.recording.atoms)
 
     def read(self, given: Values, count: int) -> Inputs:
         """Return the inputs at `count` points of the parents."""
-        recoded = {v: own[np.asarray(given[v], np.intp)] for v, own in self.codes.items()}
+        recoded = {v: codes[np.asarray(given[v], np.intp)] for v, codes in self.codes.items()}
         values = {**given, **self.fixed, **recoded}
         return Inputs([values[name] for name in self.inputs], count)
 
-    def _by_blocks(self, function: Callable[..., np.ndarray], given: Values, *x: Any) -> np.ndarray:
-        """Call a function of the inputs and `x` on flat blocks, and give its result their shape."""
-        arrays = np.broadcast_arrays(0, *x, *(given[parent] for parent in self.parents))
-        flat, parts = [own.ravel() for own in arrays], []
-        for start in range(0, len(flat[0]) or 1, _BLOCK_POINTS):
-            points, *own = (array[start : start + _BLOCK_POINTS] for array in flat)
-            parts.append(
-                function(self.read(dict(zip(self.parents, own[len(x) :])), len(points)), *own[: len(x)])
-            )
-        result = np.concatenate(parts, axis=-1)
-        return result.reshape((*result.shape[:-1], *arrays[0].shape))
+    def _evaluate(self, function: Callable[..., np.ndarray], given: Values, *x: Any) -> np.ndarray:
+        """Call ``function(inputs, *x)`` by blocks."""
+        return self._by_blocks(
+            lambda points, count, *block: function(self.read(points, count), *block), _BLOCK_POINTS, given, *x
+        )
 
     def chances(self, inputs: Inputs) -> np.ndarray:
-        """Return the (outcome, point) softmax of the `logits`."""
+        """Return the (outcome, point) probabilities: of each state, or of being on no atom and then on each."""
         if self.logits is None:
             return np.ones((1, inputs.size))
         logits = self.logits(inputs)
@@ -88,37 +83,36 @@ class RegressionLaw(Law):
                 0.5 * ((self.mixture.scale(self.atoms[heaps - 1, None]) - location) / spread) ** 2
             )
             logits[heaps] -= np.log(spread)
-        chances = softmax(logits)[0]
-        return chances * (1 - STRAY) + STRAY / len(chances)
+        return softmax(logits)[0] * (1 - STRAY) + STRAY / len(logits)
 
     def probabilities(self, given: Values) -> np.ndarray:
-        return self._by_blocks(self.chances, given)
+        return self._evaluate(self.chances, given)
 
     def log_density(self, x: Any, given: Values) -> Any:
         def logs(inputs: Inputs, x: np.ndarray) -> np.ndarray:
-            chances = self.chances(inputs)
+            outcomes = self.chances(inputs)
             if self.mixture is None:
-                return np.log(chances[x.astype(np.intp), np.arange(len(x))])
-            return self.log_density_of(x, chances, self.mixture.components(inputs))
+                return np.log(outcomes[x.astype(np.intp), np.arange(len(x))])
+            return self.log_density_of(x, outcomes, self.mixture.components(inputs))
 
-        return self._by_blocks(logs, given, x)
+        return self._evaluate(logs, given, x)
 
-    def log_density_of(self, x: np.ndarray, chances: np.ndarray, components: Components) -> np.ndarray:
-        """Return the log density of a number whose `chances` and `components` are known."""
+    def log_density_of(self, x: np.ndarray, outcomes: np.ndarray, components: Components) -> np.ndarray:
+        """Return the log density of a number whose `outcomes` and `components` are known."""
         assert self.mixture and isinstance(self.axis, Splines)
         scale, (low, high), (lower, upper) = self.mixture.scale, self.mixture.support, self.axis.domain
         found = components.heights(scale(x)) * np.exp(scale.log_slope(x)) / components.masses().sum(axis=0)
-        found = chances[0] * (np.where((x >= low) & (x <= high), found, 0.0) + STRAY / (upper - lower))
-        for atom, own in zip(self.atoms, chances[1:]):
-            found = np.where(x == atom, own, found)
+        found = outcomes[0] * (np.where((x >= low) & (x <= high), found, 0.0) + STRAY / (upper - lower))
+        for atom, probability in zip(self.atoms, outcomes[1:]):
+            found = np.where(x == atom, probability, found)
         return np.where((x >= lower) & (x <= upper) | np.isin(x, self.atoms), np.log(found), -np.inf)
 
-    def _tail(self, x: Any, upper: Any, chances: np.ndarray, components: Components) -> np.ndarray:
+    def _tail(self, x: Any, upper: Any, outcomes: np.ndarray, components: Components) -> np.ndarray:
         """Return the probability up to and including `x` or, where `upper`, above it."""
         assert self.mixture
         smooth = components.tail(np.clip(self.mixture.scale(x), *components.ends), upper)
-        lumps = (chances[1:] * ((self.atoms[:, None] <= x) != upper)).sum(axis=0)
-        return chances[0] * smooth / components.masses().sum(axis=0) + lumps
+        on_atoms = (outcomes[1:] * ((self.atoms[:, None] <= x) != upper)).sum(axis=0)
+        return outcomes[0] * smooth / components.masses().sum(axis=0) + on_atoms
 
     def score(self, x: Any, given: Values) -> Any:
         def scores(inputs: Inputs, x: np.ndarray) -> np.ndarray:
@@ -127,32 +121,36 @@ class RegressionLaw(Law):
             below, above = (self._tail(x, upper, *parts) for upper in (False, True))
             return np.where(below < above, 1, -1) * ndtri(np.minimum(below, above))
 
-        return self._by_blocks(scores, given, x)
+        return self._evaluate(scores, given, x)
 
     def quantile(self, scores: Any, given: Values) -> Any:
         def values(inputs: Inputs, scores: np.ndarray) -> np.ndarray:
             assert self.mixture
-            chances, components = self.chances(inputs), self.mixture.components(inputs)
+            outcomes, components = self.chances(inputs), self.mixture.components(inputs)
             tails, upper = ndtr(-np.abs(scores)), scores > 0
             smooth, on_atom = tails.copy(), np.full(inputs.size, np.nan)
-            for atom, own in zip(self.atoms, chances[1:]):
-                before = self._tail(np.full(inputs.size, atom), upper, chances, components) - own * ~upper
-                on_atom = np.where((tails > before) & (tails <= before + own), atom, on_atom)
-                smooth -= own * (tails > before + own)
-            found = self.mixture.scale.inverse(components.solve(smooth / chances[0], upper))
+            for atom, probability in zip(self.atoms, outcomes[1:]):
+                before = (
+                    self._tail(np.full(inputs.size, atom), upper, outcomes, components) - probability * ~upper
+                )
+                on_atom = np.where((tails > before) & (tails <= before + probability), atom, on_atom)
+                smooth -= probability * (tails > before + probability)
+            found = self.mixture.scale.inverse(components.solve(smooth / outcomes[0], upper))
             return np.where(np.isnan(on_atom), found.clip(*self.mixture.support), on_atom)
 
-        return self._by_blocks(values, given, scores)
+        return self._evaluate(values, given, scores)
 
     def mean(self, given: Values) -> np.ndarray:
         """Return the mean of a number."""
 
         def means(inputs: Inputs) -> np.ndarray:
             assert self.mixture
-            chances = self.chances(inputs)
-            return chances[0] * self.mixture.mean(self.mixture.components(inputs)) + self.atoms @ chances[1:]
+            outcomes = self.chances(inputs)
+            return (
+                outcomes[0] * self.mixture.mean(self.mixture.components(inputs)) + self.atoms @ outcomes[1:]
+            )
 
-        return self._by_blocks(means, given)
+        return self._evaluate(means, given)
 
     def draw(self, given: Values, count: int, rng: np.random.Generator) -> np.ndarray:
         def values(inputs: Inputs, uniforms: np.ndarray) -> np.ndarray:
@@ -164,4 +162,4 @@ class RegressionLaw(Law):
                 outcome > 0, np.append(0.0, self.atoms)[outcome], smooth.clip(*self.mixture.support)
             )
 
-        return self._by_blocks(values, given, rng.random(count))
+        return self._evaluate(values, given, rng.random(count))

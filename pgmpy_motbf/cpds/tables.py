@@ -1,6 +1,6 @@
 """A table is its own law."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -37,24 +37,22 @@ class TableLaw(Law):
     def __post_init__(self) -> None:
         self.axis = self.terms[-1].axes[0]
         self.kind = Kind.STATES if isinstance(self.axis, States) else Kind.DENSITY
+        # Measured nanoseconds.
         self.cost, self.draw_cost = (40.0, 40.0) if self.kind is Kind.STATES else (200.0, 1500.0)
 
     @property
     def positive(self) -> bool:  # type: ignore[override]
         return self.terms[-1].positive
 
-    def _by_blocks(self, function: Any, given: Values, *x: Any) -> np.ndarray:
-        """Call a function on flat blocks of the parents' points and of `x`, and give its result their shape."""
-        arrays = np.broadcast_arrays(*x, *(given[parent] for parent in self.parents))
-        shape, flat = arrays[0].shape if arrays else (), [own.ravel() for own in arrays]
-        parts = []
-        for start in range(0, max(int(np.prod(shape)), 1), _BLOCK_ROWS):
-            own = [array[start : start + _BLOCK_ROWS] for array in flat]
-            parts.append(function(dict(zip(self.parents, map(np.nan_to_num, own[len(x) :]))), *own[: len(x)]))
-        result = np.concatenate(parts, axis=-1)
-        return result.reshape((*result.shape[:-1], *shape))
+    def _evaluate(self, function: Callable[..., np.ndarray], given: Values, *x: Any) -> np.ndarray:
+        """Call ``function(parents, *x)`` by blocks. A draw that has failed is NaN, which a table cannot take."""
 
-    def _coefs(self, points: Mapping[Hashable, np.ndarray]) -> np.ndarray:
+        def on_block(points: Values, count: int, *block: np.ndarray) -> np.ndarray:
+            return function({v: np.nan_to_num(values) for v, values in points.items()}, *block)
+
+        return self._by_blocks(on_block, _BLOCK_ROWS, given, *x)
+
+    def coefficients(self, points: Mapping[Hashable, np.ndarray]) -> np.ndarray:
         """Return the (row, function) coefficients of the variable; one row serves all if it has no parents."""
         terms = restrict(self.terms, Points(points))
         term = terms[0] if len(terms) == 1 else self.integrator.contract(terms, [self.variable])
@@ -62,47 +60,49 @@ class TableLaw(Law):
         return term.coefs if ROWS in term.variables else term.coefs[None]
 
     def log_density(self, x: Any, given: Values) -> Any:
-        def logs(points: dict, own: np.ndarray) -> Any:
-            left, scale = condition(self.terms, Points({**points, self.variable: np.nan_to_num(own)}))
+        def logs(points: dict, x: np.ndarray) -> Any:
+            left, scale = condition(self.terms, Points({**points, self.variable: np.nan_to_num(x)}))
             return scale + (self.integrator.integrate(left).log_total if left else 0.0)
 
-        return self._by_blocks(logs, given, x)
+        return self._evaluate(logs, given, x)
 
     def probabilities(self, given: Values) -> np.ndarray:
-        return self._by_blocks(lambda points: np.maximum(self._coefs(points).T, 0.0), given)
+        return self._evaluate(lambda points: np.maximum(self.coefficients(points).T, 0.0), given)
 
     def score(self, x: Any, given: Values) -> Any:
-        def scores(points: dict, own: np.ndarray) -> np.ndarray:
-            basis, coefs = self._unrounded[-1].axes[0], self._coefs(points)
+        def scores(points: dict, x: np.ndarray) -> np.ndarray:
+            basis, coefs = self._unrounded[-1].axes[0], self.coefficients(points)
             assert isinstance(basis, Basis)
             # Past a parent's domain there is no distribution.
             defined = coefs @ basis.integrals > 0
             curves = Curves.of(basis, np.where(defined[:, None], coefs, 1.0))
-            below, above = curves.cdf(own), curves.sf(own)
+            below, above = curves.cdf(x), curves.sf(x)
             return np.where(defined, np.where(below < 0.5, ndtri(below), -ndtri(above)), np.nan)
 
-        return self._by_blocks(scores, given, x)
+        return self._evaluate(scores, given, x)
 
     def quantile(self, scores: Any, given: Values) -> Any:
-        def values(points: dict, own: np.ndarray) -> np.ndarray:
+        def values(points: dict, scores: np.ndarray) -> np.ndarray:
             assert isinstance(self.axis, Basis)
-            return Curves.quantiles_of(self.axis, self._coefs(points), ndtr(-np.abs(own)), own > 0)
+            return Curves.quantiles_of(
+                self.axis, self.coefficients(points), ndtr(-np.abs(scores)), scores > 0
+            )
 
-        return self._by_blocks(values, given, scores)
+        return self._evaluate(values, given, scores)
 
     @cached_property
     def _unrounded(self) -> Terms:
         """The terms without the recording unit: queries give children the value before rounding."""
         *links, last = self.terms
-        own = last.axes[0]
-        if isinstance(own, States) or not own.recording.unit:
+        axis = last.axes[0]
+        if isinstance(axis, States) or not axis.recording.unit:
             return self.terms
-        assert isinstance(last, Term) and isinstance(own, Splines | Cells)
-        recording = replace(own.recording, unit=0.0)
+        assert isinstance(last, Term) and isinstance(axis, Splines | Cells)
+        recording = replace(axis.recording, unit=0.0)
         real = (
-            Splines(own.knots, own.degree, (own.lower, own.upper), recording)
-            if isinstance(own, Splines)
-            else Cells(own.edges, own.order, own.rates, recording)
+            Splines(axis.knots, axis.degree, (axis.lower, axis.upper), recording)
+            if isinstance(axis, Splines)
+            else Cells(axis.edges, axis.order, axis.rates, recording)
         )
         return [*links, Term(last.variables, (real, *last.axes[1:]), last.coefs)]
 

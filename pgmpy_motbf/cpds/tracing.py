@@ -1,17 +1,23 @@
 """Recovering a user's function as an `Expression`, by calling it on symbols that note what is done to them.
 
-Where the function branches on a symbol, it is called again for each way that the branch can go.
+Where the function branches on a symbol, it is called again for each way that the branch can go. SciPy's
+distributions, and NumPy's reductions of lists, turn their arguments into arrays before a symbol hears of them. So the
+function is called as a copy in which they are proxies; the libraries are not changed.
 """
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial, reduce
 from numbers import Real
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
+import scipy
+from scipy import stats
 
 from ..bases import States
-from .expression import OPERATIONS, Expression
+from .expression import METHODS, OPERATIONS, Expression
+from .families import named_parameters
 
 # Calls after which a function that keeps branching is left untraced.
 _MAX_PATHS = 300
@@ -63,8 +69,10 @@ class Tape:
 
     def apply(self, name: str, *operands: Any) -> Any:
         """Note an operation. Arrays of several values are taken entry by entry."""
-        if any(isinstance(own, np.ndarray | list | tuple) and np.size(own) > 1 for own in operands):
-            boxed = [np.array(own, dtype=object) for own in operands]
+        if any(
+            isinstance(operand, np.ndarray | list | tuple) and np.size(operand) > 1 for operand in operands
+        ):
+            boxed = [np.array(operand, dtype=object) for operand in operands]
             return np.frompyfunc(partial(self.apply, name), len(operands), 1)(*boxed)
         if name not in OPERATIONS:
             raise UntraceableError(f"it calls {name}")
@@ -282,3 +290,79 @@ def trace(
 
     outputs = explore([])
     return families[0], tape.expression(len(inputs), outputs)
+
+
+_REDUCTIONS = ("max", "min", "amax", "amin", "sort", "median")
+_DISTRIBUTIONS = stats.rv_continuous | stats.rv_discrete | stats.distributions.rv_frozen
+
+
+def _reduce(function: Any, values: Any, *args: Any, **kwargs: Any) -> Any:
+    listed = isinstance(values, list | tuple | np.ndarray) and any(
+        isinstance(value, Symbol) for value in values
+    )
+    return function(stack(values) if listed else values, *args, **kwargs)
+
+
+def _method(distribution: Any, name: str, x: Any, *args: Any, **kwargs: Any) -> Any:
+    frozen = (
+        distribution
+        if isinstance(distribution, stats.distributions.rv_frozen)
+        else distribution(*args, **kwargs)
+    )
+    operands = x, *named_parameters(frozen)
+    symbols = [operand for operand in operands if isinstance(operand, Symbol)]
+    return (
+        symbols[0].tape.apply(f"{frozen.dist.name}.{name}", *operands)
+        if symbols
+        else getattr(frozen, name)(x)
+    )
+
+
+class Proxy:
+    """Stands for one of the libraries' modules, or for a distribution."""
+
+    def __init__(self, original: Any) -> None:
+        self.original = original
+
+    def __getattr__(self, name: str) -> Any:
+        if self.original is np and name in _REDUCTIONS:
+            return partial(_reduce, getattr(np, name))
+        if isinstance(self.original, _DISTRIBUTIONS) and name in METHODS:
+            return partial(_method, self.original, name)
+        return with_proxies(getattr(self.original, name))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return Proxy(self.original(*args, **kwargs))
+
+
+def _names(code: CodeType) -> set[str]:
+    return set(code.co_names).union(
+        *(_names(inner) for inner in code.co_consts if isinstance(inner, CodeType))
+    )
+
+
+def with_proxies(value: Any, depth: int = 4) -> Any:
+    """Return a value, or a copy of a function, in which the libraries' own objects are proxies, to a `depth` of calls.
+
+    Examples
+    --------
+    >>> with_proxies(lambda: stats.norm)().original is stats.norm
+    True
+    """
+    if isinstance(value, _DISTRIBUTIONS) or (isinstance(value, ModuleType) and value in (np, scipy, stats)):
+        return Proxy(value)
+    if isinstance(value, partial):
+        function, *args = (with_proxies(part, depth) for part in (value.func, *value.args))
+        return partial(function, *args, **value.keywords)
+    if not (depth and isinstance(value, FunctionType)) or (value.__module__ or "").startswith(
+        ("numpy", "scipy")
+    ):
+        return value
+    inner, scope = partial(with_proxies, depth=depth - 1), value.__globals__
+    used = {name: inner(scope[name]) for name in _names(value.__code__) & scope.keys()}
+    cells = tuple(CellType(inner(cell.cell_contents)) for cell in value.__closure__ or ())
+    twin = FunctionType(
+        value.__code__, {**scope, **used}, None, tuple(map(inner, value.__defaults__ or ())), cells
+    )
+    twin.__kwdefaults__ = value.__kwdefaults__
+    return twin

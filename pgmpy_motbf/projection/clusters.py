@@ -10,12 +10,16 @@ from ..cpds import LOG_ROOT_TWO_PI
 from ..cpds.additive import MAX_FACTORS, Additive, Reading
 from ..cpds.mixture import Experts, softmax
 
-# Rows' worth of belief, for each dimension, that a cluster has the clusters' mean covariance.
+# Each covariance is shrunk toward the pooled one, by a prior of so many rows for each dimension.
 _POOLING = 1.0
 # Variance that is added to each standardised input, so that a cluster can hold a single state or value.
 _INPUT_JITTER, _LEAST_VARIANCE = 1e-4, 1e-10
 # Standard deviations past the data for which an expert follows an input.
 _REACH = 2.0
+# The least of a cluster's weight and volume that leaving out a row keeps, and the weight of a cluster with no rows.
+_LEAST_LEFT, _EMPTY_SIZE = 1e-3, 0.01
+# Every row starts with this much in the cluster of the tails, and out of it, so that EM can move it.
+_SOFTNESS = 0.02
 
 
 class Clusters(NamedTuple):
@@ -44,17 +48,19 @@ class Clusters(NamedTuple):
         """Return the log density of each row's number given its inputs, had the row been left out of the clusters."""
         dimensions, sizes = len(points), self.sizes[:, None]
         squares = (self.whiteners[:, :, 1:] @ points + self.whiteners[:, :, :1]) ** 2
-        own, pooled = np.minimum(self.memberships, 0.999 * sizes), sizes + _pooling(dimensions)
+        removed, pooled = (
+            np.minimum(self.memberships, (1 - _LEAST_LEFT) * sizes),
+            sizes + _pooling(dimensions),
+        )
         # Sherman and Morrison's formula takes a row out of a mean and a covariance.
-        stretch, shrink = sizes / (sizes - own), 1 - own / pooled
+        stretch, shrink = sizes / (sizes - removed), 1 - removed / pooled
 
         def joint(count: int) -> np.ndarray:
             distances = squares[:, :count].sum(axis=1)
-            left = np.maximum(1 - own * stretch / pooled * distances, 1e-3)
+            left = np.maximum(1 - removed * stretch / pooled * distances, _LEAST_LEFT)
             logs = count * np.log(shrink) - np.log(left) - stretch**2 * distances * shrink / left
-            return softmax(logs / 2 + self.log_slopes[:, :count].sum(axis=1)[:, None] + np.log(sizes - own))[
-                1
-            ]
+            log_scales = self.log_slopes[:, :count].sum(axis=1)[:, None]
+            return softmax(logs / 2 + log_scales + np.log(sizes - removed))[1]
 
         return joint(dimensions) - joint(dimensions - 1) - LOG_ROOT_TWO_PI
 
@@ -71,27 +77,29 @@ def _pooling(dimensions: int) -> float:
 
 
 def seeded(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Return soft (cluster, row) shares about `count` of the (coordinate, row) points."""
+    """Return (cluster, row) responsibilities about `count` random ones of the (coordinate, row) points."""
     centres = points[:, rng.choice(points.shape[1], count, replace=False)]
     return softmax(2 * centres.T @ points - (centres**2).sum(axis=0)[:, None])[0]
 
 
 def sliced(values: np.ndarray, count: int) -> np.ndarray:
-    """Return (cluster, row) shares of one number: a cluster for both its tails, and equal slices of the rest."""
-    tails = 0.02 + 0.96 * (np.abs(values - np.median(values)) > 2 * values.std())
+    """Return (cluster, row) responsibilities for one number: a cluster for both tails, and equal slices of the rest."""
+    tails = _SOFTNESS + (1 - 2 * _SOFTNESS) * (np.abs(values - np.median(values)) > 2 * values.std())
     slices = values.argsort().argsort() * (count - 1) // len(values) == np.arange(count - 1)[:, None]
     return np.vstack([tails, slices * (1 - tails)])
 
 
-def fit_clusters(points: np.ndarray, weights: np.ndarray, shares: np.ndarray, steps: int) -> Clusters:
-    """Take some steps of EM on standardised (coordinate, row) `points`, from (cluster, row) `shares`."""
+def fit_clusters(
+    points: np.ndarray, weights: np.ndarray, responsibilities: np.ndarray, steps: int
+) -> Clusters:
+    """Take some steps of EM on standardised (coordinate, row) `points`, from (cluster, row) `responsibilities`."""
     dimensions, extended = len(points), np.vstack([np.ones(len(weights)), points])
     products = (extended[:, None] * extended).reshape(-1, len(weights))
     floor, pooling = np.diag([_INPUT_JITTER] * (dimensions - 1) + [_LEAST_VARIANCE]), _pooling(dimensions)
     for step in range(steps + 1):
-        memberships = shares * weights
+        memberships = responsibilities * weights
         sums = (memberships @ products.T).reshape(-1, dimensions + 1, dimensions + 1)
-        sizes = sums[:, :1, :1] + 0.01
+        sizes = sums[:, :1, :1] + _EMPTY_SIZE
         means = sums[:, 1:, :1] / sizes
         scatter = sums[:, 1:, 1:] - sizes * means * means.transpose(0, 2, 1)
         covariances = (scatter + pooling * scatter.sum(axis=0) / sizes.sum()) / (sizes + pooling) + floor
@@ -100,7 +108,7 @@ def fit_clusters(points: np.ndarray, weights: np.ndarray, shares: np.ndarray, st
         if step < steps:
             forms = (fit.whiteners.transpose(0, 2, 1) @ fit.whiteners).reshape(len(sums), -1)
             forms[:, 0] -= 2 * (fit.log_slopes.sum(axis=1) + np.log(fit.sizes))
-            shares = softmax(-0.5 * forms @ products)[0]
+            responsibilities = softmax(-0.5 * forms @ products)[0]
     return fit
 
 

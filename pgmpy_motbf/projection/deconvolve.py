@@ -9,13 +9,14 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy.interpolate import BSpline
+from scipy.special import ndtr
 
 from ..bases import Axis, Splines, States
 from ..engine.banded import Banded
 
 
 def stand_ins(axis: Axis) -> np.ndarray:
-    """Return the value of a parent (or the position of its state) that each function stands for."""
+    """Return the Greville point of each spline and then the atoms; or the positions of the states."""
     if isinstance(axis, States):
         return np.arange(axis.size)
     assert isinstance(axis, Splines)
@@ -29,7 +30,7 @@ def stand_ins(axis: Axis) -> np.ndarray:
 
 
 def collocation(axis: Axis) -> np.ndarray | None:
-    """Return a parent's functions at their `stand_ins`, (point, function); None for states."""
+    """Return a parent's functions at their Greville points, (point, function); None for states."""
     return None if isinstance(axis, States) else axis.design(stand_ins(axis))
 
 
@@ -41,10 +42,19 @@ def bin_edges(axis: Splines) -> np.ndarray:
     )
 
 
+def bin_masses(scores: np.ndarray) -> np.ndarray:
+    """Return the probability between successive normal scores along a first axis, with its digits in both tails."""
+    signed = np.copysign(ndtr(-np.abs(scores)), -scores)
+    masses = np.diff(signed, axis=0)
+    masses += np.signbit(scores[:-1]) & ~np.signbit(scores[1:])
+    return masses
+
+
 def bin_matrix(axis: Splines) -> np.ndarray:
     """Return the probability of each bin under each of the child's functions, (bin, function), atoms last."""
     size = axis.smooth_size
-    origin = axis.knots[len(axis.knots) // 2]
+    # Far from zero the knots share their first digits. Near it they may be tiny, and must not be shifted.
+    origin = np.clip(0.0, axis.knots[0], axis.knots[-1])
     integrals = BSpline.construct_fast(axis.padded - origin, np.eye(size), axis.degree).antiderivative()
     smooth = np.maximum(np.diff(integrals(bin_edges(axis) - origin), axis=0), 0.0)
     matrix = np.eye(axis.size)
@@ -55,8 +65,8 @@ def bin_matrix(axis: Splines) -> np.ndarray:
 def deconvolve(masses: np.ndarray, blurs: Sequence[np.ndarray | None], steps: int = 8) -> np.ndarray:
     """Return weights that, blurred along each axis, come close to `masses`.
 
-    Each step multiplies a weight by the ratio of the wanted mass to the present one. So weights stay
-    positive, and tails come out right in relative terms.
+    This is Gold's iteration, ``weights *= masses / blurred(weights)``. So weights stay positive, and
+    tails come out right in relative terms.
 
     Parameters
     ----------

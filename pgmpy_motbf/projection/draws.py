@@ -14,6 +14,7 @@ from scipy.interpolate import PchipInterpolator
 from scipy.special import ndtr, ndtri
 
 from ..bases import Basis, Cells, Reals, Recording, States, Stretch, gauss_nodes, has_moment, rough_moments
+from ..cpds.quantiles import MAX_SCORE
 from ..engine import Term
 from ..factors.tails import Posterior
 from ..limits import check_coefficients
@@ -26,6 +27,7 @@ REPLICATES = 16
 COVERAGE = 2.5
 """The standard errors in a reported error, which make it a bound about 39 times in 40."""
 
+# The normal scores of the first edges, and the nodes in a cell.
 _LEVELS, _ORDER = np.arange(-8.75, 8.8, 0.25), 5
 # A value that is drawn this often has a probability of its own. Cells hold at least the second number of draws.
 _REPEATS, _CELL_DRAWS = 5, 12
@@ -37,8 +39,18 @@ _MISFIT = 1.6
 _EMPTY = 50
 # Tails are refined, and their errors count, down to the first probability; atoms down to the second.
 _AIMED_TAIL, _AIMED_ATOM = 3e-6, 1e-3
+# Quantile functions stop where floating point does, which leaves an atom of at most this mass and no true end.
 _FAINT = 1e-14
-_JOINT_ENTRIES = 4_000_000
+# Values within so many floating-point numbers of each other repeat by rounding alone, unless they are this common.
+_ROUNDING, _COMMON = 64, 0.01
+# The last draws pile up at a bound if they span less than this part of the spread.
+_PILED = 2e-3
+# The curve is checked at so many draws, and beside gaps that are this part of a cell; and is refitted so many times.
+_CHECKED_DRAWS, _WIDE_GAP, _REFITS = 4096, 0.1, 10
+# A polynomial follows a density for so far on the stretch, or in squared normal scores; a cell has so many at most.
+_MAX_STRETCH, _MAX_SQUARED_SCORE, _MAX_PARTS = 0.6, 5, 40
+# The coefficients that a joint table aims at, and the fewest functions of each number in it.
+_JOINT_ENTRIES, _LEAST_FUNCTIONS = 4_000_000, 8
 # The states of one variable whose ends may cut the cells of a joint table.
 _MAX_THRESHOLDS = 16
 
@@ -52,7 +64,7 @@ class Draws(NamedTuple):
 
     def take(self, rows: np.ndarray) -> "Draws":
         """Return some of the draws."""
-        return Draws(*(own[rows] for own in self))
+        return Draws(*(column[rows] for column in self))
 
 
 class Estimate(NamedTuple):
@@ -69,7 +81,7 @@ class Estimate(NamedTuple):
     tail_noise : float
         The largest relative standard error of the probability of an atom or a tail, down to one in a thousand.
     far_noise : float
-        The like, down to a few in a million.
+        The same, down to a few in a million.
     """
 
     term: Term
@@ -102,16 +114,15 @@ def _atoms(x: np.ndarray, axis: Basis | Reals, countable: bool) -> np.ndarray:
         return np.isin(x, axis.recording.atoms)
     starts = np.flatnonzero(np.append(True, x[1:] != x[:-1]))
     counts = np.diff(np.append(starts, len(x)))
-    # Far from zero, floating point alone makes values repeat.
-    apart = np.diff(x[starts]) > 64 * np.spacing(np.abs(x[starts[1:]]))
+    apart = np.diff(x[starts]) > _ROUNDING * np.spacing(np.abs(x[starts[1:]]))
     repeated = (counts >= _REPEATS) & (
-        (np.append(apart, True) & np.append(True, apart)) | (counts > len(x) / 100)
+        (np.append(apart, True) & np.append(True, apart)) | (counts > _COMMON * len(x))
     )
     rest = x[starts[~repeated]]
     if (countable or (len(rest) < len(x) / 4 and not (rest % 1).any())) and len(starts) <= _MAX_ATOMS:
         return np.ones(len(x), dtype=bool)
     if repeated.sum() > _MAX_ATOMS:
-        repeated &= counts > len(x) / 100
+        repeated &= counts > _COMMON * len(x)
     return np.repeat(repeated | (len(rest) < 2), counts)
 
 
@@ -120,8 +131,8 @@ def _stretch(x: np.ndarray, below: np.ndarray) -> Stretch:
     low, centre, high = x[np.minimum(below.searchsorted([0.25, 0.5, 0.75]), len(x) - 1)]
     scale, few = high - low or x[-1] - x[0], min(_CELL_DRAWS, len(x) // 2)
     piled = (
-        x[few] - x[0] < 2e-3 * min(scale, centre - x[0]),
-        x[-1] - x[-1 - few] < 2e-3 * min(scale, x[-1] - centre),
+        x[few] - x[0] < _PILED * min(scale, centre - x[0]),
+        x[-1] - x[-1 - few] < _PILED * min(scale, x[-1] - centre),
     )
     margins = np.maximum([x[1] - x[0], x[-1] - x[-2]], 4 * np.spacing(np.abs(x[[0, -1]])))
     lower, upper = np.where(piled, x[[0, -1]] + [-1, 1] * margins, [-np.inf, np.inf])
@@ -143,7 +154,7 @@ def _normal_scores(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.n
 
     def scores(rows: np.ndarray) -> np.ndarray:
         found = np.where(below[rows] < 0.5, ndtri(below[rows]), -ndtri(above[rows]))
-        return np.maximum.accumulate(np.clip(found, -38.0, 38.0))
+        return np.maximum.accumulate(np.clip(found, -MAX_SCORE - 1, MAX_SCORE + 1))
 
     def apart(rows: np.ndarray) -> np.ndarray:
         key = stretch(x[rows := np.unique(rows)])
@@ -155,14 +166,13 @@ def _normal_scores(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.n
     rows = apart(np.r_[rows[0], rows[np.unique(rows // _CELL_DRAWS, return_index=True)[1]][1:-1], rows[-1]])
     if len(rows) < 2:
         return x[[0, -1]], np.array([-1.0, 1.0]), stretch, 0.0
-    # The curve is checked at a sample of the draws, and on both sides of the widest gaps.
     gaps = np.diff(x[rows[0] : rows[-1] + 1]) / np.diff(x[rows]).repeat(np.diff(rows))
-    widest = rows[0] + np.flatnonzero(gaps > 0.1)
-    checks = np.unique(np.r_[rows[0] : rows[-1] : 1 + len(x) // 4096, widest, widest + 1])
+    widest = rows[0] + np.flatnonzero(gaps > _WIDE_GAP)
+    checks = np.unique(np.r_[rows[0] : rows[-1] : 1 + len(x) // _CHECKED_DRAWS, widest, widest + 1])
     empty = widest[(np.diff(rows).repeat(np.diff(rows)) * gaps)[widest - rows[0]] > _EMPTY]
     rows = apart(np.r_[rows, empty, empty + 1])
     t, wanted, squares = stretch(x[checks]), scores(checks), np.square(weights)
-    for _ in range(10):
+    for _ in range(_REFITS):
         cells = np.minimum(rows.searchsorted(checks, "right"), len(rows) - 1) - 1
         side = np.where(wanted < 0, 1.0, -1.0)
         misfits = np.abs(
@@ -183,8 +193,8 @@ def _density(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray
     points, scores, stretch, misfit = _normal_scores(x, weights)
     t = stretch(points)
     curve = PchipInterpolator(t, scores)
-    # A polynomial cannot follow a cell that spans a factor of more than about two.
-    parts = np.clip(np.ceil(np.maximum(np.diff(t) / 0.6, np.abs(np.diff(scores**2)) / 5)), 1, 40).astype(int)
+    parts = np.maximum(np.diff(t) / _MAX_STRETCH, np.abs(np.diff(scores**2)) / _MAX_SQUARED_SCORE)
+    parts = np.clip(np.ceil(parts), 1, _MAX_PARTS).astype(int)
     edges = np.unique(Mesh(points, np.empty(0), stretch).cut(parts))
     nodes, widths = gauss_nodes(edges, _ORDER)
     at_nodes, at_edges = stretch(nodes), curve(stretch(edges))
@@ -213,7 +223,7 @@ def _moment_errors(draws: Draws, totals: np.ndarray, basis: Basis, coefs: np.nda
     (mean, sd), noises, biases = rough_moments(basis, coefs), [0.0], [0.0]
     inside = np.clip(draws.values, *basis.domain)
     distances = inside - draws.weights @ inside
-    # The mean of a cost that is nearly always zero is far smaller than its standard deviation.
+    # A cost that is nearly always zero has a mean far below its sd. A Gaussian's sd is 1.25 mean deviations.
     spread = min(1.25 * draws.weights @ np.abs(distances), sd)
     for power, scale in (1, spread), (2, sd):
         if spread > 1e-13 * abs(mean) and has_moment(basis, coefs, power):
@@ -225,6 +235,36 @@ def _moment_errors(draws: Draws, totals: np.ndarray, basis: Basis, coefs: np.nda
     return max(noises), float(max(biases))
 
 
+def _polynomials(
+    axis: Basis | Reals, rest: Draws, atoms: np.ndarray, on_atoms: np.ndarray
+) -> tuple[Basis, np.ndarray, float]:
+    """Return a basis, its coefficients and their misfit, from the masses of atoms and the `rest` of the draws."""
+    recording = Recording(axis.recording.unit, axis.recording.origin, tuple(atoms.tolist()))
+    if not (mass := rest.weights.sum()) > 0:
+        below, above = on_atoms[[0, -1]] < _AIMED_TAIL
+        cut = bool(below and atoms[0] > axis.lower), bool(above and atoms[-1] < axis.upper)
+        return atoms_basis(replace(recording, unit=0.0, cut=cut)), np.append(0.0, on_atoms), 0.0
+    lowest, highest = tidy(rest.values[[0, -1]])
+    if not (rest.values % 1).any() and isinstance(axis, Reals) and highest < 2**50:
+        # A count of very many values is a density, rounded. Steps of the golden ratio spread them evenly.
+        shifts = (np.arange(len(rest.values)) * 0.6180339887) % 1 - 0.5
+        rest, recording = rest._replace(values=rest.values + shifts), replace(recording, unit=1.0)
+        rest = rest.take(np.argsort(rest.values))
+    edges, values, (below, above), misfit = _density(rest.values, rest.weights / mass)
+    # A tail goes on past the draws unless an atom is the last of them.
+    ends = atoms[[0, -1]] if len(atoms) else np.full(2, np.nan)
+    is_end = (ends * [-1, 1] >= [-lowest, highest]) & np.isin(ends, atoms[on_atoms > _FAINT])
+    cut = (
+        bool(below and not is_end[0] and edges[0] > axis.lower),
+        bool(above and not is_end[1] and edges[-1] < axis.upper),
+    )
+    return (
+        Cells(edges, _ORDER, recording=replace(recording, cut=cut)),
+        np.append(mass * values, on_atoms),
+        misfit * mass,
+    )
+
+
 def estimate(variable: Hashable, axis: States | Basis | Reals, draws: Draws, countable: bool) -> Estimate:
     """Return the distribution of one variable. It is `countable` if it is sure to have no density."""
     totals = np.bincount(draws.replicates, draws.weights, REPLICATES)
@@ -233,61 +273,41 @@ def estimate(variable: Hashable, axis: States | Basis | Reals, draws: Draws, cou
         term = Term((variable,), (axis,), sums.sum(axis=0) / sums.sum())
         return Estimate(term, float(_relative_errors(sums, totals).max()))
     draws = draws.take(np.argsort(draws.values))
-    on_atom = _atoms(draws.values, axis, countable)
-    atoms, places = np.unique(tidy(draws.values[on_atom]), return_inverse=True)
-    lumps, rest = np.bincount(places, draws.weights[on_atom], len(atoms)), draws.take(~on_atom)
-    recording = Recording(axis.recording.unit, axis.recording.origin, tuple(atoms.tolist()))
-    if (mass := rest.weights.sum()) > 0:
-        if not (rest.values % 1).any() and isinstance(axis, Reals) and rest.values[-1] < 2**50:
-            # A count of very many values is a density, rounded.
-            shifts = (np.arange(len(rest.values)) * 0.6180339887) % 1 - 0.5
-            rest, recording = rest._replace(values=rest.values + shifts), replace(recording, unit=1.0)
-            rest = rest.take(np.argsort(rest.values))
-        edges, values, (below, above), misfit = _density(rest.values, rest.weights / mass)
-        # Quantile functions stop where floating point does, which leaves a faint atom and no true end.
-        ends, (lowest, highest) = atoms[lumps > _FAINT], tidy(draws.values[[0, -1]])
-        cut = (
-            below and lowest not in ends and edges[0] > axis.lower,
-            above and highest not in ends and edges[-1] < axis.upper,
-        )
-        basis: Basis = Cells(edges, _ORDER, recording=replace(recording, cut=(bool(cut[0]), bool(cut[1]))))
-        coefs = np.append(mass * values, lumps)
-    else:
-        rarest = np.array([lumps[0], lumps[-1]]) < _AIMED_TAIL
-        basis = atoms_basis(
-            replace(
-                recording,
-                unit=0.0,
-                cut=(bool(rarest[0] and atoms[0] > axis.lower), bool(rarest[1] and atoms[-1] < axis.upper)),
-            )
-        )
-        coefs, misfit = np.append(0.0, lumps), 0.0
+    is_atom = _atoms(draws.values, axis, countable)
+    atoms, places = np.unique(tidy(draws.values[is_atom]), return_inverse=True)
+    of_atoms = _binned(draws.take(is_atom), places, len(atoms))
+    on_atoms = np.bincount(places, draws.weights[is_atom], len(atoms))
+    basis, coefs, misfit = _polynomials(axis, draws.take(~is_atom) if len(atoms) else draws, atoms, on_atoms)
+
+    # Each replicate's probability below and above each edge gives the errors. An atom's draws may differ by rounding.
     points = np.union1d(basis.edges, atoms)
     ends = draws.values.searchsorted(points + 16 * np.spacing(np.abs(points)), "right")
     bins = np.repeat(np.arange(len(points) + 1), np.diff(ends, prepend=0, append=len(draws.values)))
     sums = _binned(draws, bins, len(points) + 1)
     tails = np.array([sums.cumsum(axis=1)[:, :-1], sums[:, ::-1].cumsum(axis=1)[:, -2::-1]])
-    relative = np.array([_relative_errors(own, totals) for own in tails])
+    relative = np.array([_relative_errors(side, totals) for side in tails])
     noise, bias = _moment_errors(draws, totals, basis, coefs)
-    noise = max(noise, float(standard_errors(tails[0], totals).max()))
-    bias = max(bias, misfit * mass / 2)
-    term = Posterior((variable,), (basis,), coefs, 2 * relative[:, points.searchsorted(basis.edges)])
-    lumpy = _binned(draws.take(on_atom), places, len(atoms))[:, lumps > _AIMED_ATOM]
     near, far = (relative[tails.sum(axis=1) > least].max(initial=0.0) for least in (_AIMED_ATOM, _AIMED_TAIL))
-    near = max(near, 2 * _relative_errors(lumpy, totals).max(initial=0.0))
-    return Estimate(term, noise, bias, float(near), float(max(near, far)))
+    near = max(near, 2 * _relative_errors(of_atoms[:, on_atoms > _AIMED_ATOM], totals).max(initial=0.0))
+    return Estimate(
+        Posterior((variable,), (basis,), coefs, 2 * relative[:, points.searchsorted(basis.edges)]),
+        max(noise, float(standard_errors(tails[0], totals).max())),
+        max(bias, misfit / 2),
+        float(near),
+        float(max(near, far)),
+    )
 
 
 def joint_estimate(
     marginals: Mapping[Hashable, Estimate], values: Mapping[Hashable, np.ndarray], weights: np.ndarray
 ) -> Estimate:
     """Return a joint distribution with these marginals, in which the variables are independent within each box."""
-    terms = [own.term for own in marginals.values()]
+    terms = [marginal.term for marginal in marginals.values()]
     numbers = [at for at, term in enumerate(terms) if isinstance(term.axes[0], Cells)]
     fixed = prod(term.coefs.size for at, term in enumerate(terms) if at not in numbers)
     room = (_JOINT_ENTRIES / fixed) ** (1 / max(len(numbers), 1))
     check_coefficients(
-        fixed * 8.0 ** len(numbers),
+        fixed * float(_LEAST_FUNCTIONS) ** len(numbers),
         f"The joint table of {list(marginals)}",
         "Ask for fewer, or pass joint=False.",
     )
@@ -296,7 +316,9 @@ def joint_estimate(
     for term in terms:
         axis, x = term.axes[0], values[term.variables[0]]
         if isinstance(axis, Cells):
-            axis, spread = _shortened(*_cut_at(axis, term.coefs, _ends(x, classes)), max(int(room), 8))
+            axis, spread = _shortened(
+                *_cut_at(axis, term.coefs, _ends(x, classes)), max(int(room), _LEAST_FUNCTIONS)
+            )
             index = axis.local(np.clip(x, *axis.domain))[0][:, 0]
             boxes = np.where(
                 index < axis.smooth_size, index // axis.order, index - axis.smooth_size + len(axis.edges) - 1
@@ -308,19 +330,19 @@ def joint_estimate(
         axes.append(axis)
         maps.append(spread)
         flat = flat * spread.shape[1] + boxes
-    shape = [own.shape[1] for own in maps]
+    shape = [spread.shape[1] for spread in maps]
     joint = Term(tuple(marginals), tuple(axes), np.bincount(flat, weights, prod(shape)).reshape(shape))
     for variable, axis, spread in zip(marginals, axes, maps):
         joint = joint.mapped(variable, spread, axis)
-    noise = max(own.noise for own in marginals.values())
-    bias = max(_covariance_gap(joint, values, weights), *(own.bias for own in marginals.values()))
+    noise = max(marginal.noise for marginal in marginals.values())
+    bias = max(_covariance_gap(joint, values, weights), *(marginal.bias for marginal in marginals.values()))
     return Estimate(Posterior(joint.variables, joint.axes, joint.coefs), noise, bias)
 
 
 def _ends(x: np.ndarray, classes: Sequence[np.ndarray]) -> np.ndarray:
     """Return the least and greatest draw in each state of some variables, any of which may be a threshold."""
     groups = (x[codes == code] for codes in classes for code in np.unique(codes)[:_MAX_THRESHOLDS])
-    return np.array([(own.min(), own.max()) for own in groups]).ravel()
+    return np.array([(group.min(), group.max()) for group in groups]).ravel()
 
 
 def _cut_at(cells: Cells, coefs: np.ndarray, points: np.ndarray) -> tuple[Cells, np.ndarray]:
@@ -340,15 +362,10 @@ def _shortened(cells: Cells, coefs: np.ndarray, most: int) -> tuple[Cells, np.nd
     masses = (coefs * cells.integrals)[: cells.smooth_size].reshape(count, -1).sum(axis=1)
     edges = cells.edges
     if order * count > most:
-        # The squared error of a box goes as its mass times its width squared.
-        needs = np.append(0.0, np.cbrt(masses * np.diff(edges) ** 2).cumsum())
-        edges = np.unique(
-            edges[
-                np.minimum(
-                    needs.searchsorted(np.linspace(1e-6, 1 - 1e-6, most // order + 1) * needs[-1]), count
-                )
-            ]
-        )
+        # Equidistribution: the squared error of a box goes as its mass times its width squared.
+        measure = np.append(0.0, np.cbrt(masses * np.diff(edges) ** 2).cumsum())
+        levels = np.linspace(1e-6, 1 - 1e-6, most // order + 1) * measure[-1]
+        edges = np.unique(edges[np.minimum(measure.searchsorted(levels), count)])
     short = Cells(edges, order, recording=cells.recording)
     fine, weights = cells.nodes.ravel(), (coefs * cells.integrals)[: cells.smooth_size]
     values = (weights @ short.design(fine, atoms=False) / short.integrals)[: short.smooth_size].reshape(

@@ -112,7 +112,7 @@ class GaussianCPD(OnDemand, LinearGaussianCPD):
         beta[..., 0] = cpd.beta[at] @ points
         cpd.beta, cpd.std = beta, np.asarray(cpd.std)[at][()]
         cpd.evidence, cpd.variables = (
-            [v for v in own if v not in fixed] for own in (cpd.evidence, cpd.variables)
+            [v for v in listed if v not in fixed] for listed in (cpd.evidence, cpd.variables)
         )
         cpd.state_names = {v: names for v, names in cpd.state_names.items() if v not in fixed}
         return None if inplace else cpd if cpd.variables[1:] else cpd.to_motbf()

@@ -1,4 +1,4 @@
-"""The cells on which a density is known by its values at Gauss nodes, and how they follow its mass."""
+"""Adaptive quadrature's mesh: cells on which a density is known at Gauss nodes, and their refinement."""
 
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -11,7 +11,7 @@ from ..bases import Basis, Cells, Recording, Splines, Stretch, gauss_nodes, lege
 ORDER = 8
 """Nodes in a cell. Cells of 1.5 standard deviations then hold a Gaussian to 1e-5."""
 
-# The share of a cell that lies before its first node, where a jump shows only against the next cell.
+# The fraction of a cell that lies before its first node, where a jump shows only against the next cell.
 _BLIND = 0.02
 # A cell's error falls about as this power of its width, and it is cut in at most so many parts at once.
 _RATE, _MAX_PARTS = 5, 6
@@ -21,6 +21,12 @@ _TAIL_POWER = 0.75
 _MOMENT_SLACK = 10.0
 # A peak is unresolved if the log falls by this much to the next node; it may matter if it is within the second.
 _SHARP, _RELEVANT = 8.0, 50.0
+# Floating point cannot tell apart the nodes of a cell that spans fewer of its numbers.
+_LEAST_SPACINGS = 4096
+# On the stretch, a cell narrower than the first is straight, and a tail grows in cells no wider than the second.
+_STRAIGHT, _MAX_GROWTH = 1e-3, 8.0
+# Points for each node at which a polynomial is searched for a dip below zero.
+_DENSE = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,8 +91,8 @@ class Mesh:
         jumps = np.abs(series[:, 1:, -2] - series[:, :-1, -1])
         return np.abs(series[..., :2]).sum(axis=-1) * np.diff(self.edges), jumps
 
-    def _moment_shares(self, masses: np.ndarray) -> np.ndarray:
-        """Return each cell's share of the absolute mean or of the variance, whichever is the larger."""
+    def _moment_fractions(self, masses: np.ndarray) -> np.ndarray:
+        """Return each cell's fraction of the absolute mean or of the variance, whichever is the larger."""
         middles = self.edges[:-1] / 2 + self.edges[1:] / 2
         distances = (
             np.abs(middles - middles[masses.cumsum().searchsorted(masses.sum() / 2)])
@@ -105,6 +111,9 @@ class Mesh:
         deepest: float = 1.0,
     ) -> "Mesh":
         """Return a mesh that suits normalised (row, node) densities better, or this one if it will do.
+
+        A cell's error is read from its two highest Legendre terms, and from the jumps to its neighbours. Cells whose
+        error is past what is allowed are cut; empty ones at the ends are dropped; and an end with mass is extended.
 
         Parameters
         ----------
@@ -127,19 +136,19 @@ class Mesh:
         excess, widths = (errors / allowed).max(axis=0), np.diff(self.edges)
         steps = (_BLIND * jumps / np.maximum(allowed[:, 1:], allowed[:, :-1])).max(axis=0)
         excess = np.maximum(excess, widths * np.maximum(np.append(steps, 0.0), np.append(0.0, steps)))
-        shares = (
-            self._moment_shares(masses[0]) * (masses[0] > deepest) if deepest < 1 else np.zeros(len(widths))
+        moments = (
+            self._moment_fractions(masses[0]) * (masses[0] > deepest)
+            if deepest < 1
+            else np.zeros(len(widths))
         )
         excess = np.maximum(
-            excess, errors[0] / np.maximum(masses[0], 1e-300) * shares / (_MOMENT_SLACK * tolerance)
+            excess, errors[0] / np.maximum(masses[0], 1e-300) * moments / (_MOMENT_SLACK * tolerance)
         )
-        heavy = shares > tolerance / _MOMENT_SLACK**2
+        heavy = moments > tolerance / _MOMENT_SLACK**2
         hidden = [] if logs is None else _sharp_peaks(logs[: self.order * len(widths)]) // self.order
         excess[hidden] = np.inf
-        # Floating point cannot tell closer nodes apart.
-        excess[
-            widths < 4096 * np.spacing(np.maximum(np.abs(self.edges[1:]), np.abs(self.edges[:-1]))) + 1e-290
-        ] = 0.0
+        spacing = np.spacing(np.maximum(np.abs(self.edges[1:]), np.abs(self.edges[:-1])))
+        excess[widths < _LEAST_SPACINGS * spacing + 1e-290] = 0.0
         parts = np.where(excess > 1, np.clip(np.ceil(excess ** (1 / _RATE)), 2, _MAX_PARTS), 1).astype(int)
         short = [
             (masses[:, end].max() > floor or heavy[end]) and self.edges[end] != self.stretch[-end]
@@ -158,20 +167,21 @@ class Mesh:
         """Return the edges with each cell cut in so many parts, which shrink toward a bound."""
         t = self.stretch(self.edges)
         if np.isinf(t).any():
+            # A bound lies at infinity on the stretch, so its cell is cut as if it ended some way toward it.
             middle = self.stretch(self.stretch.centre)
             inner = np.where(np.isinf(t), middle, t)[[min(1, len(t) - 1), -2]]
             depth = np.maximum(np.abs(inner - middle), 1.0) * np.minimum(parts[[0, -1]], 3) / 1.5
             t[[0, -1]] = np.where(np.isinf(t[[0, -1]]), inner + [-1, 1] * depth, t[[0, -1]])
         cell = np.repeat(np.arange(len(parts)), parts)
-        shares = (np.arange(len(cell)) - np.repeat(parts.cumsum() - parts, parts)) / parts[cell]
+        fractions = (np.arange(len(cell)) - np.repeat(parts.cumsum() - parts, parts)) / parts[cell]
         low, high = self.edges[cell], self.edges[cell + 1]
         # The stretch of a short cell is a straight line that has lost its digits.
         even = np.where(
-            np.diff(t)[cell] < 1e-3,
-            low + shares * (high - low),
-            self.stretch.inverse(t[cell] + shares * np.diff(t)[cell]),
+            np.diff(t)[cell] < _STRAIGHT,
+            low + fractions * (high - low),
+            self.stretch.inverse(t[cell] + fractions * np.diff(t)[cell]),
         )
-        return np.append(np.where(shares > 0, np.clip(even, low, high), low), self.edges[-1])
+        return np.append(np.where(fractions > 0, np.clip(even, low, high), low), self.edges[-1])
 
     def _grown(self, edges: np.ndarray, short: list) -> np.ndarray:
         """Return `edges` with more cells at each end that is `short`."""
@@ -179,7 +189,7 @@ class Mesh:
         for side in np.flatnonzero(short):
             width = np.nan_to_num(t[-side] - t[1 - 3 * side], posinf=1.0, neginf=-1.0)
             more = self.stretch.inverse(
-                t[-side] + np.sign(width) * np.clip(abs(width), 1e-12, 8.0) * np.array([1.0, 3.0])
+                t[-side] + np.sign(width) * np.clip(abs(width), 1e-12, _MAX_GROWTH) * np.array([1.0, 3.0])
             )
             ends.append(np.clip(more, -1e300, 1e300))
         return np.unique(np.concatenate(ends))
@@ -217,20 +227,20 @@ def _transform(order: int) -> np.ndarray:
 
 @cache
 def _dense_values(order: int) -> np.ndarray:
-    points = np.cos(np.linspace(0, np.pi, 12 * order))
+    points = np.cos(np.linspace(0, np.pi, _DENSE * order))
     return (legendre.legvander(points, order - 1) @ legendre_transform(order)).T
 
 
 def never_negative(values: np.ndarray) -> np.ndarray:
-    """Draw each cell's polynomial toward its mean, as far as keeps it above zero; `values` are (cell, node)."""
+    """Shrink each cell's polynomial toward its mean until it is above zero; `values` are (cell, node)."""
     order = values.shape[1]
     means, dense = values @ legendre_transform(order)[0], values @ _dense_values(order)
     # A dip may be a little deeper between the points.
     lows = dense.min(axis=1) - 0.01 * np.abs(np.diff(dense, 2, axis=1)).max(axis=1) * (
-        dense.argmin(axis=1) % (12 * order - 1) > 0
+        dense.argmin(axis=1) % (_DENSE * order - 1) > 0
     )
-    shares = np.where(lows < 0, 0.999 * means / (means - lows + 1e-320), 1.0)[:, None]
-    return np.where(shares < 1, means[:, None] + shares * (values - means[:, None]), values)
+    kept = np.where(lows < 0, 0.999 * means / (means - lows + 1e-320), 1.0)[:, None]
+    return np.where(kept < 1, means[:, None] + kept * (values - means[:, None]), values)
 
 
 def atoms_basis(recording: Recording) -> Splines:
@@ -239,22 +249,22 @@ def atoms_basis(recording: Recording) -> Splines:
     return Splines([lower, upper if upper > lower else lower + max(1.0, abs(lower))], 0, recording=recording)
 
 
-def finest(ladders: np.ndarray) -> np.ndarray:
-    """Return edges that are everywhere about as close as the closest of some (ladder, rung) increasing ones.
+def finest(meshes: np.ndarray) -> np.ndarray:
+    """Return edges that are everywhere about as close as the closest of some (mesh, edge) increasing ones.
 
     Examples
     --------
     >>> finest(np.array([[0.0, 4.0, 8.0], [1.0, 2.0, 3.0]]))
     array([0., 1., 2., 3., 7., 8.])
     """
-    if len(ladders) == 1:
-        return np.unique(ladders[0])
-    edges, top, rows = [ladders.min()], ladders.max(), np.arange(len(ladders))
-    padded = np.column_stack([ladders[:, :1], ladders, ladders[:, -1:], ladders[:, -1:]])
+    if len(meshes) == 1:
+        return np.unique(meshes[0])
+    edges, top, rows = [meshes.min()], meshes.max(), np.arange(len(meshes))
+    padded = np.column_stack([meshes[:, :1], meshes, meshes[:, -1:], meshes[:, -1:]])
     while (x := edges[-1]) < top:
-        passed = (ladders <= x).sum(axis=1)
+        passed = (meshes <= x).sum(axis=1)
         behind, ahead, next_up = (padded[rows, passed + shift] for shift in range(3))
-        share = np.where(passed > 0, (x - behind) / np.maximum(ahead - behind, 1e-300), 0.0)
-        steps = np.where(passed < ladders.shape[1], ahead + share * (next_up - ahead), top)
+        fraction = np.where(passed > 0, (x - behind) / np.maximum(ahead - behind, 1e-300), 0.0)
+        steps = np.where(passed < meshes.shape[1], ahead + fraction * (next_up - ahead), top)
         edges.append(steps.min())
     return np.array(edges)

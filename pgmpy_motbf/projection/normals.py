@@ -1,8 +1,8 @@
 """Gaussians, and mixtures of them, as polynomials."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize.elementwise import find_root
@@ -23,13 +23,28 @@ _DENSITIES = np.exp(-0.5 * gauss_nodes(_SCORES, ORDER)[0].ravel() ** 2 - LOG_ROO
 _TAIL_ERRORS = ndtr(_SCORES[0]) / ndtr([_SCORES, -_SCORES])
 # A component this light, or this narrow for its place, cannot be told from nothing, or from a point.
 _LIGHTEST, _NARROWEST = 1e-30, 2e-15
+# Standard deviations past which a tail underflows.
+_BRACKET = 40
 # A joint table reaches this many standard deviations, in cells this many conditional ones wide.
 _JOINT_REACH, _JOINT_STEP, _JOINT_ORDER = 6.0, 2.0, 7
-JOINT_ERROR = 2e-5
-"""The like for a joint table."""
+JOINT_ERROR = 7e-5
+"""The most mass that a joint table misplaces: about 1.6e-5 for each variable, of which four can fit."""
 
 
-class NormalMixture(NamedTuple):
+class RowPosteriors(ABC):
+    """The posterior of a number in each of some rows."""
+
+    @abstractmethod
+    def ppf(self, q: np.ndarray) -> np.ndarray:
+        """Return a quantile of each row."""
+
+    def isf(self, q: np.ndarray) -> np.ndarray:
+        """Return the value of each row above which lies a probability of `q`."""
+        return self.ppf(1 - q)
+
+
+@dataclass(eq=False)
+class NormalMixture(RowPosteriors):
     """Mixtures of Gaussians, with axes (row, component). A component of no spread is a point mass."""
 
     weights: np.ndarray
@@ -47,26 +62,16 @@ class NormalMixture(NamedTuple):
         return (self.weights * self.means).sum(axis=1)
 
     def ppf(self, q: np.ndarray) -> np.ndarray:
-        """Return a quantile of each row."""
         sds = np.maximum(self.sds, 1e-300)
 
         def excess(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
-            return (self.weights[rows] * ndtr((x[:, None] - self.means[rows]) / sds[rows])).sum(axis=1) - q[
-                rows
-            ]
+            below = self.weights[rows] * ndtr((x[:, None] - self.means[rows]) / sds[rows])
+            return below.sum(axis=1) - q[rows]
 
-        reach = 40 * sds + np.spacing(np.abs(self.means))
+        reach = _BRACKET * sds + np.spacing(np.abs(self.means))
+        bracket = (self.means - reach).min(axis=1), (self.means + reach).max(axis=1)
         with np.errstate(all="ignore"):
-            found = find_root(
-                excess,
-                ((self.means - reach).min(axis=1), (self.means + reach).max(axis=1)),
-                args=(np.arange(len(q)),),
-            )
-        return self.recording.round(found.x)
-
-    def isf(self, q: np.ndarray) -> np.ndarray:
-        """Return the value of each row above which lies a probability of `q`."""
-        return self.ppf(1 - q)
+            return self.recording.round(find_root(excess, bracket, args=(np.arange(len(q)),)).x)
 
 
 def normal_term(variable: Hashable, mean: float, sd: float, recording: Recording) -> Posterior:
@@ -96,10 +101,10 @@ def mixture_term(variable: Hashable, mixture: NormalMixture) -> Posterior:
     weights = np.bincount(places.ravel(), mixture.weights[0, held])
     points = ~(sds > _NARROWEST * np.abs(means))
     atoms, places = np.unique(tidy(means[points]), return_inverse=True)
-    lumps = np.bincount(places, weights[points], len(atoms))
+    on_atoms = np.bincount(places, weights[points], len(atoms))
     recording = replace(mixture.recording, atoms=tuple(atoms.tolist()))
     if points.all():
-        return Posterior((variable,), (atoms_basis(recording),), np.append(0.0, lumps))
+        return Posterior((variable,), (atoms_basis(recording),), np.append(0.0, on_atoms))
     means, sds, weights = means[~points], sds[~points], weights[~points]
     cells = Cells(
         finest(means[:, None] + sds[:, None] * _SCORES), ORDER, recording=replace(recording, cut=(True, True))
@@ -116,12 +121,15 @@ def mixture_term(variable: Hashable, mixture: NormalMixture) -> Posterior:
     )
     tails = np.array([masses, masses[-1] - masses])
     return Posterior(
-        (variable,), (cells,), np.append(values, lumps), _LIGHTEST / np.maximum(tails, [[_LIGHTEST], [1e-16]])
+        (variable,),
+        (cells,),
+        np.append(values, on_atoms),
+        _LIGHTEST / np.maximum(tails, [[_LIGHTEST], [1e-16]]),
     )
 
 
 def tidy(values: np.ndarray) -> np.ndarray:
-    """Drop the binary dust that keeps 0.1 + 0.2 from being 0.3."""
+    """Round to 13 digits the values that differ from such a number only by rounding, as 0.1 + 0.2 does from 0.3."""
     distinct, places = np.unique(values, return_inverse=True)
     short = np.array([float(f"{value:.13g}") for value in distinct])
     # A value that is not near a short one is left as it is.
@@ -149,14 +157,14 @@ def joint_normal_term(
     if np.prod(counts * _JOINT_ORDER) > most:
         return None
     edges = [np.linspace(-_JOINT_REACH, _JOINT_REACH, int(count) + 1) for count in counts]
-    scores = np.ix_(*(gauss_nodes(own, _JOINT_ORDER)[0].ravel() for own in edges))
+    scores = np.ix_(*(gauss_nodes(standard, _JOINT_ORDER)[0].ravel() for standard in edges))
     logs = 0.5 * np.linalg.slogdet(precision)[1] - np.log(sds).sum() - len(sds) * LOG_ROOT_TWO_PI
-    for at, own in enumerate(scores):
-        logs = logs - own * (
-            0.5 * precision[at, at] * own + sum(precision[at, k] * scores[k] for k in range(at))
+    for at, standard in enumerate(scores):
+        logs = logs - standard * (
+            0.5 * precision[at, at] * standard + sum(precision[at, k] * scores[k] for k in range(at))
         )
     axes = [
-        Cells(mean + sd * own, _JOINT_ORDER, recording=replace(recording, cut=(True, True)))
-        for mean, sd, own, recording in zip(means, sds, edges, recordings)
+        Cells(mean + sd * standard, _JOINT_ORDER, recording=replace(recording, cut=(True, True)))
+        for mean, sd, standard, recording in zip(means, sds, edges, recordings)
     ]
     return Posterior(tuple(variables), tuple(axes), np.exp(np.maximum(logs, -700.0)))

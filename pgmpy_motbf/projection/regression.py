@@ -1,8 +1,8 @@
 """The learned CPD of many parents, or of a sharp relation, as users hold it."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import fields, is_dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
@@ -15,6 +15,7 @@ from ..factors.factor import position
 from ..factors.tabular import Refused
 from ..factors.tails import Posterior
 from .mesh import ORDER, finest, never_negative
+from .normals import RowPosteriors
 from .on_demand import OnDemand
 
 LAW_ERROR = 1e-6
@@ -28,30 +29,28 @@ _SPREAD_NODES = 24
 def law_term(law: RegressionLaw, given: Values) -> Term:
     """Return a law at one value of each parent, as polynomials on cells that follow each of its components."""
     inputs = law.read(given, 1)
-    chances = law.chances(inputs)[:, 0]
+    outcomes = law.chances(inputs)[:, 0]
     if law.mixture is None:
-        return Term((law.variable,), (law.axis,), chances)
+        return Term((law.variable,), (law.axis,), outcomes)
     scale, components = law.mixture.scale, law.mixture.components(inputs)
     assert not isinstance(law.axis, States)
     _, means, sds, ends = components
     masses = components.masses()[:, 0]
     edges = finest((means + sds * _SCORES)[masses >= _LIGHTEST * masses.max()])
-    edges = (
-        edges
-        if scale.linear
-        else np.union1d(edges, np.arange(max(edges[0], ends[0]), min(edges[-1], ends[1]), _LOG_STEP))
-    )
+    if not scale.linear:
+        edges = np.union1d(edges, np.arange(max(edges[0], ends[0]), min(edges[-1], ends[1]), _LOG_STEP))
     cells = Cells(
         np.unique(scale.inverse(edges).clip(*law.mixture.support)), ORDER, recording=law.axis.recording
     )
     nodes = cells.nodes.ravel()
-    values = components.heights(scale(nodes)) * np.exp(scale.log_slope(nodes)) * chances[0] / masses.sum()
+    values = components.heights(scale(nodes)) * np.exp(scale.log_slope(nodes)) * outcomes[0] / masses.sum()
     return Posterior(
-        (law.variable,), (cells,), np.append(never_negative(values.reshape(-1, ORDER)), chances[1:])
+        (law.variable,), (cells,), np.append(never_negative(values.reshape(-1, ORDER)), outcomes[1:])
     )
 
 
-class LawAtRows(NamedTuple):
+@dataclass(eq=False)
+class LawAtRows(RowPosteriors):
     """The law of a number at some `rows` of its parents."""
 
     law: RegressionLaw
@@ -73,12 +72,7 @@ class LawAtRows(NamedTuple):
         return LawAtRows(self.law, {v: self.given[v][rows] for v in self.law.parents}, len(rows))
 
     def ppf(self, q: np.ndarray) -> np.ndarray:
-        """Return a quantile of each row."""
         return self.law.axis.recording.round(self.law.quantile(ndtri(q), self.given))  # type: ignore[union-attr]
-
-    def isf(self, q: np.ndarray) -> np.ndarray:
-        """Return the value of each row above which lies a probability of `q`."""
-        return self.ppf(1 - q)
 
 
 def _same(first: Any, second: Any) -> bool:
@@ -88,7 +82,7 @@ def _same(first: Any, second: Any) -> bool:
     if isinstance(first, np.ndarray):
         return first.shape == second.shape and np.allclose(first, second, rtol=1e-10, atol=0)
     if is_dataclass(first):
-        return all(_same(getattr(first, own.name), getattr(second, own.name)) for own in fields(first))
+        return all(_same(getattr(first, field.name), getattr(second, field.name)) for field in fields(first))
     if type(first) is tuple and first and is_dataclass(first[0]):
         return len(first) == len(second) and all(map(_same, first, second))
     return bool(first == second)
@@ -122,8 +116,8 @@ class RegressionCPD(OnDemand):
 
     def __init__(self, law: RegressionLaw, parent_states: Mapping[Hashable, Sequence[Hashable]]) -> None:
         self.law, self.variable, self.details = law, law.variable, {}
-        own = {law.variable: law.axis.names} if isinstance(law.axis, States) else {}
-        self.state_names = {name: list(states) for name, states in {**own, **parent_states}.items()}
+        of_child = {law.variable: law.axis.names} if isinstance(law.axis, States) else {}
+        self.state_names = {name: list(states) for name, states in {**of_child, **parent_states}.items()}
 
     @property
     def variables(self) -> list[Hashable]:  # type: ignore[override]
@@ -145,14 +139,16 @@ class RegressionCPD(OnDemand):
         """Return the law for parents that have these axes, or refuse them."""
         codes = {}
         for parent in self.law.parents:
-            own, names = axes[parent], self.state_names.get(parent)
+            axis, names = axes[parent], self.state_names.get(parent)
             order = (
-                [States(names).find(name) for name in own.names] if names and isinstance(own, States) else []
+                [States(names).find(name) for name in axis.names]
+                if names and isinstance(axis, States)
+                else []
             )
-            if isinstance(own, States) != bool(names) or sorted(order) != list(range(len(names or ()))):
+            if isinstance(axis, States) != bool(names) or sorted(order) != list(range(len(names or ()))):
                 raise ValueError(
                     f"The CPD of {self.variable!r} takes its parent {parent!r} to have "
-                    f"{f'the states {names}' if names else 'numbers'}, and not {own}. Fit it again."
+                    f"{f'the states {names}' if names else 'numbers'}, and not {axis}. Fit it again."
                 )
             if order != sorted(order):
                 codes[parent] = np.array(order)
@@ -166,15 +162,15 @@ class RegressionCPD(OnDemand):
     ) -> Any:
         """Fix variables at ``(variable, value)`` pairs. With no parent left, the copy is an `MoTBFCPD`."""
         fixed, axes = dict(values), self._axes()
-        own = {self.variable: fixed.pop(self.variable)} if self.variable in fixed and not inplace else {}
+        observed = {self.variable: fixed.pop(self.variable)} if self.variable in fixed and not inplace else {}
         self._require_parents(fixed)
         points = {v: float(position(v, axes[v], value)) for v, value in fixed.items()}
         cpd = self if inplace else self.copy()
         cpd.law = replace(self.law, fixed={**self.law.fixed, **points})
         cpd.state_names = {v: names for v, names in self.state_names.items() if v not in fixed}
         cpd.details.pop("summary", None)
-        if own:
-            return cpd.to_motbf().reduce(own, inplace=False)
+        if observed:
+            return cpd.to_motbf().reduce(observed, inplace=False)
         return None if inplace else cpd if cpd.evidence else cpd.to_motbf()
 
     def compact(self, error: float = 0.01, degree: int = 3) -> MoTBFCPD:

@@ -28,7 +28,7 @@ def renamed(cpd: Any, names: Mapping[Hashable, Hashable]) -> Any:
         return names.get(variable, variable)
 
     def keyed(values: Mapping) -> dict:
-        return {name(variable): own for variable, own in values.items()}
+        return {name(variable): value for variable, value in values.items()}
 
     child, *parents = map(name, cpd.variables)
     if isinstance(cpd, TabularCPD):
@@ -51,6 +51,8 @@ def renamed(cpd: Any, names: Mapping[Hashable, Hashable]) -> Any:
             twin.variables, twin.evidence = [child, *parents], list(map(name, cpd.evidence))  # type: ignore[misc]
     if details := getattr(cpd, "details", None):
         # A summary of the fitted rows is only for updating the node that had them.
-        kept = {key: own for key, own in details.items() if key != "summary"}
-        twin.details = {key: keyed(own) if key in ("ranges", "seen") else own for key, own in kept.items()}
+        kept = {key: value for key, value in details.items() if key != "summary"}
+        twin.details = {
+            key: keyed(value) if key in ("ranges", "seen") else value for key, value in kept.items()
+        }
     return twin

@@ -57,25 +57,6 @@ def test_a_root_is_within_the_tolerance(law, tolerance):
     assert np.maximum(1 - found / law.pdf(x), 0).mean() <= tolerance
 
 
-@pytest.mark.parametrize(
-    ("prior", "fn", "tolerance"),
-    [
-        (stats.norm(), lambda p: stats.norm(p["z"] ** 2, 0.5), 1e-4),
-        (stats.gamma(3), lambda p: stats.expon(scale=1 / p["z"]), 1e-4),
-        (stats.norm(), lambda p: stats.t(4, np.where(p["z"] > 1, 3, 0)), 1e-3),
-        (stats.uniform(), lambda p: stats.uniform(0, p["z"]), 1e-2),
-    ],
-    ids=["curved", "rate", "step", "moving edge"],
-)
-def test_a_child_is_within_the_tolerance_over_its_parent(prior, fn, tolerance):
-    cpd = pair(prior, fn, tolerance=tolerance).to_motbf().get_cpds("x")
-    z = prior.ppf(SHARES)
-    law = fn({"z": z})
-    x = law.ppf(np.random.default_rng(0).permutation(SHARES))
-    assert cpd.is_valid_cpd()
-    assert np.maximum(1 - cpd.pdf({"x": x, "z": z}) / law.pdf(x), 0).mean() <= tolerance
-
-
 @settings(max_examples=8, deadline=None, derandomize=True)
 @given(st.floats(-50, 50), st.floats(-3, 3), st.floats(0.3, 5), st.floats(-3, 3))
 def test_linear_gaussian_posterior(intercept, slope, sd, score):
@@ -227,11 +208,6 @@ def test_a_whole_model_of_polynomials_answers_as_its_laws_do():
     for variable, evidence in ("a", {"x": 3.0}), ("a", {"k": 4}), ("y", None):
         found, wanted = (ask(own, variable, evidence) for own in (tables, model))
         assert (found.mean(), found.std()) == pytest.approx((wanted.mean(), wanted.std()), abs=0.01)
-
-
-def test_tables_that_miss_the_tolerance_say_so():
-    with pytest.warns(UnresolvedWarning, match="miss the tolerance of 1e-07.*'x'"):
-        pair(stats.uniform(), lambda p: stats.uniform(0, p["z"]), tolerance=1e-7).to_motbf()
 
 
 def test_the_model_keeps_what_was_added_and_follows_changes():

@@ -1,10 +1,13 @@
 """Guided sampling of wide networks of regressions, against the Gaussians that they equal."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import integrate, stats
 
+from benchmarks.classic_networks import build
 from pgmpy_motbf import HybridBayesianNetwork, TooLargeError, VariableElimination
 from tests.regressions import conditioned, gaussian_network, regression, with_experts
 
@@ -90,3 +93,36 @@ def test_a_posterior_with_two_modes_keeps_both():
     assert VariableElimination(model).query(["y"], {"z": 2.5}).cdf(y[180:280]) == pytest.approx(
         truth[180:280] / truth[-1], abs=0.01
     )
+
+
+def test_a_sharp_child_that_no_line_follows_is_solved_for():
+    # y = c + a * b, to within 0.01
+    y = regression("y", dict.fromkeys("abc", 0.0), 0.01)
+    terms = {"factors": np.array([[2, -1, -1], [0, 1, -1]]), "coefs": np.array([[0.0, 1.0, 1.0]])}
+    y.law = replace(y.law, mixture=replace(y.law.mixture, location=replace(y.law.mixture.location, **terms)))
+    inference = VariableElimination(build(*(regression(v, {}, 1.0) for v in "abc"), y))
+    found, a = inference.query(["a"], {"y": 2.5}), np.linspace(-7, 7, 281)
+    weights = stats.norm.pdf(a) * stats.norm.pdf(2.5, 0, np.hypot(a, 1))
+    assert found.std() == pytest.approx(np.average(a**2, weights=weights) ** 0.5, rel=0.03)
+    assert inference.diagnostics_.effective_sample_size > 1000
+
+
+def test_intervals_of_rows_with_gaps_hold_their_posteriors():
+    model, covariance = gaussian_network(7, 6)
+    mean, spread = conditioned(covariance, {5: 1.0})
+    found = model.predict_interval(pd.DataFrame({5: [1.0]}), coverage=0.8, variables=[0]).to_numpy()[0]
+    sd = spread[0, 0] ** 0.5
+    assert found == pytest.approx(stats.norm(mean[0], sd).interval(0.8), abs=0.15 * sd)
+
+
+def test_a_look_ahead_that_is_too_sure_gives_way_to_a_softer_one():
+    # The readings disagree, so one of them is an outlier, and the posterior is much wider than any line says.
+    noise = [(0.99, 0.0, 1.0), (0.01, 0.0, 4.0)]
+    readings = [regression(v, {"a": 1.0, "b": 1.0}, 0.1, noise=noise) for v in "yz"]
+    model = build(regression("a", {}, 1.0), regression("b", {}, 1.0), *readings)
+    model.tolerance, total = 0.05, np.linspace(-2, 2, 801)
+    inference = VariableElimination(model)
+    first, second = (sum(w * stats.norm.pdf(y, total, sd / 10) for w, _, sd in noise) for y in (-0.3, 0.3))
+    truth = integrate.trapezoid(stats.norm.pdf(total, 0, 2**0.5) * first * second, total)
+    assert inference.log_evidence({"y": -0.3, "z": 0.3}) == pytest.approx(np.log(truth), abs=0.03)
+    assert inference.diagnostics_.effective_sample_size > 1000

@@ -1,4 +1,7 @@
-"""Fitting a proposal to a posterior, and to the rare regions of its targets, by the cross-entropy method."""
+"""Fitting a proposal to a posterior, and to the rare regions of its targets, by the cross-entropy method.
+
+Each step draws from the last fit, mixed with wider defensive components, and fits Gaussians to the weighted draws.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,25 +11,36 @@ import numpy as np
 from scipy.special import softmax
 
 from ...bases import States
-from .fitting import Batch, Mixture, broadened, clipped, clustered, effective_size, fitted, scaled, shifted
-from .laplace import laplace
-from .proposal import STANDARD, Component, Proposal
+from .fitting import Batch, broadened, clipped, clustered, effective_size, fitted, laplace, shifted
+from .proposal import STANDARD, Component, Mixture, Proposal, scaled
 from .source import Source
 
 MAX_FOCUSED = 3
 """Only so many targets get components for their rare regions."""
 
-_MAX_STEPS, _MAX_REGION_STEPS = 60, 25
-# Nanoseconds after which a proposal is used as it is.
+# Steps toward the posterior, toward rare states, toward tails, and before centred noises are tried.
+_MAX_STEPS, _STATE_STEPS, _TAIL_STEPS, _TRIAL_STEPS = 60, 25, 8, 6
+# Nanoseconds after which a proposal is used as it is; tails get a tenth of them.
 _PATIENCE = 3e9
-# The draws after which evidence that none has met is given up.
-_MAX_MISSES = 2**19
-# The probabilities of the tails that get components of their own, and that under which a state does.
-_TAILS, _RARE_STATE = (5e-3, 2e-5), 0.05
-# A proposal whose draws are worth this share of independent ones is good, and one under the second is poor.
+# Fewer draws than this show nothing of a region. Evidence that has none in the second number is given up.
+_FEW_HITS, _MAX_MISSES = 8, 2**19
+# An efficiency that rests on fewer effective draws than this is only noise.
+_TRUSTED_SIZE = 20
+# A step is progress if it multiplies the best efficiency by the first, and is kept as the later fit down to the second.
+_PROGRESS, _NO_WORSE = 1.25, 0.7
+# The probabilities of the tails that get components, the most that one may hold, and that under which a state is rare.
+_TAILS, _MAX_TAIL, _RARE_STATE = (5e-3, 2e-5), 0.2, 0.05
+# A proposal whose draws are worth this fraction of independent ones is good, and one under the second is poor.
 _GOOD, _POOR = 0.3, 0.15
-# Newton's method takes the square of the dimensions in values a step.
-_MAX_LAPLACE = 150
+# Newton's method takes the square of the dimensions in values a step. It starts from the best of so many draws.
+_MAX_LAPLACE, _STARTS = 150, 16
+# The weight of a fit's modes, beside one broad Gaussian that covers them all.
+_MODES = 0.7
+# The weight of the defensive components: about the prior, about a fit, in the search for rare regions, and at the end.
+_DEFENSIVE_AT_FIRST, _DEFENSIVE, _DEFENSIVE_IN_SEARCH, _DEFENSIVE_AT_LAST = 0.7, 0.15, 0.6, 0.125
+# The weights of the posterior, the rare regions and the defensive components. A rare state is the answer itself, and
+# a tail only a part of it.
+_FOR_STATES, _FOR_TAILS, _FOR_NEITHER = (0.25, 0.625, 0.125), (0.375, 0.375, 0.25), (0.75, 0.0, 0.25)
 
 
 class NoDrawsError(Exception):
@@ -45,71 +59,81 @@ class Fit(NamedTuple):
 _PRIOR = Fit(STANDARD, [(1.0, STANDARD)])
 
 
-def _guards(source: Source, centre: Component) -> Mixture:
-    """Return components that bound the weights, and that find what the fitted ones have missed."""
-    choices = len(source.integrand.choices)
-    jumping = centre.widened(1.0, min(1.5 / (source.dimensions + choices + 1), 0.3))
-    widest = replace(centre.widened(4.5), evenness=0.9)
+def _defensive(source: Source, centre: Component) -> Mixture:
+    """Return components that bound the weights and find what the fit has missed: ever wider, with states more even."""
+    # The first has about one noise, or one state, far out in each draw.
+    jumping = centre.widened(1.0, min(1.5 / (source.dimensions + len(source.integrand.choices) + 1), 0.3))
     return [
         (0.5, replace(jumping, evenness=jumping.jumps)),
         (0.3, replace(centre.widened(2.0), evenness=0.25)),
-        (0.2, widest),
+        (0.2, replace(centre.widened(4.5), evenness=0.9)),
     ]
 
 
+def _defended(source: Source, fit: Fit, weight: float) -> Proposal:
+    """Return a fit with defensive components of this weight."""
+    return Proposal(scaled(1 - weight, fit.mixture) + scaled(weight, _defensive(source, fit.centre)))
+
+
 def _step_draws(source: Source) -> tuple[int, int]:
-    """Return the draws of a step, and how many of them must count."""
-    count = int(np.clip(1 << (48 * source.dimensions).bit_length(), 2048, 16384))
+    """Return the draws of a step, and how many must be effective: a few for each dimension, to fit a covariance."""
+    count = int(np.clip(1 << (48 * source.dimensions).bit_length(), 2**11, 2**14))
     return count, max(count // 16, 4 * source.dimensions)
 
 
 def _modes(source: Source, batch: Batch, weights: np.ndarray, whole: Component, limit: Component) -> Mixture:
     """Return a mixture for weighted draws, of which `whole` is the one Gaussian and `limit` a wider one."""
     parts = shifted(batch, weights, whole, limit) or clustered(batch, weights, whole, source.rng)
-    return [*scaled(0.7, parts), (0.3, broadened(whole, limit))]
+    return [*scaled(_MODES, parts), (1 - _MODES, broadened(whole, limit))]
 
 
-def _by_newton(source: Source, batch: Batch) -> Component | None:
+def _by_laplace(source: Source, batch: Batch, wanted: int) -> Fit | None:
+    """Return Laplace's approximation to a smooth posterior, which finds in a few steps what vague priors hide."""
     integrand = source.integrand
     if integrand.choices or integrand.equations or not 2 < source.dimensions <= _MAX_LAPLACE:
         return None
-    starts = np.column_stack([np.zeros(source.dimensions), batch.scores[:, np.argsort(-batch.logs)[:16]]])
-    return laplace(lambda scores: source.log_likelihoods(scores, None, {}), starts)
+    starts = np.column_stack(
+        [np.zeros(source.dimensions), batch.scores[:, np.argsort(-batch.logs)[:_STARTS]]]
+    )
+    if not (mode := laplace(lambda scores: source.log_likelihoods(scores, None, {}), starts)):
+        return None
+    mixture = [(_MODES, mode.widened(1.1))]
+    if np.isfinite(batch.logs).any():
+        # The draws go along, in case they show another mode.
+        weights = clipped(batch.logs, wanted)
+        mixture += scaled(
+            1 - _MODES, _modes(source, batch, weights, fitted(batch, weights, STANDARD), STANDARD)
+        )
+    return Fit(mode, mixture)
 
 
-def _climb(source: Source, fit: Fit, steps: int) -> Fit:
+def _cross_entropy(source: Source, fit: Fit, steps: int) -> Fit:
     """Return the best of some steps, each of which fits the draws of the last."""
     (usual, wanted), best, stalled, missed = _step_draws(source), fit, 0, 0
-    count, limit = usual, source.integrand.work + _PATIENCE
+    count, limit = usual, source.work + _PATIENCE
     for _ in range(steps):
-        guarded = 0.7 if fit is _PRIOR else 0.15
         batch = source.batch(
-            Proposal(scaled(1 - guarded, fit.mixture) + scaled(guarded, _guards(source, fit.centre))), count
+            _defended(source, fit, _DEFENSIVE_AT_FIRST if fit is _PRIOR else _DEFENSIVE), count
         )
         hits = np.isfinite(batch.logs).sum()
         size = effective_size(softmax(batch.logs)) if hits else 0.0
-        if fit is _PRIOR and size < wanted and not missed and (mode := _by_newton(source, batch)):
-            # The draws go along, in case they show another mode.
-            fit = Fit(mode, [(0.7, mode.widened(1.1))])
-            if hits:
-                weights = clipped(batch.logs, wanted)
-                fit.mixture.extend(
-                    scaled(0.3, _modes(source, batch, weights, fitted(batch, weights, STANDARD), STANDARD))
-                )
+        if fit is _PRIOR and size < wanted and not missed and (at_mode := _by_laplace(source, batch, wanted)):
+            fit = at_mode
             continue
-        if hits < 8 and (missed := missed + count) < _MAX_MISSES:
+        if hits < _FEW_HITS and (missed := missed + count) < _MAX_MISSES:
             count = min(4 * count, source.most_at_once)
         elif not hits:
             break
         if hits:
             weights, efficiency = clipped(batch.logs, wanted), size / len(batch.logs)
             # While one draw has all the weight, the proposal is still closing in.
-            stalled = 0 if efficiency > 1.25 * best.efficiency else stalled + (best.efficiency * count > 20)
+            is_trusted = best.efficiency * count > _TRUSTED_SIZE
+            stalled = 0 if efficiency > _PROGRESS * best.efficiency else stalled + is_trusted
             centre = fitted(batch, weights, fit.centre)
             fit = Fit(centre, _modes(source, batch, weights, centre, STANDARD), batch, efficiency)
-            best = fit if efficiency > 0.7 * best.efficiency or best.efficiency * count < 20 else best
-            count = count if hits < 8 else usual
-            if efficiency > _GOOD or stalled >= (1 if size >= wanted else 5) or source.integrand.work > limit:
+            best = fit if efficiency > _NO_WORSE * best.efficiency or not is_trusted else best
+            count = count if hits < _FEW_HITS else usual
+            if efficiency > _GOOD or stalled >= (1 if size >= wanted else 5) or source.work > limit:
                 break
     if best.batch is None:
         raise NoDrawsError
@@ -117,93 +141,82 @@ def _climb(source: Source, fit: Fit, steps: int) -> Fit:
 
 
 def _posterior(source: Source) -> tuple[Source, Fit]:
-    """Return a fit to the posterior, with the source whose noises suit it better."""
+    """Return a fit to the posterior, and its source: a hierarchy is tried both non-centred and centred."""
     if not source.integrand.part.has_evidence:
         return source, _PRIOR
-    if not (centrable := source.centrable):
-        return source, _climb(source, _PRIOR, _MAX_STEPS)
-    fit, laws = _climb(source, _PRIOR, 6), [source.integrand.law(node) for node in centrable]
+    if not source.centrable:
+        return source, _cross_entropy(source, _PRIOR, _MAX_STEPS)
+    fit, laws = (
+        _cross_entropy(source, _PRIOR, _TRIAL_STEPS),
+        [source.integrand.law(v) for v in source.centrable],
+    )
+    # A centred number takes a density in place of a quantile, which may be much quicker.
     saving = sum(law.draw_cost for law in laws) / sum(law.cost for law in laws)
     if fit.efficiency > _POOR and saving < 4:
         return source, fit
     assert fit.batch
     weights = clipped(fit.batch.logs, _step_draws(source)[1])
-    other, scores = source.centred(fit.batch, weights), fit.batch.scores.copy()
-    for node, (stretch, mean, sd) in other.integrand.centred.items():
-        scores[other.integrand.noises[node]] = np.nan_to_num(
-            (stretch(fit.batch.values[node]) - mean) / sd, posinf=0.0, neginf=0.0
-        )
-    start = fitted(fit.batch._replace(scores=scores), weights, STANDARD)
-    found = _climb(other, Fit(start, [(1.0, start)]), _MAX_STEPS)
+    centred, batch = source.centred(fit.batch, weights)
+    start = fitted(batch, weights, STANDARD)
+    found = _cross_entropy(centred, Fit(start, [(1.0, start)]), _MAX_STEPS)
     if found.efficiency * min(saving, 2) > fit.efficiency:
-        return other, found
-    return source, _climb(source, fit, _MAX_STEPS)
+        return centred, found
+    return source, _cross_entropy(source, fit, _MAX_STEPS)
 
 
 def _regions(source: Source, batch: Batch) -> Iterator[tuple[bool, np.ndarray]]:
     """Yield whether each rare region of each target is one of states, and log weights that pick it out."""
     part, weights, possible = source.integrand.part, softmax(batch.logs), batch.logs > -np.inf
+    # A tail reaches in far enough to hold the draws that a fit needs.
+    fewest = 3 * _FEW_HITS + 2 * source.dimensions
     for target in part.targets:
         x = batch.values[target]
         if isinstance(axis := part.network.axes[target], States):
-            shares = np.bincount(x, weights, axis.size)[x]
+            of_state = np.bincount(x, weights, axis.size)[x]
             yield (
                 True,
-                np.where(possible & (shares < _RARE_STATE), batch.logs - np.log(shares + 1e-300), -np.inf),
+                np.where(
+                    possible & (of_state < _RARE_STATE), batch.logs - np.log(of_state + 1e-300), -np.inf
+                ),
             )
             continue
         order = np.flatnonzero(possible)[np.argsort(x[possible])]
         for sign in 1, -1:
             rows = order[::sign]
-            passed = weights[rows].cumsum()
-            for tail in _TAILS:
-                edge = (
-                    sign
-                    * x[rows[min(max(passed.searchsorted(tail), 24 + 2 * source.dimensions), len(rows) - 1)]]
-                )
+            for place in weights[rows].cumsum().searchsorted(_TAILS):
+                edge = sign * x[rows[min(max(place, fewest), len(rows) - 1)]]
                 # An atom at the edge is part of the tail only if there is nothing beyond it.
                 beyond = possible & (sign * x < edge)
-                inside = beyond if beyond.sum() >= 8 else possible & (sign * x <= edge)
-                yield False, np.where(inside & (weights @ inside < 0.2), batch.logs, -np.inf)
+                inside = beyond if beyond.sum() >= _FEW_HITS else possible & (sign * x <= edge)
+                yield False, np.where(inside & (weights @ inside < _MAX_TAIL), batch.logs, -np.inf)
 
 
 def _with_regions(source: Source, fit: Fit) -> Proposal:
     """Return a proposal with components for the targets' rare regions, refitted until each has enough draws."""
-    guards, regions = _guards(source, fit.centre), dict[int, tuple[Component, Mixture]]()
-    proposal, count = Proposal(scaled(0.4, fit.mixture) + scaled(0.6, guards)), 2 * _step_draws(source)[0]
-    wanted, work = max(64, 4 * source.dimensions), source.integrand.work
-    for step in range(_MAX_REGION_STEPS):
-        batch, least, states = source.batch(proposal, count), np.inf, False
+    defensive, regions = _defensive(source, fit.centre), dict[int, Fit]()
+    proposal, count = _defended(source, fit, _DEFENSIVE_IN_SEARCH), 2 * _step_draws(source)[0]
+    for_tails, start = max(64, 4 * source.dimensions), source.work
+    for step in range(_STATE_STEPS):
+        batch, least, has_states = source.batch(proposal, count), np.inf, False
         for at, (is_state, logs) in enumerate(
             _regions(source, batch) if np.isfinite(batch.logs).any() else ()
         ):
-            if np.isfinite(logs).any():
-                weights = clipped(logs, wanted * (1 + 3 * is_state))
-                last = regions[at][0] if at in regions else fit.centre
-                whole = fitted(batch, weights, last)
-                mixture = (
-                    _modes(source, batch, weights, whole, fit.centre)
-                    if is_state
-                    else shifted(batch, weights, whole, fit.centre)
-                    or [(0.5, whole), (0.5, broadened(whole, fit.centre))]
-                )
-                regions[at] = (whole, mixture)
-                least = min(least, effective_size(softmax(logs)))
-                states = states or is_state
-        focused = [pair for _, mixture in regions.values() for pair in scaled(1 / len(regions), mixture)]
-        shares = (0.25, 0.625, 0.125) if states else (0.375, 0.375, 0.25) if regions else (0.75, 0.0, 0.25)
-        proposal = Proposal(
-            [
-                pair
-                for share, own in zip(shares, (fit.mixture, focused, guards))
-                for pair in scaled(share, own)
-            ]
-        )
-        # A rare state is the answer itself, and a tail only a part of it.
-        enough = wanted * 4 if states else wanted
-        if not regions or (
-            step and (least > enough or source.integrand.work - work > _PATIENCE / (1 if states else 10))
-        ):
+            if not np.isfinite(logs).any():
+                continue
+            weights = clipped(logs, 4 * for_tails if is_state else for_tails)
+            whole = fitted(batch, weights, regions.get(at, fit).centre)
+            if is_state:
+                regions[at] = Fit(whole, _modes(source, batch, weights, whole, fit.centre))
+            else:
+                plain = [(0.5, whole), (0.5, broadened(whole, fit.centre))]
+                regions[at] = Fit(whole, shifted(batch, weights, whole, fit.centre) or plain)
+            least, has_states = min(least, effective_size(softmax(logs))), has_states or is_state
+        focused = [pair for region in regions.values() for pair in scaled(1 / len(regions), region.mixture)]
+        bulk, rare, wide = _FOR_STATES if has_states else _FOR_TAILS if regions else _FOR_NEITHER
+        proposal = Proposal(scaled(bulk, fit.mixture) + scaled(rare, focused) + scaled(wide, defensive))
+        enough, patience = (4 * for_tails, _PATIENCE) if has_states else (for_tails, _PATIENCE / 10)
+        is_spent = source.work - start > patience or (step + 1 >= _TAIL_STEPS and not has_states)
+        if not regions or (step and (least > enough or is_spent)):
             break
     return proposal
 
@@ -213,4 +226,4 @@ def adapted(source: Source, tails: bool) -> tuple[Source, Proposal]:
     source, fit = _posterior(source)
     if tails and 0 < len(source.integrand.part.targets) <= MAX_FOCUSED:
         return source, _with_regions(source, fit)
-    return source, Proposal(scaled(0.875, fit.mixture) + scaled(0.125, _guards(source, fit.centre)))
+    return source, _defended(source, fit, _DEFENSIVE_AT_LAST)

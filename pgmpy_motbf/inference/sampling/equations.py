@@ -1,11 +1,12 @@
 """Point evidence on formulas: one noise is solved for, and the draw is weighted by the Jacobian.
 
-No one input need do for every draw, as with a maximum. So each draw picks its own pivot, and the pivots share
-each point of the solution by their squared slopes, which also keeps the weights bounded (the co-area formula).
+No one input need do for every draw, as with a maximum. So each draw picks an input at random as its pivot. The
+pivots' estimates are combined with weights in proportion to their squared slopes, which keeps each draw's weight
+bounded (the co-area formula).
 A narrow interval is a point that is drawn evenly within it.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -15,19 +16,99 @@ from ...cpds import LOG_ROOT_TWO_PI, Kind, agree
 from ...limits import TooLargeError
 from .integrand import Integrand, Values
 from .proposal import Choices
-from .roots import COARSE, FINE, is_monotone, solve
 
 # The step of a finite difference, in normal scores.
 _STEP = 1e-5
 # Equations that must be solved again within another's search multiply its cost.
 _MAX_NESTING = 2
-# An interval that holds a smaller share of the first draws, and has draws on both sides, is narrow.
+# An interval that holds a smaller fraction of the first draws, and has draws on both sides, is narrow.
 _NARROW = 0.004
+# The draws on which an equation is checked for being monotone.
 _PILOT_DRAWS = 64
+# The scores that bracket the root of a monotone function.
+_COARSE = np.array([-37.0, -7.0, -1.5, 1.5, 7.0, 37.0])
+# Those for any other, off the round numbers. Two roots in one step are missed, but their weight is small.
+_FINE = 0.013 + np.r_[-37.0, -12.0, -8.0:-4.0, -4.0:-2.5:0.5, -2.5:2.5:0.2, 2.5:4.0:0.5, 4.0:9.0, 12.0, 37.0]
+# Values that are computed at once.
+_BLOCK = 20_000
+# A root is found to this error in its score, or to this relative one in the function, within so many steps.
+_SCORE_ERROR, _VALUE_ERROR, _ROOT_STEPS = 1e-11, 1e-12, 100
+# A change of sign is a jump, and no root, if this fraction of it is left.
+_JUMP = 1e-6
+
+Function = Callable[[np.ndarray, np.ndarray], np.ndarray]
+"""From a score for each of some draws, and their positions, to the function's values; NaN where it has none."""
+
+
+def _scanned(function: Function, grid: np.ndarray, count: int) -> np.ndarray:
+    """Return the (score, draw) values."""
+    parts = np.array_split(grid, min(1 + len(grid) * count // _BLOCK, len(grid)))
+    found = [function(np.repeat(scores, count), np.tile(np.arange(count), len(scores))) for scores in parts]
+    return np.concatenate(found).reshape(len(grid), count)
+
+
+def _is_monotone(function: Function, count: int) -> bool:
+    """Whether the function is defined, and goes one way, for each of the first `count` draws."""
+    steps = np.diff(_scanned(function, _FINE[3:-3], count), axis=0)
+    slack = 1e-9 * np.abs(steps).max(axis=0)
+    return bool(
+        np.isfinite(steps).all() and not ((steps > slack).any(axis=0) & (steps < -slack).any(axis=0)).any()
+    )
+
+
+def _chandrupatla(
+    function: Function, rows: np.ndarray, ends: np.ndarray, heights: np.ndarray, error: float
+) -> np.ndarray:
+    """Return the (root and residual, row) within (2, row) `ends`, at which the function has these `heights`.
+
+    Chandrupatla's method takes inverse quadratic interpolation where that is safe, and else bisects. SciPy's version
+    spends longer on its checks than a formula takes.
+    """
+    (a, b), (fa, fb), found, live, t = ends, heights, np.empty(ends.shape), np.arange(len(rows)), 0.5
+    for _ in range(_ROOT_STEPS):
+        fx = function(x := a + t * (b - a), rows[live])
+        same = (fx > 0) == (fa > 0)
+        (c, b), (fc, fb), a, fa = np.where(same, [a, b], [b, a]), np.where(same, [fa, fb], [fb, fa]), x, fx
+        found[:, live] = np.where(np.abs(fb) < np.abs(fa), [b, fb], [a, fa])
+        if not len(
+            still := np.flatnonzero((np.abs(found[1, live]) > error) & (np.abs(b - a) > _SCORE_ERROR))
+        ):
+            break
+        live, a, b, c, fa, fb, fc = (values[still] for values in (live, a, b, c, fa, fb, fc))
+        xi, phi, margin = (a - b) / (c - b), (fa - fb) / (fc - fb), _SCORE_ERROR / 2 / np.abs(b - a)
+        t = fa / (fb - fa) * fc / (fb - fc) + (c - a) / (b - a) * fa / (fc - fa) * fb / (fc - fb)
+        t = np.where((phi**2 < xi) & ((1 - phi) ** 2 < 1 - xi), t, 0.5).clip(margin, 1 - margin)
+    return found
+
+
+def _random_roots(
+    function: Function, grid: np.ndarray, uniforms: np.ndarray, size: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return for each draw the root that its uniform number picks, and the number of its roots.
+
+    The function is the difference of two numbers of about this `size`.
+
+    Examples
+    --------
+    >>> scores, roots = _random_roots(lambda x, rows: x * x - 4, _FINE, np.array([0.2, 0.7]), 4.0)
+    >>> scores.round(9), roots
+    (array([-2.,  2.]), array([2, 2]))
+    """
+    heights = _scanned(function, grid, len(uniforms))
+    crossings = ((heights[1:] > 0) != (heights[:-1] > 0)) & ~np.isnan(heights[1:] + heights[:-1])
+    roots, scores = crossings.sum(axis=0), np.zeros(len(uniforms))
+    if len(rows := np.flatnonzero(roots)):
+        ends = (crossings.cumsum(axis=0) <= uniforms * roots).sum(axis=0)[rows] + np.array([[0], [1]])
+        scores[rows], residuals = _chandrupatla(
+            function, rows, grid[ends], heights[ends, rows], _VALUE_ERROR * size
+        )
+        rise = np.minimum(np.abs(np.diff(heights[ends, rows], axis=0)[0]), size or np.inf)
+        roots[rows] *= np.abs(residuals) <= _JUMP * rise + _VALUE_ERROR * size
+    return scores, roots
 
 
 @dataclass(frozen=True)
-class _Own:
+class _Key:
     """The name, among a draw's values, of something that belongs to an equation."""
 
     what: str
@@ -41,7 +122,7 @@ class _Draws(NamedTuple):
     values: Values
 
     def take(self, rows: np.ndarray, names: Sequence[Hashable]) -> "_Draws":
-        values = {name: own[rows] if np.ndim(own := self.values[name]) else own for name in names}
+        values = {name: column[rows] if np.ndim(column := self.values[name]) else column for name in names}
         return _Draws(self.scores.take(rows, axis=1), values)
 
 
@@ -90,7 +171,7 @@ class Equations:
         return found
 
     def _excess(self, node: Hashable, draws: _Draws) -> np.ndarray:
-        return self.integrand.number(node, *draws) - draws.values[_Own("level", node)]
+        return self.integrand.number(node, *draws) - draws.values[_Key("level", node)]
 
     def _shift(self, draws: _Draws, moved: Sequence[Hashable], scores: Any) -> None:
         draws.scores[self.integrand.noises[moved[0]]] = scores
@@ -107,65 +188,68 @@ class Equations:
                 "Give some of them as intervals, or observe their inputs."
             )
         read = {
-            v for own in (*moved, node) for v in (own, *self.integrand.law(own).parents) if v in draws.values
+            v
+            for child in (*moved, node)
+            for v in (child, *self.integrand.law(child).parents)
+            if v in draws.values
         }
-        names = list(draws.values) if disturbed else [*read, _Own("level", node)]
+        names = list(draws.values) if disturbed else [*read, _Key("level", node)]
 
-        def moved_to(scores: np.ndarray, own: _Draws) -> np.ndarray:
-            self._shift(own, moved, scores)
+        def moved_to(scores: np.ndarray, trial: _Draws) -> np.ndarray:
+            self._shift(trial, moved, scores)
             for other in disturbed:
-                self._solve(other, own, depth + 1)
-            held = np.all([own.values[_Own("roots", other)] > 0 for other in disturbed], axis=0)
-            return np.where(held, self._excess(node, own), np.nan)
+                self._solve(other, trial, depth + 1)
+            held = np.all([trial.values[_Key("roots", other)] > 0 for other in disturbed], axis=0)
+            return np.where(held, self._excess(node, trial), np.nan)
 
         def excess(scores: np.ndarray, rows: np.ndarray) -> np.ndarray:
             return moved_to(scores, draws.take(rows, names))
 
         count = draws.scores.shape[1]
         if (node, pivot) not in self._grids:
-            self._grids[node, pivot] = COARSE if is_monotone(excess, min(count, _PILOT_DRAWS)) else FINE
-        shares, level = draws.values[_Own("share", node)], draws.values[_Own("level", node)]
-        scores, roots = solve(excess, self._grids[node, pivot], shares, np.abs(level).max())
+            self._grids[node, pivot] = _COARSE if _is_monotone(excess, min(count, _PILOT_DRAWS)) else _FINE
+        uniforms, level = draws.values[_Key("root", node)], draws.values[_Key("level", node)]
+        scores, roots = _random_roots(excess, self._grids[node, pivot], uniforms, np.abs(level).max())
         moved_to(np.where(roots > 0, scores, draws.scores[self.integrand.noises[pivot]]), draws)
-        draws.values[_Own("roots", node)] = roots
+        draws.values[_Key("roots", node)] = roots
 
     def _solve(self, node: Hashable, draws: _Draws, depth: int = 0) -> None:
         """Solve one equation in each draw, for the pivot that the draw picked."""
         changed: Values = {}
         for at, pivot in enumerate(self.pivots[node]):
-            if len(rows := np.flatnonzero(draws.values[_Own("pivot", node)] == at)):
-                own = draws.take(rows, list(draws.values))
-                before = dict(own.values)
-                self._solve_for(node, pivot, own, depth)
-                draws.scores[:, rows] = own.scores
-                for name in (name for name, values in own.values.items() if values is not before[name]):
+            if len(rows := np.flatnonzero(draws.values[_Key("pivot", node)] == at)):
+                part = draws.take(rows, list(draws.values))
+                before = dict(part.values)
+                self._solve_for(node, pivot, part, depth)
+                draws.scores[:, rows] = part.scores
+                for name in (name for name, values in part.values.items() if values is not before[name]):
                     if name not in changed:
                         changed[name] = np.array(draws.values[name])
-                    changed[name][rows] = own.values[name]
+                    changed[name][rows] = part.values[name]
         draws.values.update(changed)
 
     def _slopes(self, nodes: Sequence[Hashable], pivots: Sequence[Hashable], draws: _Draws) -> np.ndarray:
         """Return the (equation, pivot, draw) derivatives in the noises."""
         slopes = np.zeros((len(nodes), len(pivots), draws.scores.shape[1]))
         for at, pivot in enumerate(pivots):
-            own, noise = _Draws(draws.scores, dict(draws.values)), self.integrand.noises[pivot]
-            moved, here = self._moved(pivot, own.values), draws.scores[noise].copy()
+            moving, noise = _Draws(draws.scores, dict(draws.values)), self.integrand.noises[pivot]
+            moved, here = self._moved(pivot, moving.values), draws.scores[noise].copy()
             touched = [
                 k for k, v in enumerate(nodes) if not set(moved).isdisjoint(self.integrand.law(v).parents)
             ]
             for sign in 1, -1:
-                self._shift(own, moved, here + sign * _STEP)
+                self._shift(moving, moved, here + sign * _STEP)
                 for k in touched:
-                    slopes[k, at] += sign / (2 * _STEP) * self._excess(nodes[k], own)
+                    slopes[k, at] += sign / (2 * _STEP) * self._excess(nodes[k], moving)
             draws.scores[noise] = here
         return np.nan_to_num(slopes)
 
     def _has_density(self, node: Hashable, draws: _Draws) -> bool:
         """Whether the first draws, which are spread wide, seldom or never meet the evidence on a formula."""
-        held = np.all([draws.values[_Own("roots", other)] > 0 for other in self.pivots], axis=0)
+        held = np.all([draws.values[_Key("roots", other)] > 0 for other in self.pivots], axis=0)
         x = self.integrand.number(node, *draws)[np.broadcast_to(held, draws.scores.shape[1])]
         if (interval := self.integrand.part.intervals.get(node)) is None:
-            return int(agree(draws.values[_Own("level", node)], x).sum()) < 2
+            return int(agree(draws.values[_Key("level", node)], x).sum()) < 2
         inside = x[(x >= interval.left) & (x <= interval.right)]
         is_narrow = len(inside) < _NARROW * min(
             len(x), 100 * (x < interval.left).sum(), 100 * (x > interval.right).sum()
@@ -180,26 +264,29 @@ class Equations:
         slopes = self._slopes([node], inputs, draws)[0]
         # Inputs that leave the earlier equations alone are enough if one of them always counts.
         shared = [self._disturbed(node, self._moved(v, draws.values)) for v in inputs]
-        private = np.array([not own for own in shared])
+        private = np.array([not equations for equations in shared])
+        # Far out, a quantile may be flat in floating point.
         counts = slopes.any(axis=0) & (np.abs(draws.scores) < 6).all(axis=0)
         if slopes[private].any(axis=0)[counts].all() and slopes[private].any():
-            self.pivots[node] = [v for v, own in zip(inputs, private) if own]
+            self.pivots[node] = [v for v, is_private in zip(inputs, private) if is_private]
         elif slopes.any():
             self.pivots[node] = list(
-                dict.fromkeys(inputs + [v for own in shared for other in own for v in self.pivots[other]])
+                dict.fromkeys(
+                    inputs + [v for equations in shared for other in equations for v in self.pivots[other]]
+                )
             )
 
     def _log_jacobians(self, draws: _Draws) -> np.ndarray:
-        """Return the log of each draw's share of its solution, over the determinant of its pivots' slopes."""
-        pivots = list({v: None for own in self.pivots.values() for v in own})
+        """Return the log of each draw's weight among pivots and roots, over the determinant of its pivots' slopes."""
+        pivots = list({v: None for inputs in self.pivots.values() for v in inputs})
         noises, rows = np.array([self.integrand.noises[v] for v in pivots]), np.arange(draws.scores.shape[1])
         slopes, logs = self._slopes(list(self.pivots), pivots, draws), np.zeros(len(rows))
-        for at, (node, own) in enumerate(self.pivots.items()):
-            places, row = np.array([pivots.index(v) for v in own]), slopes[at]
-            chosen, scale = places[draws.values[_Own("pivot", node)]], np.abs(row[places]).max(axis=0)
+        for at, (node, inputs) in enumerate(self.pivots.items()):
+            places, row = np.array([pivots.index(v) for v in inputs]), slopes[at]
+            chosen, scale = places[draws.values[_Key("pivot", node)]], np.abs(row[places]).max(axis=0)
             pivot, squares = row[chosen, rows], np.square(row[places] / scale).sum(axis=0)
             logs += np.log(
-                np.abs(pivot) / scale / squares * draws.values[_Own("roots", node)] * len(own)
+                np.abs(pivot) / scale / squares * draws.values[_Key("roots", node)] * len(inputs)
             ) - np.log(scale)
             logs -= 0.5 * draws.scores[noises[chosen], rows] ** 2 + LOG_ROOT_TWO_PI
             # Later equations see this pivot as a function of the other noises.
@@ -224,7 +311,7 @@ class Equations:
             integrand.draw([node] * (node in early), scores, choices, values)
             if node not in integrand.equations:
                 continue
-            interval, level = integrand.part.intervals.get(node), _Own("level", node)
+            interval, level = integrand.part.intervals.get(node), _Key("level", node)
             values[level] = (
                 integrand.part.points[node]
                 if interval is None
@@ -237,11 +324,11 @@ class Equations:
                 logs -= integrand.log_states(states, values) - (
                     0.0 if interval is None else np.log(interval.length)
                 )
-                values[_Own("pivot", node)] = choices.pick(
-                    _Own("pivot", node), np.full(len(pivots), 1 / len(pivots))
+                values[_Key("pivot", node)] = choices.pick(
+                    _Key("pivot", node), np.full(len(pivots), 1 / len(pivots))
                 )
-                values[_Own("share", node)] = choices.uniform()
-                values[_Own("roots", node)] = np.zeros(scores.shape[1], int)
+                values[_Key("root", node)] = choices.uniform()
+                values[_Key("roots", node)] = np.zeros(scores.shape[1], int)
                 self._solve(node, draws)
                 for other in self.pivots.keys() & integrand.part.points.keys():
                     self._snap(integrand.part.points[other], values)

@@ -1,30 +1,34 @@
-"""Fitting components to weighted draws: a step of the cross-entropy method."""
+"""Fitting Gaussian components: to weighted draws, as a step of the cross-entropy method, or to a mode."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
-from .proposal import Component
+from .proposal import Component, Mixture
 
 # Past this many dimensions a covariance costs more than it gains, and only the mean moves.
 _MAX_COVARIANCE = 300
 # Several modes are looked for in this many dimensions at most, with this many draws for each parameter of a mean.
 _MAX_CLUSTERED, _DRAWS_A_PARAMETER, _MAX_CLUSTERS = 12, 10, 6
-_CLUSTERED_DRAWS, _CLUSTER_STEPS, _MAX_SHIFTS = 600, 6, 40
+# The draws that are clustered, and the steps of EM on them.
+_CLUSTERED_DRAWS, _CLUSTER_STEPS = 600, 6
+# Clusters are widened by this factor, and this much weight is spread evenly so that no light one is lost.
+_CLUSTER_WIDENING, _EVEN_WEIGHT = 1.15, 0.3
+# A noise is far out past this score. If one alone is in this fraction of the draws, at most so many get components.
+_FAR_OUT, _ALONE, _MAX_SHIFTS = 3.0, 0.7, 40
+# A draw with less than this fraction of the greatest weight is left out of a fit.
+_NEGLIGIBLE = 1e-4
+# The factor by which `broadened` widens.
+_BROADENING = 2.5
 # The draws that a state's last frequency is worth, so that one that was not seen is not dropped at once.
 _MEMORY = 10.0
-
-
-Mixture = list[tuple[float, Component]]
-"""Components and their shares."""
-
-
-def scaled(share: float, mixture: Mixture) -> Mixture:
-    """Return a mixture as this share of a larger one."""
-    return [(share * own, component) for own, component in mixture]
+# Newton's method: its most steps, the gain in log density at which it stops, and the multiples of a step that it tries.
+_NEWTON_STEPS, _LEAST_GAIN, _LENGTHS = 40, 0.02, 2.0 ** np.arange(2, -14, -1)
+# The step of a finite difference, in standard deviations of the last approximation.
+_DIFFERENCE = 1e-3
 
 
 class Batch(NamedTuple):
@@ -47,7 +51,7 @@ class Batch(NamedTuple):
 
 
 def effective_size(weights: np.ndarray) -> float:
-    """Return how many independent draws weights that sum to one are worth."""
+    """Return the effective sample size of weights that sum to one."""
     return float(1 / (weights @ weights))
 
 
@@ -84,25 +88,25 @@ def fitted(batch: Batch, weights: np.ndarray, last: Component) -> Component:
     tilts, dimensions = _tilts(batch, weights), len(batch.scores)
     if not dimensions:
         return Component(tilts=tilts)
-    rows = np.flatnonzero(weights > 1e-4 * weights.max())
-    noise, own = last.whitened(batch.scores[:, rows]), weights[rows] / weights[rows].sum()
-    mean, chance = noise @ own[:, None], dimensions / effective_size(own)
+    rows = np.flatnonzero(weights > _NEGLIGIBLE * weights.max())
+    noise, kept = last.whitened(batch.scores[:, rows]), weights[rows] / weights[rows].sum()
+    mean, noise_level = noise @ kept[:, None], dimensions / effective_size(kept)
     root = last.root
     if dimensions <= _MAX_COVARIANCE:
         centred = noise - mean
-        variances, directions = np.linalg.eigh((centred * own) @ centred.T)
+        variances, directions = np.linalg.eigh((centred * kept) @ centred.T)
         # Chance alone spreads the logs of the variances this far (Marchenko and Pastur).
-        logs = np.log(np.maximum(variances, max(min(chance, 1.0) ** 2 / 4, 1e-12)))
-        reach = 2 * np.sqrt(chance)
+        logs = np.log(np.maximum(variances, max(min(noise_level, 1.0) ** 2 / 4, 1e-12)))
+        reach = 2 * np.sqrt(noise_level)
         # What all of many directions share is known far better than any one of them.
-        common = np.log(variances.mean()) if dimensions > _MAX_CLUSTERED and chance < 1 else 0.0
+        common = np.log(variances.mean()) if dimensions > _MAX_CLUSTERED and noise_level < 1 else 0.0
         logs = common + (logs - common) * np.maximum(
             1 - (reach / np.maximum(np.abs(logs - common), 1e-9)) ** 2, 0.0
         )
         root = np.dot(root, directions * np.exp(logs / 2))
     # James and Stein's shrinkage, for the many dimensions in which nothing moves.
     shrinkage = max(
-        1 - max(dimensions - 2, 0) / dimensions * chance / max(float(np.square(mean).sum()), 1e-300), 0.0
+        1 - max(dimensions - 2, 0) / dimensions * noise_level / max(float(np.square(mean).sum()), 1e-300), 0.0
     )
     return Component(last.mean + np.dot(last.root, shrinkage * mean), root, tilts=tilts)
 
@@ -113,7 +117,8 @@ def broadened(component: Component, limit: Component) -> Component:
         return component
     directions, widths, _ = np.linalg.svd(replace(limit, mean=0.0).whitened(component.root))
     return replace(
-        component, root=np.dot(limit.root, directions * np.maximum(widths, np.minimum(2.5 * widths, 1.0)))
+        component,
+        root=np.dot(limit.root, directions * np.maximum(widths, np.minimum(_BROADENING * widths, 1.0))),
     )
 
 
@@ -142,15 +147,16 @@ def shifted(batch: Batch, weights: np.ndarray, whole: Component, limit: Componen
     reach = points[np.arange(len(points)), farthest]
     second = np.partition(np.abs(points), -2, axis=1)[:, -2]
     groups, counts = np.unique(
-        (2 * farthest + (reach > 0))[np.abs(reach) > np.maximum(second + 1, 3)], return_counts=True
+        (2 * farthest + (reach > 0))[np.abs(reach) > np.maximum(second + 1, _FAR_OUT)], return_counts=True
     )
-    if len(groups) < 3 or len(groups) > _MAX_SHIFTS or counts.sum() < 0.7 * len(points):
+    if len(groups) < 3 or len(groups) > _MAX_SHIFTS or counts.sum() < _ALONE * len(points):
         return []
     mixture = []
     for group, count in zip(groups, counts):
-        own = points[2 * farthest + (reach > 0) == group]
-        mean = own.mean(axis=0)
-        mean *= np.abs(mean) > 3 / np.sqrt(max(len(np.unique(own[:, 0])), 2))
+        members = points[2 * farthest + (reach > 0) == group]
+        mean = members.mean(axis=0)
+        # Only what is three standard errors from zero is kept.
+        mean *= np.abs(mean) > 3 / np.sqrt(max(len(np.unique(members[:, 0])), 2))
         moved = replace(limit, mean=limit.mean + np.dot(limit.root, mean[:, None]), tilts=whole.tilts)
         mixture.append((0.5 * count / counts.sum() + 0.5 / len(groups), moved))
     return mixture
@@ -163,32 +169,67 @@ def clustered(batch: Batch, weights: np.ndarray, whole: Component, rng: np.rando
     if count < 2 or not 0 < dimensions <= _MAX_CLUSTERED:
         return [(1.0, whole)]
     points = _resampled(batch, weights, whole)
-    shares = _nearest(points, count, rng)
+    responsibilities = _nearest(points, count, rng)
     for _ in range(_CLUSTER_STEPS):
-        shares = shares[shares.mean(axis=1) * size > dimensions + 3]
-        if not len(shares):
+        responsibilities = responsibilities[responsibilities.mean(axis=1) * size > dimensions + 3]
+        if not len(responsibilities):
             return [(1.0, whole)]
-        masses = shares.sum(axis=1)
-        means = shares @ points / masses[:, None]
+        masses = responsibilities.sum(axis=1)
+        means = responsibilities @ points / masses[:, None]
         centred = points - means[:, None]
-        covariances = (centred * shares[..., None]).swapaxes(1, 2) @ centred / masses[:, None, None]
-        doubt = (dimensions / (masses / len(points) * size))[:, None, None]
+        covariances = (centred * responsibilities[..., None]).swapaxes(1, 2) @ centred / masses[:, None, None]
+        inflation = (dimensions / (masses / len(points) * size))[:, None, None]
         # Narrow directions are kept narrow: a ridge must not be rounded off.
-        floor = np.linalg.eigvalsh(covariances)[:, :1, None] * doubt + 1e-12
-        roots = np.linalg.cholesky(covariances * (1 + doubt) + floor * np.eye(dimensions))
+        floor = np.linalg.eigvalsh(covariances)[:, :1, None] * inflation + 1e-12
+        roots = np.linalg.cholesky(covariances * (1 + inflation) + floor * np.eye(dimensions))
         noise = centred @ np.linalg.inv(roots).swapaxes(1, 2)
         logs = np.log(masses) - np.log(np.diagonal(roots, axis1=1, axis2=2)).sum(axis=1)
-        shares = softmax(logs[:, None] - 0.5 * np.square(noise).sum(axis=2), axis=0)
-    # Light modes get more than their share, so that they are not lost before they are resolved.
-    masses = masses / masses.sum() + 0.3 / len(masses)
+        responsibilities = softmax(logs[:, None] - 0.5 * np.square(noise).sum(axis=2), axis=0)
+    masses = masses / masses.sum() + _EVEN_WEIGHT / len(masses)
+    means, roots = whole.mean + whole.root @ means[:, :, None], whole.root @ (_CLUSTER_WIDENING * roots)
     return [
-        (
-            mass / masses.sum(),
-            replace(
-                whole,
-                mean=whole.mean + np.dot(whole.root, mean[:, None]),
-                root=np.dot(whole.root, 1.15 * root),
-            ),
-        )
+        (mass / masses.sum(), replace(whole, mean=mean, root=root))
         for mass, mean, root in zip(masses, means, roots)
     ]
+
+
+def laplace(log_likelihoods: Callable[[np.ndarray], np.ndarray], starts: np.ndarray) -> Component | None:
+    """Return the Gaussian at a mode of a likelihood times a standard normal, searching from the best of `starts`.
+
+    Points have axes (dimension, point). The result is None if the function is not smooth enough to have one.
+
+    Examples
+    --------
+    >>> found = laplace(lambda z: -0.5 * ((z[0] - 0.3) / 1e-3) ** 2, np.zeros((1, 1)))
+    >>> round(float(found.mean[0, 0]), 5), round(abs(float(found.root[0, 0])), 6)
+    (0.3, 0.001)
+    """
+
+    def heights(points: np.ndarray) -> np.ndarray:
+        return log_likelihoods(points) - 0.5 * np.square(points).sum(axis=0)
+
+    size = len(starts)
+    first, second = np.triu_indices(size, 1)
+    unit = np.eye(size)
+    moves = _DIFFERENCE * np.hstack([np.zeros((size, 1)), unit, -unit, unit[:, first] + unit[:, second]])
+    point, root = starts[:, [heights(starts).argmax()]], unit / 10
+    for _ in range(_NEWTON_STEPS):
+        logs = heights(point + root @ moves)
+        if not np.isfinite(logs).all():
+            return None
+        up, down, both = np.split(logs[1:] - logs[0], [size, 2 * size])
+        hessian = np.diag(up + down)
+        hessian[first, second] = hessian[second, first] = both - up[first] - up[second]
+        curvatures, directions = np.linalg.eigh(-hessian / _DIFFERENCE**2)
+        # Where the function is flat or bends up, the step grows at most tenfold a round, and never past the prior.
+        turned = directions / np.sqrt(np.maximum(np.abs(curvatures), 0.01))
+        slope = turned.T @ (up - down) / (2 * _DIFFERENCE)
+        trials = point + (root @ turned @ slope)[:, None] * _LENGTHS
+        axes, widths, _ = np.linalg.svd(root @ turned)
+        root, tried = axes * np.minimum(widths, 1.5), heights(trials)
+        if tried.max() > logs[0]:
+            point = trials[:, [tried.argmax()]]
+        # The last approximation was about right if, on its scale, every curvature is near one.
+        if not tried.max() > logs[0] + _LEAST_GAIN and np.abs(np.log(np.abs(curvatures))).max() < 3:
+            break
+    return Component(point, root)

@@ -1,4 +1,8 @@
-"""Importance sampling of learned networks: each node is drawn from its own law, tilted by a look-ahead."""
+"""Importance sampling of learned networks: each node is drawn from its law, twisted by a look-ahead.
+
+A number's law is a mixture of Gaussians, or has a surrogate that is one, so its product with the Gaussian look-ahead
+is another. States have no look-ahead: they are tilted toward their frequencies in a pilot run.
+"""
 
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,33 +11,37 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtri, softmax
 
-from ...bases import States
+from ...bases import Cells, States
 from ...cpds import Kind, RegressionLaw
 from ...cpds.mixture import Components, pick
+from ..evidence import allowed_by
 from ..network import Network
-from .lookahead import Belief, LookAhead, linearised, moments, natural
-from .tasks import Tasks
+from ..part import Part
+from .fitting import Batch, effective_size
+from .lookahead import Belief, LookAhead, Queries, as_arrays, linearised, look_ahead
+from .points import Points
+from .source import Effort
 
 # Steps of Gauss-Newton toward the value of a parent that a sharp child calls for.
 _SOLVING_STEPS = 4
-# Nanoseconds for each draw of a node, beside its law.
-_CALL_COST = 200.0
-# The share of its earlier draws that a state keeps, however little weight they had.
+# Nanoseconds for each density of a node, beside its law; what a draw adds, in those; and a pilot, in its draws.
+_CALL_COST, _DRAW_COST, _PILOT_COST = 200.0, 1.5, 3
+# The fraction of its earlier draws that a state keeps, however little weight they had.
 _CAUTION = 0.15
-# The share of draws that ignore the look-ahead, which bounds their weights where it has missed a mode.
+# The frequency that is added to every state, so that one that was never drawn keeps its tilt.
+_UNSEEN = 1e-3
+# The fraction of draws that ignore the look-ahead, which bounds their weights where it has missed a mode.
 _UNTILTED = 0.02
+# Draws that try a look-ahead, the fraction of them that is effective if it needs no other, and how many are tried.
+_PILOT_DRAWS, _EFFICIENT, _PILOTS = 512, 0.15, 3
 
 
 class Pilot(NamedTuple):
-    """The (slot, task) means of some weighted draws, and by place the (outcome, task) tilts and posteriors."""
+    """The (slot, query) means of some weighted draws, and by place the (outcome, query) tilts and posteriors."""
 
     centres: np.ndarray
     tilts: dict[int, np.ndarray]
     states: dict[int, np.ndarray]
-
-
-def _arrays(given: dict[Hashable, Any]) -> dict[Hashable, np.ndarray]:
-    return {node: np.asarray(values) for node, values in given.items()}
 
 
 def _tilted_draw(
@@ -41,12 +49,20 @@ def _tilted_draw(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Draw from mixtures times a Gaussian; return the draws, and the log of `plain`'s density over theirs."""
     weights, means, sds, ends = plain
-    # A Gaussian times a Gaussian is another, with a new weight.
-    shrink, gaps = 1 / (1 + precision * sds**2), means - peak
-    exponents, roots = (-0.5 * precision) * shrink * gaps**2, np.sqrt(shrink)
-    top = exponents.max(axis=0)
-    exponents = np.exp(np.maximum(exponents - top, -300.0))
-    tilted = Components(weights * roots * exponents, peak + shrink * gaps, sds * roots, ends)
+    # N(m, s**2) times exp(-p (t - c)**2 / 2) is N(c + k (m - c), k s**2), with k = 1 / (1 + p s**2), times
+    # sqrt(k) exp(-p k (m - c)**2 / 2). These arrays are the sampler's largest, so they are changed in place.
+    shrink = sds * sds
+    shrink *= precision
+    np.reciprocal(np.add(shrink, 1, out=shrink), out=shrink)
+    factors = means - peak
+    moved = shrink * factors
+    factors *= moved
+    factors *= -0.5 * precision
+    factors -= (top := factors.max(axis=0))
+    np.exp(np.maximum(factors, -300.0, out=factors), out=factors)
+    factors *= np.sqrt(shrink, out=shrink)
+    factors *= weights
+    tilted = Components(factors, np.add(moved, peak, out=moved), np.multiply(shrink, sds, out=shrink), ends)
     untilted = np.flatnonzero(uniforms < _UNTILTED)
     t, masses = tilted.draw(np.abs(uniforms - _UNTILTED) / (1 - _UNTILTED))
     t[untilted] = plain.take(untilted).draw(uniforms[untilted] / _UNTILTED)[0]
@@ -64,220 +80,280 @@ def can_be_guided(network: Network, nodes: Collection[Hashable]) -> bool:
 
 @dataclass(eq=False)
 class Particles:
-    """Weighted draws of some tasks.
+    """Weighted draws of some queries.
 
     Attributes
     ----------
-    tasks : Tasks
+    queries : Queries
     ahead : LookAhead
-    values, offsets : ndarray, (slot, task, draw)
-        What was drawn, and how far a number lies from its centre on its guide's scale.
-    logs : ndarray, (task, draw)
+    values, offsets : ndarray, (slot, query, draw)
+        What was drawn, and how far a number lies from its centre on its surrogate's scale.
+    logs : ndarray, (query, draw)
         The log weights, whose mean exponential estimates the probability of the evidence.
-    chances : dict
-        For the place of each discrete node that no evidence lies below, its (state, task, draw) probabilities.
+    probabilities : dict
+        For the place of each discrete node that no evidence lies below, its (state, query, draw) probabilities.
     work : float
         About the nanoseconds spent.
     """
 
-    tasks: Tasks
+    queries: Queries
     ahead: LookAhead
     values: np.ndarray
     offsets: np.ndarray
     logs: np.ndarray
-    chances: dict[int, np.ndarray] = field(default_factory=dict)
+    probabilities: dict[int, np.ndarray] = field(default_factory=dict)
     work: float = 0.0
 
     def _each_draw(self, values: np.ndarray) -> np.ndarray:
         return values.repeat(self.logs.shape[1], axis=-1)
 
-    def frequencies(self, at: int, own: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Return the (outcome, task) posterior of a node's states, or of its being on no atom and on each."""
-        tasks = self.tasks
-        axis, values = tasks.network.axes[tasks.nodes[at]], self.values[tasks.slots[at, own], own]
+    def _add_logs(self, rows: np.ndarray, logs: Any) -> None:
+        self.logs[rows] += np.reshape(logs, (len(rows), -1))
+
+    def frequencies(self, at: int, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Return the (outcome, query) posterior of a node's states, or of its being on no atom and on each."""
+        queries = self.queries
+        axis, values = queries.law(at).axis, self.values[queries.slots[at, rows], rows]
         if isinstance(axis, States):
             size, codes = axis.size, values.astype(np.intp)
         else:
             atoms = np.array(axis.recording.atoms)
             size, codes = len(atoms) + 1, (atoms.searchsorted(values) + 1) * np.isin(values, atoms)
-        found = np.bincount((codes * len(own) + np.c_[: len(own)]).ravel(), weights.ravel(), size * len(own))
-        found = found.reshape(size, len(own))
-        if at in self.chances:
+        cells = codes * len(rows) + np.arange(len(rows))[:, None]
+        found = np.bincount(cells.ravel(), weights.ravel(), size * len(rows)).reshape(size, len(rows))
+        if at in self.probabilities:
             # With no evidence below a state, its probabilities say more than draws of it.
-            found = np.where(tasks.informed[at, own], found, (self.chances[at][:, own] * weights).sum(axis=2))
+            expected = (self.probabilities[at][:, rows] * weights).sum(axis=2)
+            found = np.where(queries.informed[at, rows], found, expected)
         return found
 
-    def pilot(self) -> "Pilot":
+    def pilot(self) -> Pilot:
         """Return what these draws suggest for the next ones."""
-        tasks, tilts, states = self.tasks, {}, {}
-        logs = np.maximum(self.logs, -1e300)
-        weights, even = softmax(logs, axis=1), np.full(logs.shape, 1 / logs.shape[1])
-        for at in tasks.used:
-            axis, own = (
-                tasks.network.axes[tasks.nodes[at]],
-                np.flatnonzero(tasks.hidden[at] & tasks.informed[at]),
-            )
-            if len(own) and (isinstance(axis, States) or axis.recording.atoms):
-                posterior, drawn = (self.frequencies(at, own, one[own]) for one in (weights, even))
-                tilts[at], states[at] = np.ones((2, len(drawn), tasks.count))
-                before = self.ahead.tilts[at][:, own] if at in self.ahead.tilts else 1.0
-                tilts[at][:, own], states[at][:, own] = (
-                    before * (posterior + _CAUTION * drawn + 1e-3) / (drawn + 1e-3),
-                    posterior,
-                )
+        queries, tilts, states = self.queries, {}, {}
+        weights = softmax(np.maximum(self.logs, -1e300), axis=1)
+        even = np.full(weights.shape, 1 / weights.shape[1])
+        for at, rows in queries.steered():
+            if isinstance(axis := queries.law(at).axis, States) or axis.recording.atoms:
+                posterior, drawn = (self.frequencies(at, rows, each[rows]) for each in (weights, even))
+                tilts[at], states[at] = np.ones((2, len(drawn), queries.count))
+                before = self.ahead.tilts[at][:, rows] if at in self.ahead.tilts else 1.0
+                tilts[at][:, rows] = before * (posterior + _CAUTION * drawn + _UNSEEN) / (drawn + _UNSEEN)
+                states[at][:, rows] = posterior
         return Pilot(self.ahead.centres + (self.offsets * weights).sum(axis=2), tilts, states)
 
-    def weigh(self, at: int, own: np.ndarray) -> None:
-        """Multiply the weights of some tasks by the density of an observed node."""
-        tasks = self.tasks
-        law, x = tasks.network.laws[tasks.nodes[at]], np.asarray(tasks.values(at, own, self.values))
-        given = tasks.given(at, own, self.values)
+    def weigh(self, at: int, rows: np.ndarray) -> None:
+        """Multiply the weights of some queries by the density of an observed node."""
+        queries = self.queries
+        law, x = queries.law(at), np.asarray(queries.values(at, rows, self.values))
+        given = queries.given(at, rows, self.values)
         if isinstance(law, RegressionLaw) and law.mixture:
             inputs = law.read(given, len(x))
             logs = law.log_density_of(x, law.chances(inputs), law.mixture.components(inputs))
         else:
-            logs = law.log_density(x, _arrays(given))
-        self.logs[own] += np.reshape(logs, (len(own), -1))
+            logs = law.log_density(x, as_arrays(given))
+        self._add_logs(rows, logs)
 
     def _choose(
-        self, at: int, own: np.ndarray, chances: np.ndarray, uniforms: np.ndarray
+        self, at: int, rows: np.ndarray, outcomes: np.ndarray, uniforms: np.ndarray
     ) -> tuple[np.ndarray, ...]:
-        """Pick a state or an atom by its tilted (outcome, point) `chances`, and return what is left of `uniforms`."""
-        tilts = (
-            self._each_draw(self.ahead.tilts[at][:, own]) if at in self.ahead.tilts else np.ones_like(chances)
-        )
-        tilted = chances * tilts
-        chosen, rest = pick(tilted, uniforms)
-        self.logs[own] += np.log(tilted.sum(axis=0) / tilts[chosen, np.arange(len(chosen))]).reshape(
-            len(own), -1
-        )
+        """Pick a state or an atom by its tilted (outcome, point) probabilities; return it as `pick` does."""
+        tilts = np.ones_like(outcomes)
+        if at in self.ahead.tilts:
+            tilts = self._each_draw(self.ahead.tilts[at][:, rows])
+        chosen, rest = pick(tilted := outcomes * tilts, uniforms)
+        self._add_logs(rows, np.log(tilted.sum(axis=0) / tilts[chosen, np.arange(len(chosen))]))
         return chosen, rest
 
-    def draw_state(self, at: int, own: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
-        """Return states of a node in some tasks."""
-        tasks, node = self.tasks, self.tasks.nodes[at]
-        table = tasks.network.laws[node].probabilities(_arrays(tasks.given(at, own, self.values)))
+    def draw_state(self, at: int, rows: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
+        """Return states of a node in some queries."""
+        queries, node = self.queries, self.queries.nodes[at]
+        table = queries.law(at).probabilities(as_arrays(queries.given(at, rows, self.values)))
         table = np.broadcast_to(table.reshape(len(table), -1), (len(table), len(uniforms)))
-        if not tasks.informed[at, own].all():
-            self.chances[at] = np.zeros((len(table), *self.logs.shape))
-            self.chances[at][:, own] = table.reshape(len(table), len(own), -1)
-        likelihoods = self._each_draw(tasks.allowed[node][:, own]) if node in tasks.allowed else 1.0
-        return self._choose(at, own, table * likelihoods, uniforms)[0]
+        if not queries.informed[at, rows].all():
+            self.probabilities[at] = np.zeros((len(table), *self.logs.shape))
+            self.probabilities[at][:, rows] = table.reshape(len(table), len(rows), -1)
+        likelihoods = self._each_draw(queries.allowed[node][:, rows]) if node in queries.allowed else 1.0
+        return self._choose(at, rows, table * likelihoods, uniforms)[0]
 
     def _solve(
-        self, at: int, own: np.ndarray, tilt: np.ndarray, prior: tuple[np.ndarray, np.ndarray]
+        self, at: int, asked: np.ndarray, tilt: np.ndarray, prior: tuple[np.ndarray, np.ndarray]
     ) -> None:
         """Add to a (precision, shift) `tilt` what each sharp child says of a node, at each draw's own solution."""
-        tasks, guides, draws = self.tasks, self.tasks.network.guides, self.logs.shape[1]
-        guide = guides[tasks.nodes[at]]
-        for child in np.flatnonzero((self.ahead.solved[:, own] == at).any(axis=1)).tolist():
-            rows = np.flatnonzero(self.ahead.solved[child, own] == at)
-            points, sharp = (rows[:, None] * draws + np.arange(draws)).ravel(), guides[tasks.nodes[child]]
-            given = tasks.given(child, own[rows], self.values)
-            centre = self._each_draw(self.ahead.centres[tasks.slots[at, own[rows]], own[rows]])
-            target = sharp.mixture.scale(self._each_draw(tasks.known[child, own[rows]]))
+        queries, draws = self.queries, self.logs.shape[1]
+        surrogate = queries.surrogate(at)
+        for child in np.flatnonzero((self.ahead.solved[:, asked] == at).any(axis=1)).tolist():
+            rows = np.flatnonzero(self.ahead.solved[child, asked] == at)
+            points, sharp = (rows[:, None] * draws + np.arange(draws)).ravel(), queries.surrogate(child)
+            given = queries.given(child, asked[rows], self.values)
+            centre = self._each_draw(self.ahead.centres[queries.slots[at, asked[rows]], asked[rows]])
+            target = sharp.mixture.scale(self._each_draw(queries.known[child, asked[rows]]))
             precision, shift = (tilt[k, points] + prior[k][points] for k in (0, 1))
             offsets, (last, slopes, before) = shift / precision, np.zeros((3, len(points)))
             for step in range(_SOLVING_STEPS):
-                given[tasks.nodes[at]] = natural(guide, centre + offsets)
-                mean, variance = moments(sharp, given, len(points))
+                given[queries.nodes[at]] = surrogate.unscaled(centre + offsets)
+                mean, variance = sharp.moments(given, len(points))
                 if step:
-                    moved = np.abs(offsets - last) > 1e-9 * guide.spread
+                    moved = np.abs(offsets - last) > 1e-9 * surrogate.spread
                     slopes = np.where(moved, (mean - before) / np.where(moved, offsets - last, 1.0), slopes)
+                # The child counts as twice as noisy as it is, since its line is only local.
                 said = np.array([slopes**2, slopes * (target - mean + slopes * offsets)]) / (2 * variance)
                 last, before = offsets, mean
                 offsets = (shift + said[1]) / (precision + said[0]) if step else offsets + precision**-0.5 / 4
             tilt[:, points] += said
             self.work += _SOLVING_STEPS * sharp.law.cost * len(points)
 
-    def draw_number(self, at: int, own: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
-        """Return values of a node in some tasks, from its guide times the look-ahead."""
-        tasks, ahead, node, count = self.tasks, self.ahead, self.tasks.nodes[at], len(uniforms)
-        guide, slots, given = (
-            tasks.network.guides[node],
-            tasks.slots[at, own],
-            tasks.given(at, own, self.values),
-        )
-        inputs, centres = guide.law.read(given, count), self._each_draw(ahead.centres[slots, own])
-        chances, plain = guide.law.chances(inputs), guide.mixture.components(inputs)
-        shifts = ahead.shifts[slots, own, None] + np.einsum(
-            "ts,std->td", ahead.couplings[slots, own], self.offsets[:, own]
-        )
-        tilt = np.array([self._each_draw(ahead.precisions[slots, own]), shifts.ravel()])
-        if (ahead.solved[:, own] == at).any():
-            mean, variance = moments(guide, given, count)
-            self._solve(at, own, tilt, (1 / variance, (mean - centres) / variance))
-        outcome, possible, cut = np.zeros(count, np.intp), np.ones(1), plain
-        if node in tasks.allowed:
-            allowed = self._each_draw(tasks.allowed[node][:, own])
-            cut = plain._replace(ends=tuple(guide.mixture.scale(allowed[:2].clip(*guide.mixture.support))))
+    def _look_ahead(
+        self, at: int, rows: np.ndarray, given: dict, centres: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
+        """Return the precision and the peak of a number's look-ahead in each draw, given the earlier slots."""
+        ahead, slots = self.ahead, self.queries.slots[at, rows]
+        coupled = np.einsum("qs,sqd->qd", ahead.couplings[slots, rows], self.offsets[:, rows])
+        shifts = (ahead.shifts[slots, rows, None] + coupled).ravel()
+        tilt = np.array([self._each_draw(ahead.precisions[slots, rows]), shifts])
+        if (ahead.solved[:, rows] == at).any():
+            mean, variance = self.queries.surrogate(at).moments(given, len(centres))
+            self._solve(at, rows, tilt, (1 / variance, (mean - centres) / variance))
+        return tilt[0], centres + np.where(tilt[0] > 0, tilt[1], 0.0) / np.maximum(tilt[0], 1e-300)
+
+    def draw_number(self, at: int, rows: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
+        """Return values of a node in some queries, from its surrogate times the look-ahead."""
+        queries, law, slots = self.queries, self.queries.law(at), self.queries.slots[at, rows]
+        surrogate, given = queries.surrogate(at), queries.given(at, rows, self.values)
+        inputs, mixture = surrogate.law.read(given, len(uniforms)), surrogate.mixture
+        outcomes, plain = surrogate.law.chances(inputs), mixture.components(inputs)
+        outcome, possible, cut, log_within = np.zeros(len(uniforms), np.intp), np.ones(1), plain, 0.0
+        if law.variable in queries.allowed:
+            allowed = self._each_draw(queries.allowed[law.variable][:, rows])
+            cut = plain._replace(ends=tuple(mixture.scale(allowed[:2].clip(*mixture.support))))
             possible = np.vstack([allowed[0] < allowed[1], allowed[2:]])
-        if len(chances) > 1:
-            outcome, uniforms = self._choose(at, own, chances * possible, uniforms)
-        peak = centres + np.where(tilt[0] > 0, tilt[1], 0.0) / np.maximum(tilt[0], 1e-300)
-        t, logs = _tilted_draw(cut, tilt[0], peak, uniforms)
-        x = np.where(outcome > 0, np.append(0.0, guide.law.atoms)[outcome], natural(guide, t))
-        logs = np.where(
-            outcome > 0,
-            0.0,
-            logs + (0.0 if cut is plain else np.log(cut.masses().sum(axis=0) / plain.masses().sum(axis=0))),
-        )
-        if (law := tasks.network.laws[node]) is not guide.law:
-            logs += law.log_density(x, _arrays(given)) - guide.law.log_density_of(x, chances, plain)
-        self.logs[own] += logs.reshape(len(own), -1)
-        self.offsets[slots, own] = np.where(outcome > 0, 0.0, t - centres).reshape(len(own), -1)
+            log_within = np.log(cut.masses().sum(axis=0) / plain.masses().sum(axis=0))
+        if len(outcomes) > 1:
+            outcome, uniforms = self._choose(at, rows, outcomes * possible, uniforms)
+        centres, on_atom = self._each_draw(self.ahead.centres[slots, rows]), outcome > 0
+        t, logs = _tilted_draw(cut, *self._look_ahead(at, rows, given, centres), uniforms)
+        x = np.where(on_atom, np.append(0.0, surrogate.law.atoms)[outcome], surrogate.unscaled(t))
+        logs = np.where(on_atom, 0.0, logs + log_within)
+        if law is not surrogate.law:
+            logs += law.log_density(x, as_arrays(given)) - surrogate.law.log_density_of(x, outcomes, plain)
+        self._add_logs(rows, logs)
+        self.offsets[slots, rows] = np.where(on_atom, 0.0, t - centres).reshape(len(rows), -1)
         return x
 
 
 def adapted(
-    tasks: Tasks, belief: Belief, pilots: Sequence[Pilot], chosen: np.ndarray
+    queries: Queries, belief: Belief, pilots: Sequence[Pilot], chosen: np.ndarray
 ) -> tuple[LookAhead, Belief]:
-    """Return a look-ahead that is centred on the `chosen` tasks of some pilots, and favours their states."""
-    sizes = [pilot.centres.shape[1] for pilot in pilots]
+    """Return a look-ahead that is centred on the `chosen` queries of some pilots, and favours their states."""
+    ends = np.cumsum([0] + [pilot.centres.shape[1] for pilot in pilots])
 
     def joined(parts: list[dict[int, np.ndarray]]) -> dict[int, np.ndarray]:
-        outcomes = {at: len(own) for part in parts for at, own in part.items()}
-        return {
-            at: np.hstack([part.get(at, np.ones((count, size))) for part, size in zip(parts, sizes)])[
-                :, chosen
-            ]
-            for at, count in outcomes.items()
-        }
+        whole: dict[int, np.ndarray] = {}
+        for part, start, stop in zip(parts, ends, ends[1:]):
+            for at, table in part.items():
+                whole.setdefault(at, np.ones((len(table), ends[-1])))[:, start:stop] = table
+        return {at: table[:, chosen] for at, table in whole.items()}
 
-    centres, states = (
-        np.hstack([pilot.centres for pilot in pilots])[:, chosen],
-        joined([p.states for p in pilots]),
-    )
+    centres = np.hstack([pilot.centres for pilot in pilots])[:, chosen]
+    states = joined([pilot.states for pilot in pilots])
     for at in belief.states.keys() & states.keys():
-        own = np.flatnonzero(tasks.hidden[at])
-        centres[tasks.slots[at, own], own] = states[at][:, own].argmax(axis=0)
-    states = {at: states.get(at, own) for at, own in belief.states.items()}
-    ahead, belief = linearised(tasks, Belief(centres, belief.roots, states))
+        rows = np.flatnonzero(queries.hidden[at])
+        centres[queries.slots[at, rows], rows] = states[at][:, rows].argmax(axis=0)
+    states = {at: states.get(at, table) for at, table in belief.states.items()}
+    ahead, belief = linearised(queries, Belief(centres, belief.roots, states))
     return replace(ahead, tilts=joined([pilot.tilts for pilot in pilots])), belief
 
 
-def draw_particles(tasks: Tasks, ahead: LookAhead, uniforms: np.ndarray) -> Particles:
-    """Return a draw of each task for each point of (slot, task, draw) `uniforms`."""
-    draws, laws = uniforms.shape[2], tasks.network.laws
-    found = Particles(
-        tasks, ahead, np.zeros(uniforms.shape), np.zeros(uniforms.shape), np.zeros(uniforms.shape[1:])
-    )
-    for at in tasks.used:
-        law, hidden = laws[tasks.nodes[at]], tasks.hidden[at]
-        found.work += (law.cost + _CALL_COST) * draws * (tasks.active[at].sum() + 1.5 * hidden.sum())
-        if len(own := np.flatnonzero(tasks.active[at] & ~hidden)):
-            found.weigh(at, own)
-        # A table with no evidence below it needs no guide.
-        free = (
-            hidden & ~tasks.informed[at] & (law.kind is Kind.DENSITY and not isinstance(law, RegressionLaw))
-        )
-        for own in (np.flatnonzero(rows) for rows in (free, hidden & ~free) if rows.any()):
-            slots = tasks.slots[at, own]
-            shares = uniforms[slots, own].ravel()
-            if free[own[0]]:
-                x = law.quantile(ndtri(shares), _arrays(tasks.given(at, own, found.values)))
+def draw_particles(queries: Queries, ahead: LookAhead, uniforms: np.ndarray) -> Particles:
+    """Return a draw of each query for each point of (slot, query, draw) `uniforms`."""
+    draws, (values, offsets) = uniforms.shape[2], np.zeros((2, *uniforms.shape))
+    found = Particles(queries, ahead, values, offsets, np.zeros(uniforms.shape[1:]))
+    for at in queries.used:
+        law, hidden = queries.law(at), queries.hidden[at]
+        found.work += (law.cost + _CALL_COST) * draws * (queries.active[at].sum() + _DRAW_COST * hidden.sum())
+        if len(rows := np.flatnonzero(queries.active[at] & ~hidden)):
+            found.weigh(at, rows)
+        # A table with no evidence below it needs no surrogate.
+        is_table = law.kind is Kind.DENSITY and not isinstance(law, RegressionLaw)
+        free = hidden & ~queries.informed[at] & is_table
+        for rows in (np.flatnonzero(mask) for mask in (free, hidden & ~free) if mask.any()):
+            slots = queries.slots[at, rows]
+            noise = uniforms[slots, rows].ravel()
+            if free[rows[0]]:
+                x = law.quantile(ndtri(noise), as_arrays(queries.given(at, rows, found.values)))
             else:
-                x = (found.draw_number if tasks.is_number(at) else found.draw_state)(at, own, shares)
-            found.values[slots, own] = x.reshape(len(own), draws)
+                x = (found.draw_number if queries.is_number(at) else found.draw_state)(at, rows, noise)
+            found.values[slots, rows] = x.reshape(len(rows), draws)
     found.logs[~(found.logs < np.inf)] = -np.inf
     return found
+
+
+def _allowed(part: Part) -> dict:
+    """Return the `Queries.allowed` of a part. A likelihood of a number allows all that it does not rule out."""
+    axes = part.network.axes
+    allowed = {v: allowed_by(axes[v], np.array([interval])) for v, interval in part.intervals.items()}  # type: ignore[arg-type]
+    for term in part.likelihoods:
+        (node,), (axis,) = term.variables, term.axes
+        if isinstance(axis, States):
+            allowed[node] = allowed.get(node, 1.0) * term.coefs[:, None]
+        elif node not in allowed:
+            atoms = np.array(axes[node].recording.atoms)  # type: ignore[union-attr]
+            held = np.exp(part.log_likelihood(node, atoms)) > 0 if len(atoms) else atoms
+            empty = isinstance(axis, Cells) and not term.coefs[: axis.smooth_size].any()
+            allowed[node] = np.r_[(0.0, 0.0) if empty else axis.domain, held][:, None]
+    return allowed
+
+
+@dataclass(eq=False)
+class GuidedSource:
+    """What `Source` is to a model written by hand, for one that was learned. Its proposal is a `LookAhead`."""
+
+    part: Part
+    queries: Queries
+    rng: np.random.Generator
+    work: float = 0.0
+    # A learned model is itself further off than this, and its laws are slower to evaluate.
+    effort = Effort(2**12, 0.009, 0.025, 2.5e8, 1.3e9)
+    most_at_once = 2**12
+
+    @staticmethod
+    def serves(part: Part) -> bool:
+        """Whether a part can be sampled so."""
+        return bool(part.unknown) and not part.rows and can_be_guided(part.network, part.nodes)
+
+    @classmethod
+    def piloted(cls, part: Part, rng: np.random.Generator) -> tuple["GuidedSource", LookAhead]:
+        """Return the source of a part, and the best of a few look-aheads."""
+        network, among = part.network, set(part.nodes)
+        nodes = sorted(among.union(*(network.parents[node] for node in among)), key=network.rank.__getitem__)
+        known, active = np.array(
+            [[part.points.get(v, np.nan), v in among and v not in network.forced] for v in nodes], float
+        ).T[:, :, None]
+        source = cls(part, queries := Queries(network, nodes, known, active > 0, _allowed(part)), rng)
+        (ahead, belief), tried = look_ahead(queries), []
+        for _ in range(_PILOTS * part.has_evidence):
+            particles = draw_particles(queries, ahead, source.points().take(_PILOT_DRAWS)[:, None])
+            source.work += _PILOT_COST * particles.work
+            size, pilot = np.nan_to_num(effective_size(softmax(particles.logs[0]))), particles.pilot()
+            tried.append((size, ahead))
+            # States are always tried once with a tilt.
+            if size > _EFFICIENT * _PILOT_DRAWS and (ahead.tilts or not pilot.tilts):
+                break
+            ahead, belief = adapted(queries, belief, [pilot], np.arange(1))
+        return source, max(tried, key=lambda pair: pair[0])[1] if tried else ahead
+
+    def points(self) -> Points:
+        """Return a new stream of points with a coordinate for each unknown."""
+        return Points(self.queries.width, self.rng)
+
+    def batch(self, ahead: LookAhead, count: int, points: Points) -> Batch:
+        """Return the draws at the next `count` of some points."""
+        queries, part, only = self.queries, self.part, np.arange(1)
+        particles = draw_particles(queries, ahead, points.take(count)[:, None])
+        values = {
+            v: np.asarray(queries.values(queries.places[v], only, particles.values))
+            for v in {*part.targets, *part.weighted}
+        }
+        logs, self.work = particles.logs[0], self.work + particles.work
+        for node in filter(lambda v: queries.is_number(queries.places[v]), part.weighted):
+            logs = logs + part.log_likelihood(node, values[node], interval=False)
+        return Batch(np.empty((0, count)), {}, values, logs)

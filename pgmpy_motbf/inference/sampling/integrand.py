@@ -1,4 +1,4 @@
-"""A part of a network as a function of standard normal noise: each node is its quantile function of its own."""
+"""A part of a network as a function of standard normal noise: each node is its quantile function of one noise."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,6 +19,8 @@ Values = dict[Hashable, Any]
 
 # Nanoseconds of calling a law, however few the values.
 _CALL_COST = 2e4
+# The prior probability of invalid draws that is put up with: overflow under a vague prior gives some.
+_MAX_INVALID = 0.01
 
 
 class Centred(NamedTuple):
@@ -88,44 +90,44 @@ class Integrand:
         return dict.fromkeys(node for node in self.free if node in below)
 
     @cached_property
-    def _shown(self) -> list[list[Hashable]]:
+    def _needed(self) -> list[list[Hashable]]:
         """For each block, the variables whose values are needed outside it."""
-        needed = {*self.part.targets, *(parent for node in self.nodes for parent in self.law(node).parents)}
-        return [[v for v in block.variables if v in needed] for block in self.blocks]
+        outside = {*self.part.targets, *(parent for node in self.nodes for parent in self.law(node).parents)}
+        return [[v for v in block.variables if v in outside] for block in self.blocks]
 
     @cached_property
     def noises(self) -> dict[Hashable, int]:
         """The dimension of each number that is drawn."""
-        own = [node for node in self.free if self.law(node).kind in (Kind.DENSITY, Kind.COUNT)]
-        return {node: at for at, node in enumerate(own + [v for shown in self._shown for v in shown])}
+        numbers = [node for node in self.free if self.law(node).kind in (Kind.DENSITY, Kind.COUNT)]
+        return {node: at for at, node in enumerate(numbers + [v for needed in self._needed for v in needed])}
 
     @cached_property
     def choices(self) -> list[Hashable]:
         """The nodes whose state is drawn."""
         return [node for node in self.free if self.law(node).kind is Kind.STATES]
 
-    def count(self, cost: float, draws: int) -> None:
+    def add_work(self, cost: float, draws: int) -> None:
         """Add a call on so many draws to the work."""
         self.work += _CALL_COST + cost * draws
 
     def number(self, node: Hashable, scores: np.ndarray, values: Values) -> np.ndarray:
         """Return what a formula comes to, or a number that is drawn, given its parents among `values`."""
-        law, own = self.law(node), scores[self.noises[node]] if node in self.noises else None
-        self.count(law.cost if node in self.centred else law.draw_cost, scores.shape[1])
+        law, noise = self.law(node), scores[self.noises[node]] if node in self.noises else None
+        self.add_work(law.cost if node in self.centred else law.draw_cost, scores.shape[1])
         if law.kind is Kind.FORMULA:
             return np.broadcast_to(law.value(values), scores.shape[1])
         if node in self.centred:
             stretch, mean, sd = self.centred[node]
-            return stretch.inverse(mean + sd * np.asarray(own))
+            return stretch.inverse(mean + sd * np.asarray(noise))
         if node in self.part.intervals:
-            return law.quantile_within(*self.part.ends(node), own, values)
-        return law.quantile(own, values)
+            return law.quantile_within(*self.part.ends(node), noise, values)
+        return law.quantile(noise, values)
 
     def draw(self, nodes: Iterable[Hashable], scores: np.ndarray, choices: Choices, values: Values) -> None:
         """Give `values` those of some free nodes."""
         for node in nodes:
             if (law := self.law(node)).kind is Kind.STATES:
-                self.count(law.cost, scores.shape[1])
+                self.add_work(law.cost, scores.shape[1])
                 values[node] = choices.pick(node, law.probabilities(values))
             else:
                 values[node] = self.number(node, scores, values)
@@ -133,10 +135,10 @@ class Integrand:
     def integrate_blocks(self, scores: np.ndarray, values: Values) -> Any:
         """Return the log of the blocks' integrals, and give `values` draws of those variables that are needed."""
         logs = 0.0
-        for block, shown in zip(self.blocks, self._shown):
-            log_total, lines = block.solve(values, shown)
-            values.update(drawn(lines, {v: scores[self.noises[v]] for v in shown}))
-            self.count(EQUATION_COST * len(block.nodes), scores.shape[1] if np.ndim(log_total) else 1000)
+        for block, needed in zip(self.blocks, self._needed):
+            log_total, lines = block.solve(values, needed)
+            values.update(drawn(lines, {v: scores[self.noises[v]] for v in needed}))
+            self.add_work(EQUATION_COST * len(block.nodes), scores.shape[1] if np.ndim(log_total) else 1000)
             logs = logs + log_total
         return logs
 
@@ -146,10 +148,10 @@ class Integrand:
         for node in self.nodes:
             law = self.law(node)
             if node in part.points and node not in solved:
-                self.count(law.cost, len(logs))
+                self.add_work(law.cost, len(logs))
                 logs += law.log_density(part.points[node], values)
             elif node in part.intervals and law.kind is not Kind.FORMULA:
-                self.count(3 * law.cost, len(logs))
+                self.add_work(3 * law.cost, len(logs))
                 logs += law.log_mass(*part.ends(node), values)
             if node in part.weighted and not part.is_tail(node):
                 logs += part.log_likelihood(node, values[node], interval=law.kind is Kind.FORMULA)
@@ -168,16 +170,12 @@ class Integrand:
         """Return the draws at which a law gave NaN, unless their prior weights are so large that it is an error."""
         found = np.zeros(len(log_priors), dtype=bool)
         for node in self.free:
-            if values[node].dtype == float and (own := np.isnan(values[node]) & ~found).any():
-                found |= own
+            if values[node].dtype == float and (failed := np.isnan(values[node]) & ~found).any():
+                found |= failed
                 # Weights of one on average are those of draws that cover the prior, and not only a corner of it.
                 if (
-                    np.exp(np.minimum(log_priors[own], 10.0)).sum() > _MAX_INVALID * len(own)
+                    np.exp(np.minimum(log_priors[failed], 10.0)).sum() > _MAX_INVALID * len(failed)
                     and not self.centred
                 ):
                     raise invalid_law(self.law(node), " under this evidence")
         return found
-
-
-# The prior probability of invalid draws that is put up with: overflow under a vague prior gives some.
-_MAX_INVALID = 0.01

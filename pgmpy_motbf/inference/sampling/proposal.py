@@ -3,7 +3,7 @@
 Under the model every noise is standard normal, so the prior is the `STANDARD` component.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -15,6 +15,8 @@ from ...cpds.families import picked
 
 # A noise that jumps is stretched this much, which takes it as far as floating point holds probabilities.
 _JUMP = 6.0
+# So many ratios of probabilities, each under 1e30, can be multiplied before their log must be taken.
+_SAFE_PRODUCT = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,16 +78,25 @@ class Component:
 STANDARD = Component()
 
 
+Mixture = list[tuple[float, Component]]
+"""Components and their weights."""
+
+
+def scaled(weight: float, mixture: Mixture) -> Mixture:
+    """Return a mixture as a part, of this weight, of a larger one."""
+    return [(weight * inner, component) for inner, component in mixture]
+
+
 class Proposal:
     """A mixture of components. A draw is weighted by the whole mixture's density (the balance heuristic)."""
 
-    def __init__(self, weighted: Sequence[tuple[float, Component]]) -> None:
-        shares, self.components = zip(*weighted)
-        self.shares = np.array(shares) / sum(shares)
+    def __init__(self, mixture: Mixture) -> None:
+        weights, self.components = zip(*mixture)
+        self.weights = np.array(weights) / sum(weights)
 
     def draw(self, uniforms: np.ndarray, dimensions: int) -> tuple[np.ndarray, "Choices"]:
         """Return (dimension, draw) scores, and what is to pick the states, from points in the unit cube."""
-        members = self.shares.cumsum()[:-1].searchsorted(uniforms[0])
+        members = self.weights.cumsum()[:-1].searchsorted(uniforms[0])
         scores = ndtri(uniforms[1 : 1 + dimensions])
         for number, component in enumerate(self.components if dimensions else ()):
             if component is not STANDARD:
@@ -95,9 +106,9 @@ class Proposal:
 
     def log_ratio(self, scores: np.ndarray, choices: "Choices") -> np.ndarray:
         """Return the log of the mixture's density over the model's, for the scores and the states that were picked."""
-        logs = choices.log_ratios() + np.log(self.shares)[:, None]
-        for own, component in zip(logs, self.components):
-            own += component.log_density(scores)
+        logs = choices.log_ratios() + np.log(self.weights)[:, None]
+        for row, component in zip(logs, self.components):
+            row += component.log_density(scores)
         peak = logs.max(axis=0)
         logs -= peak
         total = np.exp(np.maximum(logs, -50.0, out=logs), out=logs).sum(axis=0)
@@ -121,22 +132,22 @@ class Choices:
 
     def uniform(self) -> np.ndarray:
         """Return the next coordinate of the points."""
-        own, self._uniforms = self._uniforms[0], self._uniforms[1:]
-        return own
+        first, self._uniforms = self._uniforms[0], self._uniforms[1:]
+        return first
 
     def pick(self, name: Hashable, probabilities: np.ndarray) -> np.ndarray:
         """Return a state for each draw, where the model has these (state,) or (state, draw) probabilities."""
         table = np.nan_to_num(probabilities.reshape(len(probabilities), -1), nan=1 / len(probabilities))
-        tilts = np.array([own.tilts.get(name, np.ones(len(table))) for own in self._components])
-        evenness = np.array([[own.evenness] for own in self._components])
+        tilts = np.array([component.tilts.get(name, np.ones(len(table))) for component in self._components])
+        evenness = np.array([[component.evenness] for component in self._components])
         even, totals = (table > 0) / np.maximum((table > 0).sum(axis=0), 1), np.maximum(tilts @ table, 1e-300)
         if table.shape[1] == 1:
             # One small table then serves all draws.
             proposed = (1 - evenness) * tilts * table.T / totals + evenness * even.T
             cumulative = proposed.cumsum(axis=1).T.take(self._members, axis=1)
         else:
-            own, rest = evenness[self._members, 0], picked(totals, self._members)
-            cumulative = ((1 - own) / rest * tilts.T[:, self._members] * table + own * even).cumsum(axis=0)
+            flat, rest = evenness[self._members, 0], picked(totals, self._members)
+            cumulative = ((1 - flat) / rest * tilts.T[:, self._members] * table + flat * even).cumsum(axis=0)
         codes = (cumulative[:-1] <= self.uniform() * cumulative[-1]).sum(axis=0)
         if table.shape[1] == 1:
             self._ratios *= (proposed / np.maximum(table.T, 1e-30)).take(codes, axis=1)
@@ -145,7 +156,7 @@ class Choices:
                 picked(even, codes) / np.maximum(picked(table, codes), 1e-30)
             )
         self.made[name] = table, codes
-        if len(self.made) % 8 == 0:
+        if len(self.made) % _SAFE_PRODUCT == 0:
             self.log_ratios()
         return codes
 

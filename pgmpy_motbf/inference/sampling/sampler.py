@@ -23,7 +23,7 @@ from ..elimination import DegenerateError
 from ..part import Answer, Diagnostics, Part, of_draws
 from .adaptation import MAX_FOCUSED, NoDrawsError, adapted
 from .fitting import effective_size
-from .guided_source import GuidedSource
+from .guided import GuidedSource
 from .points import Points
 from .proposal import STANDARD, Proposal
 from .source import Effort, Source
@@ -37,12 +37,22 @@ _ESTIMATE_COST = 250.0
 _MAX_DRAWS = 2**21
 # Values that are kept over all batches.
 _KEPT_ENTRIES = 2**25
-# The share of a prior's spread within which a root is found.
+# The fraction of a prior's spread within which a root is found.
 _JITTER = 1e-10
 # Fewer effective draws than this cannot be trusted to show their own error.
 _LEAST_EFFECTIVE = 200
-# The share of effective draws below which a look-ahead is in doubt.
+# The fraction of effective draws below which a softer look-ahead is tried.
 _INEFFICIENT = 0.1
+# The draws that an error needs go as this power of it: quasi-random errors fall faster than the square root.
+_RATE = 1.7
+# The near tails are worth so many times as long. An error past this part of what warns is worth all the time allowed.
+_TAIL_PATIENCE, _NEAR_WARNING = 4, 0.6
+# The draws double at most so many times between two looks at the error.
+_MAX_DOUBLINGS = 4
+# The fraction of unweighted draws that are repeats: what is aimed at, and what comes with a warning.
+_FEW_REPEATS, _MANY_REPEATS = 1e-3, 0.1
+# Nanoseconds that each unweighted draw may take.
+_DRAW_PATIENCE = 1e4
 
 
 @dataclass(eq=False)
@@ -67,14 +77,14 @@ class _Sample:
             rows = np.flatnonzero(batch.logs > -np.inf)
             parts.append([batch.logs[rows], rows % REPLICATES, *(batch.values[v][rows] for v in targets)])
             self.count += size
-        self.columns = [np.concatenate(own) for own in zip(*parts)]
+        self.columns = [np.concatenate(column) for column in zip(*parts)]
         self.work += source.work - before
         if not len(self.columns[0]):
             raise NoDrawsError
 
     @property
     def efficiency(self) -> float:
-        """The share of the draws that is effective."""
+        """The fraction of the draws that is effective."""
         return effective_size(softmax(self.columns[0])) / self.count
 
     def or_softer(self, count: int) -> "_Sample":
@@ -82,7 +92,7 @@ class _Sample:
         rival = _Sample(self.part, self.source, self.proposal.softened(), self.source.points())
         with suppress(NoDrawsError):
             rival.grow(count)
-            return max(self, rival, key=lambda own: own.efficiency)
+            return max(self, rival, key=lambda sample: sample.efficiency)
         return self
 
     @property
@@ -123,11 +133,17 @@ class Sampler:
     def _is_guided(self) -> bool:
         return self.adaptive and GuidedSource.serves(self.part)
 
-    @property
+    @cached_property
     def _effort(self) -> Effort:
-        return (GuidedSource if self._is_guided else Source).effort
+        """That of the source, for the model's tolerance."""
+        effort, tolerance = (GuidedSource if self._is_guided else Source).effort, self.part.network.tolerance
+        care = max(_USUAL_TOLERANCE / tolerance, 1.0)
+        return effort._replace(
+            aim=max(effort.aim / care, tolerance / COVERAGE), patience=care * effort.patience
+        )
 
     def _start(self, tails: bool, count: int, closed: bool = True) -> _Sample:
+        """Adapt a proposal, and return its first `count` draws."""
         if self._is_guided:
             guided, ahead = GuidedSource.piloted(self.part, self.rng)
             (sample := _Sample(self.part, guided, ahead, guided.points(), work=guided.work)).grow(count)
@@ -165,62 +181,63 @@ class Sampler:
             else list(found.values())
         )
 
+    def _doublings(self, sample: _Sample, noise: float, focused: list[Estimate], most: int) -> int:
+        """Return how often to double the draws, for their `noise` and that in the tails of the `focused` estimates."""
+        effort = self._effort
+        growth = max([noise, *(found.far_noise / _TAIL_AIM for found in focused)]) / effort.aim
+        patience = effort.patience
+        if noise > _NEAR_WARNING * effort.good_enough:
+            patience = effort.last_resort
+        elif any(found.tail_noise > _TAIL_AIM * effort.aim for found in focused):
+            patience *= _TAIL_PATIENCE
+        room = min(most / sample.count, min(patience, effort.last_resort) / sample.work)
+        return int(min(np.ceil(_RATE * np.log2(growth)), np.log2(room), _MAX_DOUBLINGS)) if growth > 1 else 0
+
     def answer(self, joint: bool, least: int = 0, most: int = _MAX_DRAWS, tails: bool = True) -> Answer:
         """Return the posteriors of the targets from `least` to `most` draws, which may be aimed at `tails`."""
-        tolerance, effort, tails = self.part.network.tolerance, self._effort, tails and not self._is_guided
-        care = max(_USUAL_TOLERANCE / tolerance, 1.0)
-        first = -(-max(min(self._effort.first_draws, most), least) // REPLICATES) * REPLICATES
-        most, aim = max(first, min(most, self._most_kept)), max(effort.aim / care, tolerance / COVERAGE)
-        sample, untried = self._start(tails, first), self._is_guided
+        effort, tails = self._effort, tails and not self._is_guided
+        first = -(-max(min(effort.first_draws, most), least) // REPLICATES) * REPLICATES
+        most = max(first, min(most, self._most_kept))
+        sample, may_soften = self._start(tails, first), self._is_guided
         while True:
-            if untried and sample.efficiency < _INEFFICIENT:
-                sample, untried = sample.or_softer(first), False
+            if may_soften and sample.efficiency < _INEFFICIENT:
+                sample, may_soften = sample.or_softer(first), False
             logs, replicates, *_ = sample.columns
             weights = softmax(logs)
             estimates, size = self._estimates(sample, weights, joint), effective_size(weights)
             totals = np.bincount(replicates, weights, REPLICATES)
-            of_total = standard_errors(totals, np.full(REPLICATES, 1 / REPLICATES))
-            noise = max((own.noise for own in estimates), default=float(of_total))
+            of_evidence = float(standard_errors(totals, np.full(REPLICATES, 1 / REPLICATES)))
+            noise = max((found.noise for found in estimates), default=of_evidence)
             noise = max(noise, size**-0.5 * (size < _LEAST_EFFECTIVE))
             focused = estimates if tails and len(estimates) <= MAX_FOCUSED else []
-            tail_aim = _TAIL_AIM * aim
-            # Quasi-random errors fall faster than the square root, so this is enough.
-            growth = max([noise / aim, *(own.far_noise / tail_aim for own in focused)]) ** 1.7
-            # The near tails are worth four times as long.
-            patience = (
-                care * effort.patience * (4 if any(own.tail_noise > tail_aim for own in focused) else 1)
-            )
-            patience = (
-                effort.last_resort if noise > 0.6 * effort.good_enough else min(patience, effort.last_resort)
-            )
-            room = min(most / sample.count, patience / sample.work)
-            if growth <= 1 or room < 2:
+            if (doublings := self._doublings(sample, noise, focused, most)) < 1:
                 break
-            sample.grow(sample.count << int(min(np.ceil(np.log2(growth)), np.log2(room), 4)))
-        bias = max((own.bias for own in estimates), default=0.0)
+            sample.grow(sample.count << doublings)
+        bias = max((found.bias for found in estimates), default=0.0)
         method = "sampling" if self.adaptive else "likelihood_weighting"
-        diagnostics = Diagnostics(
-            method, COVERAGE * noise + bias, max(noise, bias) <= max(effort.good_enough, aim), noise, size
-        )
+        converged = max(noise, bias) <= max(effort.good_enough, effort.aim)
         return Answer(
-            [own.term for own in estimates], float(logsumexp(logs) - np.log(sample.count)), diagnostics
+            [found.term for found in estimates],
+            float(logsumexp(logs) - np.log(sample.count)),
+            Diagnostics(method, COVERAGE * noise + bias, converged, noise, size),
         )
 
     def draws(self, count: int) -> tuple[dict[Hashable, np.ndarray], Diagnostics]:
         """Return `count` unweighted draws of the targets, picked from so many that next to none is repeated."""
-        sample = self._start(
-            False,
-            1 << min(max(2 * count, self._effort.first_draws), max(self._most_kept, count)).bit_length(),
+        first = min(max(2 * count, self._effort.first_draws), max(self._most_kept, count))
+        sample, patience = (
+            self._start(False, 1 << first.bit_length()),
+            self._effort.last_resort + _DRAW_PATIENCE * count,
         )
-        while (
-            repeated := np.maximum(count * (weights := softmax(sample.columns[0])) - 1, 0).sum() / count
-        ) > 1e-3:
-            if 2 * sample.count > self._most_kept or 2 * sample.work > self._effort.last_resort + 1e4 * count:
+        while True:
+            weights = softmax(sample.columns[0])
+            repeated = np.maximum(count * weights - 1, 0).sum() / count
+            if repeated <= _FEW_REPEATS or 2 * sample.count > self._most_kept or 2 * sample.work > patience:
                 break
             sample.grow(2 * sample.count)
         # In a random order, systematic picks repeat only a draw that is heavier than one in `count`.
         order = self.rng.permutation(len(weights))
         picks = weights[order].cumsum().searchsorted((np.arange(count) + self.rng.random()) / count)
         rows, size = self.rng.permutation(order[np.minimum(picks, len(order) - 1)]), effective_size(weights)
-        trusted = repeated < 0.1 and size > _LEAST_EFFECTIVE
-        return {v: own[rows] for v, own in sample.values.items()}, of_draws("sampling", size, trusted)
+        trusted = repeated < _MANY_REPEATS and size > _LEAST_EFFECTIVE
+        return {v: values[rows] for v, values in sample.values.items()}, of_draws("sampling", size, trusted)

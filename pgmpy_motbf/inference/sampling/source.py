@@ -80,7 +80,7 @@ class Source:
         return int(np.clip(1 << (_BATCH_ENTRIES // width).bit_length() - 1, 1024, 2**14))
 
     def points(self) -> Points:
-        """Return a new stream of points with a coordinate for each use."""
+        """Return a new stream of points with a coordinate for each use: an equation has a level, a pivot and a root."""
         integrand = self.integrand
         return Points(1 + self.dimensions + len(integrand.choices) + 3 * len(integrand.equations), self.rng)
 
@@ -102,7 +102,8 @@ class Source:
         logs = self.log_likelihoods(scores, choices, values)
         ratios = proposal.log_ratio(scores, choices)
         width = self.dimensions + len(choices.made)
-        integrand.count(
+        # Measured nanoseconds of drawing each coordinate, and of each component's density.
+        integrand.add_work(
             25 * width + len(proposal.components) * (15 + width * (3 + self.dimensions / 20)), count
         )
         logs = np.where(integrand.invalid(values, -ratios), -np.inf, logs - ratios)
@@ -128,17 +129,22 @@ class Source:
             )
         ]
 
-    def centred(self, batch: Batch, weights: np.ndarray) -> "Source":
-        """Return the source that draws the `centrable` numbers near where some weighted draws have them."""
-        found, rows = {}, np.flatnonzero(weights)
+    def centred(self, batch: Batch, weights: np.ndarray) -> tuple["Source", Batch]:
+        """Return the source that draws the `centrable` numbers near some weighted draws, and those in its noise."""
+        found, scores, rows = {}, batch.scores.copy(), np.flatnonzero(weights)
         for node in self.centrable:
-            x, axis = batch.values[node][rows], self.integrand.law(node).axis
+            x, axis = batch.values[node], self.integrand.law(node).axis
             assert isinstance(axis, Reals)
-            centre = weights[rows] @ x
-            stretch = Stretch(
-                axis.lower, axis.upper, centre, 10 * weights[rows] @ np.abs(x - centre) + 1e-300
-            )
-            t = np.clip(stretch(x), -700.0, 700.0)
+            centre = weights[rows] @ x[rows]
+            # Ten deviations wide, the stretch is straight but toward a bound.
+            width = 10 * weights[rows] @ np.abs(x[rows] - centre) + 1e-300
+            stretch = Stretch(axis.lower, axis.upper, centre, width)
+            t = np.clip(stretch(x[rows]), -700.0, 700.0)
             mean = weights[rows] @ t
-            found[node] = Centred(stretch, mean, (weights[rows] @ (t - mean) ** 2) ** 0.5 + 1e-9)
-        return Source(Equations(replace(self.integrand, centred=found)), self.rng)
+            found[node] = Centred(stretch, mean, sd := (weights[rows] @ (t - mean) ** 2) ** 0.5 + 1e-9)
+            scores[self.integrand.noises[node]] = np.nan_to_num(
+                (stretch(x) - mean) / sd, posinf=0.0, neginf=0.0
+            )
+        return Source(Equations(replace(self.integrand, centred=found)), self.rng), batch._replace(
+            scores=scores
+        )
