@@ -26,7 +26,7 @@ _FOR_MEANS, _FOR_SHAPES, _FOR_DRAWS = 16, 250, 4
 _TRIES = (4, 16, 128)
 # A row that ends with less than this fraction of the aim for a mean is reported.
 _POOR = 0.2
-# Points that are drawn at once, enough to outweigh the cost of calls; and entries of the equations of a batch of queries.
+# Points that are drawn at once, to outweigh the cost of calls; and entries of the equations of a batch of queries.
 _POINTS, _ENTRIES = 8000, 2_000_000
 # Rows in a batch, however narrow they are.
 _MAX_ROWS = 2000

@@ -6,7 +6,7 @@ value between linear splines, which blurs it. A law of many parents may first be
 """
 
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from math import prod
 from typing import Any
@@ -30,6 +30,8 @@ from .sums import is_single_index, single_index
 _ROUNDS = 24
 # Knots are added until the indicated error is within the first part of the tolerance, and aim at the second.
 _ACCEPTED, _AIMED = 0.6, 0.4
+# Tables that are made and measured, and the least part of the tolerance to which the indicator is then held.
+_ATTEMPTS, _MAX_TIGHTENING = 3, 0.01
 # Steps of deconvolution, after which its own error is well under that of the knots.
 _DECONVOLUTIONS = 12
 # The coefficients of a regression's table. A fit is itself further off than more could mend.
@@ -80,6 +82,7 @@ def _within(axes: Axes, most: float) -> Axes | None:
                 degree = min(axis.degree, functions - 1)
                 kept = np.linspace(0, len(axis.knots) - 1, functions - degree + 1).round().astype(int)
                 fewer[v] = Splines(axis.knots[kept], degree, (axis.lower, axis.upper), axis.recording)
+        # An axis of under five functions cannot be refined, and one of two cannot be made smaller.
         room = most / _HEADROOM if functions > 5 else most / 4 if functions > 2 else MAX_TABULATED
         if prod(float(axis.size) for axis in fewer.values()) <= room:
             return fewer
@@ -215,70 +218,75 @@ def _measured_error(law: Law, terms: Terms, prior: Prior) -> float:
     return float(np.nanmean(np.maximum(1 - densities / np.exp(law.log_density(x, given)).ravel(), 0.0)))
 
 
-def _adapted_tables(
+def _adapted(
     law: Law, axes: Axes, draws: Values, masses_on: Callable[[Axes], np.ndarray], allowed: float, most: float
-) -> tuple[Axes, Term, float]:
-    """Refine some axes until the indicated error is within what is `allowed`; return them, the table and that error."""
-    for round_ in range(_ROUNDS):
+) -> tuple[Axes, np.ndarray | None, float]:
+    """Refine some axes toward an `allowed` error; return them, the masses unless of a formula, and the indicator."""
+    for rounds_left in reversed(range(_ROUNDS)):
         masses = None if law.kind is Kind.FORMULA else masses_on(axes)
         errors = formula_errors(law, axes, draws) if masses is None else spline_errors(masses, axes, draws)
         error = float(sum(cells.sum() for cells in errors.values()))
-        if error <= _ACCEPTED * allowed or round_ == _ROUNDS - 1:
+        if error <= _ACCEPTED * allowed or not rounds_left:
             break
-        finer = refined(axes, errors, draws, _AIMED * allowed, most)
-        if finer == axes:
+        if (finer := refined(axes, errors, draws, _AIMED * allowed, most)) == axes:
             break
         axes = finer
+    return axes, masses, error
+
+
+def _term(law: Law, axes: Axes, masses: np.ndarray | None) -> Term:
     weights = _binned_formula(law, axes) if masses is None else _deconvolved(masses, axes)
-    coefs = (weights.T / axes[law.variable].integrals).T
-    return axes, Term(tuple(axes), tuple(axes.values()), np.ascontiguousarray(coefs)), error
+    coefs = np.ascontiguousarray((weights.T / axes[law.variable].integrals).T)
+    return Term(tuple(axes), tuple(axes.values()), coefs)
 
 
-def _candidates(
-    law: Law, laws: Mapping[Hashable, Law], prior: Prior, tolerance: float
-) -> Iterator[tuple[Terms, float]]:
-    """Yield ever more costly tables of a law, and their errors."""
-    is_learned, degree = isinstance(law, RegressionLaw), 1 if law.kind is Kind.FORMULA else 3
-    child = {law.variable: _first_axis(law, prior, degree, True)}
-    # A regression was fitted only where its parents are likely.
-    parents = {v: _first_axis(laws[v], prior, degree, not is_learned) for v in law.parents}
-    draws = {v: prior[v][: 2 * TIER] for v in (law.variable, *law.parents)}
-    most = _MAX_REGRESSION if is_learned else MAX_TABULATED
-    if is_single_index(law):
-        index = single_index(law, parents, {v: draws[v] for v in parents}, tolerance)
-        name, axis = index.terms[-1].variables[-1], index.terms[-1].axes[-1]
-        nearest = {
-            name: index.grid[:-1].searchsorted(np.quantile(index.sums, np.linspace(0, 1, 4 * axis.size)))
-        }
-        _, table, error = _adapted_tables(
-            law, {**child, name: axis}, draws | nearest, index.masses, tolerance / 2, MAX_TABULATED
-        )
-        yield [*index.terms, table], max(error, _measured_error(law, [*index.terms, table], prior))
-    axes, allowed = _within({**child, **parents}, most), tolerance
-    for _ in range(3 if axes else 0):
-        axes, table, indicated = _adapted_tables(law, axes, draws, partial(_masses, law), allowed, most)
-        error = max(indicated, _measured_error(law, [table], prior))
-        yield [table], error
-        if indicated > _ACCEPTED * allowed or not indicated:
-            return
-        allowed = tolerance * max(indicated / error, 0.01)
-
-
-def _best_table(
-    law: Law, laws: Mapping[Hashable, Law], prior: Prior, tolerance: float
+def _through_index(
+    law: Law, axes: Axes, draws: Values, prior: Prior, tolerance: float, most: float
 ) -> tuple[Terms, float]:
-    """Return the first table of a law that is within the `tolerance`, or else the closest; and its error."""
-    best: tuple[Terms, float] = [], np.inf
-    for candidate in _candidates(law, laws, prior, tolerance):
-        best = min(best, candidate, key=lambda pair: pair[1])
-        if best[1] <= tolerance:
+    """Return a law as a table over one sum of its parents, and its error. The sum takes half of the tolerance."""
+    index = single_index(
+        law, {v: axes[v] for v in law.parents}, {v: draws[v] for v in law.parents}, tolerance
+    )
+    name, points = index.terms[-1].variables[-1], index.terms[-1].axes[-1]
+    # Quantiles fill the gaps between the draws, which may be many points of the grid wide.
+    likely = index.grid[:-1].searchsorted(np.quantile(index.sums, np.linspace(0, 1, 4 * points.size)))
+    axes = {law.variable: axes[law.variable], name: points}
+    axes, masses, error = _adapted(law, axes, {**draws, name: likely}, index.masses, tolerance / 2, most)
+    terms = [*index.terms, _term(law, axes, masses)]
+    return terms, max(error, _measured_error(law, terms, prior))
+
+
+def _table(law: Law, laws: Mapping[Hashable, Law], prior: Prior, tolerance: float) -> tuple[Terms, float]:
+    """Return a table of a law that is within the `tolerance`, or else the closest that fits; and its error."""
+    is_learned, degree = isinstance(law, RegressionLaw), 1 if law.kind is Kind.FORMULA else 3
+    # A regression was fitted only where its parents are likely.
+    first = {law.variable: _first_axis(law, prior, degree, True)}
+    first |= {v: _first_axis(laws[v], prior, degree, not is_learned) for v in law.parents}
+    draws = {v: prior[v][: 2 * TIER] for v in first}
+    most, useless = (_MAX_REGRESSION, np.inf) if is_learned else (MAX_TABULATED, _USELESS)
+    best, least = (
+        _through_index(law, first, draws, prior, tolerance, most) if is_single_index(law) else ([], np.inf)
+    )
+    axes, allowed = _within(first, most), tolerance
+    for _ in range(_ATTEMPTS):
+        if least <= tolerance or axes is None:
             break
-    if not best[0] or (best[1] > _USELESS and not isinstance(law, RegressionLaw)):
+        axes, masses, indicated = _adapted(law, axes, draws, partial(_masses, law), allowed, most)
+        if indicated > min(least, useless):
+            break
+        terms = [_term(law, axes, masses)]
+        if (error := max(indicated, _measured_error(law, terms, prior))) < least:
+            best, least = terms, error
+        if not 0 < indicated <= _ACCEPTED * allowed:
+            break
+        # If the table is still too far off, the indicator has missed something, and must be held to less.
+        allowed = tolerance * max(indicated / error, _MAX_TIGHTENING)
+    if not best or least > useless:
         raise TooLargeError(
             f"The CPD of {law.variable!r} cannot be written as a table of {MAX_TABULATED:.2g} coefficients. Build it "
             "in steps of two or three continuous parents, or use the model as it is: queries need no such table."
         )
-    return best
+    return best, least
 
 
 def tabulate(
@@ -296,9 +304,7 @@ def tabulate(
     for node, law in laws.items():
         if node in cpds and isinstance(law, FunctionLaw | RegressionLaw):
             with np.errstate(all="ignore"):
-                terms, error = (
-                    (tables[node], 0.0) if node in tables else _best_table(law, laws, prior, tolerance)
-                )
+                terms, error = (tables[node], 0.0) if node in tables else _table(law, laws, prior, tolerance)
             found[node] = MoTBFCPD(node, terms, list(law.parents))
             found[node].details.update(getattr(cpds[node], "details", {}), error=error)
             if error > tolerance:

@@ -202,13 +202,12 @@ def refined(
     while rough := {
         v: _parts(cells, allowed, orders[v]) for v, cells in errors.items() if cells.sum() > allowed
     }:
-        finer = {
-            v: _cut(axis, rough[v], draws[v], v == next(iter(axes))) if v in rough else axis
-            for v, axis in axes.items()
-        }  # type: ignore[arg-type]
+        finer = dict(axes)
+        for v, parts in rough.items():
+            finer[v] = _cut(axes[v], parts, draws[v], v == next(iter(axes)))  # type: ignore[arg-type]
         sizes = [float(axis.size) for axis in finer.values()]
-        # Deconvolution takes a square matrix for each axis.
-        if max(prod(sizes), max(sizes) ** 2) <= most:
+        # Deconvolution takes a square matrix for each axis of splines.
+        if max(prod(sizes), max(finer[v].size for v in rough) ** 2) <= most:
             return finer if prod(sizes) > least else axes
         allowed, least = 1.5 * allowed, _LEAST_GROWTH * prod(axis.size for axis in axes.values())
     return axes

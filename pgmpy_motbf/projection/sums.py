@@ -6,7 +6,9 @@ parent. Spreading adds a known variance, which is taken out of the child's noise
 """
 
 from collections.abc import Hashable, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.special import expit, ndtr, ndtri
@@ -75,7 +77,8 @@ def _spread(positions: np.ndarray) -> np.ndarray:
     return np.where(distance < 0.5, 0.75 - distance**2, 0.5 * np.maximum(1.5 - distance, 0.0) ** 2)
 
 
-class SingleIndex(NamedTuple):
+@dataclass(eq=False)
+class SingleIndex:
     """A law given a hidden index, whose value ``grid[index]`` is the sum of the parents' effects.
 
     Attributes
@@ -98,6 +101,17 @@ class SingleIndex(NamedTuple):
     draws: Values
     sums: np.ndarray
 
+    @cached_property
+    def _noise_scores(self) -> tuple[np.ndarray, np.ndarray]:
+        """Some values of a number less the index, on its scale, and their normal scores."""
+        weights, means, sds = _noise(self.law, self.draws, len(self.sums))
+        weights, means = weights / len(self.sums), means - self.sums
+        sds = np.sqrt(np.maximum(sds**2 - self.variance, _LEAST_NOISE * sds**2))
+        centre = (weights * means).sum()
+        points = centre + _NOISE_POINTS * np.sqrt((weights * ((means - centre) ** 2 + sds**2)).sum())
+        tails = [(weights * ndtr((means - t) / sds * np.sign(t - centre))).sum() for t in points]
+        return points, -np.sign(points - centre) * ndtri(np.maximum(tails, 1e-300))
+
     def masses(self, axes: Mapping[Hashable, Axis]) -> np.ndarray:
         """Return the (bin, point of the grid) probabilities of the child, whose axis is among `axes`.
 
@@ -110,15 +124,9 @@ class SingleIndex(NamedTuple):
             steeper = log_odds + self.variance * np.tanh(log_odds / 2) / 2
             return expit(np.array([-steeper, steeper])).mean(axis=2)
         assert isinstance(child, Splines)
-        weights, means, sds = _noise(law, self.draws, count)
-        means, sds = means - self.sums, np.sqrt(np.maximum(sds**2 - self.variance, _LEAST_NOISE * sds**2))
-        centre = (weights * means).sum() / count
-        points = centre + _NOISE_POINTS * np.sqrt((weights * ((means - centre) ** 2 + sds**2)).sum() / count)
-        tails = [(weights * ndtr((means - t) / sds * np.sign(t - centre))).sum() / count for t in points]
-        scores = -np.sign(points - centre) * ndtri(np.maximum(tails, 1e-300))
         mixture = getattr(law, "mixture", None)
         edges = mixture.scale(bin_edges(child)) if mixture else bin_edges(child)
-        smooth = bin_masses(np.interp(edges[:, None] - self.grid, points, scores)) + 1e-300
+        smooth = bin_masses(np.interp(edges[:, None] - self.grid, *self._noise_scores)) + 1e-300
         outcomes = law.probabilities(self.draws).mean(axis=1) if mixture else np.ones(1)
         atoms = np.outer(outcomes[1:], np.ones(len(self.grid)))
         return np.vstack([outcomes[0] * smooth / smooth.sum(axis=0), atoms])

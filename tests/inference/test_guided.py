@@ -120,9 +120,10 @@ def test_a_look_ahead_that_is_too_sure_gives_way_to_a_softer_one():
     noise = [(0.99, 0.0, 1.0), (0.01, 0.0, 4.0)]
     readings = [regression(v, {"a": 1.0, "b": 1.0}, 0.1, noise=noise) for v in "yz"]
     model = build(regression("a", {}, 1.0), regression("b", {}, 1.0), *readings)
-    model.tolerance, total = 0.05, np.linspace(-2, 2, 801)
-    inference = VariableElimination(model)
+    inference, total = VariableElimination(model), np.linspace(-2, 2, 801)
     first, second = (sum(w * stats.norm.pdf(y, total, sd / 10) for w, _, sd in noise) for y in (-0.3, 0.3))
-    truth = integrate.trapezoid(stats.norm.pdf(total, 0, 2**0.5) * first * second, total)
-    assert inference.log_evidence({"y": -0.3, "z": 0.3}) == pytest.approx(np.log(truth), abs=0.03)
+    variance = np.average(total**2, weights=stats.norm.pdf(total, 0, 2**0.5) * first * second)
+    model.tolerance = 0.25  # The first draws are then all that there are.
+    found = inference.query(["a"], {"y": -0.3, "z": 0.3})
+    assert found.var() == pytest.approx(0.5 + variance / 4, rel=0.05)
     assert inference.diagnostics_.effective_sample_size > 1000

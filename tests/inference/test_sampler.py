@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 from benchmarks.classic_networks import build
 from pgmpy_motbf import ApproxInference, DeterministicCPD, DistributionCPD
@@ -42,24 +42,22 @@ def test_any_one_of_many_parts_may_fail():
     )
 
 
-def test_sharp_evidence_under_vague_priors():
+def test_a_poisson_regression_under_vague_priors():
     rng = np.random.default_rng(0)
-    design, seen = rng.normal(size=(6, 6)) + 2 * np.eye(6), rng.normal(size=6)
+    design, counts = rng.normal(size=(6, 6)) + 2 * np.eye(6), rng.integers(20, 900, 6)
+    rates = [
+        lambda p, row=row: stats.poisson(np.exp(sum(x * p[k] for k, x in enumerate(row)))) for row in design
+    ]
     model = build(
-        *(DistributionCPD(at, stats.norm(0, 1e4)) for at in range(6)),
-        *(
-            DistributionCPD(
-                f"y{i}",
-                lambda p, row=row: stats.logistic(sum(x * p[k] for k, x in enumerate(row)), 1e-3),
-                range(6),
-            )
-            for i, row in enumerate(design)
-        ),
+        *(DistributionCPD(at, stats.norm(0, 1000)) for at in range(6)),
+        *(DistributionCPD(f"y{i}", rate, range(6)) for i, rate in enumerate(rates)),
+        tolerance=0.02,
     )
-    answer, report = sampled(model, 0, {f"y{i}": y for i, y in enumerate(seen)})
+    answer, _ = sampled(model, 0, {f"y{i}": count for i, count in enumerate(counts)})
+    # Under a flat prior each rate is a gamma variable, whose log has these moments.
     row = np.linalg.inv(design)[0]
-    sd = np.linalg.norm(row) * stats.logistic.std(scale=1e-3)
-    assert (answer.mean(), answer.std()) == pytest.approx((row @ seen, sd), abs=0.02 * sd)
+    mean, sd = row @ special.digamma(counts), (row**2 @ special.polygamma(1, counts)) ** 0.5
+    assert (answer.mean(), answer.std()) == pytest.approx((mean, sd), abs=0.03 * sd)
 
 
 def test_a_hierarchy_whose_groups_are_well_measured():

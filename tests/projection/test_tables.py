@@ -81,6 +81,12 @@ def test_a_sum_of_parents_meets_the_tolerance_with_no_table_of_them_all(count):
     assert len(cpd.terms) == count + 2
 
 
+def test_a_sum_on_the_longest_grid_still_refines_its_child():
+    model = of_normals(LinearGaussianCPD("x", [0, 1, 1, 1], 0.04, [0, 1, 2]), 0.03)
+    found = model.to_motbf().get_cpds("x").reduce(dict.fromkeys(range(3), 0.1), inplace=False)
+    assert (found.mean(), found.std()) == pytest.approx((0.3, 0.04), rel=0.05)
+
+
 @pytest.mark.parametrize("count", [1, 4])
 def test_a_regression_with_skewed_noise_and_an_atom(count):
     noise, slopes = [(0.7, -0.3, 0.6), (0.3, 0.7, 1.2)], dict.fromkeys(range(count), 0.5)

@@ -64,7 +64,13 @@ def _chandrupatla(
     Chandrupatla's method takes inverse quadratic interpolation where that is safe, and else bisects. SciPy's version
     spends longer on its checks than a formula takes.
     """
-    (a, b), (fa, fb), found, live, t = ends, heights, np.empty(ends.shape), np.arange(len(rows)), 0.5
+    (a, b), (fa, fb), found, live, t = (
+        ends,
+        heights,
+        np.empty(ends.shape),
+        np.arange(len(rows)),
+        np.array(0.5),
+    )
     for _ in range(_ROOT_STEPS):
         fx = function(x := a + t * (b - a), rows[live])
         same = (fx > 0) == (fa > 0)

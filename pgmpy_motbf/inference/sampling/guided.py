@@ -204,7 +204,7 @@ class Particles:
 
     def _look_ahead(
         self, at: int, rows: np.ndarray, given: dict, centres: np.ndarray
-    ) -> tuple[np.ndarray, ...]:
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Return the precision and the peak of a number's look-ahead in each draw, given the earlier slots."""
         ahead, slots = self.ahead, self.queries.slots[at, rows]
         coupled = np.einsum("qs,sqd->qd", ahead.couplings[slots, rows], self.offsets[:, rows])
