@@ -79,7 +79,7 @@ def queries(net, count=20, seed=1):
 
 def with_graph(model, net):
     model.add_nodes_from(f"x{node}" for node in range(len(net.parents)))
-    model.add_edges_from([(f"x{p}", f"x{node}") for node, own in enumerate(net.parents) for p in own])
+    model.add_edges_from([(f"x{p}", f"x{node}") for node, parents in enumerate(net.parents) for p in parents])
     return model
 
 
@@ -160,12 +160,12 @@ def main():
         print(graph.__name__)
         net = network(graph)
         questions, bins = list(queries(net)), Bins(net, count)
-        own, _ = run("ours", lambda net=net: ours(net), questions)
+        seconds, _ = run("ours", lambda net=net: ours(net), questions)
         peers = [
             run(f"{engine.__name__}, {count} bins", engine, questions)[0]
             for engine in (bins.pgmpy, bins.pyagrum)
         ]
-        print(f"  {min(peers) / own:.2f} times as fast as the faster peer")
+        print(f"  {min(peers) / seconds:.2f} times as fast as the faster peer")
 
 
 if __name__ == "__main__":

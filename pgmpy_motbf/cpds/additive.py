@@ -39,13 +39,10 @@ class Inputs:
         return Inputs([*self.values, values], self.size, dict(self._read))
 
     def read(self, reading: Reading) -> Any:
-        """Return a reading. An input that has a `mapped` method applies it in its own, quicker way."""
-        if (found := self._read.get(reading)) is None:
-            values = self.values[reading.place]
-            found = self._read[reading] = (
-                values.mapped(reading.of) if hasattr(values, "mapped") else reading.of(values)
-            )
-        return found
+        """Return a reading."""
+        if reading not in self._read:
+            self._read[reading] = reading.of(self.values[reading.place])
+        return self._read[reading]
 
 
 @dataclass(frozen=True, eq=False)

@@ -90,10 +90,7 @@ class Expression:
         ]
 
     def _start(self, inputs: Sequence[Any], setting: Any) -> list[Any]:
-        return [
-            *inputs,
-            *[constant if type(constant) is float else constant[setting] for constant in self._constants],
-        ]
+        return [*inputs, *[row if type(row) is float else row[setting] for row in self._constants]]
 
     def __call__(self, inputs: Sequence[Any], setting: Any, apply: Callable | None = None) -> list[Any]:
         """Return the outputs. The inputs and the setting are numbers, or arrays that broadcast.
@@ -131,15 +128,11 @@ class Expression:
             if moving := {at for slot in operands for at in slopes.get(slot, ())}:
                 # A linear operation acts on slopes as it does on values.
                 linear = (int(operands[0] not in slopes),) if name == "multiply" else _LINEAR_IN.get(name, ())
-                slopes[len(slots)] = {
-                    at: operation(
-                        *(
-                            slopes.get(s, {}).get(at, 0.0) if k in linear else values[k]
-                            for k, s in enumerate(operands)
-                        )
-                    )
-                    for at in sorted(moving)
-                }
+                slopes[len(slots)] = {}
+                for at in sorted(moving):
+                    inner = [slopes.get(slot, {}).get(at, 0.0) for slot in operands]
+                    mixed = [inner[k] if k in linear else values[k] for k in range(len(operands))]
+                    slopes[len(slots)][at] = operation(*mixed)
             slots.append(operation(*values))
         return [slots[slot] for slot in self.outputs], slopes.get(self.outputs[0], {})
 

@@ -191,14 +191,11 @@ class RandomVariable:
 
     def quantile(self, scores: Any) -> Any:
         alone = np.ndim(self.support()[0]) == 0
-        if self.kind is Kind.COUNT:
-            moments = self.variable.mean(), self.variable.variance()
-            return (
-                count_quantile(self, scores, (), *moments)
-                if alone
-                else self._exact(np.minimum(scores, LAST_SCORE))
-            )
-        return _variable_quantile(self)(scores) if alone else self._exact(scores)
+        if self.kind is Kind.DENSITY:
+            return _variable_quantile(self)(scores) if alone else self._exact(scores)
+        if alone:
+            return count_quantile(self, scores, (), self.variable.mean(), self.variable.variance())
+        return self._exact(np.minimum(scores, LAST_SCORE))
 
     def frozen(self) -> Any:
         return self.variable

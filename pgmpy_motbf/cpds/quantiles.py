@@ -85,11 +85,7 @@ def count_quantile(
     trial, step = guess.ravel().copy(), 1.0
     while len(rows := np.flatnonzero(high - low > 1)):
         inside = (trial[rows] > low[rows]) & (trial[rows] < high[rows])
-        counts = (
-            trial[rows]
-            if step == 1
-            else np.where(inside, trial[rows], np.floor((low[rows] + high[rows]) / 2))
-        )
+        counts = np.where(inside | (step == 1), trial[rows], np.floor((low[rows] + high[rows]) / 2))
         counts = np.clip(counts, low[rows] + 1, high[rows] - 1)
         enough = reached(counts, rows)
         high[rows[enough]], low[rows[~enough]] = counts[enough], counts[~enough]

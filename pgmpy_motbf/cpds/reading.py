@@ -137,12 +137,10 @@ def _merged(branches: Sequence[Traced | Untraced]) -> tuple[tuple, tuple[int, ..
     """Return the branches, with those that differ only in their constants as one, and the branch of each setting."""
     groups: dict[Any, list[int]] = {}
     for setting, branch in enumerate(branches):
-        traced = isinstance(branch, Traced) and (
-            branch.family,
-            branch.expression.steps,
-            branch.expression.outputs,
-        )
-        groups.setdefault(traced or setting, []).append(setting)
+        key: Any = setting
+        if isinstance(branch, Traced):
+            key = branch.family, branch.expression.steps, branch.expression.outputs
+        groups.setdefault(key, []).append(setting)
     merged, branch_of = [], np.empty(len(branches), dtype=int)
     for number, settings in enumerate(groups.values()):
         branch_of[settings], first = number, branches[settings[0]]
@@ -282,11 +280,8 @@ def function_law(cpd: FunctionCPD, axes: Mapping[Hashable, Any], prior: Prior) -
     """Return the law of a CPD whose parents have these axes and draws, or refuse a function that is not one."""
     reader = _Reader(cpd, axes)
     with np.errstate(all="ignore"):
-        parts = (
-            cpd.fn.parts(cpd, reader.states)
-            if isinstance(cpd.fn, SavedFunction)
-            else _branches(reader, prior)
-        )
+        saved = isinstance(cpd.fn, SavedFunction)
+        parts = cpd.fn.parts(cpd, reader.states) if saved else _branches(reader, prior)
         law = FunctionLaw(cpd.variable, tuple(cpd.parents), Reals(), *parts)
         law.axis = _axis(law, reader.states, prior)
     return law

@@ -304,18 +304,12 @@ def _reduce(function: Any, values: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _method(distribution: Any, name: str, x: Any, *args: Any, **kwargs: Any) -> Any:
-    frozen = (
-        distribution
-        if isinstance(distribution, stats.distributions.rv_frozen)
-        else distribution(*args, **kwargs)
-    )
+    is_frozen = isinstance(distribution, stats.distributions.rv_frozen)
+    frozen = distribution if is_frozen else distribution(*args, **kwargs)
     operands = x, *named_parameters(frozen)
-    symbols = [operand for operand in operands if isinstance(operand, Symbol)]
-    return (
-        symbols[0].tape.apply(f"{frozen.dist.name}.{name}", *operands)
-        if symbols
-        else getattr(frozen, name)(x)
-    )
+    if symbols := [operand for operand in operands if isinstance(operand, Symbol)]:
+        return symbols[0].tape.apply(f"{frozen.dist.name}.{name}", *operands)
+    return getattr(frozen, name)(x)
 
 
 class Proxy:

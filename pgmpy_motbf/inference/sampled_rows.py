@@ -27,7 +27,7 @@ _TRIES = (4, 16, 128)
 # A row that ends with less than this fraction of the aim for a mean is reported.
 _POOR = 0.2
 # Points that are drawn at once, to outweigh the cost of calls; and entries of the equations of a batch of queries.
-_POINTS, _ENTRIES = 8000, 2_000_000
+_POINTS, _ENTRIES = 6000, 2_000_000
 # Rows in a batch, however narrow they are.
 _MAX_ROWS = 2000
 
@@ -67,16 +67,13 @@ def _as_queries(network: Network, columns: Columns, groups: Sequence[Group]) -> 
     """Return a query for each row of each group."""
     used = {node for group in groups for node in group.component.nodes}
     nodes = sorted(used.union(*(network.parents[node] for node in used)), key=network.rank.__getitem__)
-    places, rows = (
-        {node: at for at, node in enumerate(nodes)},
-        np.concatenate([group.rows for group in groups]),
-    )
+    places = {node: at for at, node in enumerate(nodes)}
+    rows = np.concatenate([group.rows for group in groups])
     known = np.array([columns[v].values[rows] if v in columns else np.full(len(rows), np.nan) for v in nodes])
     active, start = np.zeros(known.shape, bool), 0
     for group in groups:
-        active[
-            [places[node] for node in group.component.nodes], start : (start := start + len(group.rows))
-        ] = True
+        members = [places[node] for node in group.component.nodes]
+        active[members, start : (start := start + len(group.rows))] = True
     censored = {node for group in groups for node in group.censored}
     allowed = {v: allowed_by(network.axes[v], columns[v].intervals[rows]) for v in censored}  # type: ignore[arg-type,index]
     return Queries(network, nodes, known, active, allowed)

@@ -48,10 +48,8 @@ class Clusters(NamedTuple):
         """Return the log density of each row's number given its inputs, had the row been left out of the clusters."""
         dimensions, sizes = len(points), self.sizes[:, None]
         squares = (self.whiteners[:, :, 1:] @ points + self.whiteners[:, :, :1]) ** 2
-        removed, pooled = (
-            np.minimum(self.memberships, (1 - _LEAST_LEFT) * sizes),
-            sizes + _pooling(dimensions),
-        )
+        removed = np.minimum(self.memberships, (1 - _LEAST_LEFT) * sizes)
+        pooled = sizes + _pooling(dimensions)
         # Sherman and Morrison's formula takes a row out of a mean and a covariance.
         stretch, shrink = sizes / (sizes - removed), 1 - removed / pooled
 
@@ -143,14 +141,11 @@ class Coordinates(NamedTuple):
         gates = forms[:, first, second] * np.where(first == second, 1, 2)
         means = np.pad(lines * unit, [(0, 0), (0, len(pairs) - count - 1)])
         means[:, 0] += centre
-        ends = (
-            np.array([self.points.min(axis=1) - _REACH, self.points.max(axis=1) + _REACH]) * self.sds
-            + self.means
-        )
+        ends = np.array([self.points.min(axis=1) - _REACH, self.points.max(axis=1) + _REACH])
         factors = [([a - 1 for a in pair if a] + [-1] * MAX_FACTORS)[:MAX_FACTORS] for pair in pairs[1:]]
         functions = Additive(
             self.readings,
-            np.column_stack([np.arange(count), *ends, self.means]),
+            np.column_stack([np.arange(count), *(ends * self.sds + self.means), self.means]),
             np.array(factors, np.intp).reshape(-1, MAX_FACTORS),
             np.vstack([gates, means]) / (units[first] * units[second]),
         )

@@ -188,7 +188,7 @@ def _normal_scores(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.n
     return x[rows], scores(rows), stretch, missed
 
 
-def _density(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, tuple[bool, bool], float]:
+def _density(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
     """Return edges, the (cell, node) density of sorted values, whether each tail goes on, and the misfit."""
     points, scores, stretch, misfit = _normal_scores(x, weights)
     t = stretch(points)
@@ -198,10 +198,8 @@ def _density(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray
     edges = np.unique(Mesh(points, np.empty(0), stretch).cut(parts))
     nodes, widths = gauss_nodes(edges, _ORDER)
     at_nodes, at_edges = stretch(nodes), curve(stretch(edges))
-    values = (
-        np.exp(-0.5 * curve(at_nodes) ** 2) * np.maximum(curve(at_nodes, 1), 0.0) * stretch.slope(nodes)
-        + 1e-300
-    )
+    slopes = np.maximum(curve(at_nodes, 1), 0.0) * stretch.slope(nodes)
+    values = np.exp(-0.5 * curve(at_nodes) ** 2) * slopes + 1e-300
     at_edges[[0, -1]] = -np.inf, np.inf
     masses = np.maximum(np.where(at_edges[1:] < 0, np.diff(ndtr(at_edges)), -np.diff(ndtr(-at_edges))), 0.0)
     for cells, bound in zip((edges[:-1] < points[1], edges[1:] > points[-2]), stretch[:2]):
@@ -210,12 +208,7 @@ def _density(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray
             masses[cells] = masses[cells].sum() * (widths[cells] / widths[cells].sum()).sum(axis=1)
             values[cells] = 1.0
     values *= (masses / (values * widths).sum(axis=1))[:, None]
-    return (
-        edges,
-        never_negative(values),
-        (bool(np.isinf(stretch.lower)), bool(np.isinf(stretch.upper))),
-        misfit,
-    )
+    return edges, never_negative(values), np.isinf(stretch[:2]), misfit
 
 
 def _moment_errors(draws: Draws, totals: np.ndarray, basis: Basis, coefs: np.ndarray) -> tuple[float, float]:
@@ -250,19 +243,13 @@ def _polynomials(
         shifts = (np.arange(len(rest.values)) * 0.6180339887) % 1 - 0.5
         rest, recording = rest._replace(values=rest.values + shifts), replace(recording, unit=1.0)
         rest = rest.take(np.argsort(rest.values))
-    edges, values, (below, above), misfit = _density(rest.values, rest.weights / mass)
+    edges, values, goes_on, misfit = _density(rest.values, rest.weights / mass)
     # A tail goes on past the draws unless an atom is the last of them.
     ends = atoms[[0, -1]] if len(atoms) else np.full(2, np.nan)
     is_end = (ends * [-1, 1] >= [-lowest, highest]) & np.isin(ends, atoms[on_atoms > _FAINT])
-    cut = (
-        bool(below and not is_end[0] and edges[0] > axis.lower),
-        bool(above and not is_end[1] and edges[-1] < axis.upper),
-    )
-    return (
-        Cells(edges, _ORDER, recording=replace(recording, cut=cut)),
-        np.append(mass * values, on_atoms),
-        misfit * mass,
-    )
+    below, above = goes_on & ~is_end & [edges[0] > axis.lower, edges[-1] < axis.upper]
+    cells = Cells(edges, _ORDER, recording=replace(recording, cut=(bool(below), bool(above))))
+    return cells, np.append(mass * values, on_atoms), misfit * mass
 
 
 def estimate(variable: Hashable, axis: States | Basis | Reals, draws: Draws, countable: bool) -> Estimate:

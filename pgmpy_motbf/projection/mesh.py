@@ -94,10 +94,8 @@ class Mesh:
     def _moment_fractions(self, masses: np.ndarray) -> np.ndarray:
         """Return each cell's fraction of the absolute mean or of the variance, whichever is the larger."""
         middles = self.edges[:-1] / 2 + self.edges[1:] / 2
-        distances = (
-            np.abs(middles - middles[masses.cumsum().searchsorted(masses.sum() / 2)])
-            + np.diff(self.edges) / 4
-        )
+        median = middles[masses.cumsum().searchsorted(masses.sum() / 2)]
+        distances = np.abs(middles - median) + np.diff(self.edges) / 4
         first = masses * (distances / distances.max())
         second = first * (distances / distances.max())
         return np.maximum(first / (first.sum() or 1.0), second / (second.sum() or 1.0))
@@ -136,11 +134,9 @@ class Mesh:
         excess, widths = (errors / allowed).max(axis=0), np.diff(self.edges)
         steps = (_BLIND * jumps / np.maximum(allowed[:, 1:], allowed[:, :-1])).max(axis=0)
         excess = np.maximum(excess, widths * np.maximum(np.append(steps, 0.0), np.append(0.0, steps)))
-        moments = (
-            self._moment_fractions(masses[0]) * (masses[0] > deepest)
-            if deepest < 1
-            else np.zeros(len(widths))
-        )
+        moments = np.zeros(len(widths))
+        if deepest < 1:
+            moments = self._moment_fractions(masses[0]) * (masses[0] > deepest)
         excess = np.maximum(
             excess, errors[0] / np.maximum(masses[0], 1e-300) * moments / (_MOMENT_SLACK * tolerance)
         )
@@ -201,12 +197,8 @@ class Mesh:
         short = live[0] == 0 and first > lower, live[-1] == len(masses) - 1 and last < upper
         if not any(short):
             return self
-        return replace(
-            self,
-            atoms=np.arange(
-                max(first - 1 - span * short[0], lower), min(last + 1 + span * short[1], upper) + 1
-            ),
-        )
+        first, last = max(first - 1 - span * short[0], lower), min(last + 1 + span * short[1], upper)
+        return replace(self, atoms=np.arange(first, last + 1))
 
 
 def _sharp_peaks(logs: np.ndarray) -> np.ndarray:

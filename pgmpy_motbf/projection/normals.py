@@ -120,12 +120,8 @@ def mixture_term(variable: Hashable, mixture: NormalMixture) -> Posterior:
         0.0, (values.ravel() * cells.integrals[: cells.smooth_size]).reshape(-1, ORDER).sum(axis=1).cumsum()
     )
     tails = np.array([masses, masses[-1] - masses])
-    return Posterior(
-        (variable,),
-        (cells,),
-        np.append(values, on_atoms),
-        _LIGHTEST / np.maximum(tails, [[_LIGHTEST], [1e-16]]),
-    )
+    errors = _LIGHTEST / np.maximum(tails, [[_LIGHTEST], [1e-16]])
+    return Posterior((variable,), (cells,), np.append(values, on_atoms), errors)
 
 
 def tidy(values: np.ndarray) -> np.ndarray:

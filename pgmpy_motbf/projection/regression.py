@@ -140,11 +140,7 @@ class RegressionCPD(OnDemand):
         codes = {}
         for parent in self.law.parents:
             axis, names = axes[parent], self.state_names.get(parent)
-            order = (
-                [States(names).find(name) for name in axis.names]
-                if names and isinstance(axis, States)
-                else []
-            )
+            order = [States(names).find(name) for name in getattr(axis, "names", ())] if names else []
             if isinstance(axis, States) != bool(names) or sorted(order) != list(range(len(names or ()))):
                 raise ValueError(
                     f"The CPD of {self.variable!r} takes its parent {parent!r} to have "

@@ -206,7 +206,7 @@ def test_a_whole_model_of_polynomials_answers_as_its_laws_do():
         tables = model.to_motbf()
     assert {type(cpd) for cpd in tables.cpds} == {MoTBFCPD}
     for variable, evidence in ("a", {"x": 3.0}), ("a", {"k": 4}), ("y", None):
-        found, wanted = (ask(own, variable, evidence) for own in (tables, model))
+        found, wanted = (ask(each, variable, evidence) for each in (tables, model))
         assert (found.mean(), found.std()) == pytest.approx((wanted.mean(), wanted.std()), abs=0.01)
 
 

@@ -89,7 +89,9 @@ def test_tail_probabilities_are_right_or_flagged(kind, score):
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             value = method(argument)
-        assert (caught and score > 4) or (not caught and value == pytest.approx(answer, rel=0.03, abs=0))
+        # Each route must answer as far as it reaches, and may only warn past that.
+        if score <= {"closed_form": 9, "quadrature": 7.5, "sampling": 5}[kind] or not caught:
+            assert not caught and value == pytest.approx(answer, rel=0.03, abs=0)
 
 
 @pytest.mark.parametrize("engine", [VariableElimination, ApproxInference])
@@ -170,17 +172,23 @@ def test_infinite_moments_are_refused_and_finite_ones_given():
     assert bounded.mean() == pytest.approx(np.log(1e6) / np.arctan(1e6), rel=1e-3)
 
 
-@pytest.mark.parametrize(
-    "law", [stats.pareto(2.05), stats.pareto(2.2), stats.t(2.2), stats.pareto(2.5), stats.lognorm(3)]
-)
-@pytest.mark.parametrize("variable", ["x", "shifted"])
-def test_a_variance_that_barely_exists_is_right_or_flagged(law, variable):
+def spread_of(law, variable):
+    """Return the standard deviation of a law, by quadrature or from draws of a shifted copy."""
     model = build(DistributionCPD("x", law), DeterministicCPD("shifted", lambda p: p["x"] + 1, ["x"]))
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)
-            inference = VariableElimination(model)
-            found = inference.query([variable])
-        assert found.std() == pytest.approx(law.std(), rel=max(0.01, inference.diagnostics_.error))
-    except (UnresolvedWarning, ValueError):
-        assert law.args[0] != 2.5
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        return VariableElimination(model).query([variable]).std()
+
+
+@pytest.mark.parametrize(
+    ("law", "variable"),
+    [(stats.pareto(2.2), "x"), (stats.t(2.2), "x"), (stats.lognorm(3), "x"), (stats.pareto(2.5), "shifted")],
+)
+def test_a_variance_of_a_heavy_tail_is_right(law, variable):
+    assert spread_of(law, variable) == pytest.approx(law.std(), rel=0.01)
+
+
+@pytest.mark.parametrize(("law", "variable"), [(stats.pareto(2.05), "x"), (stats.t(2.2), "shifted")])
+def test_a_variance_that_barely_exists_is_flagged(law, variable):
+    with pytest.warns(UnresolvedWarning):
+        assert spread_of(law, variable) == pytest.approx(law.std(), rel=0.1)

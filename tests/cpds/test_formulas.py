@@ -237,9 +237,9 @@ def test_counts_and_states_add_up_exactly():
 @pytest.mark.parametrize(
     ("gate", "wanted"),
     [
-        (lambda p: any(own == "failed" for own in p.values()), stats.binom.sf(0, 40, 0.01)),
-        (lambda p: all(own == "failed" for own in p.values()), 0.01**40),
-        (lambda p: sum(own == "failed" for own in p.values()) >= 5, stats.binom.sf(4, 40, 0.01)),
+        (lambda p: any(state == "failed" for state in p.values()), stats.binom.sf(0, 40, 0.01)),
+        (lambda p: all(state == "failed" for state in p.values()), 0.01**40),
+        (lambda p: sum(state == "failed" for state in p.values()) >= 5, stats.binom.sf(4, 40, 0.01)),
     ],
     ids=["or", "and", "vote"],
 )

@@ -58,7 +58,7 @@ def test_whole_tables_are_filled_scored_and_drawn():
     rows = rows_of(covariance, 150)
     gappy = rows.mask(np.random.default_rng(1).random(rows.shape) < 0.3)
     empty, seen = gappy.isna().to_numpy(), [row.dropna().to_dict() for _, row in gappy.iterrows()]
-    means, spreads = map(np.array, zip(*(conditioned(covariance, own) for own in seen)))
+    means, spreads = map(np.array, zip(*(conditioned(covariance, cells) for cells in seen)))
     sds = spreads.diagonal(0, 1, 2)[empty] ** 0.5
 
     def scores(table):
@@ -67,8 +67,8 @@ def test_whole_tables_are_filled_scored_and_drawn():
     assert np.sqrt(np.mean(scores(model.predict(gappy)) ** 2)) < 0.1
     assert stats.kstest(scores(model.predict(gappy, stochastic=True, seed=0)), "norm").pvalue > 0.001
     truth = [
-        stats.multivariate_normal(cov=covariance[np.ix_([*own], [*own])]).logpdf([*own.values()])
-        for own in seen
+        stats.multivariate_normal(cov=covariance[np.ix_([*cells], [*cells])]).logpdf([*cells.values()])
+        for cells in seen
     ]
     assert np.abs(model.score_samples(gappy) - truth).mean() < 0.05
 

@@ -146,10 +146,8 @@ def _posterior(source: Source) -> tuple[Source, Fit]:
         return source, _PRIOR
     if not source.centrable:
         return source, _cross_entropy(source, _PRIOR, _MAX_STEPS)
-    fit, laws = (
-        _cross_entropy(source, _PRIOR, _TRIAL_STEPS),
-        [source.integrand.law(v) for v in source.centrable],
-    )
+    fit = _cross_entropy(source, _PRIOR, _TRIAL_STEPS)
+    laws = [source.integrand.law(v) for v in source.centrable]
     # A centred number takes a density in place of a quantile, which may be much quicker.
     saving = sum(law.draw_cost for law in laws) / sum(law.cost for law in laws)
     if fit.efficiency > _POOR and saving < 4:
@@ -173,12 +171,8 @@ def _regions(source: Source, batch: Batch) -> Iterator[tuple[bool, np.ndarray]]:
         x = batch.values[target]
         if isinstance(axis := part.network.axes[target], States):
             of_state = np.bincount(x, weights, axis.size)[x]
-            yield (
-                True,
-                np.where(
-                    possible & (of_state < _RARE_STATE), batch.logs - np.log(of_state + 1e-300), -np.inf
-                ),
-            )
+            is_rare = possible & (of_state < _RARE_STATE)
+            yield True, np.where(is_rare, batch.logs - np.log(of_state + 1e-300), -np.inf)
             continue
         order = np.flatnonzero(possible)[np.argsort(x[possible])]
         for sign in 1, -1:

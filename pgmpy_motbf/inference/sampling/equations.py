@@ -64,13 +64,8 @@ def _chandrupatla(
     Chandrupatla's method takes inverse quadratic interpolation where that is safe, and else bisects. SciPy's version
     spends longer on its checks than a formula takes.
     """
-    (a, b), (fa, fb), found, live, t = (
-        ends,
-        heights,
-        np.empty(ends.shape),
-        np.arange(len(rows)),
-        np.array(0.5),
-    )
+    (a, b), (fa, fb), t = ends, heights, np.array(0.5)
+    found, live = np.empty(ends.shape), np.arange(len(rows))
     for _ in range(_ROOT_STEPS):
         fx = function(x := a + t * (b - a), rows[live])
         same = (fx > 0) == (fa > 0)
@@ -193,13 +188,8 @@ class Equations:
                 f"The formula {node!r} shares its inputs with too many other observed formulas to be solved for. "
                 "Give some of them as intervals, or observe their inputs."
             )
-        read = {
-            v
-            for child in (*moved, node)
-            for v in (child, *self.integrand.law(child).parents)
-            if v in draws.values
-        }
-        names = list(draws.values) if disturbed else [*read, _Key("level", node)]
+        read = {*moved, node}.union(*(self.integrand.law(v).parents for v in (*moved, node)))
+        names = list(draws.values) if disturbed else [*read.intersection(draws.values), _Key("level", node)]
 
         def moved_to(scores: np.ndarray, trial: _Draws) -> np.ndarray:
             self._shift(trial, moved, scores)
@@ -276,11 +266,8 @@ class Equations:
         if slopes[private].any(axis=0)[counts].all() and slopes[private].any():
             self.pivots[node] = [v for v, is_private in zip(inputs, private) if is_private]
         elif slopes.any():
-            self.pivots[node] = list(
-                dict.fromkeys(
-                    inputs + [v for equations in shared for other in equations for v in self.pivots[other]]
-                )
-            )
+            earlier = [v for equations in shared for other in equations for v in self.pivots[other]]
+            self.pivots[node] = list(dict.fromkeys(inputs + earlier))
 
     def _log_jacobians(self, draws: _Draws) -> np.ndarray:
         """Return the log of each draw's weight among pivots and roots, over the determinant of its pivots' slopes."""

@@ -116,10 +116,8 @@ def broadened(component: Component, limit: Component) -> Component:
     if not np.ndim(component.root):
         return component
     directions, widths, _ = np.linalg.svd(replace(limit, mean=0.0).whitened(component.root))
-    return replace(
-        component,
-        root=np.dot(limit.root, directions * np.maximum(widths, np.minimum(_BROADENING * widths, 1.0))),
-    )
+    widths = np.maximum(widths, np.minimum(_BROADENING * widths, 1.0))
+    return replace(component, root=np.dot(limit.root, directions * widths))
 
 
 def _resampled(batch: Batch, weights: np.ndarray, frame: Component) -> np.ndarray:

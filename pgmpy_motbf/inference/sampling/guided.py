@@ -18,7 +18,7 @@ from ..evidence import allowed_by
 from ..network import Network
 from ..part import Part
 from .fitting import Batch, effective_size
-from .lookahead import Belief, LookAhead, Queries, as_arrays, linearised, look_ahead
+from .lookahead import Belief, LookAhead, Queries, linearised, look_ahead
 from .points import Points
 from .source import Effort
 
@@ -143,15 +143,8 @@ class Particles:
 
     def weigh(self, at: int, rows: np.ndarray) -> None:
         """Multiply the weights of some queries by the density of an observed node."""
-        queries = self.queries
-        law, x = queries.law(at), np.asarray(queries.values(at, rows, self.values))
-        given = queries.given(at, rows, self.values)
-        if isinstance(law, RegressionLaw) and law.mixture:
-            inputs = law.read(given, len(x))
-            logs = law.log_density_of(x, law.chances(inputs), law.mixture.components(inputs))
-        else:
-            logs = law.log_density(x, as_arrays(given))
-        self._add_logs(rows, logs)
+        x, given = self.queries.values(at, rows, self.values), self.queries.given(at, rows, self.values)
+        self._add_logs(rows, self.queries.law(at).log_density(x, given))
 
     def _choose(
         self, at: int, rows: np.ndarray, outcomes: np.ndarray, uniforms: np.ndarray
@@ -167,7 +160,7 @@ class Particles:
     def draw_state(self, at: int, rows: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
         """Return states of a node in some queries."""
         queries, node = self.queries, self.queries.nodes[at]
-        table = queries.law(at).probabilities(as_arrays(queries.given(at, rows, self.values)))
+        table = queries.law(at).probabilities(queries.given(at, rows, self.values))
         table = np.broadcast_to(table.reshape(len(table), -1), (len(table), len(uniforms)))
         if not queries.informed[at, rows].all():
             self.probabilities[at] = np.zeros((len(table), *self.logs.shape))
@@ -234,7 +227,7 @@ class Particles:
         x = np.where(on_atom, np.append(0.0, surrogate.law.atoms)[outcome], surrogate.unscaled(t))
         logs = np.where(on_atom, 0.0, logs + log_within)
         if law is not surrogate.law:
-            logs += law.log_density(x, as_arrays(given)) - surrogate.law.log_density_of(x, outcomes, plain)
+            logs += law.log_density(x, given) - surrogate.law.log_density_of(x, outcomes, plain)
         self._add_logs(rows, logs)
         self.offsets[slots, rows] = np.where(on_atom, 0.0, t - centres).reshape(len(rows), -1)
         return x
@@ -279,7 +272,7 @@ def draw_particles(queries: Queries, ahead: LookAhead, uniforms: np.ndarray) -> 
             slots = queries.slots[at, rows]
             noise = uniforms[slots, rows].ravel()
             if free[rows[0]]:
-                x = law.quantile(ndtri(noise), as_arrays(queries.given(at, rows, found.values)))
+                x = law.quantile(ndtri(noise), queries.given(at, rows, found.values))
             else:
                 x = (found.draw_number if queries.is_number(at) else found.draw_state)(at, rows, noise)
             found.values[slots, rows] = x.reshape(len(rows), draws)
@@ -350,7 +343,7 @@ class GuidedSource:
         queries, part, only = self.queries, self.part, np.arange(1)
         particles = draw_particles(queries, ahead, points.take(count)[:, None])
         values = {
-            v: np.asarray(queries.values(queries.places[v], only, particles.values))
+            v: queries.values(queries.places[v], only, particles.values)
             for v in {*part.targets, *part.weighted}
         }
         logs, self.work = particles.logs[0], self.work + particles.work

@@ -5,10 +5,10 @@ the line misses within that posterior's spread counts as noise. A QR decompositi
 each unknown's conditional on those before it. That conditional over the node's own line is its look-ahead.
 """
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
@@ -28,31 +28,6 @@ _CHECKS = 6
 _CURVED = 2.0
 # The power to which a look-ahead is raised when it has proved too sure.
 _TEMPERING = 0.25
-
-
-@dataclass(eq=False)
-class Repeated:
-    """Values that are flat over (query, draw): a query's `known` one or, where it is `hidden`, those `drawn`."""
-
-    known: np.ndarray
-    draws: int
-    hidden: np.ndarray | None = None
-    drawn: np.ndarray | None = None
-
-    def mapped(self, function: Callable[[Any], np.ndarray]) -> np.ndarray:
-        """Return a function of the values, which sees each known one only once."""
-        found = function(self.known).repeat(self.draws)
-        if self.hidden is not None:
-            found.reshape(-1, self.draws)[self.hidden] = function(self.drawn)
-        return found
-
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        return np.asarray(self.mapped(np.asarray), dtype)
-
-
-def as_arrays(given: Mapping[Hashable, Any]) -> dict[Hashable, np.ndarray]:
-    """Return values with none `Repeated`, for a law that is no regression."""
-    return {node: np.asarray(values) for node, values in given.items()}
 
 
 @dataclass(eq=False)
@@ -148,14 +123,13 @@ class Queries:
         mask = self.hidden & self.informed
         return [(at, np.flatnonzero(mask[at])) for at in np.flatnonzero(mask.any(axis=1)).tolist()]
 
-    def values(self, at: int, rows: np.ndarray, draws: np.ndarray) -> Any:
+    def values(self, at: int, rows: np.ndarray, draws: np.ndarray) -> np.ndarray:
         """Return a node's values in some queries, flat over (query, draw)."""
-        hidden = self.hidden[at, rows]
-        drawn = draws[self.slots[at, rows[hidden]], rows[hidden]]
-        found = Repeated(self.known[at, rows], draws.shape[2], hidden, drawn)
-        return found if self.is_number(at) else np.asarray(found).astype(np.intp)
+        found, hidden = self.known[at, rows, None].repeat(draws.shape[2], axis=1), self.hidden[at, rows]
+        found[hidden] = draws[self.slots[at, rows[hidden]], rows[hidden]]
+        return found.ravel() if self.is_number(at) else found.ravel().astype(np.intp)
 
-    def given(self, at: int, rows: np.ndarray, draws: np.ndarray) -> dict[Hashable, Any]:
+    def given(self, at: int, rows: np.ndarray, draws: np.ndarray) -> dict[Hashable, np.ndarray]:
         """Return the `values` of a node's parents."""
         return {self.nodes[parent]: self.values(parent, rows, draws) for parent in self.parents(at)}
 
@@ -179,11 +153,8 @@ class Belief(NamedTuple):
 
     def take(self, rows: np.ndarray) -> "Belief":
         """Return that of some queries."""
-        return Belief(
-            self.centres[:, rows],
-            self.roots[rows],
-            {at: values[:, rows] for at, values in self.states.items()},
-        )
+        states = {at: table[:, rows] for at, table in self.states.items()}
+        return Belief(self.centres[:, rows], self.roots[rows], states)
 
 
 @dataclass(frozen=True)
@@ -242,7 +213,7 @@ def _first_belief(queries: Queries) -> Belief:
             sds[slots, rows] = surrogate.spread / 2
             values[slots, rows, 0] = surrogate.unscaled(centres[slots, rows])
         else:
-            table = queries.law(at).probabilities(as_arrays(given))
+            table = queries.law(at).probabilities(given)
             states[at] = np.ones((len(table), queries.count))
             states[at][:, rows] = table.reshape(len(table), -1)
             centres[slots, rows] = values[slots, rows, 0] = states[at][:, rows].argmax(axis=0)
@@ -285,22 +256,16 @@ def _line(
     turns, sds = moving.cumsum(axis=0) - 1, np.linalg.norm(belief.roots[asked], axis=2)
     count, given, steps = 1 + _CHECKS + 2 * int(moving.sum(axis=0).max(initial=0)), {}, []
     for parent, moves, turn in zip(parents, moving, turns):
-        if not queries.hidden[parent, asked].any():
-            given[queries.nodes[parent]] = Repeated(queries.known[parent, asked], count)
-            continue
-        checks = np.asarray(queries.values(parent, asked, values)).reshape(len(asked), -1)
+        checks = queries.values(parent, asked, values).reshape(len(asked), -1)
         points = np.hstack([checks, checks[:, :1].repeat(count - 1 - _CHECKS, axis=1)])
         if len(rows := np.flatnonzero(moves)):
             slots, columns = queries.slots[parent, asked[rows]], 1 + _CHECKS + 2 * turn[rows, None] + [0, 1]
             ends = belief.centres[slots, asked[rows], None] + sds[rows, slots, None] * [-1, 1]
             points[rows[:, None], columns] = queries.surrogate(parent).unscaled(ends)
             steps.append((rows, slots, columns))
-        hidden = queries.hidden[parent, asked]
-        given[queries.nodes[parent]] = Repeated(points[:, 0], count, hidden, points[hidden])
-    means, variances = (
-        moment.reshape(len(asked), count)
-        for moment in queries.surrogate(at).moments(given, len(asked) * count)
-    )
+        given[queries.nodes[parent]] = points.ravel()
+    moments = queries.surrogate(at).moments(given, len(asked) * count)
+    means, variances = np.reshape(moments, (2, len(asked), count))
     slopes = np.zeros((len(asked), queries.width))
     for rows, slots, columns in steps:
         slopes[rows, slots] = np.diff(means[rows[:, None], columns])[:, 0] / (2 * sds[rows, slots])

@@ -175,11 +175,9 @@ class Sampler:
             found[target] = estimate(
                 target, network.axes[target], draws if rows.all() else draws.take(rows), countable
             )
-        return (
-            [joint_estimate(found, sample.values, weights)]
-            if joint and len(found) > 1
-            else list(found.values())
-        )
+        if joint and len(found) > 1:
+            return [joint_estimate(found, sample.values, weights)]
+        return list(found.values())
 
     def _doublings(self, sample: _Sample, noise: float, focused: list[Estimate], most: int) -> int:
         """Return how often to double the draws, for their `noise` and that in the tails of the `focused` estimates."""
@@ -225,10 +223,8 @@ class Sampler:
     def draws(self, count: int) -> tuple[dict[Hashable, np.ndarray], Diagnostics]:
         """Return `count` unweighted draws of the targets, picked from so many that next to none is repeated."""
         first = min(max(2 * count, self._effort.first_draws), max(self._most_kept, count))
-        sample, patience = (
-            self._start(False, 1 << first.bit_length()),
-            self._effort.last_resort + _DRAW_PATIENCE * count,
-        )
+        sample = self._start(False, 1 << first.bit_length())
+        patience = self._effort.last_resort + _DRAW_PATIENCE * count
         while True:
             weights = softmax(sample.columns[0])
             repeated = np.maximum(count * weights - 1, 0).sum() / count
