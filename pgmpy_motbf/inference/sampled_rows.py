@@ -82,12 +82,12 @@ def _as_queries(network: Network, columns: Columns, groups: Sequence[Group]) -> 
 def _batches(queries: Queries, ahead: LookAhead, draws: int, rng: Any) -> Iterator[tuple[slice, Particles]]:
     """Yield draws of a few queries at a time. With no `rng` the points are fixed, so a row's answer is its own."""
     points = sobol_points(queries.width, draws)[:, None]
+    shifts = rng.random((queries.width, queries.count, 1)) if rng else np.zeros((1, queries.count, 1))
     # A query may use only a few of the nodes, and each call of a law should still get enough points.
     step = int(_POINTS / draws * min(len(queries.used) / queries.active.sum(axis=0).mean(), 8)) + 1
     for start in range(0, queries.count, step):
         part = queries.take(block := slice(start, start + step))
-        shifts = rng.random((queries.width, part.count, 1)) if rng else np.zeros((1, part.count, 1))
-        yield block, draw_particles(part, ahead.take(block), ((points + shifts) % 1).clip(1e-12))
+        yield block, draw_particles(part, ahead.take(block), ((points + shifts[:, block]) % 1).clip(1e-12))
 
 
 def _summaries(

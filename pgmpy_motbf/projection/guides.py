@@ -23,6 +23,8 @@ _STATES = 8
 _NARROWEST, _UNBOUNDED = 1e-3, 1e6
 # The probability that is added to each atom, since one that is rare in all may be likely given some parents.
 _ATOM_PRIOR = 0.05
+# Components lighter than this are a law's tails, which would swamp the variance of its bulk.
+_RARE = 0.01
 
 
 class Surrogate(NamedTuple):
@@ -38,8 +40,10 @@ class Surrogate(NamedTuple):
         return self.law.mixture
 
     def moments(self, given: Values, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return the mean and the variance on the scale, at `count` points of the parents."""
+        """Return the mean and the variance on the scale, less the rare components, at `count` points."""
         weights, means, sds, _ = self.mixture.components(self.law.read(given, count))
+        weights *= (weights / (weights + _RARE)) ** 2
+        weights /= weights.sum(axis=0)
         mean = (weights * means).sum(axis=0)
         return mean, (weights * ((means - mean) ** 2 + sds**2)).sum(axis=0)
 

@@ -26,6 +26,8 @@ _ROUNDS = 3
 _CHECKS = 6
 # What a line misses, as a multiple of a child's noise, from which its last unknown parent is solved for.
 _CURVED = 2.0
+# The factor on an observed variance: learned laws have longer tails than a Gaussian.
+_SOFTENING = 1.25
 # The power to which a look-ahead is raised when it has proved too sure.
 _TEMPERING = 0.25
 
@@ -291,8 +293,9 @@ def linearised(queries: Queries, belief: Belief) -> tuple[LookAhead, Belief]:
         hidden, slots = queries.hidden[at, rows], queries.slots[at, rows]
         residuals = np.where(hidden, belief.centres[slots, rows], scale(queries.known[at, rows])) - mean
         slopes[hidden, slots[hidden]] = -1.0
+        variances = (noise + missed) * np.where(hidden, 1.0, _SOFTENING)
         equations[rows, numbers[at, rows]] = (
-            np.column_stack([slopes, residuals]) / np.sqrt(noise + missed)[:, None]
+            np.column_stack([slopes, residuals]) / np.sqrt(variances)[:, None]
         )
         last = np.where(queries.hidden[parents][:, rows], parents[:, None], -1).max(axis=0, initial=-1)
         solved[at, rows] = np.where(~hidden & (missed > _CURVED**2 * noise), last, -1)
