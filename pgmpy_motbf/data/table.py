@@ -50,24 +50,28 @@ class Table:
         columns = {name: column.take(rows) for name, column in self.columns.items()}
         return Table(columns, self.weights[rows], None if self.units is None else self.units[rows])
 
+    def complete(self, names: Iterable[Hashable]) -> np.ndarray:
+        """Return whether each row has a value for all of `names`."""
+        found = np.ones(len(self.weights), bool)
+        for name in names:
+            found &= ~np.isnan(self.columns[name].values)
+        return found
+
     def family(self, child: Hashable, parents: Iterable[Hashable]) -> Family:
         """Return `child` and its `parents` on the rows where each of them has a value."""
-        family = Family(self.columns[child], tuple(self.columns[name] for name in parents), self.weights)
-        gaps = np.any([np.isnan(column.values) for column in family.columns], axis=0)
-        if gaps.any():
-            family = family.take(~gaps)
-        child_column, *others = (
-            own if own.intervals is None else replace(own, intervals=None) for own in family.columns
-        )
-        return Family(child_column, tuple(others), family.weights)
+        names = [child, *parents]
+        columns = (self.columns[name] for name in names)
+        first, *others = (c if c.intervals is None else replace(c, intervals=None) for c in columns)
+        family, rows = Family(first, tuple(others), self.weights), self.complete(names)
+        return family if rows.all() else family.take(rows)
 
     def conditional(self, child: Hashable, parents: Collection[Hashable]) -> Family:
         """Like `family`, with survey weights scaled for learning `child` given its `parents`."""
         family = self.family(child, parents)
         if self.units is None or not parents or not len(family.weights):
             return family
-        whole = np.isfinite([self.columns[name].values for name in (child, *parents)]).all(axis=0)
-        return replace(family, weights=stabilised(family.parents, family.weights, self.units[whole]))
+        units = self.units[self.complete([child, *parents])]
+        return replace(family, weights=stabilised(family.parents, family.weights, units))
 
 
 def read_table(

@@ -1,6 +1,6 @@
 """What the two estimators share."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -8,14 +8,13 @@ from pgmpy.base import DAG
 from pgmpy.parameter_estimator.base import BaseParameterEstimator
 
 from ..data import Family, Table
-from ..learners.gaussian import fit_gaussians
-from ..learners.methods import learn_cpds
-from ..learners.prior import with_prior
-from .condensation import condense
-from .problem import Problem
-from .reading import nodes_of
+from ..factors import MoTBFCPD
+from ..factors.cpd import as_tabular
+from .problem import CPDs, Problem
 from .record import records_of
+from .summaries import summarise
 
+# What a model keeps in memory for an update: some 40 MB at the most.
 _REMEMBERED_ROWS, _REMEMBERED_CELLS = 50_000, 5_000_000
 
 
@@ -27,7 +26,7 @@ class Memory(NamedTuple):
 
 
 class Estimator(BaseParameterEstimator):
-    """The settings of `HybridEstimator`, and what is done with them whatever the table."""
+    """The base of `HybridEstimator` and `HybridEM`, which sets their results."""
 
     _tags: ClassVar[dict[str, Any]] = {
         "supported_model_types": (DAG,),
@@ -35,75 +34,48 @@ class Estimator(BaseParameterEstimator):
         "supports_latent_variables": True,
     }
 
-    method: str
-    basis: str
-    degree: int | None
-    priors: Mapping[Hashable, Any] | None
-    equivalent_sample_size: float | Mapping[Hashable, float] | None
-    n_jobs: int
-
-    def with_priors(self, problem: Problem, families: Sequence[Family]) -> list[Family]:
-        """Return `families` with rows added that stand for the `priors`."""
-        priors, sizes = self.priors or {}, self.equivalent_sample_size
-        if not priors and sizes is not None:
-            raise ValueError("`equivalent_sample_size` is the weight of `priors`, and there are none.")
-        blended = {family.child.name: family for family in families}
-        for node in nodes_of(problem.model, priors, "priors"):
-            size = sizes.get(node) if isinstance(sizes, Mapping) else sizes
-            if size is None:
-                raise ValueError(
-                    f"Give `equivalent_sample_size`, the rows that the prior of {node!r} is worth."
-                )
-            if node not in blended:
-                raise ValueError(
-                    f"{node!r} has a prior, but it is fixed or is not the first of its tied nodes."
-                )
-            blended[node] = with_prior(blended[node], priors[node], size)
-        return list(blended.values())
-
-    def _learn(self, problem: Problem, families: Sequence[Family]) -> list[Any]:
-        """Return the CPD of each group's family, by the chosen method."""
-        families = self.with_priors(problem, families)
-        if self.method == "gaussian":
-            return fit_gaussians(families, self.n_jobs)
-        return learn_cpds(families, self.method, self.basis, self.n_jobs, degree=self.degree)
-
     def __getstate__(self) -> dict[str, Any]:
         # Training rows do not travel.
         return {**self.__dict__, "memory_": None}
 
-    def _finish(
-        self, problem: Problem, cpds: Mapping[Hashable, Any], families: Sequence[Family] = ()
-    ) -> None:
+    def _finish(self, problem: Problem, cpds: CPDs, families: Sequence[Family] = ()) -> None:
         """Set the results. The CPDs of `families`, one for each group, get summaries for later updates."""
-        table, tied = problem.table, [group for group in problem.groups if len(group) > 1]
-        settings = {**self.get_params(deep=False), "fixed": list(problem.fixed), "tied": tied}
-        settings["shared_variance"] = nodes_of(
-            problem.model, settings.get("shared_variance"), "shared_variance"
-        )
-        columns, rows = table.columns, problem.rows or float(table.weights.sum())
-        seen = problem.seen()
+        model, table, settings = problem.model, problem.table, self.get_params(deep=False)
+        settings["fixed"], settings["tied"] = list(problem.fixed), [g for g in problem.groups if len(g) > 1]
+        settings["shared_variance"] = problem.shared_variance
+        weight, reach = float(table.weights.sum()), _reach(problem)
+        rows = problem.rows or weight
         for node, cpd in cpds.items():
-            cpd.details.update(method=self.method, basis=self.basis)
             # A prior speaks for values that the data do not reach.
-            cpd.details["seen"] = {} if node in (self.priors or ()) else seen[node]
-            if node in columns and columns[node].states is None:
-                cpd.details["declared_domain"] = columns[node].domain
-        for (node, *twins), family in zip(problem.groups, families):
-            # Draws serve as well for a Gaussian, and they alone hold a prior or the rows of tied nodes.
-            plain = not twins and self.method != "gaussian" and node not in (self.priors or ())
-            weight = rows if node in problem.given else float(table.weights.sum())
-            if (
-                plain
-                and any(c.states is None for c in family.columns)
-                and (summary := condense(family, weight))
-            ):
+            seen = {v: reach[v] for v in problem.members(node) if v in reach and node not in problem.priors}
+            cpd.details.update(method=settings["method"], basis=settings["basis"], seen=seen)
+            if node in table.columns and node not in problem.states:
+                cpd.details["declared_domain"] = table.columns[node].domain
+        for (node, *tied), family in zip(problem.groups, families):
+            # Draws from a CPD serve as well for a Gaussian, and they alone hold a prior or the rows of tied nodes.
+            if tied or problem.is_gaussian or node in problem.priors or all(c.states for c in family.columns):
+                continue
+            if summary := summarise(family, rows if node in problem.given else weight):
                 cpds[node].details["summary"] = summary
-        self.parameters_, self.records_ = problem.parameters(cpds), records_of(problem.model, settings, rows)
-        remembered = np.arange(min(len(table.weights), _REMEMBERED_ROWS, _REMEMBERED_CELLS // len(columns)))
+        cpds = {node: as_tabular(cpd) if isinstance(cpd, MoTBFCPD) else cpd for node, cpd in cpds.items()}
+        cpds |= problem.fixed
+        self.parameters_, self.records_ = [cpds[node] for node in model], records_of(model, settings, rows)
+        self.state_names_ = {name: list(states.names) for name, states in problem.states.items()}
+        kept = np.arange(min(len(table.weights), _REMEMBERED_ROWS, _REMEMBERED_CELLS // len(table.columns)))
         # An update could not tell a survey's strata again, but summaries are already weighted by them.
-        self.memory_ = (
-            Memory(settings, table.take(remembered)) if table.units is None or not families else None
-        )
-        states = {**{name: column.states for name, column in columns.items()}, **problem.hidden}
-        self.state_names_ = {name: list(own.names) for name, own in states.items() if own is not None}
+        self.memory_ = Memory(settings, table.take(kept)) if table.units is None or not families else None
+
+
+def _reach(problem: Problem) -> dict[Hashable, tuple[float, ...]]:
+    """Return the `Column.reach` of each column of numbers. A tied CPD has seen the columns of all its nodes."""
+    reach = {
+        name: column.reach
+        for name, column in problem.table.columns.items()
+        if column.states is None and (np.isfinite(column.values).any() or np.isfinite(column.bounds).any())
+    }
+    for group in (group for group in problem.groups if len(group) > 1):
+        for place in zip(*map(problem.members, group)):
+            if alike := [reach[name] for name in place if name in reach]:
+                floors, lows, highs, ceilings = zip(*alike)
+                reach.update(dict.fromkeys(place, (min(floors), min(lows), max(highs), max(ceilings))))
+    return reach

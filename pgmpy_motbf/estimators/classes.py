@@ -1,229 +1,286 @@
 """Finding hidden classes: EM on the pilots themselves, before any table of polynomials is written."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from math import prod
+from typing import Any
 
 import numpy as np
+from tqdm.auto import tqdm
 
 from ..data import Family, Table
 from ..engine import ROW_AXIS, ROWS, Integrator, Term
 from ..inference.blocks import log_densities
 from ..inference.network import Network
-from ..learners.auto.clusters import Freedom
+from ..learners.auto.clusters import Freedom, tamed
 from ..learners.auto.extent import Extent, find_extents
-from ..learners.auto.gaussian import ConditionalGaussian
-from ..learners.auto.local import LocalPilot
 from ..learners.softmax import softmax
+from .class_fitters import (
+    ByLatents,
+    HiddenFamily,
+    Latents,
+    PilotFitter,
+    TableFitter,
+    gaussian_fitter,
+    has_moments,
+    with_one_variance,
+)
 from .driver import Climb, climb
-from .guesses import Guesser
-from .hidden import ByNode, CopyFitter, HiddenFamily, SumFitter
-from .problem import Problem, concatenated
+from .guesses import kmeans_starts, split_merge_starts
+from .problem import CPDs, Problem, concatenated
 
+Run = Climb[ByLatents]
+
+# Mixtures cross long plateaus, so Gaussian classes are taken to this share of `tol`.
+_GAUSSIAN_TOL = 0.1
+# Steps after which only the best of the starts goes on, and the most steps for skewed classes.
+_TRIAL_STEPS, _ONE_PEAK_STEPS = 15, 30
+# Nats by which a later start must lead, so that equal answers keep the first one's labels.
+_TIE = 0.01
+# The steps that rank split-and-merge moves, the nats that one must gain, and the failures that end them.
+_MOVE_STEPS, _MOVE_GAIN, _FAILED_MOVES = 4, 1.0, 2
+# Rows for each class that tell good starts from bad ones as well as all the rows of a large table would.
+_TRIAL_ROWS = 1500
 # A density with more continuous parents than this stays Gaussian while classes are sought.
 _MAX_SHAPED_PARENTS = 3
 
 
-@dataclass
-class Run:
-    """The state of one run: each family's posterior over its hidden members, and the pilots that gave it."""
+def find_classes(
+    problem: Problem, table: Table, previous: Network | None, progress: tqdm
+) -> tuple[Climb[CPDs], float]:
+    """Fit every CPD to `table`, from the classes of a `previous` network or afresh. Also return the BIC.
 
-    shares: ByNode
-    pilots: dict[Hashable, LocalPilot] = field(default_factory=dict)
-    trace: list[float] = field(default_factory=list)
-    converged: bool = False
+    Free densities would swallow one another. So classes are found as Gaussians, then get skew and long tails, and
+    take any shape only in the last M-step.
+    """
+    em = ClassEM(problem, table if problem.is_gaussian else tamed(table))
+    _check_shared_variance(em)
+    em, starts = _starts(em, previous, progress)
+    run = _best_gaussian_run(em, starts, progress)
+    shaped = not problem.is_gaussian and any(not c.states for family in em.observed for c in family.columns)
+    if shaped:
+        skewed = em.iterate(run, _ONE_PEAK_STEPS, Freedom.ONE_PEAK)
+        run, em = replace(skewed, converged=skewed.converged or run.converged), ClassEM(problem, table)
+        pilots = {node: em.pilot_fitter(node, Freedom.FREE).fit(run.state) for node in em.numeric_children}
+    else:
+        shared = problem.shared_variance
+        pilots = with_one_variance({v: em.pilot_fitter(v, Freedom.GAUSSIAN).fit(run.state) for v in shared})
+    cpds = problem.learn(problem.families(table, em.weighted_families(run.state)), pilots, final=False)
+    bic = run.trace[-1] - 0.5 * float(np.log(table.weights.sum())) * em.parameter_count(shaped)
+    return Climb(cpds, run.trace, run.converged), bic
 
 
-class ClassFinder:
-    """EM over the latent nodes of a table. A family's row with an empty cell is left out of that family.
+def _starts(em: "ClassEM", previous: Network | None, progress: tqdm) -> tuple["ClassEM", list[ByLatents]]:
+    """Return `em` with its fixed CPDs, and the posteriors to start from: those of known CPDs, or of k-means."""
+    problem, settings = em.problem, em.problem.settings
+    rng = np.random.default_rng(settings.seed or 0)
+    given = settings.init_cpds if isinstance(settings.init_cpds, Mapping) else {}
+    fixed = [node for node in em.families if node in problem.fixed]
+    known = [node for node in em.families if previous or node in given or node in fixed]
+    if known:
+        network = previous
+        if network is None:
+            # Given CPDs become terms only within a whole network.
+            families = problem.families(em.table, em.weighted_families(em.kmeans(1, rng)[0]))
+            network = problem.network({**problem.learn(families, final=False), **given})
+        em = replace(em, fixed_logs=em.logs_under(network, fixed))
+        starts = [em.expect(em.logs_under(network, known))[0]]
+        return em, starts if len(known) > len(fixed) else starts + em.kmeans(settings.n_init, rng)
+    count, few = len(em.table.weights), _TRIAL_ROWS * max(states.size for states in problem.classes.values())
+    if count < 2 * few or any(family.present.mean() <= 0.5 for family in em.families.values()):
+        return em, em.kmeans(settings.n_init, rng)
+    head = ClassEM(problem, em.table.take(slice(few)))
+    found = _best_gaussian_run(head, head.kmeans(settings.n_init, rng), progress).state
+    # The other rows have no weight in the first M-step.
+    return em, [{latents: np.pad(p, [(0, 0), (0, count - few)]) for latents, p in found.items()}]
 
-    Parameters
-    ----------
-    problem : Problem
-    table : Table
-    shared_variance : sequence
-        Nodes that have one variance for each combination of their discrete parents.
 
-    Attributes
-    ----------
-    given : dict
-        The logs of the families whose CPDs are fixed.
+def _best_gaussian_run(em: "ClassEM", starts: Sequence[ByLatents], progress: tqdm) -> Run:
+    """Try each start for a few steps, take the best to its end, and try to improve it by splits and merges."""
+    most, runs = em.problem.settings.max_iter, [em.iterate(Climb(start), _TRIAL_STEPS) for start in starts]
+    progress.update(sum(len(run.trace) for run in runs))
+    best = max(runs, key=lambda run: run.trace[-1] - _TIE * (run is not runs[0]))
+    best = best if best.converged else em.iterate(best, most - _TRIAL_STEPS)
+    # A single start is one that was given, or found earlier, and its classes keep their places.
+    if len(starts) == 1 or em.fixed_logs or len(em.problem.classes) > 1:
+        return best
+    return _split_and_merge(em, best, progress)
+
+
+def _split_and_merge(em: "ClassEM", run: Run, progress: tqdm) -> Run:
+    """Move classes from where two share a cluster to where one covers two, which EM's steps never do."""
+    [latents], settings, failures = run.state, em.problem.settings, 0
+    rng = np.random.default_rng(settings.seed or 0)
+    while failures < _FAILED_MOVES:
+        starts = split_merge_starts(em.problem, em.table, run.state[latents], failures, rng)
+        if not (trials := [em.iterate(Climb({latents: start}), _MOVE_STEPS) for start in starts]):
+            break
+        best = em.iterate(max(trials, key=lambda trial: trial.trace[-1]), _TRIAL_STEPS)
+        progress.update(len(best.trace))
+        if best.trace[-1] > run.trace[-1] + _MOVE_GAIN:
+            run, failures = em.iterate(best, settings.max_iter), 0
+        else:
+            failures += 1
+    return run
+
+
+@dataclass(frozen=True)
+class ClassEM:
+    """EM over the discrete latents of a `problem`, on a `table`. A row with an empty cell is left out of its families.
+
+    `fixed_logs` are the log densities of the families whose CPDs are fixed.
     """
 
-    def __init__(self, problem: Problem, table: Table, shared_variance: Sequence[Hashable] = ()) -> None:
-        self.problem, self.table, self.shared_variance = problem, table, shared_variance
-        known = {*table.columns, *problem.hidden}
-        members = {node: problem.members(node) for node in problem.model}
-        self.parts = {
-            node: HiddenFamily(problem, table, node)
-            for node, own in members.items()
-            if known.issuperset(own) and not problem.hidden.keys().isdisjoint(own)
-        }
-        self.groups = {
-            group[0]: {node: self.parts[node] for node in group}
-            for group in problem.groups
-            if group[0] in self.parts
-        }
-        self.given: ByNode = {}
-        self._fitters: dict[Freedom, dict[Hashable, CopyFitter | SumFitter]] = {}
-        self._integrator = Integrator(0.0, problem.model.max_memory)
+    problem: Problem
+    table: Table
+    fixed_logs: list[tuple[Latents, np.ndarray]] = field(default_factory=list)
+
+    @cached_property
+    def families(self) -> dict[Hashable, HiddenFamily]:
+        """The family of each node that has a latent member, and columns for the others."""
+        problem, found = self.problem, {}
+        for node in problem.model:
+            members = problem.members(node)
+            latents = {name: problem.classes[name] for name in members if name in problem.classes}
+            if latents and all(name in latents or name in self.table.columns for name in members):
+                found[node] = HiddenFamily(members, latents, self.table)
+        return found
+
+    @cached_property
+    def groups(self) -> dict[Hashable, list[HiddenFamily]]:
+        """The `families` that are learned, by the first of the nodes that are tied together."""
+        return {g[0]: [self.families[v] for v in g] for g in self.problem.groups if g[0] in self.families}
+
+    @cached_property
+    def observed(self) -> list[Family]:
+        """The rows of each group, with each latent in its first state."""
+        return [concatenated([family.observed for family in group]) for group in self.groups.values()]
 
     @property
-    def continuous(self) -> bool:
-        """Whether a family that is learned has a continuous member."""
-        return any(c.states is None for node in self.groups for c in self.parts[node].observed.columns)
-
-    @property
-    def dense(self) -> bool:
-        """Whether each family is present in most rows."""
-        return all(len(part.observed.weights) > part.count / 2 for part in self.parts.values())
+    def numeric_children(self) -> list[Hashable]:
+        """The groups whose children are continuous."""
+        return [node for node in self.groups if node not in self.problem.states]
 
     @cached_property
     def _extents(self) -> dict[Hashable, Extent]:
-        families = [
-            concatenated([part.observed for part in parts.values()]) for parts in self.groups.values()
-        ]
-        return find_extents(families, natural_bounds=True)
+        return find_extents(self.observed, natural_bounds=True)
 
-    def _fitter(self, node: Hashable, freedom: Freedom) -> CopyFitter | SumFitter:
-        family, parts = self.parts[node].observed, self.groups[node]
-        if family.child.states or len(family.continuous_parents) > _MAX_SHAPED_PARENTS:
-            freedom = Freedom.GAUSSIAN
-        if freedom is Freedom.GAUSSIAN and SumFitter.serves(list(parts.values())):
-            return SumFitter(parts)
-        return CopyFitter(parts, self._extents.get(node), freedom)
+    def pilot_fitter(self, node: Hashable, freedom: Freedom) -> PilotFitter:
+        """Return the general M-step of a group, with at most this `freedom`."""
+        return PilotFitter(self.groups[node], self._extents.get(node), self._allowed(node, freedom))
 
-    def families(self, shares: ByNode) -> dict[Hashable, Family]:
-        """Return the weighted family of each node that is learned and has a hidden member."""
-        return {
-            node: part.weighted(shares[node])
-            for parts in self.groups.values()
-            for node, part in parts.items()
-        }
+    def _allowed(self, node: Hashable, freedom: Freedom) -> Freedom:
+        family = self.families[node].observed
+        plain = family.child.states or len(family.continuous_parents) > _MAX_SHAPED_PARENTS
+        return Freedom.GAUSSIAN if plain else freedom
 
-    def logs_under(self, node: Hashable, network: Network) -> np.ndarray:
-        """Return a node's log densities under its CPD in `network`."""
-        part = self.parts[node]
-        return part.from_copies(log_densities(network, node, {c.name: c.values for c in part.copies.columns}))
-
-    def expect(self, logs: Mapping[Hashable, np.ndarray]) -> tuple[ByNode, float]:
-        """The E-step: return the posteriors and the log-likelihood. A family that has no `logs` says nothing."""
-        weights = self.table.weights
-        summed = {part.hidden: np.zeros((prod(part.shape), 1)) for part in self.parts.values()}
-        for node, own in logs.items():
-            summed[self.parts[node].hidden] = summed[self.parts[node].hidden] + own
-        shares, log_totals = zip(*(softmax(own) for own in summed.values()))
-        shares = tuple(np.broadcast_to(own, (len(own), len(weights))) for own in shares)
-        log_total = sum(log_totals, np.zeros(len(weights)))
-        if len(summed) > 1:
-            terms = [self._term(hidden, own) for hidden, own in zip(summed, shares)]
-            found, log_rest = self._integrator.shares(terms, range(len(terms)), np.ones(len(weights)))
-            shares, log_total = tuple(own.reshape(len(weights), -1).T for own in found), log_total + log_rest
-        posteriors = dict(zip(summed, shares))
-        return {node: posteriors[part.hidden] for node, part in self.parts.items()}, float(
-            weights @ log_total
-        )
-
-    def _term(self, hidden: tuple[Hashable, ...], values: np.ndarray) -> Term:
-        axes = [self.problem.hidden[name] for name in hidden]
-        return Term((ROWS, *hidden), (ROW_AXIS, *axes), values.T.reshape(-1, *(axis.size for axis in axes)))
-
-    def _fitters_for(self, freedom: Freedom) -> dict[Hashable, CopyFitter | SumFitter]:
-        if freedom not in self._fitters:
-            self._fitters[freedom] = {node: self._fitter(node, freedom) for node in self.groups}
-        return self._fitters[freedom]
-
-    def head(self, rows: int) -> "ClassFinder":
-        """Return a finder on the first rows, whose Gaussian pilots this one can take."""
-        small = ClassFinder(self.problem, self.table.take(slice(rows)), self.shared_variance)
-        small._fitters[Freedom.GAUSSIAN] = {
-            node: SumFitter(small.groups[node], own.form)
-            if isinstance(own, SumFitter)
-            else CopyFitter(small.groups[node], own.extent, own.freedom)
-            for node, own in self._fitters_for(Freedom.GAUSSIAN).items()
-        }
-        return small
-
-    def maximise(self, shares: ByNode, freedom: Freedom) -> dict[Hashable, LocalPilot]:
-        """The M-step: return the pilot of each group, under the name of its first node."""
-        pilots = {node: fitter.fit(shares) for node, fitter in self._fitters_for(freedom).items()}
-        if self.shared_variance:
-            pilots.update(_with_one_variance(pilots, self.shared_variance))
-        return pilots
-
-    def logs(self, pilots: Mapping[Hashable, LocalPilot], freedom: Freedom) -> ByNode:
-        """Return the log densities of every family, from the `pilots` of those that are learned."""
-        logs = dict(self.given)
-        for node, fitter in self._fitters_for(freedom).items():
-            logs.update(fitter.logs(pilots[node]))
-        return logs
-
-    def climb(self, run: Run, freedom: Freedom, steps: int, gain: float) -> Run:
-        """Take up to `steps` EM steps, until one gains less than `gain` nats. A step that loses is undone."""
-
-        def step(last: Run) -> tuple[Run, float]:
-            pilots = self.maximise(last.shares, freedom)
-            shares, score = self.expect(self.logs(pilots, freedom))
-            return Run(shares, pilots), score
-
-        found = climb(step, Climb(run, run.trace), steps, gain)
-        return replace(found.state, trace=list(found.trace), converged=found.converged)
+    def _fitters(self, freedom: Freedom) -> list[Any]:
+        fitters: list[Any] = []
+        gaussians = []
+        for node, group in self.groups.items():
+            if all(name in self.problem.states for name in group[0].members):
+                fitters.append(TableFitter(group))
+            elif self._allowed(node, freedom) is Freedom.GAUSSIAN and has_moments(group):
+                gaussians.append(group)
+            else:
+                fitters.append(self.pilot_fitter(node, freedom))
+        return [gaussian_fitter(gaussians, self.problem.shared_variance), *fitters] if gaussians else fitters
 
     @cached_property
-    def _guesser(self) -> Guesser:
-        return Guesser(self.problem, self.table)
+    def _gaussian_fitters(self) -> list[Any]:
+        return self._fitters(Freedom.GAUSSIAN)
 
-    def start(self, rng: np.random.Generator, settle: bool) -> ByNode:
-        """Guess the posteriors, by k-means if `settle`, or else from its seeds alone."""
-        guesses = self._guesser.guess(rng, settle)
+    def iterate(self, run: Run, steps: int, freedom: Freedom = Freedom.GAUSSIAN) -> Run:
+        """Go on from `run` for up to so many `steps`, and never more than `max_iter`."""
+        settings, gaussian = self.problem.settings, freedom is Freedom.GAUSSIAN
+        fitters = self._gaussian_fitters if gaussian else self._fitters(freedom)
+
+        def step(posteriors: ByLatents) -> tuple[ByLatents, float]:
+            return self.expect(
+                [*self.fixed_logs, *(logs for fit in fitters for logs in fit.step(posteriors))]
+            )
+
+        enough = settings.tol * self.table.weights.sum() * (_GAUSSIAN_TOL if gaussian else 1)
+        return climb(step, run, min(steps, settings.max_iter), enough)
+
+    def expect(self, logs: Iterable[tuple[Latents, np.ndarray]]) -> tuple[ByLatents, float]:
+        """The E-step: return the posteriors and the log-likelihood. A family that has no `logs` says nothing."""
+        weights, summed = self.table.weights, ByLatents()
+        for latents, densities in logs:
+            summed[latents] = summed[latents] + densities if latents in summed else densities
+        posteriors, log_totals = {}, 0.0
+        for latents, size in self._joint_sizes.items():
+            posteriors[latents], log_total = softmax(
+                summed[latents] if latents in summed else np.zeros((size, len(weights)))
+            )
+            log_totals = log_totals + log_total
+        if len(posteriors) > 1:
+            # Families with different latents are joined by variable elimination.
+            integrator, terms = self._integrator, [self._term(*each) for each in posteriors.items()]
+            found, log_total = integrator.shares(terms, range(len(terms)), np.ones(len(weights)))
+            posteriors = {latents: p.reshape(len(weights), -1).T for latents, p in zip(posteriors, found)}
+            log_totals = log_totals + log_total
+        return posteriors, float(weights @ log_totals)
+
+    @cached_property
+    def _joint_sizes(self) -> dict[Latents, int]:
+        return {family.latents: family.size for family in self.families.values()}
+
+    @cached_property
+    def _integrator(self) -> Integrator:
+        return Integrator(0.0, self.problem.model.max_memory)
+
+    def _term(self, latents: Latents, values: np.ndarray) -> Term:
+        axes = [self.problem.classes[name] for name in latents]
+        return Term((ROWS, *latents), (ROW_AXIS, *axes), values.T.reshape(-1, *(axis.size for axis in axes)))
+
+    def logs_under(self, network: Network, nodes: Iterable[Hashable]) -> list[tuple[Latents, np.ndarray]]:
+        """Return the log densities of some `nodes` under their CPDs in `network`."""
+        return [
+            family.on_table(log_densities(network, node, {c.name: c.values for c in family.copies.columns}))
+            for node, family in ((node, self.families[node]) for node in nodes)
+        ]
+
+    def posteriors_under(self, network: Network) -> ByLatents:
+        """Return the posteriors under the CPDs of `network`."""
+        return self.expect(self.logs_under(network, self.families))[0]
+
+    def weighted_families(self, posteriors: ByLatents) -> dict[Hashable, Family]:
+        """Return the family of each node that is learned and has a latent member, weighted by the `posteriors`."""
+        families = (family for group in self.groups.values() for family in group)
+        return {f.members[0]: replace(f.copies, weights=f.weights(posteriors)) for f in families}
+
+    def kmeans(self, count: int, rng: np.random.Generator) -> list[ByLatents]:
+        """Return so many first posteriors, in which the latents are independent."""
 
         def joint(first: np.ndarray, second: np.ndarray) -> np.ndarray:
             return (first[:, None] * second).reshape(-1, second.shape[1])
 
-        return {
-            node: reduce(joint, [guesses[name] for name in part.hidden]) for node, part in self.parts.items()
-        }
-
-    def moves(self, run: Run, rank: int, rng: np.random.Generator) -> list[ByNode]:
-        """Return starts in which one class of `run` is merged and another split, if its classes are free to move."""
-        shares = next(iter(run.shares.values()))
-        if len(self.problem.hidden) > 1 or len(shares) < 3 or self.given:
-            return []
-        return [dict.fromkeys(self.parts, moved) for moved in self._guesser.moves(shares, rank, rng)]
+        return [
+            {latents: reduce(joint, [start[name] for name in latents]) for latents in self._joint_sizes}
+            for start in kmeans_starts(self.problem, self.table, count, rng)
+        ]
 
     def parameter_count(self, shaped: bool) -> int:
         """Return the free parameters of the Gaussian and softmax families; if `shaped`, one more a density."""
-        total = 0
-        for node in self.groups:
-            family = self.parts[node].observed
+        total, shared = 0, self.problem.shared_variance
+        for node, family in zip(self.groups, self.observed):
             slopes, states = len(family.continuous_parents), family.child.states
-            combinations = prod(parent.states.size for parent in family.discrete_parents if parent.states)
+            combinations = prod(parent.states.size for parent in family.parents if parent.states)
             if states is None:
-                total += combinations * (slopes + 1 + shaped + (node not in self.shared_variance[1:]))
+                total += combinations * (slopes + 1 + shaped + (node not in shared[1:]))
             else:
                 total += (states.size - 1) * (combinations + slopes)
         return total
 
 
-def _with_one_variance(
-    pilots: Mapping[Hashable, LocalPilot], nodes: Sequence[Hashable]
-) -> dict[Hashable, LocalPilot]:
-    """Return the pilots of `nodes` with their variances pooled."""
-    mixtures = {node: pilot.density for node in nodes if (pilot := pilots.get(node)) and pilot.density}
-    gaussians = [
-        own for mixture in mixtures.values() if isinstance(own := mixture.pilots[0], ConditionalGaussian)
-    ]
-    parents = {tuple(parent.name for parent in pilots[node].parents if parent.states) for node in mixtures}
-    if len(gaussians) < len(nodes) or len(parents) > 1 or len({len(own.sds) for own in gaussians}) > 1:
+def _check_shared_variance(em: ClassEM) -> None:
+    nodes = em.problem.shared_variance
+    families = [em.families[node].observed for node in nodes if node in em.numeric_children]
+    parents = {tuple(c.name for c in family.parents if c.states or c.recording.atoms) for family in families}
+    if len(families) < len(nodes) or len(parents) > 1:
         raise ValueError(
-            f"To share a variance, {list(nodes)} must be continuous, untied, and have the same discrete parents, "
+            f"To share a variance, {nodes} must be continuous, untied, and have the same discrete parents, "
             "one of them latent."
         )
-    sds = np.sqrt(
-        np.average([own.sds**2 for own in gaussians], axis=0, weights=[own.rows for own in gaussians])
-    )
-    return {
-        node: replace(pilots[node], density=replace(mixture, pilots=[replace(own, sds=sds)]))
-        for (node, mixture), own in zip(mixtures.items(), gaussians)
-    }

@@ -1,4 +1,4 @@
-"""A first guess at empty cells, from a Gaussian copula of all the columns."""
+"""Rough values for empty cells, from a Gaussian copula of all the columns."""
 
 from dataclasses import replace
 
@@ -21,17 +21,17 @@ def _draw_gaps(scores: np.ndarray, gaps: np.ndarray, rng: np.random.Generator) -
     """Fit a Gaussian to the first (row, column) `scores`, and draw their `gaps` again given the rest of each row."""
     mean, counts = scores[:_FITTED_ROWS].mean(axis=0), gaps.sum(axis=1)
     centred = scores[:_FITTED_ROWS] - mean
-    precision = np.linalg.inv(centred.T @ centred + _PRIOR_ROWS * np.eye(len(mean))) * (
-        len(centred) + _PRIOR_ROWS
-    )
-    pulls = np.where(gaps, 0.0, scores - mean) @ precision
+    scatter = centred.T @ centred + _PRIOR_ROWS * np.eye(len(mean))
+    precision = np.linalg.inv(scatter) * (len(centred) + _PRIOR_ROWS)
+    # With precision P, the gaps g given the rest r have mean -inv(P_gg) P_gr r and covariance inv(P_gg).
+    products = np.where(gaps, 0.0, scores - mean) @ precision
     for count in np.unique(counts[counts > 0]):
         alike = np.flatnonzero(counts == count)
         for rows in np.array_split(alike, 1 + len(alike) * count**2 // _ENTRIES):
             places = np.nonzero(gaps[rows])[1].reshape(len(rows), count)
             blocks = precision[places[:, :, None], places[:, None]]
             noise = np.linalg.cholesky(blocks) @ rng.standard_normal((len(rows), count, 1))
-            sides = noise - np.take_along_axis(pulls[rows], places, 1)[:, :, None]
+            sides = noise - np.take_along_axis(products[rows], places, 1)[:, :, None]
             scores[rows[:, None], places] = mean[places] + np.linalg.solve(blocks, sides)[:, :, 0]
 
 
@@ -54,9 +54,8 @@ def roughly_filled(table: Table) -> Table:
     for step in range(_STEPS):
         rows = slice(_FITTED_ROWS if step < _STEPS - 1 else None)
         _draw_gaps(scores[rows], gaps[rows], rng)
-    for (name, column), own, empty in zip(list(columns.items()), scores.T, gaps.T):
+    for (name, column), normals, empty in zip(list(columns.items()), scores.T, gaps.T):
         seen = np.sort(column.values[~empty])
-        columns[name] = filled(
-            column, empty, seen[(ndtr(own[empty]) * len(seen)).astype(np.intp).clip(max=len(seen) - 1)]
-        )
+        ranks = (ndtr(normals[empty]) * len(seen)).astype(np.intp).clip(max=len(seen) - 1)
+        columns[name] = filled(column, empty, seen[ranks])
     return replace(table, columns={**table.columns, **columns})

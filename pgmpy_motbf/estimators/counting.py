@@ -1,131 +1,237 @@
 """Exact EM on the tables of a network whose knots and priors are frozen: each step is a set of expected counts."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
+from pgmpy.parameter_estimator import DiscreteBayesianEstimator
+from tqdm.auto import tqdm
 
+from ..bases import States
 from ..data import Table
 from ..engine import ROWS, Points, Term, condition, restrict, row_design, scaled
-from ..inference.blocks import Block, blocks, group_rows
+from ..inference.blocks import blocks, group_rows
 from ..inference.hubs import find_hub, normalised, state_logs
 from ..inference.law_rows import fixed_terms, parts
 from ..inference.network import Network
+from ..inference.part import TooCostlyError
 from ..inference.question import ImpossibleEvidenceError
+from ..learners.frequencies import smoothing
+from .driver import Climb, climb
+from .problem import CPDs, Problem
 
-# Entries of fixed terms at the rows that are kept from step to step.
+Tables = list[np.ndarray]
+"""For each group, the probability of each function of the child (first axis) given each function of each parent."""
+
+# A pilot has already seen the rows. As a prior it counts for this many times a column's rows, plus a floor.
+_PILOT_STRENGTH, _PILOT_FLOOR = 10.0, 100.0
+# Of a censored column it has seen only imputed values, so the censored likelihood gets an equal say.
+_CENSORED_STRENGTH = 1.0
+# Entries of fixed terms at the rows that are kept from step to step: 160 MB.
 _KEPT_ENTRIES = 20_000_000
+_TINY = 1e-300
 
 
-class Counter:
-    """The E-step over a table, for the single-table CPDs of the nodes in `groups`.
+def exact_steps(problem: Problem, cpds: CPDs, progress: tqdm) -> Climb[CPDs]:
+    """Run MAP-EM from `cpds`: each table becomes its expected counts plus its Dirichlet pseudo-counts, normalised.
 
-    It raises `TooCostlyError` if one of them meets a law at a continuous unknown, or the laws need sampling.
-    Tables are passed as the probability of each function of the child: coefficients times `integrals`.
+    Only CPDs that are one table move: Gaussians and regressions stay as they are.
+    """
+    settings = problem.settings
+    single = [group for group in problem.groups if len(getattr(cpds[group[0]], "terms", ())) == 1]
+    groups = [group for group in single if not (problem.is_gaussian and cpds[group[0]].domains)]
+    counter = Counter(problem.network(cpds), problem.table, groups)
+    try:
+        counts = counter.expect(counter.probabilities())[0]
+    except TooCostlyError:
+        counter = Counter(problem.network(cpds, as_tables=True), problem.table, groups)
+        counts = counter.expect(counter.probabilities())[0]
+    tables = counter.probabilities()
+    priors = [_pseudo_counts(problem, *each) for each in zip(counter.firsts, tables, counts)]
+
+    def log_prior(tables: Tables) -> float:
+        return sum(float(np.vdot(prior, np.log(np.maximum(p, _TINY)))) for prior, p in zip(priors, tables))
+
+    # A start with zeros has no prior density; the prior is then measured from where it is greatest.
+    offset = log_prior([np.where(table > 0, table, 1.0) for table in tables])
+
+    def step(state: tuple[Tables, Tables]) -> tuple[tuple[Tables, Tables], float]:
+        progress.update()
+        totals = [count + prior + _TINY for count, prior in zip(state[1], priors)]
+        tables = [total / total.sum(axis=0) for total in totals]
+        counts, log_likelihood = counter.expect(tables)
+        return (tables, counts), log_likelihood + log_prior(tables) - offset
+
+    def is_still(before: tuple[Tables, Tables], after: tuple[Tables, Tables]) -> bool:
+        return all(np.abs(new - old).max() <= settings.atol for new, old in zip(after[0], before[0]))
+
+    as_pgmpy = not settings.smoothing or settings.m_step_estimator is not None
+    enough = 0.0 if as_pgmpy else settings.tol * problem.table.weights.sum()
+    run = climb(step, Climb((tables, counts)), settings.max_iter, enough, is_still)
+    moved = {}
+    for node, term in counter.terms(run.state[0]).items():
+        moved[node] = cpds[node].copy()
+        moved[node].terms = (term,)
+    return Climb(cpds | moved, run.trace, run.converged)
+
+
+def _pseudo_counts(problem: Problem, term: Term, table: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Return the Dirichlet prior of a term, from its first `table` and expected `counts`."""
+    node, estimator, columns = term.variables[0], problem.settings.m_step_estimator, problem.table.columns
+    if not all(isinstance(axis, States) for axis in term.axes) or node in problem.priors:
+        strength = _CENSORED_STRENGTH if node in columns and columns[node].censored.any() else _PILOT_STRENGTH
+        return table * (strength * counts.sum(axis=0) + _PILOT_FLOOR)
+    if not isinstance(estimator, DiscreteBayesianEstimator):
+        return (
+            smoothing(counts) if problem.settings.smoothing and estimator is None else np.zeros(counts.shape)
+        )
+    kind = estimator.prior_type.lower()
+    setting = {"k2": 1.0, "bdeu": estimator.equivalent_sample_size}.get(kind, estimator.pseudo_counts)
+    count = np.asarray(setting[node] if isinstance(setting, Mapping) else setting, dtype=float)
+    if count.ndim:
+        raise ValueError(
+            f"EM takes one number as the pseudo-count of {node!r}; for a whole table use `priors`."
+        )
+    return np.full(counts.shape, count / (counts.size if kind == "bdeu" else 1))
+
+
+class _Batch(NamedTuple):
+    """Some `rows` with the same unknowns, in one `component` of the network.
+
+    The terms that do not move are `fixed` at the rows, with their log scale; or, if that is None, still `whole`.
     """
 
-    def __init__(self, network: Network, table: Table, groups: Sequence[Sequence[Hashable]]) -> None:
-        self.network, self.weights = network, table.weights
-        self.group_of = {node: at for at, group in enumerate(groups) for node in group}
-        self.terms: dict[Hashable, Term] = {node: network.terms[node][0] for node in self.group_of}  # type: ignore[misc]
-        self.firsts = [self.terms[group[0]] for group in groups]
-        columns, count = table.columns, len(table.weights)
-        self.hub = find_hub(network, columns, count)
-        found = group_rows(network, columns, count, hub=self.hub)
-        self.blocks: list[tuple[Block, Points]] = []
-        self._kept: dict[int, tuple[list, np.ndarray | float]] = {}
-        self._room = _KEPT_ENTRIES
-        for group in found:
-            if network.are_tables(group.component.nodes):
-                self.blocks += [(own, Points(own.points)) for own in blocks(network, columns, group)]
+    rows: np.ndarray
+    component: Any
+    points: Points
+    fixed: tuple[list, np.ndarray | float] | None
+    whole: list
+
+
+@dataclass(frozen=True)
+class Counter:
+    """The exact E-step over a `table`, for the single-table CPDs of the nodes in `groups`.
+
+    It raises `TooCostlyError` if one of them meets a law at a continuous unknown, or the laws need sampling.
+    """
+
+    network: Network
+    table: Table
+    groups: Sequence[Sequence[Hashable]]
+
+    @cached_property
+    def _start(self) -> dict[Hashable, Term]:
+        return {node: self.network.terms[node][0] for group in self.groups for node in group}  # type: ignore[misc]
+
+    @property
+    def firsts(self) -> list[Term]:
+        """The term of the first node of each group, as the network has it."""
+        return [self._start[group[0]] for group in self.groups]
+
+    def probabilities(self) -> Tables:
+        """Return the tables as the network has them."""
+        return [term.coefs * _integrals(term) for term in self.firsts]
+
+    def terms(self, tables: Tables) -> dict[Hashable, Term]:
+        """Return each node's term for other `tables`."""
+        coefs = [table / _integrals(term) for table, term in zip(tables, self.firsts)]
+        return {v: self._start[v].with_coefs(new) for group, new in zip(self.groups, coefs) for v in group}
+
+    @cached_property
+    def hub(self) -> Any:
+        """A discrete node given which the rows fall apart into small components, or None."""
+        return find_hub(self.network, self.table.columns, len(self.table.weights))
+
+    @cached_property
+    def _batches(self) -> list[_Batch]:
+        network, columns, moving = self.network, self.table.columns, set(self._start.values())
+        batches, room = [], _KEPT_ENTRIES
+        for group in group_rows(network, columns, len(self.table.weights), hub=self.hub):
+            if not network.are_tables(group.component.nodes):
+                for places, part in parts(network, columns, group, set()):
+                    fixed = fixed_terms(part, self._start)
+                    batches.append(
+                        _Batch(group.rows[places], group.component, Points(part.points), fixed, [])
+                    )
                 continue
-            for places, part in parts(network, columns, group, set()):
-                self._kept[len(self.blocks)] = fixed_terms(part, self.terms)
-                self.blocks.append(
-                    (Block(group.rows[places], group.component, [], dict(part.points)), Points(part.points))
+            for block in blocks(network, columns, group):
+                points, whole = Points(block.points), [term for term in block.terms if term not in moving]
+                kept = condition(whole, points) if room > 0 else None
+                room -= (
+                    sum(t.coefs.size for t in kept[0] if isinstance(t, Term) and ROWS in t.variables)
+                    if kept
+                    else 0
                 )
+                batches.append(_Batch(block.rows, block.component, points, kept, whole))
+        return batches
 
-    @staticmethod
-    def _integrals(term: Term) -> np.ndarray:
-        return term.axes[0].integrals.reshape(-1, *(1,) * (len(term.axes) - 1))
-
-    def probabilities(self) -> list[np.ndarray]:
-        """Return the table of each group as the network has it."""
-        return [term.coefs * self._integrals(term) for term in self.firsts]
-
-    def term(self, node: Hashable, tables: Sequence[np.ndarray]) -> Term:
-        """Return a node's term for the groups' `tables`."""
-        return self.terms[node].with_coefs(tables[self.group_of[node]] / self._integrals(self.terms[node]))
-
-    def expect(self, tables: Sequence[np.ndarray]) -> tuple[list[np.ndarray], float]:
+    def expect(self, tables: Tables) -> tuple[Tables, float]:
         """Return each group's expected counts, and the log-likelihood."""
-        coefs = [table / self._integrals(term) for table, term in zip(tables, self.firsts)]
-        current = {node: term.with_coefs(coefs[self.group_of[node]]) for node, term in self.terms.items()}
-        messages, logs = self._through_hub(current)
-        counts = [np.zeros(table.shape) for table in tables]
-        for at, (block, points) in enumerate(self.blocks):
-            own, terms, log_scale = self._restricted(at, current)
-            weights, shares = self.weights[block.rows], [self.weights[block.rows]] * len(own)
-            if terms and (block.component.hidden or len(terms) > len(own)):
+        current = self.terms(tables)
+        messages, logs = self._hub_messages(current)
+        counts = {node: np.zeros(term.coefs.shape) for node, term in current.items()}
+        for at, batch in enumerate(self._batches):
+            moving, terms, log_scale = _at_rows(batch, current)
+            weights = self.table.weights[batch.rows]
+            posteriors = [weights] * len(moving)
+            if terms and (batch.component.hidden or len(terms) > len(moving)):
                 terms += [messages[at]] if at in messages else []
-                shares, log_total = self.network.integrator.shares(terms, range(len(own)), weights)
+                posteriors, log_total = self.network.integrator.shares(terms, range(len(moving)), weights)
                 log_scale = log_scale + log_total
-            if not (np.isfinite(log_scale).all() and np.isfinite(logs[block.rows]).all()):
+            if not (np.isfinite(log_scale).all() and np.isfinite(logs[batch.rows]).all()):
                 raise ImpossibleEvidenceError(
-                    f"Some rows are impossible under the given CPDs of {list(block.component.nodes)[:8]}. Correct the "
+                    f"Some rows are impossible under the given CPDs of {list(batch.component.nodes)[:8]}. Correct the "
                     "rows, or give those CPDs no zeros."
                 )
-            logs[block.rows] += 0.0 if at in messages else log_scale
-            for (node, part), share in zip(own.items(), shares):
-                counts[self.group_of[node]] += _unrestricted(share, part, current[node], points)
-        return counts, float(self.weights @ logs)
-
-    def _fixed_part(self, at: int) -> tuple[list, np.ndarray | float]:
-        """Return a block's other terms at its rows, and their log scale. They are kept while there is room."""
-        if at in self._kept:
-            return self._kept[at]
-        block, points = self.blocks[at]
-        moving = {self.terms[node] for node in block.component.nodes if node in self.terms}
-        terms, logs = condition([term for term in block.terms if term not in moving], points)
-        self._room -= sum(
-            term.coefs.size for term in terms if isinstance(term, Term) and ROWS in term.variables
+            logs[batch.rows] += 0.0 if at in messages else log_scale
+            for (node, part), posterior in zip(moving.items(), posteriors):
+                counts[node] += _counts(posterior, part, current[node], batch.points)
+        return [np.sum([counts[v] for v in group], axis=0) for group in self.groups], float(
+            self.table.weights @ logs
         )
-        if self._room > 0:
-            self._kept[at] = terms, logs
-        return terms, logs
 
-    def _restricted(self, at: int, current: Mapping[Hashable, Term]) -> tuple[dict, list, np.ndarray | float]:
-        """Return the `current` terms at a block's rows; all its terms, scaled, with those first; and the log scale."""
-        (block, points), (others, logs) = self.blocks[at], self._fixed_part(at)
-        nodes = [node for node in block.component.nodes if node in current]
-        own: dict = dict(zip(nodes, restrict([current[node] for node in nodes], points, fold=False)))
-        parts = [scaled(part) if ROWS in part.variables else (part, 0.0) for part in own.values()]
-        return own, [part for part, _ in parts] + others, sum((scale for _, scale in parts), logs)
-
-    def _through_hub(self, current: Mapping[Hashable, Term]) -> tuple[dict[int, Term], np.ndarray]:
-        """Return the message for each block that has the hub, by its place, and those blocks' log total of each row."""
-        hub, logs, said = self.hub, np.zeros(len(self.weights)), {}
+    def _hub_messages(self, current: Mapping[Hashable, Term]) -> tuple[dict[int, Term], np.ndarray]:
+        """Return the hub's message to each batch that holds it, by place, and each row's log total over those."""
+        hub, logs, incoming = self.hub, np.zeros(len(self.table.weights)), {}
         if hub is None:
             return {}, logs
         gathered = hub.known()
-        for at, (block, _) in enumerate(self.blocks):
-            if hub.name in block.component.hidden:
-                _, terms, log_scale = self._restricted(at, current)
+        for at, batch in enumerate(self._batches):
+            if hub.name in batch.component.hidden:
+                _, terms, log_scale = _at_rows(batch, current)
                 term, log_total = self.network.integrator.integrate(terms, [hub.name])
-                logs[block.rows] += log_scale + log_total
-                said[at] = state_logs(term)
-                gathered[block.rows] += said[at]
+                logs[batch.rows] += log_scale + log_total
+                incoming[at] = state_logs(term)
+                gathered[batch.rows] += incoming[at]
         belief, totals = normalised(gathered)
-        return {
-            at: hub.message(belief[self.blocks[at][0].rows], own) for at, own in said.items()
-        }, logs + totals
+        messages = {at: hub.message(belief[self._batches[at].rows], sent) for at, sent in incoming.items()}
+        return messages, logs + totals
 
 
-def _unrestricted(share: np.ndarray, part: Term, term: Term, points: Points) -> np.ndarray:
-    """Return the expected counts of a term's coefficients, from the `share` of those of its `part` at the rows."""
+def _integrals(term: Term) -> np.ndarray:
+    return term.axes[0].integrals.reshape(-1, *(1,) * (len(term.axes) - 1))
+
+
+def _at_rows(batch: _Batch, current: Mapping[Hashable, Term]) -> tuple[dict, list, np.ndarray | float]:
+    """Return the `current` terms at a batch's rows; all its terms, scaled, with those first; and the log scale."""
+    fixed, logs = batch.fixed or condition(batch.whole, batch.points)
+    nodes = [node for node in batch.component.nodes if node in current]
+    moving: dict = dict(zip(nodes, restrict([current[node] for node in nodes], batch.points, fold=False)))
+    pairs = [scaled(term) if ROWS in term.variables else (term, 0.0) for term in moving.values()]
+    return moving, [term for term, _ in pairs] + fixed, sum((scale for _, scale in pairs), logs)
+
+
+def _counts(posterior: np.ndarray, part: Term, term: Term, points: Points) -> np.ndarray:
+    """Return the expected counts of a term's coefficients, from the `posterior` of those of its `part` at the rows.
+
+    The count of a coefficient c is c times the derivative of the log-likelihood in c, here by the chain rule.
+    """
     if ROWS not in part.variables:
-        return share
+        return posterior
     design, free = row_design(term, points)
     order = [at for at in range(len(term.axes)) if at not in free] + free
-    ratio = (share / (part.coefs + (part.coefs == 0))).reshape(len(share), -1)
-    pull = (design.T @ ratio).reshape([term.coefs.shape[at] for at in order])
-    return term.coefs * pull.transpose(np.argsort(order))
+    by_part = (posterior / (part.coefs + (part.coefs == 0))).reshape(len(posterior), -1)
+    gradient = (design.T @ by_part).reshape([term.coefs.shape[at] for at in order])
+    return term.coefs * gradient.transpose(np.argsort(order))

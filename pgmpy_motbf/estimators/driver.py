@@ -9,7 +9,7 @@ State = TypeVar("State")
 
 @dataclass(frozen=True)
 class Climb(Generic[State]):
-    """Where EM has got to, the objective after each step, and whether it has settled."""
+    """Where EM has got to, the objective after each step, and whether it has converged."""
 
     state: State
     trace: Sequence[float] = ()
@@ -17,11 +17,16 @@ class Climb(Generic[State]):
 
 
 def climb(
-    step: Callable[[State], tuple[State, float]], start: Climb[State], steps: int, enough: float
+    step: Callable[[State], tuple[State, float]],
+    start: Climb[State],
+    steps: int,
+    enough: float,
+    is_still: Callable[[State, State], bool] | None = None,
 ) -> Climb[State]:
     """Take up to `steps` steps, until one gains less than `enough` nats. A step that loses is undone.
 
-    `step` is an M-step and then an E-step: it returns the next state and its objective.
+    `step` is an M-step and then an E-step: it returns the next state and its objective. The loop also ends once
+    `is_still` holds for two successive states.
 
     Examples
     --------
@@ -32,9 +37,10 @@ def climb(
     for _ in range(steps):
         following, objective = step(state)
         gain = objective - trace[-1] if trace else float("inf")
-        if gain > 0:
-            state = following
-            trace.append(objective)
-        if not gain >= enough:
+        if not gain > 0:
+            return Climb(state, trace, converged=True)
+        previous, state = state, following
+        trace.append(objective)
+        if gain < enough or (is_still and is_still(previous, state)):
             return Climb(state, trace, converged=True)
     return Climb(state, trace)

@@ -18,28 +18,30 @@ from ..engine import Term
 from ..factors import MoTBFCPD
 from ..factors.algebra import from_discrete, with_states
 from ..inference.network import check_parents
-from ..learners.methods import check_options
 from ..projection.on_demand import OnDemand
 from .base import Estimator
-from .classes import ClassFinder
-from .exact_steps import exact_steps
-from .filling import drawn
-from .latent_units import fingerprint
+from .classes import ClassEM
+from .counting import exact_steps
+from .imputation import posterior_draws
+from .latent_units import checksum
 from .latents import fit_latents
-from .problem import Problem
+from .problem import CPDs, Problem
 from .reading import nodes_of, read_problem
-from .warm_start import CPDs, WarmStart
+from .warm_start import warm_start
+
+# Seconds after which the bar shows.
+_BAR_DELAY = 2
 
 
 class HybridEM(Estimator):
     """Expectation-maximisation for hidden nodes, and for empty or censored cells, of any type.
 
-    A warm start finds the classes and fits smooth pilots to completed rows. Knots and priors are then frozen,
+    A warm start finds the classes and fits smooth CPDs to imputed rows. Knots and priors are then frozen,
     and exact EM steps, which integrate out all that is unobserved, raise the log-posterior. No row is dropped.
     Gaps in the family of a `RegressionCPD`, or too wide to integrate, are completed by sampling instead.
 
     Latents that are named in `continuous` are integrated by quadrature. The CPDs around them start linear-Gaussian
-    or logistic, and bend or change their noise as far as the likelihood pays for it. Unless a `fixed` CPD gives it
+    or logistic, and bend or change their noise where the likelihood gains enough. Unless a `fixed` CPD gives it
     a scale, each such latent has mean 0 and variance 1, and rises with its first child.
 
     Parameters
@@ -137,7 +139,6 @@ equivalent_sample_size, weighting
 
     def fit(self, model: Any, data: pd.DataFrame, sample_weight: Any = None) -> "HybridEM":
         """Learn `parameters_` for the graph and latents of `model`, which is not changed."""
-        check_options(self.method, self.basis, {"degree": self.degree})
         for name, value in ("max_iter", self.max_iter), ("n_init", self.n_init):
             if not isinstance(value, Integral) or value < 1:
                 raise ValueError(f"`{name}` must be a whole number from 1 up; got {value!r}.")
@@ -152,78 +153,70 @@ equivalent_sample_size, weighting
                     f"`init_cpds` must give {node!r} a TabularCPD, MoTBFCPD or learned CPD of its own."
                 )
             check_parents(node, given[node].variables[1:], list(model.predecessors(node)))
-        return self.solve(read_problem(model, data, sample_weight, self, given.values()))
+        return self._solve(read_problem(model, data, sample_weight, self, given.values()))
 
-    def solve(self, problem: Problem) -> "HybridEM":
-        """Like `fit`, for a table that is already typed."""
+    def _solve(self, problem: Problem) -> "HybridEM":
         if not hasattr(problem.model, "compiled"):
             raise TypeError("EM needs a HybridBayesianNetwork; convert the model with its `from_pgmpy`.")
         self.warm_start_log_likelihoods_: list[float] = []
         self.bic_: float | None = None
         self.converged_ = True
-        rng = np.random.default_rng(self.seed or 0)
         disable = not (self.show_progress and config.SHOW_PROGRESS)
-        with tqdm(desc="EM", unit="step", delay=2, disable=disable) as progress:
-            if problem.hidden_numbers:
-                fitted = fit_latents(self, problem, self._learn, rng, progress)
-                cpds, self.log_likelihoods_, self.converged_, self.bic_ = fitted
+        with tqdm(desc="EM", unit="step", delay=_BAR_DELAY, disable=disable) as progress:
+            if problem.factors:
+                run, self.bic_ = fit_latents(problem, progress)
+            elif cpds := _given_tables(problem):
+                run = exact_steps(problem, cpds, progress)
             else:
-                cpds = self._fit_tables(problem, rng, progress)
-        self.n_iter_ = len(self.log_likelihoods_)
+                start = warm_start(problem, progress)
+                self.warm_start_log_likelihoods_, self.bic_ = list(start.trace), start.bic
+                self.converged_ = start.converged
+                run = exact_steps(replace(problem, table=start.table), start.cpds, progress)
+        cpds = run.state
+        if problem.uses_paper_method and not problem.factors:
+            cpds = _by_paper_method(problem, cpds)
+        self.log_likelihoods_, self.n_iter_ = list(run.trace), len(run.trace)
+        self.converged_ &= run.converged
         if not self.converged_:
             message = f"EM did not converge in {self.max_iter} steps. Raise `max_iter` or `tol` in HybridEM."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         self._finish(problem, cpds)
         for node, cpd in cpds.items():
-            if (mark := fingerprint(cpd)) is not None:
+            if (mark := checksum(cpd)) is not None:
                 self.records_[node]["law"] = mark
         return self
 
-    def _fit_tables(self, problem: Problem, rng: np.random.Generator, progress: tqdm) -> CPDs:
-        """Return the CPDs of a problem in which every latent is discrete."""
-        cpds = self._given_tables(problem, rng)
-        if cpds is None:
-            start = WarmStart(self, problem, rng, progress)
-            cpds, problem = start.cpds, replace(problem, table=start.table)
-            self.warm_start_log_likelihoods_ = start.trace
-            self.bic_, self.converged_ = start.bic, start.converged
-        cpds, self.log_likelihoods_, settled = exact_steps(self, problem, cpds, progress)
-        self.converged_ &= settled
-        return cpds if self.method in ("auto", "tables", "gaussian") else self._by_other_method(problem, cpds)
 
-    def _given_tables(self, problem: Problem, rng: np.random.Generator) -> CPDs | None:
-        """Return the start of an all-discrete network from `init_cpds`, with random tables for the other nodes."""
-        start, columns = self.init_cpds, problem.table.columns
-        states = {**{name: column.states for name, column in columns.items()}, **problem.hidden}
-        if isinstance(start, str) and (start not in ("random", "uniform") or None in states.values()):
-            raise ValueError(
-                f"`init_cpds` is a dict or, if all nodes are discrete, 'random' or 'uniform'; got {start!r}."
-            )
-        if start is None or None in states.values():
-            return None
-        cpds = []
-        for node, *_ in problem.groups:
-            members = problem.members(node)
-            axes: tuple[Any, ...] = tuple(states[name] for name in members)
-            if isinstance(start, Mapping) and node in start:
-                given = start[node]
-                term = (from_discrete(given) if isinstance(given, TabularCPD) else given.dense()).ordered(
-                    members
-                )
-                for name, axis in zip(members, axes):
-                    term = with_states(term, name, axis)
-            else:
-                shape = [axis.size for axis in axes]
-                term = Term(tuple(members), axes, np.ones(shape) if start == "uniform" else rng.random(shape))
-            cpds.append(MoTBFCPD(node, [term.with_coefs(term.coefs / term.coefs.sum(axis=0))]))
-        return problem.shared(cpds)
+def _given_tables(problem: Problem) -> CPDs | None:
+    """Return the start of an all-discrete network from `init_cpds`, with random tables for the other nodes."""
+    start, rng = problem.settings.init_cpds, np.random.default_rng(problem.settings.seed or 0)
+    discrete = problem.table.columns.keys() <= problem.states.keys()
+    if isinstance(start, str) and (start not in ("random", "uniform") or not discrete):
+        raise ValueError(
+            f"`init_cpds` is a dict or, if all nodes are discrete, 'random' or 'uniform'; got {start!r}."
+        )
+    if start is None or not discrete:
+        return None
+    cpds = []
+    for node, *_ in problem.groups:
+        members = problem.members(node)
+        axes = tuple(problem.states[name] for name in members)
+        if isinstance(start, Mapping) and node in start:
+            given = start[node]
+            term = (from_discrete(given) if isinstance(given, TabularCPD) else given.dense()).ordered(members)
+            for name, axis in zip(members, axes):
+                term = with_states(term, name, axis)
+        else:
+            shape = [axis.size for axis in axes]
+            term = Term(tuple(members), axes, np.ones(shape) if start == "uniform" else rng.random(shape))
+        cpds.append(MoTBFCPD(node, [term.with_coefs(term.coefs / term.coefs.sum(axis=0))]))
+    return problem.by_node(cpds)
 
-    def _by_other_method(self, problem: Problem, cpds: CPDs) -> CPDs:
-        """Fit one of the paper's methods to the rows as `cpds` complete them."""
-        network = problem.network(cpds)
-        table, weighted = drawn(network, problem.table, 1, every_gap=True), {}
-        if problem.hidden:
-            finder = ClassFinder(problem, table)
-            logs = {node: finder.logs_under(node, network) for node in finder.parts}
-            weighted = finder.families(finder.expect(logs)[0])
-        return problem.shared(self._learn(problem, problem.families(table, weighted)))
+
+def _by_paper_method(problem: Problem, cpds: CPDs) -> CPDs:
+    """Fit one of the paper's methods to the rows as `cpds` complete them."""
+    network = problem.network(cpds)
+    table = posterior_draws(network, problem.table, every_gap=True)
+    em = ClassEM(problem, table)
+    weighted = em.weighted_families(em.posteriors_under(network)) if problem.classes else {}
+    return problem.learn(problem.families(table, weighted))

@@ -1,11 +1,11 @@
 """The estimator behind ``model.fit``."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
-from ..learners.methods import check_options
 from .base import Estimator
 from .em import HybridEM
 from .problem import Problem
@@ -92,17 +92,16 @@ class HybridEstimator(Estimator):
 
         `sample_weight` says how many times each row counts.
         """
-        check_options(self.method, self.basis, {"degree": self.degree})
-        return self.solve(read_problem(model, data, sample_weight, self))
+        return self._solve(read_problem(model, data, sample_weight, self))
 
-    def solve(self, problem: Problem) -> "HybridEstimator":
-        """Like `fit`, for a table that is already typed."""
+    def _solve(self, problem: Problem) -> "HybridEstimator":
         self.em_ = None
-        if problem.hidden or problem.hidden_numbers or problem.table.has_gaps:
-            self.em_ = HybridEM(**self.get_params(deep=False)).solve(problem)
-            self.parameters_, self.state_names_ = self.em_.parameters_, self.em_.state_names_
-            self.records_, self.memory_ = self.em_.records_, self.em_.memory_
-            return self
-        families = problem.families(problem.table)
-        self._finish(problem, problem.shared(self._learn(problem, families)), families)
+        if problem.classes or problem.factors or problem.table.has_gaps:
+            em = HybridEM(**self.get_params(deep=False))
+            self.em_ = em._solve(replace(problem, settings=em))
+            self.parameters_, self.state_names_ = em.parameters_, em.state_names_
+            self.records_, self.memory_ = em.records_, em.memory_
+        else:
+            families = problem.families(problem.table)
+            self._finish(problem, problem.learn(families), families)
         return self

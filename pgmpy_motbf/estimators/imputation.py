@@ -1,8 +1,9 @@
-"""The first values of gaps that complete rows would misjudge: draws from a regression on the Markov blanket.
+"""Imputation: draws for empty and censored cells, so that smooth CPDs can be fitted to every row.
 
-The complete rows of a family are a biased sample if a cell is censored, or is empty because of a child's value. A
-free density fitted to them explains the bias away, and EM then has no reason to leave it. A regression of the gappy
-column on its neighbours is not biased by either, and carries its trend on to where the column is never seen.
+Once there is a network they are `posterior_draws`. Before that, a family is fitted to its complete rows; but those
+are a biased sample if a cell is censored, or is empty because of a child's value. A free density would explain the
+bias away, and EM would have no reason to leave it. Such cells first get `regression_draws`: a regression of their
+column on its Markov blanket is biased by neither, and carries its trend on to where the column is never seen.
 """
 
 from collections.abc import Callable, Collection, Hashable, Sequence
@@ -16,10 +17,11 @@ from scipy.special import chdtrc
 from scipy.stats import rankdata
 
 from ..data import Column, Table
-from ..inference.completion import TAIL, filled
+from ..inference.completion import TAIL, complete_rows, filled
+from ..inference.network import Network
+from ..learners.auto.sample import whole_copies
 from ..learners.censored import NORMAL, Bounded, CensoredRegression, Covariates, Truncated, best_regression
 from ..learners.softmax import Rows, SoftmaxFit, fit_softmax, softmax
-from .filling import spread
 from .problem import Problem
 
 # The rows on which a regression is fitted and the nearest columns that it uses, which bound its time.
@@ -32,7 +34,39 @@ _UNSEEN, _BLIND_SHARE = 0.02, 0.03
 _WAVES, _MAX_STATES, _MAX_PRODUCTS = 5, 24, 45
 # Prior precision of a standardised effect on a logit, which keeps separated states finite.
 _LOGIT_PRECISION = 0.05
+# Terms that enter a product, or a propensity, are clipped to these quantiles, so that no outlier decides it.
+_BULK = 0.01, 0.99
+# Rows are split into no more copies than this in all.
+_MAX_DRAWS = 10_000
 _GOLDEN = (5**0.5 - 1) / 2
+
+
+def split_rows(table: Table, chosen: np.ndarray, copies: int = 1) -> tuple[Table, np.ndarray]:
+    """Split the `chosen` rows into `copies` for each time that they occur, so that each gets a draw of its own.
+
+    The row of `table` that each new row comes from is returned too.
+    """
+    repeats = whole_copies(np.where(chosen, table.weights * copies, 0.0), _MAX_DRAWS)
+    rows = np.repeat(np.arange(len(repeats)), repeats)
+    # Learners take the first rows for a fair sample.
+    rows = np.random.default_rng(0).permutation(rows) if repeats.max() > 1 else rows
+    return replace(table.take(rows), weights=(table.weights / repeats)[rows]), rows
+
+
+def posterior_draws(network: Network, table: Table, copies: int = 1, every_gap: bool = False) -> Table:
+    """Return `table` with `copies` joint posterior draws of each row's gaps.
+
+    Unless `every_gap`, a cell with nothing observed below it stays empty: it tells of no CPD.
+    """
+    gaps = ~table.complete(table.columns)
+    table, rows = split_rows(table, gaps, copies)
+    if not len(rows := np.flatnonzero(gaps[rows])):
+        return table
+    # The same random numbers in every round make the rounds converge, and not wander.
+    rng = np.random.default_rng(0)
+    found = complete_rows(network, table.take(rows).columns, len(rows), rng, every_gap, steady=True)[0]
+    columns = {name: filled(column, rows, found[name].values) for name, column in table.columns.items()}
+    return replace(table, columns={name: replace(column, intervals=None) for name, column in columns.items()})
 
 
 def _children(model: Any, node: Hashable) -> list[Hashable]:
@@ -47,7 +81,7 @@ def _blanket(model: Any, node: Hashable) -> list[Hashable]:
 def _observed(
     problem: Problem, node: Hashable, neighbours: Callable[[Any, Hashable], list]
 ) -> list[Hashable]:
-    """Return the `neighbours` of a node that have a column, and in place of each other one its own."""
+    """Return the `neighbours` of a node that have a column, and those of each neighbour that has none."""
     found, waiting = {node: None}, neighbours(problem.model, node)
     while waiting:
         if (other := waiting.pop(0)) not in found:
@@ -84,9 +118,7 @@ def _covariates(columns: Sequence[Column], fitted: np.ndarray, count: int, log: 
     terms = np.concatenate(trends)
     terms = terms[np.ptp(terms[:, fitted], axis=1) > 0]
     terms = (terms - terms[:, fitted].mean(axis=1)[:, None]) / terms[:, fitted].std(axis=1)[:, None]
-    bounded = (
-        terms.clip(*np.quantile(terms[:, fitted], [0.01, 0.99], axis=1)[:, :, None]) if len(terms) else terms
-    )
+    bounded = terms.clip(*np.quantile(terms[:, fitted], _BULK, axis=1)[:, :, None]) if len(terms) else terms
     products = [first * second for first, second in combinations(bounded, 2)]
     if 0 < len(products) <= _MAX_PRODUCTS:
         curves.append(np.array(products))
@@ -120,12 +152,12 @@ def selected_by_children(problem: Problem) -> dict[Hashable, bool]:
     return selected
 
 
-def _even_shares(keys: np.ndarray) -> np.ndarray:
-    """Return a share of probability for each row, such that rows with near (key, row) `keys` cover (0, 1) evenly."""
+def _stratified_uniforms(keys: np.ndarray) -> np.ndarray:
+    """Return a number for each row, such that rows with near (key, row) `keys` cover (0, 1) evenly."""
     order, count = np.lexsort(keys), keys.shape[1]
-    shares = np.empty(count)
-    shares[order] = (rankdata((np.arange(count) + 0.5) * _GOLDEN % 1) - 0.5) / count
-    return shares.clip(TAIL, 1 - TAIL)
+    uniforms = np.empty(count)
+    uniforms[order] = (rankdata((np.arange(count) + 0.5) * _GOLDEN % 1) - 0.5) / count
+    return uniforms.clip(TAIL, 1 - TAIL)
 
 
 class _Task(NamedTuple):
@@ -154,7 +186,7 @@ def _drawn_states(task: _Task, near: Sequence[Column]) -> np.ndarray:
         fit = _logistic(seen, features[:, task.fitted], task.weights[task.fitted])
         fits.append((fit.objective, fit.coefs @ features[:, task.wanted]))
     probabilities = softmax(max(fits, key=lambda fit: fit[0])[1])[0]
-    return states[(probabilities.cumsum(axis=0)[:-1] <= _even_shares(probabilities)).sum(axis=0)]
+    return states[(probabilities.cumsum(axis=0)[:-1] <= _stratified_uniforms(probabilities)).sum(axis=0)]
 
 
 def _conditionals(task: _Task, near: Sequence[Column], gaussian: bool) -> Truncated:
@@ -179,9 +211,9 @@ def _conditionals(task: _Task, near: Sequence[Column], gaussian: bool) -> Trunca
 def _drawn_numbers(
     task: _Task, near: Sequence[Column], upstream: Sequence[Column], gaussian: bool
 ) -> np.ndarray:
-    """Return draws given the `near` columns, whose distribution given the `upstream` ones is a regression's own."""
+    """Return draws given the `near` columns, with the distribution of a regression on the `upstream` ones alone."""
     cells = _conditionals(task, near, gaussian)
-    values = cells.ppf(_even_shares(cells.ppf(np.full(len(task.wanted), 0.5))[None]))
+    values = cells.ppf(_stratified_uniforms(cells.ppf(np.full(len(task.wanted), 0.5))[None]))
     if gaussian or len(upstream) == len(near):
         return values
     # A child tells which censored values are the larger. How large they are is for the hazard to tell.
@@ -189,10 +221,12 @@ def _drawn_numbers(
     return cells.ppf(((rankdata(cells.cdf(values), "ordinal") - 0.5) / len(values)).clip(TAIL, 1 - TAIL))
 
 
-def imputed(problem: Problem, selected: Collection[Hashable], gaussian: bool) -> Table:
+def regression_draws(problem: Problem, selected: Collection[Hashable]) -> Table:
     """Return the problem's table with every censored cell drawn, and the empty ones of the `selected` columns."""
     gaps = {name: c.censored | (c.empty & (name in selected)) for name, c in problem.table.columns.items()}
-    table, rows = spread(problem.table, np.any(list(gaps.values()), axis=0), 1)
+    if not any(cells.any() for cells in gaps.values()):
+        return problem.table
+    table, rows = split_rows(problem.table, np.any(list(gaps.values()), axis=0))
     columns = dict(table.columns)
     for name, column in table.columns.items():
         if not len(wanted := np.flatnonzero(gaps[name][rows])):
@@ -206,7 +240,9 @@ def imputed(problem: Problem, selected: Collection[Hashable], gaussian: bool) ->
         below = set() if name in selected else nx.descendants(problem.model, name)
         upstream = [other for other in near if other.name not in below]
         values = (
-            _drawn_states(task, near) if column.states else _drawn_numbers(task, near, upstream, gaussian)
+            _drawn_states(task, near)
+            if column.states
+            else _drawn_numbers(task, near, upstream, problem.is_gaussian)
         )
         columns[name] = replace(filled(column, wanted, values), intervals=None)
     return replace(table, columns=columns)

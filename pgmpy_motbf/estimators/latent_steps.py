@@ -1,4 +1,7 @@
-"""EM on the links around latents that depend on one another, and the choice of each link's form."""
+"""EM on the links around latents that depend on one another, and the choice of each link's form.
+
+A link is the regression of one node on its parents. The E-step is quadrature; the M-step, a Newton step in each link.
+"""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +15,7 @@ from ..learners.links import Form, Link, NumberLink
 from ..learners.softmax import softmax
 from ..limits import check_coefficients
 from .driver import Climb, climb
-from .nodes import Grid, Placed, sobol, standard
+from .quadrature import AdaptiveRule, Grid, normal_rule, sobol
 
 Links = dict[Hashable, Link]
 
@@ -26,12 +29,14 @@ _SEARCH_POINTS, _SEARCH_BLUR = (32, 256), 0.2
 _LONGEST_LEAP = 20.0
 # A form is tried for so many steps, or until one gains less than so many nats a row.
 _TRIAL_STEPS, _TRIAL_GAIN = 15, 1e-3
-# Nats that a freedom costs, and the share of log(rows) for each parameter, which chance seldom pays.
-_FREEDOM_PRICE, _PARAMETER_PRICE = 3.0, 0.3
-# With this few rows for each of a link's parameters their price doubles, as in the small-sample AIC.
+# The penalty in nats for each `Form`, and its share of log(rows) for each parameter. Chance seldom gains as much.
+_FORM_PENALTY, _PARAMETER_PENALTY = 3.0, 0.3
+# With this few rows for each of a link's parameters their penalty doubles, as in the small-sample AIC.
 _ROWS_A_PARAMETER = 20
-# Nats a row that a freedom must gain too, or a trait would bend in every item and wind through other traits.
+# Nats a row that a form must gain too, or a trait would bend in every item and wind through other traits.
 _LEAST_GAIN = 0.015
+# Rows for each column past which a linear-Gaussian model is quicker to fit to their moments.
+_ROWS_A_COLUMN = 20
 
 
 def check_size(latents: Sequence[Hashable], nodes: float) -> None:
@@ -46,16 +51,16 @@ class Posterior(NamedTuple):
     Attributes
     ----------
     links : dict
-    nodes : Grid or Placed
-    joint, shares : ndarray, (node, state, row)
+    nodes : Grid or AdaptiveRule
+    joint, masses : ndarray, (node, state, row)
         The log of each node's weighted joint density, and its posterior probability.
     log_likelihood : float
     """
 
     links: Links
-    nodes: Grid | Placed
+    nodes: Grid | AdaptiveRule
     joint: np.ndarray
-    shares: np.ndarray
+    masses: np.ndarray
     log_likelihood: float
 
     @property
@@ -70,9 +75,9 @@ class Block:
 
     Attributes
     ----------
-    numbers : list
+    factors : list
         The continuous latents.
-    codes : dict
+    classes : dict
         The state of each discrete latent in each joint state, with axes (state, 1).
     cells : dict
         The standardised numbers, or the codes, of each observed variable; zero where it is empty.
@@ -81,8 +86,8 @@ class Block:
     weights : ndarray, (row,)
     """
 
-    numbers: list[Hashable]
-    codes: dict[Hashable, np.ndarray]
+    factors: list[Hashable]
+    classes: dict[Hashable, np.ndarray]
     cells: dict[Hashable, np.ndarray]
     present: dict[Hashable, np.ndarray]
     weights: np.ndarray
@@ -90,76 +95,74 @@ class Block:
     @property
     def shape(self) -> tuple[int, int]:
         """The number of joint states, and of rows."""
-        return max(map(len, self.codes.values()), default=1), len(self.weights)
+        return max(map(len, self.classes.values()), default=1), len(self.weights)
 
-    def head(self, rows: int) -> "Block":
-        """Return the first rows, which are a fair sample."""
-        cells, present = ({v: x[:rows] for v, x in own.items()} for own in (self.cells, self.present))
-        return replace(self, cells=cells, present=present, weights=self.weights[:rows])
-
-    def values(self, nodes: Grid | Placed) -> dict[Hashable, np.ndarray]:
+    def values(self, nodes: Grid | AdaptiveRule) -> dict[Hashable, np.ndarray]:
         """Return the values of all variables."""
-        return {**self.cells, **self.codes, **dict(zip(self.numbers, nodes.points))}
+        return {**self.cells, **self.classes, **dict(zip(self.factors, nodes.points))}
 
     def logs(self, link: Link, values: Mapping) -> np.ndarray:
         """Return a link's logs. An empty cell, which has no observed descendant, integrates to one."""
         logs = link.logs(values)
         return logs * self.present[link.node] if link.node in self.present else logs
 
-    def refit(self, link: Link, values: Mapping, shares: np.ndarray) -> Link:
-        """Return a link after its M-step."""
-        return link.refit(values, shares * (self.weights * self.present.get(link.node, 1.0)))
+    def refit(self, link: Link, values: Mapping, masses: np.ndarray, steps: int = 1) -> Link:
+        """Return a link after so many Newton steps. One solves a plain linear regression."""
+        weights = masses * (self.weights * self.present.get(link.node, 1.0))
+        for _ in range(1 if link.is_gaussian and link.form is Form.LINE else steps):
+            link = link.refit(values, weights)
+        return link
 
     def _normalised(self, joint: np.ndarray) -> tuple[np.ndarray, float]:
-        shares, totals = softmax(joint.reshape(-1, joint.shape[-1]))
-        return shares.reshape(joint.shape), float(self.weights @ totals)
+        masses, totals = softmax(joint.reshape(-1, joint.shape[-1]))
+        return masses.reshape(joint.shape), float(self.weights @ totals)
 
-    def expect(self, links: Links, nodes: Grid | Placed, moves: int = _MOVES) -> Posterior:
+    def expect(self, links: Links, nodes: Grid | AdaptiveRule, moves: int = _MOVES) -> Posterior:
         """The E-step, in which the nodes follow the posteriors for up to so many `moves`."""
         while True:
             shape = nodes.size, *self.shape
-            check_size([*self.numbers, *self.codes], prod(shape))
+            check_size([*self.factors, *self.classes], prod(shape))
             values = self.values(nodes)
             logs = np.zeros(shape)
             for link in links.values():
                 logs += self.logs(link, values)
             joint = logs + nodes.log_weights
             found = Posterior(links, nodes, joint, *self._normalised(joint))
-            if not moves or (nodes := nodes.adapted(logs, found.shares)) is found.nodes:
+            if not moves or (nodes := nodes.adapted(logs, found.masses)) is found.nodes:
                 return found
             moves -= 1
 
-    def settle(self, links: Links, near: Posterior | None = None) -> Posterior:
+    def posterior(self, links: Links, near: Posterior | None = None) -> Posterior:
         """An E-step on new nodes of the kind that suits `links`, sought `near` a posterior if one is given."""
-        size = len(self.numbers)
+        size = len(self.factors)
         measures = sum(isinstance(links[v], NumberLink) for v in self.cells if v in links)
         gaussian = all(
             link.is_gaussian
             for link in links.values()
-            if not link.parents.keys().isdisjoint(self.numbers) or link.node in self.numbers
+            if not link.parents.keys().isdisjoint(self.factors) or link.node in self.factors
         )
         if size == 1 and measures <= _FEW_MEASURES and not gaussian:
             kept = near.nodes if near and isinstance(near.nodes, Grid) else Grid()
             return self.expect(links, kept, _FIRST_MOVES)
-        rule = standard(size, gaussian)
-        nodes = Placed(rule, np.zeros((1, 1, size)), np.eye(size)[None, None])
-        if near and isinstance(near.nodes, Placed):
+        rule = normal_rule(size, gaussian)
+        nodes = AdaptiveRule(rule, np.zeros((1, 1, size)), np.eye(size)[None, None])
+        if near and isinstance(near.nodes, AdaptiveRule):
             nodes = replace(near.nodes, rule=rule)
         elif size and not gaussian:
             near = near or self.expect(links, replace(nodes, rule=sobol(size, _SEARCH_POINTS[size > 1])), 0)
-            nodes = Placed.around(rule, near.nodes.points, near.shares, _SEARCH_BLUR)
+            nodes = AdaptiveRule.around(rule, near.nodes.points, near.masses, _SEARCH_BLUR)
         return self.expect(links, nodes, _FIRST_MOVES)
 
-    def maximise(self, links: Links, nodes: Grid | Placed, shares: np.ndarray) -> Links:
+    def maximise(self, links: Links, nodes: Grid | AdaptiveRule, masses: np.ndarray, steps: int = 1) -> Links:
         """The M-step."""
         values = self.values(nodes)
-        return {node: self.refit(link, values, shares) for node, link in links.items()}
+        return {node: self.refit(link, values, masses, steps) for node, link in links.items()}
 
     def step(self, start: Posterior) -> tuple[Posterior, float]:
-        """Take two EM steps, leap along them as in Varadhan and Roland's SQUAREM, and take a third."""
+        """Take two EM steps, extrapolate them as in Varadhan and Roland's SQUAREM, and take a third."""
 
         def maximised(found: Posterior) -> Links:
-            return self.maximise(found.links, found.nodes, found.shares)
+            return self.maximise(found.links, found.nodes, found.masses)
 
         first = self.expect(maximised(start), start.nodes)
         second = maximised(first)
@@ -170,49 +173,65 @@ class Block:
             found = self.expect(second, first.nodes)
         return found, found.objective
 
-    def climb(self, start: Posterior, steps: int, tol: float) -> Climb[Posterior]:
+    def iterate(self, start: Posterior, steps: int, tol: float) -> Climb[Posterior]:
         """Take up to `steps` steps, until one gains less than `tol` nats a row."""
+        plain = not (self.classes or self.present) and all(x.dtype == float for x in self.cells.values())
+        many = len(self.weights) > _ROWS_A_COLUMN * len(self.cells)
+        if plain and many and all(link.is_gaussian for link in start.links.values()):
+            few = self._sigma_points()
+            run = few.iterate(few.posterior(start.links), steps, tol)
+            return replace(run, state=self.posterior(run.state.links, start))
         return climb(self.step, Climb(start, [start.objective]), steps, tol * self.weights.sum())
 
-    def price(self, link: Link) -> float:
-        """Return the nats that a link must earn."""
-        rows = max(self.weights.sum(), np.e)
-        each = max(_FREEDOM_PRICE, _LEAST_GAIN * rows * (link.form not in Form.GROUPS))
-        size = link.size * (1 + _ROWS_A_PARAMETER * link.size / rows)
-        return each * link.form.value.bit_count() + _PARAMETER_PRICE * np.log(rows) * size
+    def _sigma_points(self) -> "Block":
+        """Return two rows for each column, with the same weight, mean and covariance: all that a Gaussian sees."""
+        points, total, count = np.array(list(self.cells.values())), self.weights.sum(), len(self.cells)
+        mean = (points @ self.weights / total)[:, None]
+        variances, axes = np.linalg.eigh(((points - mean) * self.weights) @ (points - mean).T / total)
+        spokes = axes * np.sqrt(count * variances.clip(min=0))
+        cells = dict(zip(self.cells, mean + np.hstack([spokes, -spokes])))
+        return replace(self, cells=cells, weights=np.full(2 * count, total / (2 * count)))
 
-    def reformed(self, found: Posterior, freedoms: Mapping[Hashable, Sequence[Form]]) -> Links:
-        """Return the links, each with those of its `freedoms` that earn their price while the others stand still."""
+    def penalty(self, link: Link) -> float:
+        """Return the nats by which a link's form and parameters must raise the log-likelihood."""
+        rows = max(self.weights.sum(), np.e)
+        each = max(_FORM_PENALTY, _LEAST_GAIN * rows * (link.form not in Form.GROUPS))
+        size = link.size * (1 + _ROWS_A_PARAMETER * link.size / rows)
+        return each * link.form.value.bit_count() + _PARAMETER_PENALTY * np.log(rows) * size
+
+    def select_forms(self, found: Posterior, options: Mapping[Hashable, Sequence[Form]]) -> Links:
+        """Return the links, each with those of its `options` that raise the penalised likelihood given the rest."""
         links, values, joint = dict(found.links), self.values(found.nodes), found.joint
 
         def step(others: np.ndarray, state: tuple[Link, np.ndarray]) -> tuple[Any, float]:
             link = self.refit(state[0], values, state[1])
-            shares, total = self._normalised(others + self.logs(link, values))
-            return (link, shares), total + link.log_prior - self.price(link)
+            masses, total = self._normalised(others + self.logs(link, values))
+            return (link, masses), total + link.log_prior - self.penalty(link)
 
-        for node, forms in freedoms.items():
+        for node, forms in options.items():
             others = joint - self.logs(links[node], values)
-            (_, shares), best = step(others, (links[node], self._normalised(joint)[0]))
+            (_, masses), best = step(others, (links[node], self._normalised(joint)[0]))
             for form in forms:
                 blank = links[node].blank(links[node].form ^ form)
                 if blank.size == links[node].blank(links[node].form).size and form is not Form.SHAPE:
                     continue
-                start = Climb((self.refit(blank, values, shares), shares))
+                start = Climb((self.refit(blank, values, masses), masses))
                 trial = climb(partial(step, others), start, _TRIAL_STEPS, _TRIAL_GAIN * self.weights.sum())
                 if trial.trace and trial.trace[-1] > best:
-                    (links[node], shares), best = trial.state, trial.trace[-1]
+                    (links[node], masses), best = trial.state, trial.trace[-1]
             joint = others + self.logs(links[node], values)
         return links
 
     def draw(self, found: Posterior, rng: np.random.Generator) -> dict[Hashable, np.ndarray]:
         """Return one joint posterior draw of each row's latents."""
         rows = len(self.weights)
-        shaken = self.expect(found.links, found.nodes.shaken(rows, rng), 0)
-        below = shaken.shares.reshape(-1, rows).cumsum(axis=0)[:-1]
+        jittered = self.expect(found.links, found.nodes.jittered(rows, rng), 0)
+        below = jittered.masses.reshape(-1, rows).cumsum(axis=0)[:-1]
         places = *np.divmod((below < rng.random(rows)).sum(axis=0), self.shape[0]), np.arange(rows)
-        values = self.values(shaken.nodes)
+        values = self.values(jittered.nodes)
         return {
-            v: np.broadcast_to(values[v], shaken.shares.shape)[places] for v in (*self.numbers, *self.codes)
+            v: np.broadcast_to(values[v], jittered.masses.shape)[places]
+            for v in (*self.factors, *self.classes)
         }
 
 

@@ -1,4 +1,4 @@
-"""Between standardised links and the user's units: each latent's scale and sign, fixed CPDs, and written ones."""
+"""Between standardised links and the user's units: each latent's scale and sign, fixed CPDs, and the learned ones."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -24,6 +24,10 @@ from .latent_steps import Block, Links, Posterior
 _LEAST_LOG = -1e6
 # A child that correlates less with a latent might take the other sign in another sample.
 _TELLING = 0.2
+# Nats a row by which the other sign must lead. A symmetric prior thus leaves the sign to the start.
+_SIGN_CHANGE = 0.02
+# A unit is only a start for EM, so Nelder-Mead may stop early.
+_ROUGHLY = {"initial_simplex": [[0, 0], [1, 0], [0, 1]], "xatol": 0.01, "fatol": 1e-3, "maxiter": 60}
 
 
 class Unit(NamedTuple):
@@ -63,7 +67,7 @@ class FixedLink(Link):
 
 def anchored(block: Block, links: Links, name: Hashable, values: Values, guesses: Sequence[Unit]) -> Unit:
     """Return the unit in which the guessed `values` of a latent best suit the fixed CPDs that it is in."""
-    own = [
+    fixed = [
         link for link in links.values() if isinstance(link, FixedLink) and name in (link.node, *link.parents)
     ]
 
@@ -71,14 +75,12 @@ def anchored(block: Block, links: Links, name: Hashable, values: Values, guesses
         return Unit(guess.centre + guess.scale * move[0], guess.scale * np.exp(move[1]))
 
     def loss(move: np.ndarray, guess: Unit) -> float:
-        moved = [replace(link, units={**link.units, name: unit(move, guess)}) for link in own]
+        moved = [replace(link, units={**link.units, name: unit(move, guess)}) for link in fixed]
         return -sum(float(np.mean(block.logs(link, values))) for link in moved)
 
-    options = {"initial_simplex": [[0, 0], [1, 0], [0, 1]], "xatol": 0.01, "fatol": 1e-3, "maxiter": 60}
     signed = [Unit(guess.centre, sign * guess.scale) for sign in (1, -1) for guess in guesses]
-    fits = [(minimize(loss, [0, 0], (guess,), "Nelder-Mead", options=options), guess) for guess in signed]
-    # A symmetric prior leaves the sign to the start.
-    best, guess = min(fits, key=lambda fit: fit[0].fun + 0.02 * (fit[1].scale < 0))
+    fits = [(minimize(loss, [0, 0], (guess,), "Nelder-Mead", options=_ROUGHLY), guess) for guess in signed]
+    best, guess = min(fits, key=lambda fit: fit[0].fun + _SIGN_CHANGE * (fit[1].scale < 0))
     return unit(best.x, guess)
 
 
@@ -94,16 +96,16 @@ def standardising(block: Block, found: Posterior, children: Mapping[Hashable, li
         return float(mean), float((weights * (values[name] - mean) ** 2).sum() + 1e-300) ** 0.5
 
     def correlation(name: Hashable, child: Hashable) -> float:
-        weights = found.shares * (block.weights * block.present.get(child, 1.0))
+        weights = found.masses * (block.weights * block.present.get(child, 1.0))
         weights /= weights.sum()
         (mean, sd), (other, its_sd) = moments(name, weights), moments(child, weights)
         sign = np.sign(units.get(child, Unit()).scale)
         return sign * (weights * (values[name] - mean) * (values[child] - other)).sum() / (sd * its_sd)
 
-    for name, own in children.items():
-        mean, sd = moments(name, found.shares * (block.weights / block.weights.sum()))
+    for name, below in children.items():
+        mean, sd = moments(name, found.masses * (block.weights / block.weights.sum()))
         strongest = 0.0
-        for child in own:
+        for child in below:
             if abs(strongest := max(strongest, correlation(name, child), key=abs)) >= _TELLING:
                 break
         scale = (-1 if strongest < 0 else 1) / sd
@@ -111,7 +113,7 @@ def standardising(block: Block, found: Posterior, children: Mapping[Hashable, li
     return units
 
 
-def written(link: Link, units: Units, states: Mapping[Hashable, States]) -> GaussianCPD | DistributionCPD:
+def as_cpd(link: Link, units: Units, states: Mapping[Hashable, States]) -> GaussianCPD | DistributionCPD:
     """Return a link as a CPD in the user's units. Its noise is taken as Gaussian."""
 
     def parameters(given: Values) -> Sequence[Any]:
@@ -123,19 +125,19 @@ def written(link: Link, units: Units, states: Mapping[Hashable, States]) -> Gaus
         return centre + scale * mean, abs(scale) * sd
 
     discrete = {v: states[v] for v in link.parents if v in states}
-    shape, numbers = [own.size for own in discrete.values()], [v for v in link.parents if v not in states]
+    shape, numbers = [axis.size for axis in discrete.values()], [v for v in link.parents if v not in states]
     if link.is_gaussian and prod(shape) <= MAX_SETTINGS:
         # A line is read off at the centre and one unit along each number, in each joint state.
         centres, scales = np.reshape([units[v] for v in numbers], (-1, 2)).T
         codes = np.array(list(product(*map(range, shape)))).T[..., None]
         steps = centres[:, None] + scales[:, None] * np.eye(len(numbers) + 1)[1:]
         means, sds = (
-            np.broadcast_to(own, (prod(shape), len(numbers) + 1))
-            for own in parameters(dict(zip([*discrete, *numbers], [*codes, *steps])))
+            np.broadcast_to(part, (prod(shape), len(numbers) + 1))
+            for part in parameters(dict(zip([*discrete, *numbers], [*codes, *steps])))
         )
         slopes = (means[:, 1:] - means[:, :1]) / scales
         beta = np.column_stack([means[:, 0] - slopes @ centres, slopes]).reshape(*shape, -1)
-        names = {v: own.names for v, own in discrete.items()}
+        names = {v: axis.names for v, axis in discrete.items()}
         return GaussianCPD(link.node, beta, sds[:, 0].reshape(shape), numbers, names)
     family = Categorical(states[link.node]) if link.node in states else Normal()
     inputs = [None] * len(link.parents)
@@ -146,8 +148,8 @@ def written(link: Link, units: Units, states: Mapping[Hashable, States]) -> Gaus
     return cpd
 
 
-def fingerprint(cpd: Any) -> int | None:
-    """Return a checksum by which a `written` function is told from a user's own, also once it has been saved."""
+def checksum(cpd: Any) -> int | None:
+    """Return a checksum by which a function from `as_cpd` is told from a user's, also once it has been saved."""
     function = getattr(cpd, "fn", None)
     return (
         crc32(function.branches[0].expression.constants.tobytes())

@@ -9,10 +9,14 @@ import numpy as np
 
 from ..bases import States
 from ..data import Family, Table
-from ..factors import MoTBFCPD
-from ..factors.cpd import as_tabular
 from ..inference.network import Network
+from ..learners.default import fit_families
+from ..learners.gaussian import fit_gaussians
+from ..learners.methods import learn_cpds
+from ..learners.prior import with_prior
 from ..projection.renaming import renamed
+
+CPDs = dict[Hashable, Any]
 
 
 @dataclass(frozen=True)
@@ -22,30 +26,38 @@ class Problem:
     Attributes
     ----------
     model : HybridBayesianNetwork or DAG
+    settings : HybridEstimator or HybridEM
     table : Table
         The columns of the observed nodes that matter.
     groups : list of lists
-        The nodes to be learned; those in one list share a CPD.
+        The nodes to be learned; those in one list are tied, and share a CPD.
     fixed : dict
         The CPDs that stay as they are.
-    hidden : dict
+    priors : dict
+        An expert's distribution for some nodes, each with the rows that it is worth.
+    shared_variance : list
+        Nodes that have one variance for each combination of their discrete parents.
+    classes : dict
         The states of each discrete latent that matters.
-    given : dict
-        The families of nodes that are not learned from `table` itself, in an update.
-    rows : float, optional
-        The rows that `table` stands for, if that is not its weight.
-    hidden_numbers : tuple
+    factors : tuple
         The continuous latents that matter.
+    given : dict
+        In an update, the families that are not taken from `table`.
+    rows : float, optional
+        In an update, the rows that `table` stands for.
     """
 
     model: Any
+    settings: Any
     table: Table
     groups: list[list[Hashable]]
-    fixed: dict[Hashable, Any]
-    hidden: dict[Hashable, States]
+    fixed: CPDs
+    priors: dict[Hashable, tuple[Any, float]]
+    shared_variance: list[Hashable]
+    classes: dict[Hashable, States]
+    factors: tuple[Hashable, ...]
     given: dict[Hashable, Family] = field(default_factory=dict)
     rows: float | None = None
-    hidden_numbers: tuple[Hashable, ...] = ()
 
     def members(self, node: Hashable) -> list[Hashable]:
         """Return a node and then its parents."""
@@ -56,56 +68,68 @@ class Problem:
         """The nodes to be learned."""
         return [node for group in self.groups for node in group]
 
-    def families(self, table: Table, weighted: Mapping[Hashable, Family] | None = None) -> list[Family]:
-        """Return each group's family on the whole rows of `table`, or as `weighted` has it."""
-        given = {**self.given, **(weighted or {})}
+    @cached_property
+    def states(self) -> dict[Hashable, States]:
+        """The states of each discrete variable, observed or latent."""
+        return {v: column.states for v, column in self.table.columns.items() if column.states} | self.classes
+
+    @property
+    def is_gaussian(self) -> bool:
+        """Whether only linear Gaussians and softmax regressions are fitted."""
+        return self.settings.method == "gaussian"
+
+    @property
+    def uses_paper_method(self) -> bool:
+        """Whether the method is one of those that can only be fitted to complete rows."""
+        return self.settings.method not in ("auto", "tables", "gaussian")
+
+    def families(self, table: Table, given: Mapping[Hashable, Family] | None = None) -> list[Family]:
+        """Return each group's family: as `given` for its nodes, or else on the complete rows of `table`."""
+        given = {**self.given, **(given or {})}
         return [
-            concatenated(
-                [given.get(node) or table.conditional(node, self.members(node)[1:]) for node in group]
-            )
+            concatenated([given.get(v) or table.conditional(v, self.members(v)[1:]) for v in group])
             for group in self.groups
         ]
 
-    def shared(self, cpds: Sequence[Any]) -> dict[Hashable, Any]:
-        """Return the CPD of each node, given that of each group."""
-        return {
-            node: cpd
-            if node == group[0]
-            else renamed(cpd, dict(zip(self.members(group[0]), self.members(node))))
-            for group, cpd in zip(self.groups, cpds)
-            for node in group
-        }
+    def learn(self, families: Sequence[Family], pilots: Mapping | None = None, final: bool = True) -> CPDs:
+        """Return each node's CPD, from each group's family and from any `pilots` that are already fitted.
 
-    def seen(self) -> dict[Hashable, dict[Hashable, tuple[float, ...]]]:
-        """Return, for each node to be learned, the `Column.reach` of the numbers in its family."""
-        reach = {
-            name: column.reach
-            for name, column in self.table.columns.items()
-            if column.states is None
-            and (np.isfinite(column.values).any() or np.isfinite(column.bounds).any())
-        }
-        # A CPD that is shared has seen the columns of all its nodes.
-        for group in (group for group in self.groups if len(group) > 1):
-            for place in zip(*map(self.members, group)):
-                if alike := [reach[name] for name in place if name in reach]:
-                    floors, lows, highs, ceilings = zip(*alike)
-                    reach.update(dict.fromkeys(place, (min(floors), min(lows), max(highs), max(ceilings))))
-        return {node: {v: reach[v] for v in self.members(node) if v in reach} for node in self.free}
+        The default learner takes the place of the paper's methods unless the fit is `final`.
+        """
+        settings = self.settings
+        pilots = {node: pilot for node, pilot in (pilots or {}).items() if node not in self.priors}
+        families = [
+            with_prior(family, *self.priors[node]) if node in self.priors else family
+            for (node, *_), family in zip(self.groups, families)
+        ]
+        if self.is_gaussian:
+            cpds = fit_gaussians(families, settings.n_jobs, pilots)
+        elif final and self.uses_paper_method:
+            cpds = learn_cpds(
+                families, settings.method, settings.basis, settings.n_jobs, degree=settings.degree
+            )
+        else:
+            cpds = fit_families(families, False, settings.n_jobs, pilots, settings.method == "tables")
+        return self.by_node(cpds)
+
+    def by_node(self, cpds: Sequence[Any]) -> CPDs:
+        """Return the CPD of each node, given that of each group."""
+        found = {}
+        for (first, *tied), cpd in zip(self.groups, cpds):
+            found[first] = cpd
+            found.update({v: renamed(cpd, dict(zip(self.members(first), self.members(v)))) for v in tied})
+        return found
+
+    def network(self, cpds: CPDs, as_tables: bool = False) -> Network:
+        """Return the checked network of the learned `cpds` and the fixed ones."""
+        model = self._scratch_model
+        model.remove_cpds(*model.cpds)
+        model.add_cpds(*cpds.values(), *self.fixed.values())
+        return (model.to_motbf() if as_tables else model).compiled()
 
     @cached_property
-    def _trial(self) -> Any:
+    def _scratch_model(self) -> Any:
         return self.model.copy()
-
-    def network(self, cpds: Mapping[Hashable, Any], as_tables: bool = False) -> Network:
-        """Return the checked network of the learned `cpds` and the fixed ones."""
-        self._trial.remove_cpds(*self._trial.cpds)
-        self._trial.add_cpds(*cpds.values(), *self.fixed.values())
-        return (self._trial.to_motbf() if as_tables else self._trial).compiled()
-
-    def parameters(self, cpds: Mapping[Hashable, Any]) -> list[Any]:
-        """Return every node's CPD as users get it: pgmpy's own table where a family is all discrete."""
-        learned = {node: as_tabular(cpd) if isinstance(cpd, MoTBFCPD) else cpd for node, cpd in cpds.items()}
-        return [self.fixed[node] if node in self.fixed else learned[node] for node in self.model]
 
 
 def concatenated(families: Sequence[Family]) -> Family:

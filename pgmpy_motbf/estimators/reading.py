@@ -1,7 +1,7 @@
 """Checking an estimator's settings against a model, and typing the table by them."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -17,9 +17,52 @@ from ..factors.factor import name_list
 from ..inference.network import check_parents
 from ..learners.auto.extent import Extent
 from ..learners.gaussian import without_atoms
+from ..learners.methods import check_options
 from ..projection.on_demand import OnDemand
 from ..projection.regression import RegressionCPD
-from .problem import Problem
+from .problem import CPDs, Problem
+
+
+def read_problem(
+    model: Any, data: pd.DataFrame, sample_weight: Any, settings: Any, given: Iterable[Any] = ()
+) -> Problem:
+    """Check an estimator's `settings` against a model, and type the table. `given` CPDs also declare types."""
+    check_options(settings.method, settings.basis, {"degree": settings.degree})
+    if not isinstance(model, nx.DiGraph):
+        raise TypeError(f"Expected a HybridBayesianNetwork; got {type(model).__name__}.")
+    if not len(model):
+        raise ValueError("The model has no nodes. Give it edges, or use `add_nodes_from`.")
+    fixed, latents = _fixed_cpds(model, settings.fixed), set(getattr(model, "latents", ()))
+    groups, data = _groups(model, settings.tied, fixed), as_frame(data)
+    types = _declared_types(model, settings, [*given, *fixed.values()], data.columns)
+    needed = {v for group in groups for node in group for v in (node, *model.predecessors(node))}
+    hidden = [node for node in model if node in needed and node in latents]
+    observed = [node for node in model if node in needed and node not in latents]
+    if fixed and (hidden or any(c.hasnans for c in find_columns(data, observed, required=True).values())):
+        # What is seen of the fixed part of the network tells about the hidden values.
+        spare = find_columns(data, [node for node in fixed if node not in latents], required=False)
+        observed += [node for node, cells in spare.items() if cells.notna().any()]
+    factors = _continuous_latents(model, data, hidden, types)
+    classes, pooled = {}, {}
+    for names in _tied_places(model, groups):
+        if latents.issuperset(names):
+            classes.update(dict.fromkeys(names, types.latent_states(names)))
+        elif latents.isdisjoint(names):
+            bounded = settings.method != "gaussian" or not types.domains.keys().isdisjoint(names)
+            pooled.update(dict.fromkeys(names, types.pool(data, names, bounded)))
+        else:
+            raise ValueError(f"Tied CPDs put both latent and observed nodes in one place: {names[:5]}.")
+    classes = {v: classes.get(v) or types.latent_states([v]) for v in hidden if v not in factors}
+    if not observed:
+        raise ValueError("Every node to be learned is latent, so no column bears on them.")
+    table = types.read(data, {name: [name] for name in observed}, sample_weight)
+    columns = _with_agreed_recordings(table.columns, pooled, fixed)
+    for name in columns.keys() - fixed.keys() if settings.method == "gaussian" else ():
+        parents = [columns[parent] for parent in model.predecessors(name) if parent in columns]
+        columns[name] = without_atoms(columns[name], parents, table.weights)
+    table, priors = replace(table, columns=columns), _priors(model, settings, groups)
+    shared = nodes_of(model, getattr(settings, "shared_variance", None), "shared_variance")
+    return Problem(model, settings, table, groups, fixed, priors, shared, classes, factors)
 
 
 def nodes_of(model: Any, names: Iterable[Hashable] | None, what: str) -> list[Hashable]:
@@ -31,8 +74,8 @@ def nodes_of(model: Any, names: Iterable[Hashable] | None, what: str) -> list[Ha
     return found
 
 
-def _fixed_cpds(model: Any, names: Iterable[Hashable] | None) -> dict[Hashable, Any]:
-    fixed: dict[Hashable, Any] = {}
+def _fixed_cpds(model: Any, names: Iterable[Hashable] | None) -> CPDs:
+    fixed: CPDs = {}
     for node in nodes_of(model, names, "fixed"):
         fixed[node] = model.get_cpds(node) if hasattr(model, "get_cpds") else None
         if fixed[node] is None:
@@ -49,11 +92,26 @@ def _groups(model: Any, tied: Iterable[Iterable[Hashable]] | None, fixed: Mappin
             raise ValueError(
                 f"The tied nodes {group[:5]} must have the same number of parents, and not be fixed."
             )
+    if len(fixed) == len(model):
+        raise ValueError("Every node is in `fixed`, so there is nothing to learn.")
     spoken_for = {*taken, *fixed}
     return groups + [[node] for node in model if node not in spoken_for]
 
 
-def _alike(model: Any, groups: list[list[Hashable]]) -> list[list[Hashable]]:
+def _priors(model: Any, settings: Any, groups: list[list[Hashable]]) -> dict[Hashable, tuple[Any, float]]:
+    priors, sizes, found = settings.priors or {}, settings.equivalent_sample_size, {}
+    if not priors and sizes is not None:
+        raise ValueError("`equivalent_sample_size` is the weight of `priors`, and there are none.")
+    for node in nodes_of(model, priors, "priors"):
+        if (size := sizes.get(node) if isinstance(sizes, Mapping) else sizes) is None:
+            raise ValueError(f"Give `equivalent_sample_size`, the rows that the prior of {node!r} is worth.")
+        if not any(node == group[0] for group in groups):
+            raise ValueError(f"{node!r} has a prior, but it is fixed or is not the first of its tied nodes.")
+        found[node] = priors[node], size
+    return found
+
+
+def _tied_places(model: Any, groups: list[list[Hashable]]) -> list[list[Hashable]]:
     """Return the sets of variables that take one place in a tied CPD, and so must be typed as one."""
     graph = nx.Graph()
     for group in (group for group in groups if len(group) > 1):
@@ -63,33 +121,16 @@ def _alike(model: Any, groups: list[list[Hashable]]) -> list[list[Hashable]]:
     return [sorted(names, key=order.__getitem__) for names in nx.connected_components(graph)]
 
 
-class _Declared:
-    """The types that the user, and the CPDs that are given, have settled."""
+@dataclass(frozen=True)
+class _Types:
+    """What is settled about the types of the nodes, as in `read_table`; `cards` is ``latent_card``."""
 
-    def __init__(self, model: Any, settings: Any, given: Iterable[Any], labels: pd.Index) -> None:
-        self.discrete, self.continuous = (
-            set(nodes_of(model, unmasked(getattr(settings, kind), labels, kind, model), kind))
-            for kind in ("discrete", "continuous")
-        )
-        self.weighting = settings.weighting
-        self.domains, self.state_names = dict(settings.domains or {}), dict(settings.state_names or {})
-        nodes_of(model, self.domains, "domains")
-        nodes_of(model, self.state_names, "state_names")
-        for cpd in given:
-            if not isinstance(cpd, TabularCPD | MoTBFCPD):
-                if cpd.variable in model.states:
-                    self.state_names.setdefault(cpd.variable, model.states[cpd.variable])
-                elif cpd.variable in model.domains or hasattr(cpd, "beta"):
-                    self.continuous.add(cpd.variable)
-                self.state_names.update(cpd.state_names if isinstance(cpd, OnDemand) else {})
-                continue
-            self.state_names.update({v: cpd.state_names[v] for v in cpd.variables if v in cpd.state_names})
-            for variable, axis in cpd.axes.items() if isinstance(cpd, MoTBFCPD) else ():
-                if not isinstance(axis, States):
-                    self.continuous.add(variable)
-                if isinstance(axis, Cells) and variable != cpd.variable:
-                    # A hand-written child is defined only so far.
-                    self.domains.setdefault(variable, axis.domain)
+    discrete: set[Hashable]
+    continuous: set[Hashable]
+    domains: dict[Hashable, Any]
+    state_names: dict[Hashable, Any]
+    cards: dict[Hashable, int]
+    weighting: str | None
 
     def read(
         self, data: pd.DataFrame, names: Mapping[Hashable, Sequence[Hashable]], weights: Any = None
@@ -124,26 +165,9 @@ class _Declared:
             self.continuous.update(names)
         return column
 
-    def latent_numbers(
-        self, latents: list[Hashable], evident: set[Hashable], cards: Mapping
-    ) -> list[Hashable]:
-        """Return the latents that are continuous: as declared, or else as is `evident`."""
-        with_states = {*self.discrete, *self.state_names, *cards}
-        for name in latents:
-            if name in self.continuous and name in with_states:
-                raise ValueError(
-                    f"The latent {name!r} is declared continuous, and is also given states. Choose one."
-                )
-            if name in self.domains:
-                raise ValueError(
-                    f"The latent {name!r} is given bounds, but a continuous latent is Gaussian given its parents. "
-                    "Name it in `continuous` instead, and let any fixed CPD take all its values."
-                )
-        return [name for name in latents if name in self.continuous or name in evident - with_states]
-
-    def latent_states(self, names: list[Hashable], cards: Mapping[Hashable, int]) -> States:
+    def latent_states(self, names: list[Hashable]) -> States:
         """Return the states of latent variables that are tied together, or of a single one."""
-        sizes = {cards[name] for name in names if name in cards}
+        sizes = {self.cards[name] for name in names if name in self.cards}
         named = [self.state_names[name] for name in names if name in self.state_names]
         sizes.update(len(states) for states in named)
         if len(sizes) > 1 or not all(isinstance(size, Integral) and size >= 1 for size in sizes):
@@ -153,94 +177,84 @@ class _Declared:
         return States(list(named[0] if named else range(sizes.pop() if sizes else 2)))
 
 
-def _continuous_latents(model: Any, data: pd.DataFrame, latents: set[Hashable]) -> set[Hashable]:
-    """Return the latents that the user evidently means to be numbers: by their CPD, or by fractions in a column."""
+def _declared_types(model: Any, settings: Any, cpds: Iterable[Any], labels: pd.Index) -> _Types:
+    """Return the types that the `settings` and some `cpds` declare. `labels` are the table's, for a boolean mask."""
+    discrete, continuous = (
+        set(nodes_of(model, unmasked(getattr(settings, kind), labels, kind, model), kind))
+        for kind in ("discrete", "continuous")
+    )
+    domains, state_names = dict(settings.domains or {}), dict(settings.state_names or {})
+    nodes_of(model, domains, "domains")
+    nodes_of(model, state_names, "state_names")
+    cards, latents = dict(getattr(settings, "latent_card", None) or {}), set(getattr(model, "latents", ()))
+    for name in cards.keys() - latents:
+        raise ValueError(
+            f"`latent_card` names {name!r}, which is not among the model's latents, {latents or '{}'}."
+        )
+    for cpd in cpds:
+        if not isinstance(cpd, TabularCPD | MoTBFCPD):
+            if cpd.variable in model.states:
+                state_names.setdefault(cpd.variable, model.states[cpd.variable])
+            elif cpd.variable in model.domains or hasattr(cpd, "beta"):
+                continuous.add(cpd.variable)
+            state_names.update(cpd.state_names if isinstance(cpd, OnDemand) else {})
+            continue
+        state_names.update({v: cpd.state_names[v] for v in cpd.variables if v in cpd.state_names})
+        for variable, axis in cpd.axes.items() if isinstance(cpd, MoTBFCPD) else ():
+            if not isinstance(axis, States):
+                continuous.add(variable)
+            if isinstance(axis, Cells) and variable != cpd.variable:
+                # A hand-written child is defined only so far.
+                domains.setdefault(variable, axis.domain)
+    return _Types(discrete, continuous, domains, state_names, cards, settings.weighting)
+
+
+def _continuous_latents(
+    model: Any, data: pd.DataFrame, latents: list[Hashable], types: _Types
+) -> tuple[Hashable, ...]:
+    """Return the `latents` that are numbers: as declared, or else by their CPD or by fractions in a column."""
     if not latents:
-        return set()
+        return ()
+    with_states = {*types.discrete, *types.state_names, *types.cards}
+    for name in latents:
+        if name in types.continuous and name in with_states:
+            raise ValueError(
+                f"The latent {name!r} is declared continuous, and is also given states. Choose one."
+            )
+        if name in types.domains:
+            raise ValueError(
+                f"The latent {name!r} is given bounds, but a continuous latent is Gaussian given its parents. "
+                "Name it in `continuous` instead, and let any fixed CPD take all its values."
+            )
     columns = find_columns(data, latents, required=False)
-    fractions = {name for name, cells in columns.items() if cells.dtype.kind == "f" and (cells % 1 > 0).any()}
-    return fractions | latents.intersection(getattr(model, "domains", ()))
+    evident = {name for name, cells in columns.items() if cells.dtype.kind == "f" and (cells % 1 > 0).any()}
+    evident = evident.union(getattr(model, "domains", ())) - with_states
+    return tuple(name for name in latents if name in types.continuous or name in evident)
+
+
+def _with_agreed_recordings(
+    columns: Mapping[Hashable, Column], pooled: Mapping[Hashable, Column], fixed: CPDs
+) -> dict[Hashable, Column]:
+    """Return `columns` with the rounding of those that they are `pooled` with, and the atoms of `fixed` CPDs."""
+    agreed = {}
+    for name, column in columns.items():
+        typed = pooled.get(name, column)
+        atoms = set(typed.recording.atoms)
+        if name not in fixed:
+            # A parent keeps the values that a fixed child singles out.
+            axes = (cpd.axes.get(name) for cpd in fixed.values() if isinstance(cpd, MoTBFCPD))
+            atoms.update(atom for axis in axes if isinstance(axis, Basis) for atom in axis.recording.atoms)
+        elif name not in pooled and column.states is None:
+            # And a child may single out only those values that its fixed parent does.
+            atoms = set(_atoms(fixed[name]))
+        if typed is not column or atoms != set(column.recording.atoms):
+            recording = replace(typed.recording, atoms=tuple(sorted(atoms)))
+            column = replace(column, recording=recording, resolution=typed.resolution)
+        agreed[name] = column
+    return agreed
 
 
 def _atoms(cpd: Any) -> tuple[float, ...]:
     if isinstance(cpd, RegressionCPD):
         return tuple(cpd.law.atoms.tolist())
     return cpd.axes[cpd.variable].recording.atoms if isinstance(cpd, MoTBFCPD) else ()  # type: ignore[union-attr]
-
-
-def read_problem(
-    model: Any, data: pd.DataFrame, sample_weight: Any, settings: Any, given: Iterable[Any] = ()
-) -> Problem:
-    """Check an estimator's `settings` against a model, and type the table. `given` CPDs also declare types."""
-    if not isinstance(model, nx.DiGraph):
-        raise TypeError(f"Expected a HybridBayesianNetwork; got {type(model).__name__}.")
-    if not len(model):
-        raise ValueError("The model has no nodes. Give it edges, or use `add_nodes_from`.")
-    fixed, latents = _fixed_cpds(model, settings.fixed), set(getattr(model, "latents", ()))
-    groups = _groups(model, settings.tied, fixed)
-    if not groups:
-        raise ValueError("Every node is in `fixed`, so there is nothing to learn.")
-    data = as_frame(data)
-    declared = _Declared(model, settings, [*given, *fixed.values()], data.columns)
-    cards = dict(getattr(settings, "latent_card", None) or {})
-    for name in cards:
-        if name not in latents:
-            raise ValueError(
-                f"`latent_card` names {name!r}, which is not among the model's latents, {latents or '{}'}."
-            )
-    needed = {v for group in groups for node in group for v in (node, *model.predecessors(node))}
-    columns = [node for node in model if node in needed and node not in latents]
-    if fixed and (
-        needed & latents or any(own.hasnans for own in find_columns(data, columns, required=True).values())
-    ):
-        # What is seen of the fixed part of the network tells about the hidden values.
-        spare = find_columns(data, [node for node in fixed if node not in latents], required=False)
-        columns += [node for node, cells in spare.items() if cells.notna().any()]
-    evident = _continuous_latents(model, data, latents)
-    numbers = declared.latent_numbers([v for v in model if v in needed & latents], evident, cards)
-    hidden, pooled = {}, {}
-    for names in _alike(model, groups):
-        if latents.issuperset(names):
-            hidden.update(dict.fromkeys(names, declared.latent_states(names, cards)))
-        elif latents.isdisjoint(names):
-            pooled.update(
-                dict.fromkeys(
-                    names,
-                    declared.pool(
-                        data,
-                        names,
-                        settings.method != "gaussian" or not declared.domains.keys().isdisjoint(names),
-                    ),
-                )
-            )
-        else:
-            raise ValueError(f"Tied CPDs put both latent and observed nodes in one place: {names[:5]}.")
-    hidden.update(
-        {v: declared.latent_states([v], cards) for v in model if v in needed & latents and v not in hidden}
-    )
-    hidden = {v: states for v, states in hidden.items() if v not in numbers}
-    if not columns:
-        raise ValueError("Every node to be learned is latent, so no column bears on them.")
-    table = declared.read(data, {name: [name] for name in columns}, sample_weight)
-    typed = dict(table.columns)
-    for name, column in table.columns.items():
-        if name in pooled:
-            typed[name] = replace(
-                column, recording=pooled[name].recording, resolution=pooled[name].resolution
-            )
-        elif name in fixed and column.states is None:
-            # A child may single out only those values that its parent's own CPD does.
-            own = _atoms(fixed[name])
-            typed[name] = replace(column, recording=replace(column.recording, atoms=own))
-    for cpd in fixed.values():
-        for parent in typed.keys() - fixed.keys() if isinstance(cpd, MoTBFCPD) else ():
-            # And a parent keeps the values that a fixed child singles out.
-            if isinstance(axis := cpd.axes.get(parent), Basis):
-                atoms = tuple(sorted({*typed[parent].recording.atoms, *axis.recording.atoms}))
-                typed[parent] = replace(
-                    typed[parent], recording=replace(typed[parent].recording, atoms=atoms)
-                )
-    for name in typed.keys() - fixed.keys() if settings.method == "gaussian" else ():
-        parents = [typed[parent] for parent in model.predecessors(name) if parent in typed]
-        typed[name] = without_atoms(typed[name], parents, table.weights)
-    return Problem(model, replace(table, columns=typed), groups, fixed, hidden, hidden_numbers=tuple(numbers))

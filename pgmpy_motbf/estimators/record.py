@@ -54,7 +54,9 @@ def recorded_settings(model: Any) -> dict[str, Any]:
     records = _records(model)
     details = {cpd.variable: cpd.details for cpd in model.cpds if hasattr(cpd, "details")}
     # Without a record, a learned CPD still names its method.
-    named = ({name: own[name] for name in ("method", "basis")} for own in details.values() if "basis" in own)
+    named = (
+        {name: told[name] for name in ("method", "basis")} for told in details.values() if "basis" in told
+    )
     first = next(iter(records.values()), None) or next(named, {})
     fixed = [
         cpd.variable
@@ -69,9 +71,7 @@ def recorded_settings(model: Any) -> dict[str, Any]:
             groups.setdefault((record["tied"], model.in_degree(node)), []).append(node)
     return {
         **{name: first[name] for name in _SETTINGS if name in first},
-        "domains": {
-            node: own["declared_domain"] for node, own in details.items() if "declared_domain" in own
-        },
+        "domains": {v: told["declared_domain"] for v, told in details.items() if "declared_domain" in told},
         "fixed": fixed,
         "tied": list(groups.values()),
         "shared_variance": [node for node, record in records.items() if record["shared_variance"]],

@@ -18,16 +18,18 @@ from ..factors import MoTBFCPD
 from ..factors.cpd import as_tabular
 from ..learners.frequencies import count_table
 from .base import Memory
-from .condensation import regenerate
 from .em import HybridEM
 from .hybrid import HybridEstimator
-from .latent_units import fingerprint
+from .latent_units import checksum
 from .problem import Problem, concatenated
 from .reading import read_problem
 from .record import RECORD, Records, recorded_rows, recorded_settings, records_of
+from .summaries import regenerate
 
 # Rows drawn for each earlier one, within bounds: their own noise would add up over the updates.
 _DRAWS_A_ROW, _MIN_DRAWS, _MAX_DRAWS = 10, 2000, 40_000
+# The count of a combination of parents that was never seen, which thus keeps its column of a table.
+_UNSEEN = 1e-9
 
 
 def estimator_of(model: Any, memory: Memory | None, n_jobs: int) -> Any:
@@ -42,7 +44,7 @@ def estimator_of(model: Any, memory: Memory | None, n_jobs: int) -> Any:
     }
     # A function that EM wrote is learned again, though a file does not tell it from a user's.
     marks = {node: record["law"] for node, record in model.nodes(data=RECORD, default={}) if "law" in record}
-    learned = {node for node, mark in marks.items() if fingerprint(model.get_cpds(node)) == mark}
+    learned = {node for node, mark in marks.items() if checksum(model.get_cpds(node)) == mark}
     settings["fixed"] = [node for node in settings["fixed"] or () if node not in learned]
     starts = {cpd.variable: cpd for cpd in model.cpds if cpd.variable not in settings["fixed"]}
     if model.latents:
@@ -60,12 +62,11 @@ def _updated_table(present: Any, new: Table, earlier: float, old: Table | None) 
     pgmpy.
     """
     node, *parents = present.variables
-    worth: Any = earlier
+    prior_rows: Any = earlier
     if old is not None:
         seen = count_table(old.family(node, parents)).coefs.sum(axis=0)
-        # A combination that is never seen keeps its column.
-        worth = earlier * (seen + 1e-9) / (seen + 1e-9).sum()
-    totals = count_table(new.family(node, parents)).coefs + worth * present.coefs
+        prior_rows = earlier * (seen + _UNSEEN) / (seen + _UNSEEN).sum()
+    totals = count_table(new.family(node, parents)).coefs + prior_rows * present.coefs
     return as_tabular(MoTBFCPD(node, [present.with_coefs(totals / totals.sum(axis=0))]))
 
 
@@ -84,10 +85,8 @@ def _from_summaries(problem: Problem, new: Table, draws: Table, earlier: float) 
         return Family(child, tuple(parents), table.weights)
 
     for node in problem.free:
-        summary, members = (
-            getattr(problem.model.get_cpds(node), "details", {}).get("summary"),
-            problem.members(node),
-        )
+        members, cpd = problem.members(node), problem.model.get_cpds(node)
+        summary = getattr(cpd, "details", {}).get("summary")
         if summary and (old := regenerate(summary, family(draws, members), rng)):
             both = concatenated(
                 [family(new, members), replace(old, weights=old.weights * earlier / summary["rows"])]
@@ -105,6 +104,14 @@ def _read_new(model: Any, memory: Memory | None, data: pd.DataFrame, fixed: list
     axes = model.compiled().axes
     columns = encode(data, {node: axes[node] for node in (memory.table.columns if memory else observed)})
     return Table(columns, np.ones(len(data)))
+
+
+def _simulated(model: Any, like: Table, earlier: float) -> Table:
+    """Return draws from a model, with the columns of the table `like`, to stand for so many `earlier` rows."""
+    count, axes = int(np.clip(_DRAWS_A_ROW * earlier, _MIN_DRAWS, _MAX_DRAWS)), model.compiled().axes
+    # Another seed for each update, or the same chance features would be learned again and again.
+    draws = model.simulate(count, seed=int(earlier), show_progress=False)
+    return Table(encode(draws, {node: axes[node] for node in like.columns}), np.ones(count))
 
 
 def _widened(reach: tuple[float, ...], column: Column) -> tuple[float, ...]:
@@ -127,35 +134,29 @@ def updated(
             f"An update needs rows, and `n_prev_samples` above zero; got {len(data)} and {earlier}."
         )
     rows, kept = float(earlier + len(data)), {node: model.get_cpds(node) for node in estimator.fixed}
-    if memory:
-        old = memory.table
-    else:
-        count = int(np.clip(_DRAWS_A_ROW * earlier, _MIN_DRAWS, _MAX_DRAWS))
-        # Another seed for each update, or the same chance features would be learned again and again.
-        draws = model.simulate(count, seed=int(earlier), show_progress=False)
-        old = Table(encode(draws, {node: network.axes[node] for node in new.columns}), np.ones(count))
+    old = memory.table if memory else _simulated(model, new, earlier)
     complete = not (model.latents or new.has_gaps)
     if complete:
         tied = {node for group in estimator.tied or () for node in group}
         for node in set(model) - tied - kept.keys():
             if isinstance(model.get_cpds(node), TabularCPD):
-                shares = old if seen and n_prev_samples is None else None
-                kept[node] = _updated_table(network.terms[node][0], new, earlier, shares)
+                counted = old if seen and n_prev_samples is None else None
+                kept[node] = _updated_table(network.terms[node][0], new, earlier, counted)
     if len(kept) == len(model):
         return [kept[node] for node in model], records_of(model, estimator.get_params(deep=False), rows), None
     cells = {
         v: pd.concat([_cells(new.columns[v]), _cells(old.columns[v])], ignore_index=True) for v in new.columns
     }
     # No row may count for more than it was seen, or its values would pass for heaps.
-    worth = earlier / old.weights.sum()
-    weights = np.append(new.weights, old.weights * worth) / max(worth, 1.0)
+    prior_rows = earlier / old.weights.sum()
+    weights = np.append(new.weights, old.weights * prior_rows) / max(prior_rows, 1.0)
     problem = read_problem(model, frame(cells), weights, estimator)
     if complete and not memory:
         problem = replace(problem, given=_from_summaries(problem, new, old, earlier))
-    estimator.solve(replace(problem, rows=rows))
+    estimator._solve(replace(problem, rows=rows))
     for cpd in estimator.parameters_:
         if cpd.variable not in kept and (reach := getattr(cpd, "details", {}).get("seen")):
-            # The rows that stand in for the earlier ones are no data.
+            # Regenerated and simulated rows are no data, and widen no range.
             known = reach.keys() & network.seen.keys() & new.columns.keys()
             cpd.details["seen"] = {**reach, **{v: _widened(network.seen[v], new.columns[v]) for v in known}}
     cpds = [kept.get(cpd.variable, cpd) for cpd in estimator.parameters_]

@@ -18,8 +18,8 @@ from .default import fit_families
 _LEAST_SPREAD = 1e-7
 # Past this many joint states the parents act through a sum.
 _MAX_SETTINGS = 4096
-# Fewer rows than this may all be on an atom by chance.
-_TELLING_ROWS = 10
+# A group with fewer rows than this, and a smaller share of them, may all be on an atom by chance.
+_TELLING_ROWS, _TELLING_SHARE = 10, 0.25
 
 
 def without_atoms(column: Column, parents: Sequence[Column], weights: np.ndarray) -> Column:
@@ -27,16 +27,13 @@ def without_atoms(column: Column, parents: Sequence[Column], weights: np.ndarray
     if not column.recording.atoms or np.isfinite(column.domain).any():
         return column
     seen = np.isfinite(column.values)
-    groups = equal_rows(
-        (np.nan_to_num(own.values[seen], nan=-1) for own in parents if own.states), int(seen.sum())
-    )
+    codes = (np.nan_to_num(parent.values[seen], nan=-1) for parent in parents if parent.states)
+    groups = equal_rows(codes, int(seen.sum()))
     sizes = np.bincount(groups, weights[seen])
-    for atom in column.recording.atoms:
-        if (
-            (np.bincount(groups, column.values[seen] != atom) == 0)
-            & (sizes >= min(_TELLING_ROWS, sizes.sum() / 4))
-        ).any():
-            return column
+    telling = sizes >= min(_TELLING_ROWS, _TELLING_SHARE * sizes.sum())
+    off_atom = (np.bincount(groups, column.values[seen] != atom) for atom in column.recording.atoms)
+    if any((telling & (counts == 0)).any() for counts in off_atom):
+        return column
     return replace(column, recording=replace(column.recording, atoms=()))
 
 
@@ -50,30 +47,19 @@ def has_line(family: Family) -> bool:
 def _cpd(family: Family, pilot: Any) -> GaussianCPD:
     if any(parent.recording.atoms for parent in family.parents):
         # A pilot gives each atom of a parent a line of its own.
-        family, pilot = (
-            replace(family, parents=tuple(replace(own, recording=REAL) for own in family.parents)),
-            None,
-        )
-    child, states = (
-        family.child,
-        {parent.name: parent.states.names for parent in family.parents if parent.states},
-    )
-    fit = (
-        pilot.density.pilots[0]
-        if pilot
-        else ConditionalGaussian.of(Sample.of(family), child.resolution, _LEAST_SPREAD)
-    )
-    numbers, shape = (
-        [parent.name for parent in family.continuous_parents],
-        [len(names) for names in states.values()],
-    )
-    intercepts, slopes = fit.lines(np.zeros((len(numbers), 1)))
-    beta = np.vstack([intercepts, slopes]).T.reshape(*shape, -1)
-    cpd = GaussianCPD(child.name, beta, fit.sds.reshape(shape), numbers, states)
+        pilot = None
+        family = replace(family, parents=tuple(replace(parent, recording=REAL) for parent in family.parents))
+    child, numbers = family.child, family.continuous_parents
+    states = {parent.name: parent.states.names for parent in family.parents if parent.states}
+    if pilot:
+        fit = pilot.density.pilots[0]
+    else:
+        fit = ConditionalGaussian.of(Sample.of(family), child.resolution, _LEAST_SPREAD)
+    shape = [len(names) for names in states.values()]
+    beta = np.vstack(fit.lines(np.zeros((len(numbers), 1)))).T.reshape(*shape, -1)
+    cpd = GaussianCPD(child.name, beta, fit.sds.reshape(shape), [parent.name for parent in numbers], states)
     cpd.recording = child.recording
-    cpd.details["ranges"] = {
-        own.name: (float(own.values.min()), float(own.values.max())) for own in family.continuous_parents
-    }
+    cpd.details["ranges"] = {c.name: (float(c.values.min()), float(c.values.max())) for c in numbers}
     return cpd
 
 
@@ -81,7 +67,7 @@ def fit_gaussians(
     families: Sequence[Family], n_jobs: int = 1, pilots: Mapping[Hashable, Any] | None = None
 ) -> list[Any]:
     """Return the CPD of each family, from its pilot if that is already fitted."""
-    others = [family for family in families if not has_line(family)]
-    given = {own.child.name: pilots[own.child.name] for own in others if pilots and own.child.name in pilots}
+    pilots, others = pilots or {}, [family for family in families if not has_line(family)]
+    given = {name: pilots[name] for family in others if (name := family.child.name) in pilots}
     tables = dict(zip(others, fit_families(others, True, n_jobs, given) if others else ()))
-    return [tables.get(family) or _cpd(family, (pilots or {}).get(family.child.name)) for family in families]
+    return [tables.get(family) or _cpd(family, pilots.get(family.child.name)) for family in families]

@@ -20,7 +20,7 @@ from pgmpy_motbf import (
     MoTBFCPD,
     TooLargeError,
 )
-from pgmpy_motbf.estimators.identification import unidentified
+from pgmpy_motbf.estimators.latents import unidentified
 from pgmpy_motbf.inference import batch
 
 pytestmark = pytest.mark.filterwarnings("error:The data cannot identify")

@@ -11,7 +11,7 @@ from pgmpy.parameter_estimator import DiscreteMLE
 
 from pgmpy_motbf import ExtrapolationWarning, HybridBayesianNetwork, HybridEM, HybridEstimator
 from pgmpy_motbf.data import read_table
-from pgmpy_motbf.estimators.condensation import condense, regenerate
+from pgmpy_motbf.estimators.summaries import regenerate, summarise
 from tests.estimators.test_hybrid import EDGES, line
 
 
@@ -145,7 +145,7 @@ def test_an_atom_outlives_an_update_whatever_the_earlier_rows_are_worth(stored):
 def test_rows_made_from_a_summary_have_the_moments_but_not_the_values_of_the_real_ones():
     data = line(600).eval("z = 1e6 + z")
     family = read_table(data, data.columns).family("x", ["z", "kind"])
-    summary = condense(family, 600)
+    summary = summarise(family, 600)
     made = regenerate(summary, family, np.random.default_rng(0))
     real, found = (np.array([column.values for column in rows.columns]) for rows in (family, made))
     assert summary["weights"].min() >= 6 and made.weights.sum() == pytest.approx(600)

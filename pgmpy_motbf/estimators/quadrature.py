@@ -19,19 +19,21 @@ _ORDERS, _GAUSSIAN_ORDER = {0: 1, 1: 9, 2: 6, 3: 4}, 3
 _PEAK = 0.55
 # The share of rows that must have no such node, and the most that a row may have at an end of the grid.
 _RESOLVED, _AT_END = 0.8, 0.01
-# A grid's reach in deviations of the latent, its first spacing, and the size past which rows get their own nodes.
+# A grid's reach in deviations of the latent, its first spacing, and the size past which each row gets adaptive nodes.
 _REACH, _SPACING, _MAX_GRID = 5.5, 0.4, 250
-# The like for the nodes of all rows together.
+# The deviations by which a grid grows at an end, and the factor by which it is refined.
+_EXTENSION, _REFINEMENT = 2.0, 1.5
+# Rows also get adaptive nodes past this many for all of them together.
 _MAX_GRID_NODES = 4_000_000
 # Nodes stay where they are until the mean row's posterior has moved by this many of its deviations.
 _MOVED = 0.03
 # Where a log density is not concave, nodes may spread twofold in one move, and go this many deviations.
 _LEAST_CURVATURE, _LONGEST_MOVE = 0.25, 6.0
 # The fewest points among which a draw is picked, and the deviations by which they are moved.
-_DRAW_POINTS, _SHAKE = 64, 0.3
+_DRAW_POINTS, _JITTER = 64, 0.3
 
 
-class Standard(NamedTuple):
+class NormalRule(NamedTuple):
     """A rule for the standard normal: (node, latent) `points`, and `weights` that sum to one."""
 
     points: np.ndarray
@@ -39,20 +41,20 @@ class Standard(NamedTuple):
 
 
 @cache
-def sobol(dimensions: int, count: int) -> Standard:
+def sobol(dimensions: int, count: int) -> NormalRule:
     """Return quasi-random points in opposite pairs, with exactly the normal's covariance."""
     half = ndtri(qmc.Sobol(dimensions, rng=0).random(count // 2))
     half = half @ np.linalg.inv(np.linalg.cholesky(half.T @ half / len(half))).T
-    return Standard(np.vstack([half, -half]), np.full(count, 1 / count))
+    return NormalRule(np.vstack([half, -half]), np.full(count, 1 / count))
 
 
 @cache
-def standard(dimensions: int, gaussian: bool) -> Standard:
+def normal_rule(dimensions: int, gaussian: bool) -> NormalRule:
     """Return a rule for so many latents, with enough points to fit a quadratic.
 
     Examples
     --------
-    >>> points, weights = standard(2, gaussian=True)
+    >>> points, weights = normal_rule(2, gaussian=True)
     >>> len(points), (weights @ points**4).round(9)
     (9, array([3., 3.]))
     """
@@ -60,12 +62,12 @@ def standard(dimensions: int, gaussian: bool) -> Standard:
         return sobol(dimensions, 2 << (dimensions * (dimensions + 1) + 1).bit_length())
     points, weights = hermegauss(_GAUSSIAN_ORDER if gaussian else _ORDERS[dimensions])
     places = np.array(list(product(range(len(points)), repeat=dimensions)), dtype=int)
-    return Standard(points[places], (weights / weights.sum())[places].prod(axis=1))
+    return NormalRule(points[places], (weights / weights.sum())[places].prod(axis=1))
 
 
 @dataclass(frozen=True)
-class Placed:
-    """Adaptive quadrature: a standard `rule`, moved to each row's own Gaussian approximation.
+class AdaptiveRule:
+    """Adaptive quadrature: a standard `rule`, moved to the Gaussian approximation of each row.
 
     Attributes
     ----------
@@ -74,19 +76,19 @@ class Placed:
         Square roots of the covariances.
     """
 
-    rule: Standard
+    rule: NormalRule
     means: np.ndarray
     roots: np.ndarray
 
     @classmethod
     def around(
-        cls, rule: Standard, points: Sequence[np.ndarray], shares: np.ndarray, blur: float
-    ) -> "Placed":
-        """Return nodes at the moments of posterior `shares` of other `points`, widened by a deviation of `blur`."""
-        shares, values = shares / shares.sum(axis=0), np.array(np.broadcast_arrays(shares, *points))[1:]
-        means = np.einsum("qsr,dqsr->dsr", shares, values)
+        cls, rule: NormalRule, points: Sequence[np.ndarray], masses: np.ndarray, blur: float
+    ) -> "AdaptiveRule":
+        """Return nodes at the moments of posterior `masses` of other `points`, widened by a deviation of `blur`."""
+        masses, values = masses / masses.sum(axis=0), np.array(np.broadcast_arrays(masses, *points))[1:]
+        means = np.einsum("qsr,dqsr->dsr", masses, values)
         values -= means[:, None]
-        covariances = np.einsum("dqsr,eqsr->srde", values * shares, values) + blur**2 * np.eye(len(points))
+        covariances = np.einsum("dqsr,eqsr->srde", values * masses, values) + blur**2 * np.eye(len(points))
         return cls(rule, np.moveaxis(means, 0, -1), np.linalg.cholesky(covariances))
 
     @property
@@ -104,10 +106,10 @@ class Placed:
     def log_weights(self) -> np.ndarray:
         """The log of the volume that each node stands for."""
         points, weights = self.rule
-        own = np.log(weights) + (0.5 * points**2 + LOG_ROOT_TWO_PI).sum(axis=1)
-        return own[:, None, None] + np.linalg.slogdet(self.roots)[1]
+        volumes = np.log(weights) + (0.5 * points**2 + LOG_ROOT_TWO_PI).sum(axis=1)
+        return volumes[:, None, None] + np.linalg.slogdet(self.roots)[1]
 
-    def adapted(self, logs: np.ndarray, shares: np.ndarray) -> "Placed":
+    def adapted(self, logs: np.ndarray, masses: np.ndarray) -> "AdaptiveRule":
         """Return nodes at the Gaussian whose log best fits the joint `logs`, or these if they are near enough."""
         (points, weights), size = self.rule, self.means.shape[-1]
         squares = -0.5 * (points[:, :, None] * points[:, None]).reshape(len(points), -1)
@@ -119,11 +121,11 @@ class Placed:
         scale = (axes * sds[..., None, :]) @ axes.swapaxes(-1, -2)
         shift = (scale @ (scale @ coefs[..., 1 : 1 + size, None])).clip(-_LONGEST_MOVE, _LONGEST_MOVE)
         moves = np.maximum(np.abs(shift[..., 0]), np.abs(np.log(sds))).max(axis=-1, initial=0.0)
-        if (moves * shares.sum(axis=0)).sum(axis=0).mean() < _MOVED:
+        if (moves * masses.sum(axis=0)).sum(axis=0).mean() < _MOVED:
             return self
-        return Placed(self.rule, self.means + (self.roots @ shift)[..., 0], self.roots @ scale)
+        return AdaptiveRule(self.rule, self.means + (self.roots @ shift)[..., 0], self.roots @ scale)
 
-    def shaken(self, rows: int, rng: np.random.Generator) -> "Placed":
+    def jittered(self, rows: int, rng: np.random.Generator) -> "AdaptiveRule":
         """Return nodes among which a pick by posterior weight is a draw: each row's are moved at random.
 
         They are spread wider than the posterior, so that the move leaves no part of it out.
@@ -131,7 +133,7 @@ class Placed:
         size = self.means.shape[-1]
         shift = self.roots @ rng.standard_normal((rows, size, 1))
         rule = sobol(size, max(_DRAW_POINTS, self.size)) if size else self.rule
-        return Placed(rule, self.means + _SHAKE * shift[..., 0], (1 + _SHAKE) * self.roots)
+        return AdaptiveRule(rule, self.means + _JITTER * shift[..., 0], (1 + _JITTER) * self.roots)
 
 
 @dataclass(frozen=True)
@@ -158,17 +160,18 @@ class Grid:
         """The log of the length that each node stands for."""
         return float(np.log(self.spacing))
 
-    def adapted(self, logs: np.ndarray, shares: np.ndarray) -> "Grid | Placed":
+    def adapted(self, logs: np.ndarray, masses: np.ndarray) -> "Grid | AdaptiveRule":
         """Return a grid that is fine and wide enough for the posteriors: this one if it is."""
-        masses = shares.sum(axis=1)
-        coarse = np.quantile(masses.max(axis=0), _RESOLVED) > _PEAK
-        below, above = masses[[0, -1]].max(axis=1) > _AT_END
+        marginal = masses.sum(axis=1)
+        coarse = np.quantile(marginal.max(axis=0), _RESOLVED) > _PEAK
+        below, above = marginal[[0, -1]].max(axis=1) > _AT_END
         if not (coarse or below or above):
             return self
-        if self.size > _MAX_GRID or shares.size > _MAX_GRID_NODES:
-            return Placed.around(standard(1, False), self.points, shares, self.spacing / 2)
-        return Grid(self.lower - 2 * below, self.upper + 2 * above, self.spacing / (1.5 if coarse else 1))
+        if self.size > _MAX_GRID or masses.size > _MAX_GRID_NODES:
+            return AdaptiveRule.around(normal_rule(1, False), self.points, masses, self.spacing / 2)
+        spacing = self.spacing / _REFINEMENT if coarse else self.spacing
+        return Grid(self.lower - _EXTENSION * below, self.upper + _EXTENSION * above, spacing)
 
-    def shaken(self, rows: int, rng: np.random.Generator) -> "Grid":
-        """As for `Placed`."""
+    def jittered(self, rows: int, rng: np.random.Generator) -> "Grid":
+        """As for `AdaptiveRule`."""
         return replace(self, offsets=self.spacing * (rng.random(rows) - 0.5))

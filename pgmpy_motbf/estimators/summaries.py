@@ -22,6 +22,8 @@ _MAX_NUMBERS, _MAX_ROWS = 8000, 10_000
 _WILD = 10.0
 # Where in a group a cut is tried, along how many coordinates, and the standardised variance that counts as none.
 _CUTS, _MAX_AXES, _RIDGE = np.linspace(0.1, 0.9, 5), 4, 1e-6
+# Rounding error in a sum of weights.
+_DUST = 1e-6
 
 Summary = dict[str, Any]
 """The "variables" and "states" of a family; the "rows" of its table; the (2, variable) "fences" within which it has
@@ -46,7 +48,7 @@ def _gaussian_loss(sums: np.ndarray) -> np.ndarray:
 
     The terms are a one and then the coordinates.
     """
-    rows = np.maximum(sums[..., 0, 0], 1e-9)
+    rows = np.maximum(sums[..., 0, 0], _DUST)
     return rows * np.linalg.slogdet(sums / rows[..., None, None] + _RIDGE * np.eye(sums.shape[-1]))[1]
 
 
@@ -67,30 +69,25 @@ def _partition(points: np.ndarray, rows: np.ndarray, groups: np.ndarray, least: 
         )
         for order in orders:
             products.take(order, axis=1).cumsum(axis=1, out=sums[:, 1:])
-            cut = sums[0].searchsorted(wanted - 1e-6).clip(ends[:-1], ends[1:])
+            cut = sums[0].searchsorted(wanted - _DUST).clip(ends[:-1], ends[1:])
             parts = np.array([sums.T[cut] - sums.T[ends[:-1]], sums.T[ends[1:]] - sums.T[cut]])[..., pairs]
-            allowed = parts[..., 0, 0].min(axis=0) >= least - 1e-6
+            allowed = parts[..., 0, 0].min(axis=0) >= least - _DUST
             losses.append(np.where(allowed, _gaussian_loss(parts).sum(axis=0), np.inf))
             cuts.append(cut)
-        best, open_groups = (
-            np.concatenate(losses).argmin(axis=0),
-            np.isfinite(np.concatenate(losses).min(axis=0)),
-        )
+        loss = np.concatenate(losses)
+        best, open_groups = loss.argmin(axis=0), np.isfinite(loss.min(axis=0))
         if not open_groups.any():
             break
         places = np.empty_like(orders)
         np.put_along_axis(places, orders, np.arange(len(rows)), axis=1)
-        upper = (
-            places[best[groups] // len(_CUTS), np.arange(len(rows))]
-            >= np.concatenate(cuts)[best[groups], groups]
-        )
-        groups = np.where(
-            upper & open_groups[groups], (len(sizes) - 1 + open_groups.cumsum())[groups], groups
-        )
+        chosen = best[groups]
+        upper = places[chosen // len(_CUTS), np.arange(len(rows))] >= np.concatenate(cuts)[chosen, groups]
+        new_groups = len(sizes) - 1 + open_groups.cumsum()
+        groups = np.where(upper & open_groups[groups], new_groups[groups], groups)
     return groups
 
 
-def condense(family: Family, rows: float) -> Summary | None:
+def summarise(family: Family, rows: float) -> Summary | None:
     """Return the summary of a family of a table of so many `rows`, or None if it has too few or too many."""
     if not 0 < len(family.weights) <= _MAX_ROWS:
         return None
@@ -99,7 +96,7 @@ def condense(family: Family, rows: float) -> Summary | None:
     low, high = np.quantile(values, [0.05, 0.95], axis=1)
     reach = np.where(numbers & (high > low), _WILD * (high - low), np.inf)
     tame = ((low - reach <= values.T) & (high + reach >= values.T)).all(axis=1)
-    # A row that was drawn to stand in counts as its weight, and one that repeats as one.
+    # A simulated row counts as its weight, and one that repeats as one.
     counts, strata = np.minimum(weights, 1.0) * tame, _strata(family.columns, values)
     fewest = max(_LEAST_ROWS, 2 * (numbers.sum() + 1))
     kept = tame & (np.bincount(strata, counts) >= fewest)[strata]
