@@ -64,7 +64,7 @@ def main(structures):
     for name, X, y in tables():
         numbers = pd.get_dummies(X, drop_first=True, dtype=float)
         results[name] = {peer: cross_validated(model, numbers, y) for peer, model in peers.items()}
-        results[name] |= {own: cross_validated(MoTBFClassifier(own), X, y) for own in structures}
+        results[name] |= {kind: cross_validated(MoTBFClassifier(kind), X, y) for kind in structures}
         print(
             name,
             X.shape,

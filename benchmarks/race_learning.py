@@ -101,7 +101,7 @@ def fitting(rows):
         size,
         lambda: MoTBFClassifier().fit(numbers, labels).predict_proba(test[numbers.columns]),
         {"GaussianNB": lambda: GaussianNB().fit(numbers, labels).predict_proba(test[numbers.columns])},
-        lambda *both: "log-loss {:.3f} against {:.3f}".format(*(-np.log(own[truth]).mean() for own in both)),
+        lambda *both: "log-loss {:.3f} against {:.3f}".format(*(-np.log(p[truth]).mean() for p in both)),
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -71,7 +72,9 @@ def decode(values: np.ndarray, axis: Axis | Reals) -> pd.Categorical | np.ndarra
     values = np.asarray(values, dtype=float)
     if isinstance(axis, States):
         codes = np.where(np.isfinite(values), values, -1).astype(np.intp)
-        return pd.Categorical.from_codes(codes, categories=index_of(tuple(axis.names)))
+        return pd.Categorical.from_codes(
+            codes, dtype=pd.CategoricalDtype(index_of(tuple(axis.names))), validate=False
+        )
     unit, origin = axis.recording.unit, axis.recording.origin
     whole = unit and unit % 1 == 0 and origin % 1 == 0
     if whole and (np.abs(values) < 2**63).all() and (values == np.rint(values)).all():
@@ -108,15 +111,14 @@ def _held(cells: pd.Categorical | np.ndarray, dtype: Any) -> pd.Series | None:
             return None
         numbers = pd.Series(cells).astype(dtype)
         return numbers if dtype.kind == "f" or (numbers == cells).all() else None
-    used = cells.unique()
+    used, which = np.unique(cells.codes, return_inverse=True)
+    before = np.append(cells.categories.to_numpy(object), np.nan)[used]
     if isinstance(dtype, pd.CategoricalDtype):
-        known = dtype.categories is not None and set(used.dropna()) <= set(dtype.categories)
+        known = dtype.categories is not None and set(before[used >= 0]) <= set(dtype.categories)
         return pd.Series(cells.set_categories(dtype.categories if known else cells.categories, dtype.ordered))
-    before = pd.Series(used).astype(object)
-    after = before.astype(dtype)
-    if after.dropna().tolist() != before.dropna().tolist():
-        return None
-    return after.take(pd.factorize(cells.codes)[0]).reset_index(drop=True)
+    after = pd.Series(before, dtype=object).astype(dtype).array
+    kept = after[~after.isna()].tolist() == before[used >= 0].tolist()
+    return pd.Series(after.take(which), dtype=dtype) if kept else None
 
 
 def frame(columns: Mapping[Any, Any], index: Any = None) -> pd.DataFrame:
@@ -133,6 +135,13 @@ def frame(columns: Mapping[Any, Any], index: Any = None) -> pd.DataFrame:
 
 
 def index_of(labels: tuple[Hashable, ...]) -> pd.Index:
+    """Return an index whose labels stay as they are."""
+    return _index(labels, repr(labels)).view()
+
+
+@lru_cache(maxsize=256)
+def _index(labels: tuple[Hashable, ...], spelling: str) -> pd.Index:
+    """Cached, since pandas takes 0.1 ms to make an index of text. The `spelling` tells 1 from 1.0 and True."""
     mixed = len(set(map(type, labels))) > 1
     return pd.Index(list(labels), dtype=object if mixed else None, tupleize_cols=False)
 

@@ -10,6 +10,8 @@ from ..bases import REAL, Recording, States
 
 # New rows seldom pass an extreme by this many times the width of the outermost rows, even in a heavy tail.
 _TAIL_ROWS, _TAIL_WIDTHS = 10, 4
+# Rounding to this share of the largest value leaves it as good as exact, and the mass between its bounds inexact.
+_FINEST_ROUNDING = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,23 +75,21 @@ class Column:
     def unrounded_bounds(self) -> np.ndarray:
         """The `bounds`, within the domain, of the values before they were rounded."""
         bounds, recording = self.bounds, self.recording
-        # Rounding this fine leaves a value as good as exact, and the mass between its bounds inexact.
-        if self.resolution > 1e-6 * np.abs(self.values[np.isfinite(self.values)]).max(initial=0):
+        if self.resolution > _FINEST_ROUNDING * np.abs(self.values[np.isfinite(self.values)]).max(initial=0):
             bounds += np.outer([-0.5, 0.5], np.isfinite(self.values)) * self.resolution
         if recording.unit and self.intervals is not None and (censored := self.censored).any():
-            left, right = np.transpose([(c.open_left, c.closed_right) for c in self.intervals[censored]])
-            for end, inclusive in zip(bounds, (left, right)):
+            sides = np.transpose([(cell.open_left, cell.closed_right) for cell in self.intervals[censored]])
+            for end, inclusive in zip(bounds, sides):
                 end[censored] = np.where(
                     inclusive, *(recording.boundary(end[censored], i) for i in (True, False))
                 )
         # Zero, rounded, is no reason for negative numbers.
-        return bounds.clip(
-            np.where(self.bounds[0] >= 0, max(self.domain[0], 0), self.domain[0]), self.domain[1]
-        )
+        floor, ceiling = self.domain
+        return bounds.clip(np.where(self.bounds[0] >= 0, max(floor, 0), floor), ceiling)
 
     @property
     def reach(self) -> tuple[float, ...]:
-        """The least number that is not far from the cells, their least and greatest, and the greatest not far."""
+        """Four numbers: the cells' least and greatest, between the limits past which a value is an extrapolation."""
         cells = self.values if self.intervals is None else self.bounds
         ordered = np.sort(cells[np.isfinite(cells)])
         tail = min(_TAIL_ROWS, len(ordered) - 1)
@@ -150,7 +150,7 @@ def continuous_columns(families: Iterable[Family]) -> list[tuple[Column, np.ndar
                 # Families on the same rows share their arrays.
                 seen.setdefault(column.name, {})[id(column.values)] = column, family.weights
     pooled = []
-    for columns, weights in (zip(*own.values()) for own in seen.values()):
+    for columns, weights in (zip(*parts.values()) for parts in seen.values()):
         values = np.concatenate([column.values for column in columns])
         pooled.append((replace(columns[0], values=values), np.concatenate(weights)))
     return pooled

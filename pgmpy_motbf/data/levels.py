@@ -25,12 +25,15 @@ class Levels:
         Increasing numbers for a numeric dtype; otherwise plain Python objects.
     codes : ndarray of int, (row,)
         Positions in `values`, and -1 for an empty cell.
+    categories : Index or None
+        Those that a categorical column declares, used or not.
     blanks : bool
         Whether some empty cell was written as blank text.
     """
 
     values: np.ndarray
     codes: np.ndarray
+    categories: pd.Index | None = None
     blanks: bool = False
 
     @classmethod
@@ -54,10 +57,13 @@ class Levels:
                 f"Column {name!r} holds lists or other containers. Give each cell one number or state."
             ) from None
         values = np.fromiter(map(plain, distinct), dtype=object, count=len(distinct))
+        categories = getattr(array, "categories", None)
         filled = np.array([not is_blank(value) for value in values], dtype=bool)
         if filled.all():
-            return cls(values, codes)
-        return cls(values[filled], spread(np.where(filled, filled.cumsum() - 1, -1), codes, -1), True)
+            return cls(values, codes, categories)
+        return cls(
+            values[filled], spread(np.where(filled, filled.cumsum() - 1, -1), codes, -1), categories, True
+        )
 
     def numbers(self) -> tuple[np.ndarray, np.ndarray | None]:
         """Return each level as a number and, if there are any, the intervals among them.
@@ -79,9 +85,9 @@ def _factorized(array: Any) -> tuple[np.ndarray, Any]:
     # A category is coded already; pandas would hash it again.
     codes = array.codes.astype(np.intp)
     used = np.bincount(codes + 1, minlength=len(array.categories) + 1)[1:] > 0
-    if used.all():
-        return codes, array.categories.array
-    return spread(used.cumsum() - 1, codes, -1), array.categories.array[used]
+    # Text is far quicker to index and to read in NumPy than in Arrow.
+    categories = array.categories.to_numpy() if array.categories.dtype.kind == "O" else array.categories.array
+    return (codes, categories) if used.all() else (spread(used.cumsum() - 1, codes, -1), categories[used])
 
 
 def spread(by_level: np.ndarray, codes: np.ndarray, empty: Any) -> np.ndarray:
@@ -125,6 +131,7 @@ def widen(numbers: np.ndarray) -> np.ndarray:
     wide = np.add(numbers, 0.0, dtype=float)
     if numbers.dtype != np.float32:
         return wide
+    # A float32 holds six or seven digits. Outside this range it shows no decimals, or the scales below are inexact.
     usable = (np.abs(wide) > 1e-15) & (np.abs(wide) < 1e7)
     exact = wide[usable]
     magnitude = np.floor(np.log10(np.abs(exact)))

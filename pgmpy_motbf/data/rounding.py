@@ -8,13 +8,26 @@ import numpy as np
 
 from ..bases import Recording
 
-_SLACK = 1e-4  # Of a unit: a value this close to a step is on it.
-_EVIDENCE = np.log(1e3)  # A lattice is believed when chance would explain it once in a thousand.
-_NEARLY_ALL = 0.9
-_MOST_ATOMS = 3
-_ATOM_SHARE = 0.01
-_ATOM_EXCESS = 4.0
+# A value this close to a step, in units, is on it: floating-point arithmetic leaves such errors.
+_SLACK = 1e-4
+# A lattice is believed when chance would explain it once in a thousand.
+_EVIDENCE = np.log(1e3)
+# The share of rows on a step that makes it the resolution, and the share of ties that makes their gap so.
+_NEARLY_ALL, _MOSTLY_TIED = 0.9, 0.75
+# A step is coarser than another from this ratio: between the same step and every second one.
+_COARSER = 1.5
+# Samples keep to steps above this share of the standard deviation. Finer ones hardly show.
+_VISIBLE_STEP = 0.1
+# Each atom costs a function in every table. It holds this share of the rows, and this many times an ordinary value's.
+_MOST_ATOMS, _ATOM_SHARE, _ATOM_EXCESS = 3, 0.01, 4.0
+# The neighbours from which a floor or a ceiling must stand out.
+_NEIGHBOURS = 10
+# Over fewer steps than this, rounding alone can put nearly every row on one of them.
+_ATOM_STEPS = 5.5
+# The most values of a list, such as doses, and the rows of a typical one.
 _MOST_LISTED, _LISTED_ROWS = 16, 5
+# The digits that rounding may have while a float still shows it, and the rows that rule out most of them at no cost.
+_DIGITS, _PROBES = 12, 32
 
 
 def find_recording(values: np.ndarray, counts: np.ndarray) -> tuple[Recording, float]:
@@ -29,11 +42,11 @@ def find_recording(values: np.ndarray, counts: np.ndarray) -> tuple[Recording, f
     if len(values) == 0:
         return Recording(), 0.0
     unit = _decimal_unit(values, counts)
-    if values[-1] - values[0] <= _dust(values):
+    if values[-1] - values[0] <= _float_error(values):
         unit, value = unit or _fourth_digit(values[0]), float(values[counts.argmax()])
         return Recording(unit, value, (value,)), unit
     converted = _converted_unit(values)
-    unit = converted if converted > 1.5 * unit else unit
+    unit = converted if converted > _COARSER * unit else unit
     steps = Recording(unit, _origin(values, unit))
     snapped = snap(values, steps)
     starts, totals = np.flatnonzero(np.concatenate([[True], snapped[1:] != snapped[:-1]])), counts
@@ -44,7 +57,7 @@ def find_recording(values: np.ndarray, counts: np.ndarray) -> tuple[Recording, f
     rest, weights = snapped[~atoms], totals[~atoms]
     resolution = max(unit, _decimal_unit(rest, weights, _NEARLY_ALL) if len(rest) > 2 else 0.0)
     gap = _tied_gap(rest, weights)
-    resolution = gap if gap > 1.5 * resolution else resolution
+    resolution = gap if gap > _COARSER * resolution else resolution
     if len(rest) == 1 and not resolution:
         resolution = _fourth_digit(np.abs(values).max())
 
@@ -52,7 +65,7 @@ def find_recording(values: np.ndarray, counts: np.ndarray) -> tuple[Recording, f
     atoms |= listed
 
     whole = unit >= 1 and unit % 1 == 0 and steps.origin % 1 == 0
-    if whole or (unit and weights.max() >= 2 and unit > _deviation(rest, weights) / 10):
+    if whole or (unit and weights.max() >= 2 and unit > _VISIBLE_STEP * _deviation(rest, weights)):
         atoms[0] |= snapped[0] == 0
         atoms[-1] &= listed or not atoms.all()
         return Recording(unit, steps.origin, tuple(snapped[atoms].tolist())), resolution
@@ -67,7 +80,7 @@ def _are_listed(values: np.ndarray, counts: np.ndarray, unit: float, resolution:
     if len(values) > _MOST_LISTED:
         return False
     # A few values on no common step, such as doses, have nothing between them; two or three have no shape.
-    few = len(values) <= _MOST_ATOMS or max(resolution, np.median(np.diff(values))) > 1.5 * unit
+    few = len(values) <= _MOST_ATOMS or max(resolution, np.median(np.diff(values))) > _COARSER * unit
     # New rows bring a new value about as often as these hold a value that is seen once.
     complete = (counts < 2).sum() <= _ATOM_SHARE * counts.sum()
     return bool(few and complete and np.quantile(counts, 0.5, method="lower") >= _LISTED_ROWS)
@@ -78,7 +91,7 @@ def _deviation(values: np.ndarray, counts: np.ndarray) -> float:
 
 
 def snap(numbers: np.ndarray, recording: Recording) -> np.ndarray:
-    """Move the numbers that miss a step only by floating-point dust onto it."""
+    """Move the numbers that miss a step only by floating-point error onto it."""
     if not recording.unit:
         return numbers
     with np.errstate(invalid="ignore", over="ignore"):
@@ -86,7 +99,7 @@ def snap(numbers: np.ndarray, recording: Recording) -> np.ndarray:
         return np.where(np.abs(steps - numbers) <= _SLACK * recording.unit, steps, numbers)
 
 
-def _dust(values: np.ndarray) -> float:
+def _float_error(values: np.ndarray) -> float:
     """The difference that a few arithmetic operations may put between equal values."""
     return float(8 * np.spacing(max(-values[0], values[-1])))
 
@@ -117,10 +130,9 @@ def _decimal_unit(values: np.ndarray, counts: np.ndarray, share: float = 1.0) ->
     magnitude = int(np.floor(np.log10(largest)))
     if magnitude >= 15:
         return 0.0
-    places = np.arange(max(0, -magnitude), max(1, 12 - magnitude))
-    # A few rows rule out most numbers of decimal places at no cost.
+    places = np.arange(max(0, -magnitude), max(1, _DIGITS - magnitude))
     cumulative = counts.cumsum()
-    probes = values[np.searchsorted(cumulative, (np.arange(32) + 0.5) / 32 * cumulative[-1])]
+    probes = values[np.searchsorted(cumulative, (np.arange(_PROBES) + 0.5) / _PROBES * cumulative[-1])]
     likely = _is_whole(probes * 10.0 ** places[:, None]).mean(axis=1) >= share / 2
     for scale in 10.0 ** places[likely]:
         on = _is_whole(values * scale)
@@ -137,8 +149,8 @@ def _decimal_unit(values: np.ndarray, counts: np.ndarray, share: float = 1.0) ->
 def _converted_unit(values: np.ndarray) -> float:
     """The least gap, if all values are whole multiples of it apart, as after a change of units; or 0."""
     gaps = values[1:] - values[:-1]
-    real = gaps[gaps > max(_dust(values), 1e-12 * (values[-1] - values[0]))]
-    if len(real) < 4 or real.min() * _SLACK < _dust(values) / 8:
+    real = gaps[gaps > max(_float_error(values), 1e-12 * (values[-1] - values[0]))]
+    if len(real) < 4 or real.min() * _SLACK < _float_error(values) / 8:
         return 0.0
     span = values[-1] - values[0]
     unit = span / np.rint(gaps / real.min()).sum()
@@ -149,7 +161,7 @@ def _converted_unit(values: np.ndarray) -> float:
 def _tied_gap(values: np.ndarray, counts: np.ndarray) -> float:
     """The typical distance between heavily tied neighbours, or 0 if many rows are not tied."""
     total = counts.sum()
-    if counts[counts >= 2].sum() < 0.75 * total:
+    if counts[counts >= 2].sum() < _MOSTLY_TIED * total:
         return 0.0
     descending = -np.sort(-counts)
     heavy = counts >= max(2, descending[np.searchsorted(descending.cumsum(), _NEARLY_ALL * total)])
@@ -164,8 +176,7 @@ def _atoms(values: np.ndarray, counts: np.ndarray, unit: float) -> np.ndarray:
     """Flag the values that are repeated far more than a density would explain."""
     atoms = np.zeros(len(values), dtype=bool)
     least = max(_ATOM_SHARE * counts.sum(), _ATOM_EXCESS + 1)
-    # Over a handful of steps, rounding alone can put nearly every row on one of them.
-    if counts.max() < least or len(values) < 2 or values[-1] - values[0] < 5.5 * unit:
+    if counts.max() < least or len(values) < 2 or values[-1] - values[0] < _ATOM_STEPS * unit:
         return atoms
 
     def stands_out(position: int, others: np.ndarray) -> bool:
@@ -173,13 +184,13 @@ def _atoms(values: np.ndarray, counts: np.ndarray, unit: float) -> np.ndarray:
 
     # A floor or a ceiling need only stand out from its neighbours. Elsewhere a value must stand out
     # from all others, or it is one of many heaps.
-    atoms[0], atoms[-1] = stands_out(0, counts[1:11]), stands_out(-1, counts[-11:-1])
+    atoms[0], atoms[-1] = stands_out(0, counts[1:][:_NEIGHBOURS]), stands_out(-1, counts[:-1][-_NEIGHBOURS:])
     ranked = np.flatnonzero(~atoms)[np.argsort(-counts[~atoms], kind="stable")]
     for number in range(min(_MOST_ATOMS - atoms.sum(), len(ranked) - 1), 0, -1):
         if stands_out(ranked[number - 1], counts[ranked[number:]]):
             for position in ranked[:number]:
                 # High counts on adjacent steps are a steep density.
-                adjacent = np.abs(values - values[position]) < 1.5 * unit
+                adjacent = np.abs(values - values[position]) < _COARSER * unit
                 adjacent[position] = False
                 atoms[position] = stands_out(position, counts[adjacent])
             break

@@ -1,4 +1,7 @@
-"""The weights of rows, and an order for them that depends only on what they hold."""
+"""The weights of rows, and an order for them that depends only on what they hold.
+
+A "place" is a distinct row that the states and the rounding of the columns allow.
+"""
 
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from math import prod
@@ -14,7 +17,12 @@ from .columns import Column
 _HEAVY = 3.0
 # Places for each distinct row past which rounding does not explain why rows repeat.
 SPARSE_COLUMN, _SPARSE_TABLE = 1.3, 4.0
+# Fewer rows than the first number show no pattern of repeats; the second shows it well enough.
 _FEW_ROWS, _PROBE_ROWS = 30, 20_000
+# The quantile of the weights at which rows are rare, and the share of all weight that is a column's bulk.
+_RARE, _BULK = 0.1, 0.99
+# With fewer rows than this for each value of one column, the others are close to functions of it, and add no places.
+_ROWS_A_VALUE = 3
 # Whole weights may well be counts unless nine in ten reach this: few surveys sample one person in ten.
 _SURVEY_WEIGHT = 10.0
 # The factor within which the numbers of rows that the two readings give are as good as equal.
@@ -66,7 +74,7 @@ def infer_weighting(columns: Collection[Column], merged: np.ndarray, weights: np
     """
     tabulated = len(merged) == len(weights) and _fill_their_places(columns, merged)
     if are_whole(weights):
-        if tabulated or len(weights) < _FEW_ROWS or np.quantile(weights, 0.1) < _SURVEY_WEIGHT:
+        if tabulated or len(weights) < _FEW_ROWS or np.quantile(weights, _RARE) < _SURVEY_WEIGHT:
             return "counts"
     elif not tabulated:
         return "survey"
@@ -87,15 +95,9 @@ def are_survey_weights(columns: Collection[Column], weights: np.ndarray) -> bool
 
     That many measurements would fill most places that the rounding allows, and leave the rare ones light.
     """
-    numbers = [column for column in columns if column.states is None]
-    if (
-        not numbers
-        or len(weights) < _FEW_ROWS
-        or weights.max() < _HEAVY
-        or np.quantile(weights, 0.1) < _HEAVY
-    ):
+    if all(column.states for column in columns) or len(weights) < _FEW_ROWS or weights.max() < _HEAVY:
         return False
-    return not _fill_their_places(columns, weights)
+    return np.quantile(weights, _RARE) >= _HEAVY and not _fill_their_places(columns, weights)
 
 
 def _fill_their_places(columns: Collection[Column], weights: np.ndarray) -> bool:
@@ -103,8 +105,7 @@ def _fill_their_places(columns: Collection[Column], weights: np.ndarray) -> bool
     numbers = [column for column in columns if column.states is None]
     finest = max(numbers or columns, key=lambda column: len(np.unique(column.values)))
     distinct = len(np.unique(finest.values))
-    # Other columns that hardly add rows are close to functions of this one, and add no places.
-    if len(weights) < 3 * distinct:
+    if len(weights) < _ROWS_A_VALUE * distinct:
         return count_places([finest], weights) <= SPARSE_COLUMN * distinct
     return count_places(columns, weights) <= _SPARSE_TABLE * len(weights)
 
@@ -121,12 +122,11 @@ def stabilised(parents: Sequence[Column], weights: np.ndarray, units: np.ndarray
     rows, points = weights / units, np.transpose([rankdata(parent.values) for parent in parents])
     if rows.sum() < 2 * _STRATUM_ROWS:
         return weights
+    variance = max(float(np.cov(np.log(units), aweights=rows, ddof=0)), 1.0)
     tree = DecisionTreeRegressor(
         max_leaf_nodes=_MAX_STRATA,
         min_weight_fraction_leaf=_STRATUM_ROWS / rows.sum(),
-        min_impurity_decrease=_SPLIT_GAIN
-        * max(float(np.cov(np.log(units), aweights=rows, ddof=0)), 1.0)
-        / rows.sum(),
+        min_impurity_decrease=_SPLIT_GAIN * variance / rows.sum(),
         random_state=0,
     )
     strata = np.unique(tree.fit(points, np.log(units), rows).apply(points), return_inverse=True)[1]
@@ -153,7 +153,7 @@ def _places(column: Column, weights: np.ndarray) -> float:
     gap = np.quantile(
         np.diff(values), 0.5, weights=np.minimum(totals[1:], totals[:-1]), method="inverted_cdf"
     )
-    bulk = np.sort(totals)[::-1].cumsum().searchsorted(0.99 * totals.sum()) + 1
+    bulk = np.sort(totals)[::-1].cumsum().searchsorted(_BULK * totals.sum()) + 1
     return float(len(atoms) + bulk * gap / column.resolution)
 
 
@@ -161,10 +161,10 @@ def equal_rows(columns: Iterable[np.ndarray], count: int) -> np.ndarray:
     """Number the distinct rows of some columns from zero, in order of first appearance."""
     codes, size = np.zeros(count, dtype=np.intp), 1
     for column in columns:
-        own, values = pd.factorize(column)
+        places, values = pd.factorize(column)
         if size * len(values) > 2**62:
             codes, size = pd.factorize(codes)[0], count
-        codes, size = codes * len(values) + own, size * len(values)
+        codes, size = codes * len(values) + places, size * len(values)
     return pd.factorize(codes)[0] if size > 1 else codes
 
 

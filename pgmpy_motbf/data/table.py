@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -133,35 +134,30 @@ def read_table(
         kept = np.argsort(weights)[np.count_nonzero(weights == 0) :]
         series, weights = {name: cells.take(kept) for name, cells in series.items()}, weights[kept]
 
-    dtypes = {name: cells.dtype for name, cells in series.items()}
     levels, errors = read_each(_levels, series)
     if errors:
-        refuse(errors + _typed(levels, dtypes, np.maximum(weights, 1.0), declared)[1])
-    filled = np.zeros(len(weights), dtype=bool)
-    for found in levels.values():
-        filled |= found.codes >= 0
-    if not filled.all():
-        levels = {name: replace(found, codes=found.codes[filled]) for name, found in levels.items()}
-        weights = weights[filled]
+        refuse(errors + _typed(levels, np.maximum(weights, 1.0), declared)[1])
+    if not (filled := reduce(np.maximum, (found.codes for found in levels.values())) >= 0).all():
+        levels, weights = _on_rows(levels, filled), weights[filled]
 
     if sample_weight is not None and (weighting == "survey" or not (weighting or are_whole(weights))):
-        table = _surveyed(levels, dtypes, weights, declared)
-        if (weighting or infer_weighting(table.columns.values(), table.weights, weights)) == "survey":
+        table = _merged(levels, weights, declared, survey=True)[0]
+        if (
+            weighting := weighting or infer_weighting(table.columns.values(), table.weights, weights)
+        ) == "survey":
             return table
-        weighting = "counts"
-    table, rows = _merged(levels, dtypes, np.maximum(weights, 1.0), weights, declared)
+    table, rows = _merged(levels, weights, declared, survey=False)
     if weighting == "counts":
         return table
-    if not are_survey_weights(table.columns.values(), table.weights):
-        if sample_weight is not None:
-            # Whole weights that it does not take for counts raise its question.
-            infer_weighting(table.columns.values(), table.weights, weights)
-        return table
-    # Such weights say nothing of ties, so the numbers are looked at again with each distinct row once.
-    numbers = {name for name, column in table.columns.items() if column.states is None}
-    declared = replace(declared, continuous=numbers, discrete=set(names) - numbers)
-    levels = {name: replace(found, codes=found.codes[rows]) for name, found in levels.items()}
-    return _surveyed(levels, dtypes, table.weights, declared)
+    if are_survey_weights(table.columns.values(), table.weights):
+        # Such weights say nothing of ties, so the numbers are looked at again with each distinct row once.
+        numbers = {name for name, column in table.columns.items() if column.states is None}
+        declared = replace(declared, continuous=numbers, discrete=set(names) - numbers)
+        return _merged(_on_rows(levels, rows), table.weights, declared, survey=True)[0]
+    if sample_weight is not None:
+        # This raises if whole weights might be of either kind.
+        infer_weighting(table.columns.values(), table.weights, weights)
+    return table
 
 
 def _levels(name: Hashable, cells: pd.Series) -> Levels:
@@ -171,52 +167,36 @@ def _levels(name: Hashable, cells: pd.Series) -> Levels:
     return levels
 
 
+def _on_rows(levels: Mapping[Hashable, Levels], rows: np.ndarray) -> dict[Hashable, Levels]:
+    return {name: replace(found, codes=found.codes[rows]) for name, found in levels.items()}
+
+
 def _typed(
-    levels: Mapping[Hashable, Levels],
-    dtypes: Mapping[Hashable, Any],
-    repeats: np.ndarray,
-    declared: Declarations,
+    levels: Mapping[Hashable, Levels], repeats: np.ndarray, declared: Declarations
 ) -> tuple[dict[Hashable, Column], list[Exception]]:
     """Return each column typed, with a row for each level, and the errors of those that are refused."""
 
     def typed(name: Hashable, found: Levels) -> Column:
-        counts = np.bincount(found.codes + 1, repeats, len(found.values) + 1)[1:]
-        return type_levels(name, dtypes[name], found, counts, declared)
+        return type_levels(
+            name, found, np.bincount(found.codes + 1, repeats, len(found.values) + 1)[1:], declared
+        )
 
     return read_each(typed, levels)
 
 
-def _surveyed(
-    levels: Mapping[Hashable, Levels],
-    dtypes: Mapping[Hashable, Any],
-    weights: np.ndarray,
-    declared: Declarations,
-) -> Table:
-    """Return the distinct rows of a survey, in which each row was seen once whatever its weight."""
-    weights = as_counts(weights)
-    return _merged(levels, dtypes, np.ones(len(weights)), weights, declared, survey=True)[0]
-
-
 def _merged(
-    levels: Mapping[Hashable, Levels],
-    dtypes: Mapping[Hashable, Any],
-    repeats: np.ndarray,
-    weights: np.ndarray,
-    declared: Declarations,
-    survey: bool = False,
+    levels: Mapping[Hashable, Levels], weights: np.ndarray, declared: Declarations, survey: bool
 ) -> tuple[Table, np.ndarray]:
-    """Type the columns of rows that were each seen `repeats` times; return the distinct rows and their places."""
-    typed, errors = _typed(levels, dtypes, repeats, declared)
+    """Return the typed distinct rows, and their places. A row of a `survey` was seen once, whatever its weight."""
+    weights = as_counts(weights) if survey else weights
+    typed, errors = _typed(levels, np.ones(len(weights)) if survey else np.maximum(weights, 1.0), declared)
     refuse(errors)
-    ranks = np.empty((len(levels), len(weights)), dtype=np.int32)
-    for position, (name, found) in enumerate(levels.items()):
-        ranks[position] = spread(_ranks(typed[name]), found.codes, -1)
-    rows, totals = canonical_rows(ranks, weights, list(levels))
-    units = (
-        np.maximum(canonical_rows(ranks, weights**2, list(levels))[1] / totals, weights.min())
-        if survey
-        else None
+    ranks = np.array(
+        [spread(_ranks(typed[name]), found.codes, -1) for name, found in levels.items()], np.int32
     )
+    (rows, totals), units = canonical_rows(ranks, weights, list(levels)), None
+    if survey:
+        units = np.maximum(canonical_rows(ranks, weights**2, list(levels))[1] / totals, weights.min())
     columns = {name: spread_column(typed[name], levels[name].codes[rows]) for name in levels}
     return Table(columns, totals, units), rows
 

@@ -1,10 +1,11 @@
 """A classifier and a regressor that fit a hybrid network over the features and the target."""
 
 import warnings
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -23,11 +24,13 @@ from ..data.labels import listed, unmasked
 from ..estimators.hybrid import HybridEstimator
 from ..inference.evidence import ExtrapolationWarning, warn_if_far
 from ..model import HybridBayesianNetwork
-from ..structure.search import score_for
-from .graphs import build_graph
+from ..structure import HybridBIC
+from ..structure.search import find_edges, score_for
+from ..structure.trees import augmenting_edges
 
 # The share of rows with a gap past which "auto" models the features too.
 _FEW_GAPS = 0.5
+_STRUCTURES = ("auto", "naive", "tan", "discriminative", "learned")
 _UNKNOWN = ["auto", "warn", "ignore", "error"]
 
 
@@ -44,14 +47,9 @@ class _NetworkEstimator(BaseEstimator):
         n_jobs: int | None = None,
         weighting: str | None = None,
     ) -> None:
-        self.structure = structure
-        self.method = method
-        self.discrete = discrete
-        self.continuous = continuous
-        self.target = target
-        self.handle_unknown = handle_unknown
-        self.n_jobs = n_jobs
-        self.weighting = weighting
+        self.structure, self.method, self.target = structure, method, target
+        self.discrete, self.continuous, self.handle_unknown = discrete, continuous, handle_unknown
+        self.n_jobs, self.weighting = n_jobs, weighting
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -85,23 +83,23 @@ class _NetworkEstimator(BaseEstimator):
             name = f"{name}_"
         return name
 
+    def _declared(self, kind: str) -> list[Hashable]:
+        """Return the features that the setting `kind` names."""
+        given = unmasked(getattr(self, kind), self._labels, kind, self._labels)
+        names = [given] if isinstance(given, str) else list(given)
+        if unknown := set(names) - set(self._labels):
+            raise ValueError(
+                f"{listed(unknown)} is declared but is no column of X: {listed(self._labels, 12)}."
+            )
+        return names
+
     def _fit(self, X: Any, y: Any, values: np.ndarray, sample_weight: Any, classes: int = 0) -> None:
         """Fit the network to `values`, which are `y` as numbers or as the positions of `classes` classes."""
         if self.handle_unknown not in _UNKNOWN:
             raise ValueError(f"`handle_unknown` must be one of {_UNKNOWN}; got {self.handle_unknown!r}.")
         data = self._features(X, reset=True)
         check_consistent_length(data, values)
-        given = {
-            kind: unmasked(getattr(self, kind), self._labels, kind, self._labels)
-            for kind in ("discrete", "continuous")
-        }
-        declared: dict[str, list] = {
-            kind: [names] if isinstance(names, str) else list(names) for kind, names in given.items()
-        }
-        if unknown := {*declared["discrete"], *declared["continuous"]} - set(self._labels):
-            raise ValueError(
-                f"{listed(unknown)} is declared but is no column of X: {listed(self._labels, 12)}."
-            )
+        declared = {kind: self._declared(kind) for kind in ("discrete", "continuous")}
         numeric = {label for label, cells in data.items() if cells.infer_objects().dtype.kind in "iuf"}
         self._guessed, target = numeric.difference(declared["discrete"]), self._name_target(y)
         declared["discrete" if classes else "continuous"].append(target)
@@ -110,29 +108,25 @@ class _NetworkEstimator(BaseEstimator):
         data = frame({**features, target: values})
 
         def estimator(nodes: Any) -> HybridEstimator:
-            types: dict = {
-                kind: [name for name in names if name in nodes] for kind, names in declared.items()
-            }
-            states = {target: list(range(classes))} if classes else None
             return HybridEstimator(
                 method=self.method,
-                state_names=states,
+                discrete=[name for name in declared["discrete"] if name in nodes],
+                continuous=[name for name in declared["continuous"] if name in nodes],
+                state_names={target: list(range(classes))} if classes else None,
                 n_jobs=self.n_jobs or 1,
                 weighting=self.weighting,
                 show_progress=False,
-                **types,
             )
-
-        def fitted(structure: Any, data: pd.DataFrame) -> HybridBayesianNetwork:
-            score = partial(score_for, estimator(data), data, sample_weight)
-            network = build_graph(structure, list(features), target, score)
-            return network.fit(data, estimator=estimator(network), sample_weight=sample_weight)
 
         structure, gappy = self.structure, data.isna().any(axis=1).mean()
         if structure == "auto":
             # Only a graph that joins the features lets those that are there speak for those that are not.
             structure = "tan" if classes and gappy > _FEW_GAPS else "discriminative"
-        self.network_, self.target_, self.structure_ = fitted(structure, data), target, structure
+        network = _graph(
+            structure, list(features), target, partial(score_for, estimator(data), data, sample_weight)
+        )
+        self.network_ = network.fit(data, estimator(network), sample_weight)
+        self.target_, self.structure_ = target, structure
 
     def _evidence(self, X: Any) -> pd.DataFrame:
         """Return the features of `X` as the network can take them."""
@@ -140,9 +134,7 @@ class _NetworkEstimator(BaseEstimator):
         data = self._features(X, reset=False)
         axes, domains, columns = self.network_.compiled().axes, self.network_.domains, dict(data.items())
         encoded = encode(data, axes, errors="coerce")
-        warn_if_far(
-            self.network_.compiled(), {name: own.values for name, own in encoded.items()}, stacklevel=4
-        )
+        warn_if_far(self.network_.compiled(), {v: c.values for v, c in encoded.items()}, stacklevel=4)
         for name, column in encoded.items():
             unread = np.isinf(column.values)
             if name not in domains:
@@ -159,16 +151,13 @@ class _NetworkEstimator(BaseEstimator):
             f"Feature {name!r} holds {listed(cells[unseen].unique().tolist(), 3)}, which the fit never saw"
         )
         # That whole numbers are states is only a guess, which a fold with a rare value should not pay for.
-        if self.handle_unknown == "warn" or (self.handle_unknown == "auto" and name in self._guessed):
-            message = (
-                f"{found}; these cells count as empty. If the feature is a number, name it in `continuous=`."
-            )
-            warnings.warn(message, UserWarning, stacklevel=4)
-        else:
+        if self.handle_unknown == "error" or (self.handle_unknown == "auto" and name not in self._guessed):
             raise ValueError(
                 f"{found} (rows {listed(np.flatnonzero(unseen).tolist())}). Its states are "
                 f"{self.network_.compiled().axes[name]}. Correct the cells, or pass handle_unknown='ignore'."
             )
+        remedy = "If the feature is a number, name it in `continuous=`."
+        warnings.warn(f"{found}; these cells count as empty. {remedy}", UserWarning, stacklevel=4)
         return cells.mask(unseen)
 
     def _answer(self, method: str, evidence: pd.DataFrame, **options: Any) -> np.ndarray:
@@ -178,12 +167,9 @@ class _NetworkEstimator(BaseEstimator):
         with warnings.catch_warnings():
             # `_evidence` has warned once, of the values before they were clipped.
             warnings.simplefilter("ignore", ExtrapolationWarning)
-            answer = getattr(self.network_, method)(
-                evidence[used],
-                variables=[self.target_],
-                n_jobs=self.n_jobs or 1,
-                show_progress=False,
-                **options,
+            predict, n_jobs = getattr(self.network_, method), self.n_jobs or 1
+            answer = predict(
+                evidence[used], variables=[self.target_], n_jobs=n_jobs, show_progress=False, **options
             )
         return (answer.iloc[:, -1:] if method == "predict" else answer).to_numpy(dtype=float, copy=True)
 
@@ -283,8 +269,52 @@ class MoTBFRegressor(RegressorMixin, _NetworkEstimator):
         return self._answer("predict", self._evidence(X))[:, 0]
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
-        """Return the (row, 2) ends of the central intervals that hold the target with chance `coverage`."""
+        """Return the (row, 2) ends of the central intervals that hold the target with probability `coverage`."""
         return self._answer("predict_interval", self._evidence(X), coverage=coverage)
+
+
+def _graph(
+    structure: Any, features: Sequence[Hashable], target: Hashable, score: Callable[[], HybridBIC]
+) -> HybridBayesianNetwork:
+    """Return the network, not yet fitted, of `target` and the features that are connected to it.
+
+    `structure` is one of `_STRUCTURES` but "auto", edges or a graph. `score` is called only if there is a search.
+    """
+    if not isinstance(structure, str):
+        edges = _given_edges(structure, features, target)
+    elif structure == "discriminative":
+        edges = [(feature, target) for feature in features]
+    elif structure == "learned":
+        edges = find_edges(score())
+    elif structure in ("naive", "tan"):
+        edges = [(target, feature) for feature in features]
+        edges += augmenting_edges(score(), target) if structure == "tan" else []
+    else:
+        raise ValueError(f"`structure` must be one of {_STRUCTURES}, or a list of edges; got {structure!r}.")
+    skeleton = nx.Graph(edges)
+    skeleton.add_node(target)
+    connected, network = nx.node_connected_component(skeleton, target), HybridBayesianNetwork()
+    network.add_nodes_from([node for node in (*features, target) if node in connected])
+    network.add_edges_from([edge for edge in edges if edge[0] in connected])
+    return network
+
+
+def _given_edges(structure: Any, features: Sequence[Hashable], target: Hashable) -> list[tuple[Any, Any]]:
+    try:
+        edges = [(parent, child) for parent, child in getattr(structure, "edges", structure)]
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"`structure` must be one of {_STRUCTURES}, or a list of edges; got {structure!r}."
+        ) from None
+    nodes = {node for edge in edges for node in edge}
+    if unknown := nodes - {*features, target}:
+        raise ValueError(
+            f"`structure` names {listed(unknown)}, which is neither the target, {target!r}, nor a feature: "
+            f"{listed(features, 12)}. Correct the edges, or name the target with `target=`."
+        )
+    if target not in nodes:
+        raise ValueError(f"No edge of `structure` touches the target, {target!r}. Add one, or set `target=`.")
+    return edges
 
 
 def _checked_target(y: Any, dtype: Any) -> np.ndarray:

@@ -193,11 +193,13 @@ def test_a_loaded_model_updates_what_it_learned_and_keeps_what_the_user_wrote(tm
     model.save(tmp_path / "model.motbf")
     loaded, edited = (HybridBayesianNetwork.load(tmp_path / "model.motbf") for _ in range(2))
     assert (loaded.score_samples(data) == model.score_samples(data)).all()
-    edited.add_cpds(own := DistributionCPD.softmax("ill", lambda p: {False: 12, True: p["x"] / 10}, ["x"]))
+    edited.add_cpds(
+        by_hand := DistributionCPD.softmax("ill", lambda p: {False: 12, True: p["x"] / 10}, ["x"])
+    )
     flipped = data[200:].assign(ill=True)
     for each in model, loaded, edited:
         each.fit_update(flipped)
-    assert edited.get_cpds("ill") is own
+    assert edited.get_cpds("ill") is by_hand
     for each in model, loaded:
         assert each.simulate(2000, seed=0).ill.mean() == pytest.approx(0.75, abs=0.06)
         assert each.get_cpds("w").std == 10
