@@ -1,4 +1,4 @@
-"""Rough values for empty cells, from a Gaussian copula of all the columns."""
+"""Rough values for empty cells, from a Gaussian copula of all the columns: for a search that has no graph yet."""
 
 from dataclasses import replace
 

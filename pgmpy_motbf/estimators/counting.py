@@ -1,8 +1,8 @@
 """Exact EM on the tables of a network whose knots and priors are frozen: each step is a set of expected counts."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,8 +29,6 @@ Tables = list[np.ndarray]
 _PILOT_STRENGTH, _PILOT_FLOOR = 10.0, 100.0
 # Of a censored column it has seen only imputed values, so the censored likelihood gets an equal say.
 _CENSORED_STRENGTH = 1.0
-# Entries of fixed terms at the rows that are kept from step to step: 160 MB.
-_KEPT_ENTRIES = 20_000_000
 _TINY = 1e-300
 
 
@@ -100,14 +98,13 @@ def _pseudo_counts(problem: Problem, term: Term, table: np.ndarray, counts: np.n
 class _Batch(NamedTuple):
     """Some `rows` with the same unknowns, in one `component` of the network.
 
-    The terms that do not move are `fixed` at the rows, with their log scale; or, if that is None, still `whole`.
+    `fixed` returns the terms that do not move at those rows, and their log scale.
     """
 
     rows: np.ndarray
     component: Any
     points: Points
-    fixed: tuple[list, np.ndarray | float] | None
-    whole: list
+    fixed: Callable[[], tuple[list, np.ndarray | float]]
 
 
 @dataclass(frozen=True)
@@ -147,24 +144,22 @@ class Counter:
     @cached_property
     def _batches(self) -> list[_Batch]:
         network, columns, moving = self.network, self.table.columns, set(self._start.values())
-        batches, room = [], _KEPT_ENTRIES
+        batches = []
         for group in group_rows(network, columns, len(self.table.weights), hub=self.hub):
-            if not network.are_tables(group.component.nodes):
-                for places, part in parts(network, columns, group, set()):
-                    fixed = fixed_terms(part, self._start)
+            if network.are_tables(group.component.nodes):
+                for block in blocks(network, columns, group):
+                    points, others = (
+                        Points(block.points),
+                        [term for term in block.terms if term not in moving],
+                    )
                     batches.append(
-                        _Batch(group.rows[places], group.component, Points(part.points), fixed, [])
+                        _Batch(block.rows, group.component, points, partial(condition, others, points))
                     )
                 continue
-            for block in blocks(network, columns, group):
-                points, whole = Points(block.points), [term for term in block.terms if term not in moving]
-                kept = condition(whole, points) if room > 0 else None
-                room -= (
-                    sum(t.coefs.size for t in kept[0] if isinstance(t, Term) and ROWS in t.variables)
-                    if kept
-                    else 0
-                )
-                batches.append(_Batch(block.rows, block.component, points, kept, whole))
+            for places, part in parts(network, columns, group, set()):
+                # Laws need quadrature, which is worth doing only once.
+                laws = cache(partial(fixed_terms, part, self._start))
+                batches.append(_Batch(group.rows[places], group.component, Points(part.points), laws))
         return batches
 
     def expect(self, tables: Tables) -> tuple[Tables, float]:
@@ -216,7 +211,7 @@ def _integrals(term: Term) -> np.ndarray:
 
 def _at_rows(batch: _Batch, current: Mapping[Hashable, Term]) -> tuple[dict, list, np.ndarray | float]:
     """Return the `current` terms at a batch's rows; all its terms, scaled, with those first; and the log scale."""
-    fixed, logs = batch.fixed or condition(batch.whole, batch.points)
+    fixed, logs = batch.fixed()
     nodes = [node for node in batch.component.nodes if node in current]
     moving: dict = dict(zip(nodes, restrict([current[node] for node in nodes], batch.points, fold=False)))
     pairs = [scaled(term) if ROWS in term.variables else (term, 0.0) for term in moving.values()]

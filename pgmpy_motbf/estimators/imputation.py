@@ -1,9 +1,9 @@
 """Imputation: draws for empty and censored cells, so that smooth CPDs can be fitted to every row.
 
-Once there is a network they are `posterior_draws`. Before that, a family is fitted to its complete rows; but those
-are a biased sample if a cell is censored, or is empty because of a child's value. A free density would explain the
-bias away, and EM would have no reason to leave it. Such cells first get `regression_draws`: a regression of their
-column on its Markov blanket is biased by neither, and carries its trend on to where the column is never seen.
+Once there is a network they are `posterior_draws`. Before that, a family is fitted to its complete rows. But those
+may be too few, and they are a biased sample if a cell is censored, or is empty because of a child's value. A free
+density would explain the bias away, and EM would have no reason to leave it. Such cells first get `regression_draws`:
+a regression of their column on its Markov blanket is not biased, and carries its trend on to where it is never seen.
 """
 
 from collections.abc import Callable, Collection, Hashable, Sequence
@@ -19,7 +19,7 @@ from scipy.stats import rankdata
 from ..data import Column, Table
 from ..inference.completion import TAIL, complete_rows, filled
 from ..inference.network import Network
-from ..learners.auto.sample import whole_copies
+from ..learners.auto.sample import atom_codes, whole_copies
 from ..learners.censored import NORMAL, Bounded, CensoredRegression, Covariates, Truncated, best_regression
 from ..learners.softmax import Rows, SoftmaxFit, fit_softmax, softmax
 from .problem import Problem
@@ -176,9 +176,9 @@ class _Task(NamedTuple):
         ]
 
 
-def _drawn_states(task: _Task, near: Sequence[Column]) -> np.ndarray:
-    """Return draws from a softmax regression on the `near` columns."""
-    seen, fits = task.column.values[task.fitted], []
+def _drawn_states(task: _Task, codes: np.ndarray, near: Sequence[Column]) -> np.ndarray:
+    """Return draws from a softmax regression of the (row,) `codes` on the `near` columns."""
+    seen, fits = codes[task.fitted], []
     if len(states := np.unique(seen)) < 2:
         return np.full(len(task.wanted), states[0])
     for x in task.choices(near):
@@ -212,6 +212,10 @@ def _drawn_numbers(
     task: _Task, near: Sequence[Column], upstream: Sequence[Column], gaussian: bool
 ) -> np.ndarray:
     """Return draws given the `near` columns, with the distribution of a regression on the `upstream` ones alone."""
+    # A regression has no point masses. Those at an end of the data say nothing of the shape elsewhere.
+    column, smooth = task.column, task.column.values[task.column.smooth]
+    ends = [atom for atom in column.recording.atoms if len(smooth) and not smooth.min() < atom < smooth.max()]
+    task = task._replace(fitted=np.flatnonzero(~column.empty & ~np.isin(column.values, ends))[:_FITTED_ROWS])
     cells = _conditionals(task, near, gaussian)
     values = cells.ppf(_stratified_uniforms(cells.ppf(np.full(len(task.wanted), 0.5))[None]))
     if gaussian or len(upstream) == len(near):
@@ -221,9 +225,13 @@ def _drawn_numbers(
     return cells.ppf(((rankdata(cells.cdf(values), "ordinal") - 0.5) / len(values)).clip(TAIL, 1 - TAIL))
 
 
-def regression_draws(problem: Problem, selected: Collection[Hashable]) -> Table:
-    """Return the problem's table with every censored cell drawn, and the empty ones of the `selected` columns."""
-    gaps = {name: c.censored | (c.empty & (name in selected)) for name, c in problem.table.columns.items()}
+def regression_draws(problem: Problem, selected: Collection[Hashable], others: Collection[Hashable]) -> Table:
+    """Return the problem's table with a draw in every censored cell, and in the empty ones of some columns.
+
+    Those of a `selected` column follow its trend however far it goes. Those of the `others` stay near the data.
+    """
+    chosen = {*selected, *others}
+    gaps = {name: c.censored | (c.empty & (name in chosen)) for name, c in problem.table.columns.items()}
     if not any(cells.any() for cells in gaps.values()):
         return problem.table
     table, rows = split_rows(problem.table, np.any(list(gaps.values()), axis=0))
@@ -231,18 +239,20 @@ def regression_draws(problem: Problem, selected: Collection[Hashable]) -> Table:
     for name, column in table.columns.items():
         if not len(wanted := np.flatnonzero(gaps[name][rows])):
             continue
-        # A regression has no point masses. Those at an end of the data say nothing of the shape elsewhere.
-        smooth = column.values[column.smooth]
-        ends = [a for a in column.recording.atoms if len(smooth) and not smooth.min() < a < smooth.max()]
-        fitted = np.flatnonzero(~column.empty & ~np.isin(column.values, ends))[:_FITTED_ROWS]
-        task = _Task(column, table.weights, fitted, wanted)
         near = [columns[other] for other in _observed(problem, name, _blanket)]
-        below = set() if name in selected else nx.descendants(problem.model, name)
-        upstream = [other for other in near if other.name not in below]
-        values = (
-            _drawn_states(task, near)
-            if column.states
-            else _drawn_numbers(task, near, upstream, problem.is_gaussian)
-        )
+        task = _Task(column, table.weights, np.flatnonzero(~column.empty)[:_FITTED_ROWS], wanted)
+        if column.states:
+            values = _drawn_states(task, column.values, near)
+        else:
+            below = set() if name in chosen else nx.descendants(problem.model, name)
+            upstream = [other for other in near if other.name not in below]
+            values = _drawn_numbers(task, near, upstream, problem.is_gaussian)
+            if name in chosen and name not in selected:
+                floor, _, _, ceiling = column.reach
+                values = np.where(column.empty[wanted], values.clip(floor, ceiling), values)
+        if atoms := column.recording.atoms:
+            # An empty cell may also be on an atom.
+            codes = _drawn_states(task, atom_codes(column.values, atoms), near) * column.empty[wanted]
+            values = np.where(codes > 0, np.take(atoms, codes - 1), values)
         columns[name] = replace(filled(column, wanted, values), intervals=None)
     return replace(table, columns=columns)

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from math import prod
 from typing import Any
 
@@ -43,8 +42,8 @@ _WILD = 25.0
 _SCORE_SD, _FIRST_STEPS = 0.2, 4
 # Noise on standardised columns, which breaks ties and takes the place of any columns that are lacking.
 _JITTER = 1e-3
-# Rough starts suffice: the steps of factor analysis, Isomap's neighbours, and the degree of curves in one column.
-_FACTOR_STEPS, _NEIGHBOURS, _DEGREE = 20, 10, 5
+# Rough starts suffice: the steps of factor analysis, and Isomap's neighbours.
+_FACTOR_STEPS, _NEIGHBOURS = 20, 10
 
 
 @dataclass
@@ -146,11 +145,8 @@ class LinkSearch:
         measured = any(isinstance(links.get(v), NumberLink) for v in block.cells)
         if self.problem.is_gaussian or not (measured and block.factors):
             return line.links
-        embeddings: list[Embedding] = [_by_factors, partial(_by_columns, 0), _by_geodesics]
-        embeddings += [partial(_by_columns, rank) for rank in range(1, settings.n_init)]
-        bent = max(
-            (tried(way, Form.BEND | Form.WIGGLE) for way in embeddings[: settings.n_init]), key=penalised
-        )
+        embeddings = [_by_factors, _by_geodesics][: settings.n_init]
+        bent = max((tried(embedding, Form.BEND | Form.WIGGLE) for embedding in embeddings), key=penalised)
         # Bent links that have not yet gained half their penalty will not gain it all.
         if bent.objective + penalised(bent) > line.objective + penalised(line):
             line, bent = (block.iterate(start, _BENT_STEPS, settings.tol).state for start in (line, bent))
@@ -179,10 +175,6 @@ def _standardised(points: np.ndarray) -> np.ndarray:
     return (points - points.mean(axis=0)) / np.maximum(points.std(axis=0), 1e-9)
 
 
-def _normal_scores(points: np.ndarray) -> np.ndarray:
-    return ndtri((rankdata(points, axis=0) - 0.5) / len(points))
-
-
 def _by_factors(points: np.ndarray, count: int) -> np.ndarray:
     """Return the scores of a factor analysis, after a varimax rotation."""
     rotation = "varimax" if count > 1 else None
@@ -192,25 +184,9 @@ def _by_factors(points: np.ndarray, count: int) -> np.ndarray:
 
 
 def _by_geodesics(points: np.ndarray, count: int) -> np.ndarray:
-    """Return places along the curve or surface near which the points lie."""
+    """Return the normal scores of places along the curve or surface near which the points lie."""
     isomap = Isomap(n_neighbors=min(_NEIGHBOURS, len(points) - 1), n_components=count, eigen_solver="dense")
-    return _normal_scores(isomap.fit_transform(points))
-
-
-def _by_columns(rank: int, points: np.ndarray, count: int) -> np.ndarray:
-    """Return the columns whose polynomials best predict the others. The first is the best, or the next by `rank`."""
-    scores, chosen = _normal_scores(points), list[int]()
-    powers = np.polynomial.hermite_e.hermevander(scores, _DEGREE)
-
-    def misfit(column: int) -> float:
-        design = powers[:, [*chosen, column]].reshape(len(points), -1)
-        left = (points - design @ np.linalg.lstsq(design, points)[0]).var(axis=0)
-        return np.log(np.delete(left, [*chosen, column]) + 1e-9).sum()
-
-    for at in range(count):
-        ranked = sorted(set(range(points.shape[1])) - set(chosen), key=misfit)
-        chosen.append(ranked[0 if at else rank % len(ranked)])
-    return scores[:, chosen]
+    return ndtri((rankdata(isomap.fit_transform(points), axis=0) - 0.5) / len(points))
 
 
 def _first_scores(block: Block, links: Links, embedding: Embedding, rng: np.random.Generator) -> Scores:

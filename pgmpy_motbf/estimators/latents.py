@@ -23,7 +23,7 @@ from ..learners.auto.sample import moments
 from ..learners.links import Form, Link, StateLink
 from ..projection.gaussian import GaussianCPD
 from .driver import Climb
-from .imputation import posterior_draws, regression_draws, split_rows
+from .imputation import posterior_draws, regression_draws, selected_by_children, split_rows
 from .latent_search import LinkSearch
 from .latent_steps import Block, Links, Posterior
 from .latent_units import FixedLink, Unit, Units, as_cpd, standardising
@@ -41,9 +41,8 @@ def fit_latents(problem: Problem, progress: tqdm) -> tuple[Climb[CPDs], float]:
     """Fit a problem that has continuous latents. Return the CPDs with the trace of EM, and the BIC."""
     linked, rng = _linked(problem), np.random.default_rng(problem.settings.seed or 0)
     # An empty cell of a leaf integrates to one. Other gaps are imputed.
-    table = regression_draws(
-        problem, [name for name in problem.table.columns if problem.model.out_degree(name)]
-    )
+    parents = [name for name in problem.table.columns if problem.model.out_degree(name)]
+    table = regression_draws(problem, selected_by_children(problem), parents)
     search = LinkSearch(problem, rng, progress, _units(problem, table))
     runs = [search.optimise(_first_links(search, nodes, table), table) for nodes in linked]
     cpds = _cpds(search, runs, table)

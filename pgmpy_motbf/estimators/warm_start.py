@@ -11,7 +11,6 @@ from ..data import Table
 from ..inference.batch import answer_rows
 from ..inference.network import Network
 from .classes import find_classes
-from .copula import roughly_filled
 from .driver import Climb, climb
 from .imputation import posterior_draws, regression_draws, selected_by_children
 from .problem import CPDs, Problem
@@ -84,20 +83,15 @@ def warm_start(problem: Problem, progress: tqdm) -> WarmStart:
 def _first_fit(problem: Problem, selected: Collection[Hashable], progress: tqdm) -> WarmStart:
     """Fit each family to its complete rows, once censored cells and the `selected` columns are imputed.
 
-    A family that has few such rows is fitted to draws from a Gaussian copula instead.
+    The columns of a family that has few complete rows are imputed too.
     """
-    table, scarce = regression_draws(problem, selected), []
+    table, scarce = problem.table, set()
     for node in problem.free:
         observed = [name for name in problem.members(node) if name in table.columns]
-        if table.complete(observed).sum() < min(_ROWS_A_MEMBER * len(observed), len(table.weights) / 2):
-            scarce.append(node)
-    if not scarce:
-        return _fit(problem, table, progress)
-    rough = roughly_filled(table)
-    if problem.classes:
-        return _fit(problem, rough, progress)
-    given = {node: rough.conditional(node, problem.members(node)[1:]) for node in scarce}
-    return WarmStart(problem.learn(problem.families(table, given), final=False), problem.table)
+        empty = np.any([table.columns[name].empty for name in observed if name not in selected], axis=0)
+        if len(table.weights) - empty.sum() < min(_ROWS_A_MEMBER * len(observed), len(table.weights) / 2):
+            scarce.update(observed)
+    return _fit(problem, regression_draws(problem, selected, scarce), progress)
 
 
 def _fit(problem: Problem, table: Table, progress: tqdm, previous: Network | None = None) -> WarmStart:

@@ -20,6 +20,7 @@ from pgmpy_motbf import (
     MoTBFCPD,
     TooLargeError,
 )
+from pgmpy_motbf.estimators import latents
 from pgmpy_motbf.estimators.latents import unidentified
 from pgmpy_motbf.inference import batch
 
@@ -140,6 +141,14 @@ def test_links_bend_to_near_the_truth_where_factor_analysis_is_blind(noise):
     assert scores.mean() > FactorAnalysis(1).fit(train).score(test) + 0.69
 
 
+def test_a_spiral_is_unrolled_by_the_start_from_geodesics():
+    rng = np.random.default_rng(1)
+    f = rng.uniform(-1.7, 1.7, 200)
+    data = pd.DataFrame(rng.normal((1 + f / 3) * [np.cos(2.5 * f), np.sin(2.5 * f), np.cos(f) / 2], 0.03).T)
+    model = star(data).fit(data, HybridEM(continuous=["f"], tol=0.1))
+    assert abs(np.corrcoef(model.predict(data).f, f)[0, 1]) > 0.9
+
+
 def test_only_the_item_with_two_peaks_of_noise_gets_a_table():
     data, rng = linear(900, [1.0, 1.0, 1.0, 1.0], noise=0.3), np.random.default_rng(1)
     data[3] += rng.choice([-1.5, 1.5], 900)
@@ -210,6 +219,14 @@ def test_a_censored_item_keeps_its_loading():
     whole = fit(data, method="gaussian").get_cpds(0)
     data[0] = [x if x < 0.5 else pd.Interval(0.5, np.inf) for x in data[0]]
     assert fit(data, method="gaussian").get_cpds(0).beta == pytest.approx(whole.beta, abs=0.06)
+
+
+def test_a_censored_item_starts_from_its_censored_regression(monkeypatch):
+    monkeypatch.setattr(latents, "_ROUNDS", 0)
+    data = linear(600, [1.0, 1.0, 1.0])
+    data[0] = [x if x < -0.5 else pd.Interval(-0.5, np.inf) for x in data[0]]
+    item = fit(data, method="gaussian").get_cpds(0)
+    assert [*item.beta, item.std] == pytest.approx([0, 1, 0.6], abs=0.15)
 
 
 def test_a_hidden_class_above_a_factor():
