@@ -29,8 +29,8 @@ from .latent_steps import Block, Links, Posterior
 from .latent_units import FixedLink, Unit, Units, as_cpd, standardising
 from .problem import CPDs, Problem
 
-# Further fits, before each of which the gaps in parents and the censored cells are drawn anew.
-_ROUNDS = 4
+# Further fits, before each of which the gaps in parents and the censored cells are drawn anew. More gain nothing.
+_ROUNDS = 2
 # Newton steps for links that ignore the latents.
 _NULL_STEPS = 6
 # The relative singular value of a direction that leaves the covariances as they are, and a slope that is not zero.

@@ -90,3 +90,17 @@ def test_a_family_with_hardly_a_complete_row_is_learned_from_all_rows():
     model = HybridBayesianNetwork([(parent, "y") for parent in range(3)])
     em = HybridEM(method="gaussian", tol=0.02)
     assert model.fit(gappy, em).get_cpds("y").beta == pytest.approx([0, 1, 1, 1], abs=0.25)
+
+
+def test_rounds_of_draws_take_a_gaussian_fit_to_its_maximum_likelihood():
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=200)
+    # The complete rows are no fair sample, though too nearly one for a test to tell.
+    y[:60] += 0.25 - y[:60].mean()
+    x = rng.normal(y, 0.3)
+    data = pd.DataFrame({"parent": np.where(np.arange(200) < 60, y, np.nan), "child": x})
+    model = HybridBayesianNetwork([("parent", "child")]).fit(data, HybridEM(method="gaussian", tol=1e-6))
+    # Anderson's estimate: the regression on the complete rows, at the mean of all rows.
+    mean = np.polyval(np.polyfit(x[:60], y[:60], 1), x.mean())
+    assert abs(mean - y[:60].mean()) > 0.1
+    assert model.get_cpds("parent").beta[0] == pytest.approx(mean, abs=0.01)

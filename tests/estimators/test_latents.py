@@ -149,6 +149,16 @@ def test_a_spiral_is_unrolled_by_the_start_from_geodesics():
     assert abs(np.corrcoef(model.predict(data).f, f)[0, 1]) > 0.9
 
 
+def test_a_posterior_with_two_peaks_is_integrated_whole():
+    rng = np.random.default_rng(0)
+    f = rng.normal(size=200)
+    data = pd.DataFrame(rng.normal([f**2, np.abs(f), f], [[0.2], [0.2], [1.0]]).T)
+    em = HybridEM(continuous=["f"], tol=0.01)
+    model = star(data).fit(data, em)
+    # The objective also holds the links' log prior, which is a fraction of a nat.
+    assert em.log_likelihoods_[-1] == pytest.approx(model.log_likelihood(data), abs=1)
+
+
 def test_only_the_item_with_two_peaks_of_noise_gets_a_table():
     data, rng = linear(900, [1.0, 1.0, 1.0, 1.0], noise=0.3), np.random.default_rng(1)
     data[3] += rng.choice([-1.5, 1.5], 900)
@@ -227,6 +237,15 @@ def test_a_censored_item_starts_from_its_censored_regression(monkeypatch):
     data[0] = [x if x < -0.5 else pd.Interval(-0.5, np.inf) for x in data[0]]
     item = fit(data, method="gaussian").get_cpds(0)
     assert [*item.beta, item.std] == pytest.approx([0, 1, 0.6], abs=0.15)
+
+
+def test_gaps_in_a_parent_and_in_the_items_together_do_not_weaken_its_effect():
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=600)
+    data = pd.DataFrame(rng.normal(rng.normal(z, 0.4), 0.3, (3, 600)).T).assign(z=z)
+    model = star(range(3), more=[("z", "f")])
+    model.fit(data.mask(rng.random(data.shape) < 0.45), HybridEstimator("gaussian", continuous=["f"]))
+    assert model.get_cpds("f").std == pytest.approx(0.4 / np.hypot(1, 0.4), abs=0.04)
 
 
 def test_a_hidden_class_above_a_factor():

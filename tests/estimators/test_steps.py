@@ -47,15 +47,16 @@ def test_a_step_for_classes_is_weighted_least_squares_and_then_bayes_rule(shared
     rng = np.random.default_rng(0)
     data = pd.DataFrame(rng.normal(size=(400, 4)) * [1, 30, 1, 3] + 100, columns=list("xyuv"))
     data = data.assign(y=(data.y + data.x).mask(rng.random(400) < 0.2), g=rng.integers(2, size=400))
+    data.loc[:39, ["u", "v"]] = np.nan
     edges = [*(("c", name) for name in "xyuv"), ("x", "y"), ("g", "y"), ("x", "v")]
     em, rows, weights = class_em(edges, data, rng.integers(1, 4, 400), shared_variance=shared)
-    start = softmax(np.array([rows.x - 100, 100 - rows.u]), axis=0)
+    start = softmax(np.array([rows.x - 100, 100 - rows.u.fillna(100)]), axis=0)
 
     joint = np.zeros((2, 400))
     for k, w in enumerate(start * weights):
         fits = []
         groups = [("y", ["x"], rows.y.notna() & (rows.g == g)) for g in (0, 1)]
-        for child, parents, chosen in [*groups, *((v, ["x"] * (v == "v"), rows.x > 0) for v in "xuv")]:
+        for child, parents, chosen in [*groups, *((v, ["x"] * (v == "v"), rows[v].notna()) for v in "xuv")]:
             design, root = np.c_[np.ones(400), rows[parents]][chosen], np.sqrt(w[chosen])
             values = rows[child][chosen].to_numpy()
             errors = values - design @ np.linalg.lstsq(design * root[:, None], values * root)[0]
@@ -105,6 +106,21 @@ def test_split_and_merge_leaves_an_optimum_that_em_cannot():
     progress = classes.tqdm(disable=True)
     assert classes._best_gaussian_run(em, [stuck], progress).trace[-1] < best - 50
     assert classes._best_gaussian_run(em, [stuck, stuck], progress).trace[-1] == pytest.approx(best, abs=0.01)
+
+
+def test_a_wild_value_does_not_take_a_class():
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 2)) + np.repeat([[0], [5]], 100, axis=0))
+    data.loc[0] = 1e6
+    model = HybridBayesianNetwork([("c", 0), ("c", 1)], latents={"c"}).fit(data)
+    assert model.get_cpds("c").values == pytest.approx([0.5, 0.5], abs=0.02)
+
+
+def test_classes_that_differ_in_one_column_of_many_are_found():
+    data = pd.DataFrame(np.random.default_rng(2).normal(size=(1000, 8)))
+    data.loc[500:, 0] += 5
+    model = HybridBayesianNetwork([("c", column) for column in data], latents={"c"})
+    means = model.fit(data, HybridEM(method="gaussian")).get_cpds(0).beta
+    assert np.sort(means, axis=None) == pytest.approx([0, 5], abs=0.15)
 
 
 def gappy_pair():
