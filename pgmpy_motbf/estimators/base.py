@@ -34,6 +34,9 @@ class Estimator(BaseParameterEstimator):
         "supports_latent_variables": True,
     }
 
+    def __post_init__(self) -> None:
+        super().__init__()
+
     def __getstate__(self) -> dict[str, Any]:
         # Training rows do not travel.
         return {**self.__dict__, "memory_": None}

@@ -5,7 +5,7 @@ A fitter's `step` refits its families to the posteriors, and returns their new l
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import product
 from math import prod
 from typing import Any, NamedTuple
@@ -18,15 +18,19 @@ from ..data import Column, Family, Table
 from ..learners.auto.clusters import Freedom, class_pilot
 from ..learners.auto.extent import Extent
 from ..learners.auto.local import LocalPilot
-from ..learners.auto.sample import Inputs, Sample, moments, unrounded
+from ..learners.auto.sample import Inputs, Sample, unrounded
 from ..learners.frequencies import frequencies
 from ..limits import check_coefficients
-from .problem import concatenated
+from .problem import concatenated, unit_of
 
 Latents = tuple[Hashable, ...]
 ByLatents = dict[Latents, np.ndarray]
 """For the latent members of each family, an array with axes (their joint state, row of the table)."""
+_Term = tuple[Hashable, float, float] | None
+"""The name, centre and scale of a continuous column; or None for the constant one."""
 
+# A density with more continuous parents than this stays Gaussian while classes are sought.
+_MAX_SHAPED_PARENTS = 3
 # Products of a family's columns that may be held for all rows: 160 MB.
 _MAX_PRODUCTS = 20_000_000
 # Stands for the log of zero, so that a row that one family rules out still has a likeliest class.
@@ -65,35 +69,26 @@ class HiddenFamily:
     @cached_property
     def observed(self) -> Family:
         """The rows that are `present`, with each latent in its first state."""
-        count = len(self.table.weights)
+        (node, *parents), count = self.members, len(self.table.weights)
         remedy = "Give it fewer hidden parents."
-        check_coefficients(count * self.size * len(self.members), f"EM for {self.members[0]!r}", remedy)
+        check_coefficients(count * self.size * len(self.members), f"EM for {node!r}", remedy)
         blanks = {name: Column(name, np.zeros(count), states) for name, states in self.states.items()}
-        return Table(self.table.columns | blanks, self.table.weights).family(
-            self.members[0], self.members[1:]
-        )
+        return Table(self.table.columns | blanks, self.table.weights).family(node, parents)
 
     @property
     def coded(self) -> list[Column]:
         """The `observed` columns that have states or atoms, without the latents."""
-        return [
-            c for c in self.observed.columns if (c.states or c.recording.atoms) and c.name not in self.states
-        ]
+        columns = (column for column in self.observed.columns if column.name not in self.states)
+        return [column for column in columns if column.states or column.recording.atoms]
 
     def in_each_state(self, rows: Family) -> Family:
         """Return each of some `observed` rows once for each joint state."""
-
-        def repeated(values: np.ndarray) -> np.ndarray:
-            # Twice as fast as `repeat`.
-            return np.stack([values] * self.size, axis=1).ravel()
-
         codes = np.indices([states.size for states in self.states.values()], float).reshape(-1, self.size)
-        values = {name: np.tile(each, len(rows.weights)) for name, each in zip(self.states, codes)}
-        child, *parents = (
-            replace(c, values=values[c.name] if c.name in values else repeated(c.values))
-            for c in rows.columns
-        )
-        return Family(child, tuple(parents), repeated(rows.weights))
+        # Stacking is twice as fast as `repeat`.
+        values = {c.name: np.stack([c.values] * self.size, axis=1).ravel() for c in rows.columns}
+        values |= {name: np.tile(states, len(rows.weights)) for name, states in zip(self.states, codes)}
+        child, *parents = (replace(column, values=values[column.name]) for column in rows.columns)
+        return Family(child, tuple(parents), np.stack([rows.weights] * self.size, axis=1).ravel())
 
     @cached_property
     def copies(self) -> Family:
@@ -126,7 +121,7 @@ class PilotFitter:
         """The copies to be fitted, and to be scored. A free density would settle on the steps of a rounded child."""
         family = concatenated([family.copies for family in self.group])
         child = family.child
-        if self.freedom is not Freedom.GAUSSIAN and self.extent is not None:
+        if self.extent and _is_shaped(family, self.freedom):
             child = replace(child, values=unrounded(child, self.extent.support))
         return replace(family, child=child), Sample.of(family)
 
@@ -134,13 +129,19 @@ class PilotFitter:
         """Return the pilot for these `posteriors`."""
         family, weights = self._rows[0], np.concatenate([each.weights(posteriors) for each in self.group])
         places = [at for at, c in enumerate(family.discrete_parents) if c.name in self.group[0].latents]
-        return class_pilot(replace(family, weights=weights), places, self.extent, self.freedom)
+        freedom = self.freedom if _is_shaped(family, self.freedom) else Freedom.GAUSSIAN
+        return class_pilot(replace(family, weights=weights), places, self.extent, freedom)
 
     def step(self, posteriors: ByLatents) -> Iterator[tuple[Latents, np.ndarray]]:
         family, sample = self._rows
         logs = self.fit(posteriors).log_density(sample.x, sample.inputs, family.child.recording.atoms)
         ends = np.cumsum([len(each.copies.weights) for each in self.group])
         return (each.on_table(part) for each, part in zip(self.group, np.split(logs, ends)))
+
+
+def _is_shaped(family: Family, freedom: Freedom) -> bool:
+    few = len(family.continuous_parents) <= _MAX_SHAPED_PARENTS
+    return freedom is not Freedom.GAUSSIAN and family.child.states is None and few
 
 
 def with_one_variance(pilots: Mapping[Hashable, Any]) -> dict[Hashable, LocalPilot]:
@@ -153,14 +154,6 @@ def with_one_variance(pilots: Mapping[Hashable, Any]) -> dict[Hashable, LocalPil
         node: replace(pilot, density=replace(pilot.density, pilots=[replace(gaussian, sds=sds)]))
         for (node, pilot), gaussian in zip(pilots.items(), gaussians)
     }
-
-
-class _Term(NamedTuple):
-    """A continuous column in standard units, or the constant one if `scale` is zero."""
-
-    name: Hashable = None
-    centre: float = 0.0
-    scale: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -185,12 +178,9 @@ class _Statistics:
     def _matrix(self) -> Any:
         """The (row, combination and pair) products; sparse if there are several combinations."""
         columns, present, (firsts, which) = self.family.table.columns, self.family.present, self._combinations
-        values = {
-            term: np.where(
-                present, (columns[term.name].values - term.centre) / term.scale if term.scale else 1, 0.0
-            )
-            for term in frozenset().union(*self.pairs)
-        }
+        values: dict[_Term, np.ndarray] = {None: present.astype(float)}
+        for name, centre, scale in filter(None, frozenset().union(*self.pairs)):
+            values[name, centre, scale] = np.where(present, (columns[name].values - centre) / scale, 0.0)
         products = np.array([values[pair[0]] * values[pair[-1]] for pair in map(list, self.pairs)]).T
         if len(firsts) == 1:
             return products
@@ -221,20 +211,19 @@ def _configurations(columns: Sequence[Column]) -> tuple[np.ndarray, int]:
 
 @dataclass(frozen=True)
 class TableFitter:
-    """Fits the smoothed frequencies of a `group` of tied, all-discrete families."""
+    """Fits the smoothed frequencies of a `group` of tied, all-discrete families, whose child has so many `states`."""
 
     group: Sequence[HiddenFamily]
+    states: int
 
     @cached_property
     def _parts(self) -> list[tuple[_Statistics, np.ndarray, int]]:
-        counters = [_Statistics(family, [frozenset([_Term()])]) for family in self.group]
+        counters = [_Statistics(family, [frozenset([None])]) for family in self.group]
         return [(counter, *counter.places(counter.family)) for counter in counters]
 
     def step(self, posteriors: ByLatents) -> Iterator[tuple[Latents, np.ndarray]]:
-        counts = sum(
-            np.bincount(places, each.expected(posteriors), size) for each, places, size in self._parts
-        )
-        logs = np.log(frequencies(counts.reshape(self.group[0].observed.child.states.size, -1))).ravel()  # type: ignore[union-attr]
+        counts = [np.bincount(places, each.expected(posteriors), size) for each, places, size in self._parts]
+        logs = np.log(frequencies(reduce(np.add, counts).reshape(self.states, -1))).ravel()
         return (each.logs(logs[places]) for each, places, _ in self._parts)
 
 
@@ -278,22 +267,17 @@ class GaussianFitter(NamedTuple):
         """
         rows = sums[:, :1, :1] + _LEAST_WEIGHT
         means = sums[:, 1:, :1] / rows
-        scatter, starts = (
-            sums[:, 1:, 1:] - means * sums[:, :1, 1:],
-            self.groups.searchsorted(np.arange(self.groups[-1] + 1)),
-        )
+        scatter = sums[:, 1:, 1:] - means * sums[:, :1, 1:]
+        starts = self.groups.searchsorted(np.arange(self.groups[-1] + 1))
         pooled = (np.add.reduceat(scatter, starts) / np.add.reduceat(rows, starts))[self.groups]
         prior = np.exp(-np.square(rows / (self.sizes[:, None, None] + 1)))
-        rows = rows + prior
-        covariance, weights = (scatter + prior * pooled) / rows, rows.ravel()
-        slopes = np.linalg.solve(
-            covariance[:, :-1, :-1] + _RIDGE * np.eye(self.width - 2), covariance[:, :-1, -1:]
-        )
-        residual = np.concatenate([-slopes[..., 0], np.ones((len(sums), 1))], axis=1)
-        variances = (residual * covariance[:, -1]).sum(axis=1)
-        variances = np.bincount(self.variances, weights * variances * self.scales**2) / np.bincount(
-            self.variances, weights
-        )
+        covariance, weights = (scatter + prior * pooled) / (rows + prior), (rows + prior).ravel()
+        gram = covariance[:, :-1, :-1] + _RIDGE * np.eye(self.width - 2)
+        slopes = np.linalg.solve(gram, covariance[:, :-1, -1:])[..., 0]
+        # The residual is the child less its regression, and these are its coefficients in the terms.
+        residual = np.concatenate([-slopes, np.ones((len(sums), 1))], axis=1)
+        squares = weights * (residual * covariance[:, -1]).sum(axis=1) * self.scales**2
+        variances = np.bincount(self.variances, squares) / np.bincount(self.variances, weights)
         variances = np.maximum(variances[self.variances] / self.scales**2, self.floors)
         residual = np.concatenate([-(residual[:, None] @ means)[:, 0], residual], axis=1)
         parameters = residual[:, :, None] * (residual / (-2 * variances[:, None]))[:, None]
@@ -301,14 +285,24 @@ class GaussianFitter(NamedTuple):
         return parameters
 
 
-def has_moments(group: Sequence[HiddenFamily]) -> bool:
-    """Whether a `GaussianFitter` can take a group: its child is a number with no atoms, and its products are few."""
-    family, rows = group[0].observed, sum(len(family.present) for family in group)
-    few = rows * (len(family.continuous_parents) + 2) ** 2 <= _MAX_PRODUCTS
-    return family.child.states is None and not family.child.recording.atoms and few
+def fitters_of(
+    groups: Mapping[Hashable, Sequence[HiddenFamily]], freedom: Freedom, shared: Sequence[Hashable]
+) -> tuple[list[TableFitter | GaussianFitter], list[Hashable]]:
+    """Return fitters for the `groups` that have a few sufficient statistics, and the names of the others."""
+    tables, gaussians, others = [], [], []
+    for node, group in groups.items():
+        child, numbers = group[0].observed.child, len(group[0].observed.continuous_parents)
+        few = len(group) * len(group[0].present) * (numbers + 2) ** 2 <= _MAX_PRODUCTS
+        if child.states and not numbers:
+            tables.append(TableFitter(group, child.states.size))
+        elif few and not (child.states or child.recording.atoms or _is_shaped(group[0].observed, freedom)):
+            gaussians.append(group)
+        else:
+            others.append(node)
+    return [*([_gaussian_fitter(gaussians, shared)] if gaussians else []), *tables], others
 
 
-def gaussian_fitter(groups: Sequence[Sequence[HiddenFamily]], shared: Sequence[Hashable]) -> GaussianFitter:
+def _gaussian_fitter(groups: Sequence[Sequence[HiddenFamily]], shared: Sequence[Hashable]) -> GaussianFitter:
     """Lay out the regressions of some `groups`, of which the nodes in `shared` have one variance."""
     width = 2 + max(len(group[0].observed.continuous_parents) for group in groups)
     alike: dict[tuple, list[tuple[HiddenFamily, list[_Term], int]]] = {}
@@ -317,15 +311,11 @@ def gaussian_fitter(groups: Sequence[Sequence[HiddenFamily]], shared: Sequence[H
     for at, group in enumerate(groups):
         # Tied columns are standardised together.
         pooled = concatenated([family.observed for family in group])
-        units = [_unit(column, pooled.weights) for column in (*pooled.continuous_parents, pooled.child)]
+        units = [unit_of(column, pooled.weights) for column in (*pooled.continuous_parents, pooled.child)]
         for family in group:
             columns = *family.observed.continuous_parents, family.observed.child
-            terms = [_Term(), *(_Term(column.name, *unit) for column, unit in zip(columns, units))]
-            key = (
-                family.latents,
-                tuple(column.name for column in family.coded),
-                np.packbits(family.present).tobytes(),
-            )
+            terms = [None, *((column.name, *unit) for column, unit in zip(columns, units))]
+            key = family.latents, np.packbits(family.present).tobytes(), *(c.name for c in family.coded)
             alike.setdefault(key, []).append((family, terms, len(regressions)))
         scale, owner = units[-1][1], None if pooled.child.name in shared else at
         # Rounding to a unit u hides a variance of u² / 12.
@@ -335,11 +325,6 @@ def gaussian_fitter(groups: Sequence[Sequence[HiddenFamily]], shared: Sequence[H
             regressions.append((at, variance, len(units) + 1, scale, floor))
     parts = [_gathered(families, width) for families in alike.values()]
     return GaussianFitter(parts, width, *map(np.array, zip(*regressions)))
-
-
-def _unit(column: Column, weights: np.ndarray) -> tuple[float, float]:
-    mean, sd = moments(column.values, weights)
-    return mean, sd or abs(mean) or 1.0
 
 
 def _gathered(

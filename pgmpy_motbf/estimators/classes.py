@@ -16,16 +16,7 @@ from ..inference.network import Network
 from ..learners.auto.clusters import Freedom, tamed
 from ..learners.auto.extent import Extent, find_extents
 from ..learners.softmax import softmax
-from .class_fitters import (
-    ByLatents,
-    HiddenFamily,
-    Latents,
-    PilotFitter,
-    TableFitter,
-    gaussian_fitter,
-    has_moments,
-    with_one_variance,
-)
+from .class_fitters import ByLatents, HiddenFamily, Latents, PilotFitter, fitters_of, with_one_variance
 from .driver import Climb, climb
 from .guesses import kmeans_starts, split_merge_starts
 from .problem import CPDs, Problem, concatenated
@@ -42,8 +33,6 @@ _TIE = 0.01
 _MOVE_STEPS, _MOVE_GAIN, _FAILED_MOVES = 4, 1.0, 2
 # Rows for each class that tell good starts from bad ones as well as all the rows of a large table would.
 _TRIAL_ROWS = 1500
-# A density with more continuous parents than this stays Gaussian while classes are sought.
-_MAX_SHAPED_PARENTS = 3
 
 
 def find_classes(
@@ -62,7 +51,8 @@ def find_classes(
     if shaped:
         skewed = em.iterate(run, _ONE_PEAK_STEPS, Freedom.ONE_PEAK)
         run, em = replace(skewed, converged=skewed.converged or run.converged), ClassEM(problem, table)
-        pilots = {node: em.pilot_fitter(node, Freedom.FREE).fit(run.state) for node in em.numeric_children}
+        numbers = [node for node in em.groups if node not in problem.states]
+        pilots = {v: em.pilot_fitter(v, Freedom.FREE).fit(run.state) for v in numbers}
     else:
         shared = problem.shared_variance
         pilots = with_one_variance({v: em.pilot_fitter(v, Freedom.GAUSSIAN).fit(run.state) for v in shared})
@@ -157,35 +147,17 @@ class ClassEM:
         """The rows of each group, with each latent in its first state."""
         return [concatenated([family.observed for family in group]) for group in self.groups.values()]
 
-    @property
-    def numeric_children(self) -> list[Hashable]:
-        """The groups whose children are continuous."""
-        return [node for node in self.groups if node not in self.problem.states]
-
     @cached_property
     def _extents(self) -> dict[Hashable, Extent]:
         return find_extents(self.observed, natural_bounds=True)
 
     def pilot_fitter(self, node: Hashable, freedom: Freedom) -> PilotFitter:
         """Return the general M-step of a group, with at most this `freedom`."""
-        return PilotFitter(self.groups[node], self._extents.get(node), self._allowed(node, freedom))
-
-    def _allowed(self, node: Hashable, freedom: Freedom) -> Freedom:
-        family = self.families[node].observed
-        plain = family.child.states or len(family.continuous_parents) > _MAX_SHAPED_PARENTS
-        return Freedom.GAUSSIAN if plain else freedom
+        return PilotFitter(self.groups[node], self._extents.get(node), freedom)
 
     def _fitters(self, freedom: Freedom) -> list[Any]:
-        fitters: list[Any] = []
-        gaussians = []
-        for node, group in self.groups.items():
-            if all(name in self.problem.states for name in group[0].members):
-                fitters.append(TableFitter(group))
-            elif self._allowed(node, freedom) is Freedom.GAUSSIAN and has_moments(group):
-                gaussians.append(group)
-            else:
-                fitters.append(self.pilot_fitter(node, freedom))
-        return [gaussian_fitter(gaussians, self.problem.shared_variance), *fitters] if gaussians else fitters
+        quick, others = fitters_of(self.groups, freedom, self.problem.shared_variance)
+        return [*quick, *(self.pilot_fitter(node, freedom) for node in others)]
 
     @cached_property
     def _gaussian_fitters(self) -> list[Any]:
@@ -197,9 +169,8 @@ class ClassEM:
         fitters = self._gaussian_fitters if gaussian else self._fitters(freedom)
 
         def step(posteriors: ByLatents) -> tuple[ByLatents, float]:
-            return self.expect(
-                [*self.fixed_logs, *(logs for fit in fitters for logs in fit.step(posteriors))]
-            )
+            refitted = [logs for fitter in fitters for logs in fitter.step(posteriors)]
+            return self.expect(refitted + self.fixed_logs)
 
         enough = settings.tol * self.table.weights.sum() * (_GAUSSIAN_TOL if gaussian else 1)
         return climb(step, run, min(steps, settings.max_iter), enough)
@@ -211,9 +182,8 @@ class ClassEM:
             summed[latents] = summed[latents] + densities if latents in summed else densities
         posteriors, log_totals = {}, 0.0
         for latents, size in self._joint_sizes.items():
-            posteriors[latents], log_total = softmax(
-                summed[latents] if latents in summed else np.zeros((size, len(weights)))
-            )
+            joint = summed[latents] if latents in summed else np.zeros((size, len(weights)))
+            posteriors[latents], log_total = softmax(joint)
             log_totals = log_totals + log_total
         if len(posteriors) > 1:
             # Families with different latents are joined by variable elimination.
@@ -241,10 +211,6 @@ class ClassEM:
             family.on_table(log_densities(network, node, {c.name: c.values for c in family.copies.columns}))
             for node, family in ((node, self.families[node]) for node in nodes)
         ]
-
-    def posteriors_under(self, network: Network) -> ByLatents:
-        """Return the posteriors under the CPDs of `network`."""
-        return self.expect(self.logs_under(network, self.families))[0]
 
     def weighted_families(self, posteriors: ByLatents) -> dict[Hashable, Family]:
         """Return the family of each node that is learned and has a latent member, weighted by the `posteriors`."""
@@ -277,7 +243,7 @@ class ClassEM:
 
 def _check_shared_variance(em: ClassEM) -> None:
     nodes = em.problem.shared_variance
-    families = [em.families[node].observed for node in nodes if node in em.numeric_children]
+    families = [em.families[v].observed for v in nodes if v in em.groups and v not in em.problem.states]
     parents = {tuple(c.name for c in family.parents if c.states or c.recording.atoms) for family in families}
     if len(families) < len(nodes) or len(parents) > 1:
         raise ValueError(

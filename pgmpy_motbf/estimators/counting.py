@@ -82,9 +82,8 @@ def _pseudo_counts(problem: Problem, term: Term, table: np.ndarray, counts: np.n
         strength = _CENSORED_STRENGTH if node in columns and columns[node].censored.any() else _PILOT_STRENGTH
         return table * (strength * counts.sum(axis=0) + _PILOT_FLOOR)
     if not isinstance(estimator, DiscreteBayesianEstimator):
-        return (
-            smoothing(counts) if problem.settings.smoothing and estimator is None else np.zeros(counts.shape)
-        )
+        smoothed = problem.settings.smoothing and estimator is None
+        return smoothing(counts) if smoothed else np.zeros(counts.shape)
     kind = estimator.prior_type.lower()
     setting = {"k2": 1.0, "bdeu": estimator.equivalent_sample_size}.get(kind, estimator.pseudo_counts)
     count = np.asarray(setting[node] if isinstance(setting, Mapping) else setting, dtype=float)
@@ -148,13 +147,9 @@ class Counter:
         for group in group_rows(network, columns, len(self.table.weights), hub=self.hub):
             if network.are_tables(group.component.nodes):
                 for block in blocks(network, columns, group):
-                    points, others = (
-                        Points(block.points),
-                        [term for term in block.terms if term not in moving],
-                    )
-                    batches.append(
-                        _Batch(block.rows, group.component, points, partial(condition, others, points))
-                    )
+                    points = Points(block.points)
+                    others = partial(condition, [term for term in block.terms if term not in moving], points)
+                    batches.append(_Batch(block.rows, group.component, points, others))
                 continue
             for places, part in parts(network, columns, group, set()):
                 # Laws need quadrature, which is worth doing only once.
@@ -183,9 +178,8 @@ class Counter:
             logs[batch.rows] += 0.0 if at in messages else log_scale
             for (node, part), posterior in zip(moving.items(), posteriors):
                 counts[node] += _counts(posterior, part, current[node], batch.points)
-        return [np.sum([counts[v] for v in group], axis=0) for group in self.groups], float(
-            self.table.weights @ logs
-        )
+        totals = [np.sum([counts[node] for node in group], axis=0) for group in self.groups]
+        return totals, float(self.table.weights @ logs)
 
     def _hub_messages(self, current: Mapping[Hashable, Term]) -> tuple[dict[int, Term], np.ndarray]:
         """Return the hub's message to each batch that holds it, by place, and each row's log total over those."""

@@ -109,16 +109,8 @@ def learn_conditional(
     size, names = _prior_size(prior, equivalent_sample_size), name_list(parents, "parents")
     if variable in names:
         raise ValueError(f"{variable!r} cannot be its own parent.")
-    table = _table(
-        frame,
-        [variable, *names],
-        sample_weight=sample_weight,
-        weighting=weighting,
-        discrete=discrete,
-        continuous=continuous,
-        domains=domains,
-        state_names=state_names,
-    )
+    types = dict(discrete=discrete, continuous=continuous, domains=domains, state_names=state_names)
+    table = _table(frame, [variable, *names], sample_weight=sample_weight, weighting=weighting, **types)
     return learn_cpds([with_prior(table.conditional(variable, names), prior, size)], method, **options)[0]
 
 
@@ -161,27 +153,15 @@ def learn_marginal(
         )
     cells = pd.Series(values)
     name = "x" if cells.name is None else cells.name
-    domains, state_names = (
-        given if given is None or isinstance(given, Mapping) else {name: given}
-        for given in (domains, state_names)
-    )
-    discrete, continuous = (
-        [name] * given if isinstance(given, bool) else given for given in (discrete, continuous)
-    )
-    discrete = unmasked(discrete, [name], "discrete", [name])
-    continuous = unmasked(continuous, [name], "continuous", [name])
-    if cells.dtype.kind in "iuf" and not (discrete or state_names or continuous):
-        continuous = [name]
-    return learn_conditional(
-        frame({name: cells.array}),
-        name,
-        [],
-        domains=domains,
-        state_names=state_names,
-        discrete=discrete,
-        continuous=continuous,
-        **settings,
-    )
+    for key, given in ("domains", domains), ("state_names", state_names):
+        settings[key] = given if given is None or isinstance(given, Mapping) else {name: given}
+    for key, given in ("discrete", discrete), ("continuous", continuous):
+        settings[key] = unmasked([given] if isinstance(given, bool) else given, [name], key, [name])
+    if cells.dtype.kind in "iuf" and not any(
+        settings[key] for key in ("discrete", "continuous", "state_names")
+    ):
+        settings["continuous"] = [name]
+    return learn_conditional(frame({name: cells.array}), name, [], **settings)
 
 
 def learn_joint(
@@ -219,24 +199,14 @@ def learn_joint(
     size = _prior_size(prior, equivalent_sample_size)
     frame = as_frame(frame)
     names = frame.columns.tolist()
-    table = _table(
-        frame,
-        names,
-        sample_weight=sample_weight,
-        weighting=weighting,
-        discrete=discrete,
-        continuous=continuous,
-        domains=domains,
-        state_names=state_names,
-    )
+    types = dict(discrete=discrete, continuous=continuous, domains=domains, state_names=state_names)
+    table = _table(frame, names, sample_weight=sample_weight, weighting=weighting, **types)
     family = with_joint_prior(table.family(names[0], names[1:]), prior, size, names)
     if method == "least_squares":
         return least_squares.fit_joint(family, find_spans([family]), **options)
     chain = sorted(family.columns, key=lambda column: column.states is None)
     families = [Family(column, tuple(chain[:at]), family.weights) for at, column in enumerate(chain)]
-    cpds = [
-        cpd if isinstance(cpd, MoTBFCPD) else cpd.to_motbf()
-        for cpd in learn_cpds(families, method, **options)
-    ]
+    learned = learn_cpds(families, method, **options)
+    cpds = [cpd if isinstance(cpd, MoTBFCPD) else cpd.to_motbf() for cpd in learned]
     # A factor takes a variable's domain from its last term, which should be the variable's own.
     return MoTBFFactor([term for cpd in reversed(cpds) for term in cpd.terms], names)

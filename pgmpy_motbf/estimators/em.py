@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -33,6 +33,7 @@ from .warm_start import warm_start
 _BAR_DELAY = 2
 
 
+@dataclass(eq=False, repr=False)
 class HybridEM(Estimator):
     """Expectation-maximisation for hidden nodes, and for empty or censored cells, of any type.
 
@@ -98,44 +99,31 @@ equivalent_sample_size, weighting
     array([0.33, 0.67])
     """
 
-    def __init__(
-        self,
-        latent_card: Mapping[Hashable, int] | None = None,
-        max_iter: int = 100,
-        atol: float = 1e-8,
-        seed: int | None = None,
-        init_cpds: Mapping[Hashable, Any] | str | None = None,
-        n_init: int = 4,
-        show_progress: bool = True,
-        tol: float = 1e-4,
-        smoothing: bool = True,
-        m_step_estimator: Any = None,
-        batch_size: int | None = None,
-        shared_variance: Iterable[Hashable] | None = None,
-        method: str = "auto",
-        basis: str = "polynomial",
-        discrete: Iterable[Hashable] | None = None,
-        continuous: Iterable[Hashable] | None = None,
-        domains: Mapping[Any, tuple[float | None, float | None]] | None = None,
-        state_names: Mapping[Any, Sequence[Hashable]] | None = None,
-        fixed: Iterable[Hashable] | None = None,
-        n_jobs: int = 1,
-        tied: Iterable[Iterable[Hashable]] | None = None,
-        degree: int | None = None,
-        priors: Mapping[Hashable, Any] | None = None,
-        equivalent_sample_size: float | Mapping[Hashable, float] | None = None,
-        weighting: str | None = None,
-    ) -> None:
-        self.latent_card, self.seed, self.init_cpds, self.n_init = latent_card, seed, init_cpds, n_init
-        self.max_iter, self.atol, self.tol, self.show_progress = max_iter, atol, tol, show_progress
-        self.smoothing, self.m_step_estimator, self.batch_size = smoothing, m_step_estimator, batch_size
-        self.shared_variance, self.fixed, self.tied = shared_variance, fixed, tied
-        self.method, self.basis, self.degree, self.n_jobs = method, basis, degree, n_jobs
-        self.discrete, self.continuous = discrete, continuous
-        self.domains, self.state_names = domains, state_names
-        self.priors, self.equivalent_sample_size = priors, equivalent_sample_size
-        self.weighting = weighting
-        super().__init__()
+    latent_card: Mapping[Hashable, int] | None = None
+    max_iter: int = 100
+    atol: float = 1e-8
+    seed: int | None = None
+    init_cpds: Mapping[Hashable, Any] | str | None = None
+    n_init: int = 4
+    show_progress: bool = True
+    tol: float = 1e-4
+    smoothing: bool = True
+    m_step_estimator: Any = None
+    batch_size: int | None = None
+    shared_variance: Iterable[Hashable] | None = None
+    method: str = "auto"
+    basis: str = "polynomial"
+    discrete: Iterable[Hashable] | None = None
+    continuous: Iterable[Hashable] | None = None
+    domains: Mapping[Any, tuple[float | None, float | None]] | None = None
+    state_names: Mapping[Any, Sequence[Hashable]] | None = None
+    fixed: Iterable[Hashable] | None = None
+    n_jobs: int = 1
+    tied: Iterable[Iterable[Hashable]] | None = None
+    degree: int | None = None
+    priors: Mapping[Hashable, Any] | None = None
+    equivalent_sample_size: float | Mapping[Hashable, float] | None = None
+    weighting: str | None = None
 
     def fit(self, model: Any, data: pd.DataFrame, sample_weight: Any = None) -> "HybridEM":
         """Learn `parameters_` for the graph and latents of `model`, which is not changed."""
@@ -218,5 +206,5 @@ def _by_paper_method(problem: Problem, cpds: CPDs) -> CPDs:
     network = problem.network(cpds)
     table = posterior_draws(network, problem.table, every_gap=True)
     em = ClassEM(problem, table)
-    weighted = em.weighted_families(em.posteriors_under(network)) if problem.classes else {}
+    weighted = em.weighted_families(em.expect(em.logs_under(network, em.families))[0]) if em.families else {}
     return problem.learn(problem.families(table, weighted))

@@ -79,21 +79,19 @@ def _pools(problem: Problem, table: Table) -> list[tuple[list[Hashable], np.ndar
         if near and model.has_edge(name, near[0]):
             key = tuple(first.get(v, v) for v in near), states.size, problem.members(near[0]).index(name)
         pools.setdefault(key, {})[name] = coordinates([table.columns[v] for v in near], len(table.weights))
-    weighted = ((pool, np.tile(table.weights, len(pool))) for pool in pools.values())
-    return [
-        (list(pool), standardised(np.hstack(list(pool.values())), weights), weights)
-        for pool, weights in weighted
-    ]
+    found = []
+    for pool in pools.values():
+        weights = np.tile(table.weights, len(pool))
+        found.append((list(pool), standardised(np.hstack(list(pool.values())), weights), weights))
+    return found
 
 
 def coordinates(columns: list[Column], count: int) -> np.ndarray:
     """Return (coordinate, row) points: numbers as they are, and states as indicators. Empty cells are NaN."""
     parts = [np.zeros((0, count))]
     for column in columns:
-        values = column.values[None]
-        parts.append(
-            values if column.states is None else (values == np.c_[: column.states.size]) + 0 * values
-        )
+        x = column.values[None]
+        parts.append(np.where(np.isnan(x), x, x == np.c_[: column.states.size]) if column.states else x)
     return np.concatenate(parts)
 
 

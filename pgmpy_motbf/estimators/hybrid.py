@@ -1,7 +1,7 @@
 """The estimator behind ``model.fit``."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -12,6 +12,7 @@ from .problem import Problem
 from .reading import read_problem
 
 
+@dataclass(eq=False, repr=False)
 class HybridEstimator(Estimator):
     """Learns the CPDs of a hybrid network from a table. With gaps or latents it hands over to `HybridEM`.
 
@@ -62,30 +63,20 @@ class HybridEstimator(Estimator):
     {'petal width (cm)': (0.0, 3.0)}
     """
 
-    def __init__(
-        self,
-        method: str = "auto",
-        basis: str = "polynomial",
-        discrete: Iterable[Hashable] | None = None,
-        continuous: Iterable[Hashable] | None = None,
-        domains: Mapping[Any, tuple[float | None, float | None]] | None = None,
-        state_names: Mapping[Any, Sequence[Hashable]] | None = None,
-        fixed: Iterable[Hashable] | None = None,
-        n_jobs: int = 1,
-        tied: Iterable[Iterable[Hashable]] | None = None,
-        degree: int | None = None,
-        priors: Mapping[Hashable, Any] | None = None,
-        equivalent_sample_size: float | Mapping[Hashable, float] | None = None,
-        weighting: str | None = None,
-        show_progress: bool = True,
-    ) -> None:
-        self.method, self.basis, self.degree, self.n_jobs = method, basis, degree, n_jobs
-        self.discrete, self.continuous = discrete, continuous
-        self.domains, self.state_names = domains, state_names
-        self.fixed, self.tied = fixed, tied
-        self.priors, self.equivalent_sample_size = priors, equivalent_sample_size
-        self.weighting, self.show_progress = weighting, show_progress
-        super().__init__()
+    method: str = "auto"
+    basis: str = "polynomial"
+    discrete: Iterable[Hashable] | None = None
+    continuous: Iterable[Hashable] | None = None
+    domains: Mapping[Any, tuple[float | None, float | None]] | None = None
+    state_names: Mapping[Any, Sequence[Hashable]] | None = None
+    fixed: Iterable[Hashable] | None = None
+    n_jobs: int = 1
+    tied: Iterable[Iterable[Hashable]] | None = None
+    degree: int | None = None
+    priors: Mapping[Hashable, Any] | None = None
+    equivalent_sample_size: float | Mapping[Hashable, float] | None = None
+    weighting: str | None = None
+    show_progress: bool = True
 
     def fit(self, model: Any, data: pd.DataFrame, sample_weight: Any = None) -> "HybridEstimator":
         """Learn `parameters_` for the graph of `model`, which is not changed.

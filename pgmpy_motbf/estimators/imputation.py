@@ -69,20 +69,14 @@ def posterior_draws(network: Network, table: Table, copies: int = 1, every_gap: 
     return replace(table, columns={name: replace(column, intervals=None) for name, column in columns.items()})
 
 
-def _children(model: Any, node: Hashable) -> list[Hashable]:
-    return list(model.successors(node))
-
-
 def _blanket(model: Any, node: Hashable) -> list[Hashable]:
     families = (v for child in model.successors(node) for v in (child, *model.predecessors(child)))
     return [*model.predecessors(node), *families]
 
 
-def _observed(
-    problem: Problem, node: Hashable, neighbours: Callable[[Any, Hashable], list]
-) -> list[Hashable]:
+def _observed(problem: Problem, node: Hashable, neighbours: Callable[[Any, Hashable], Any]) -> list[Hashable]:
     """Return the `neighbours` of a node that have a column, and those of each neighbour that has none."""
-    found, waiting = {node: None}, neighbours(problem.model, node)
+    found, waiting = {node: None}, list(neighbours(problem.model, node))
     while waiting:
         if (other := waiting.pop(0)) not in found:
             found[other] = None
@@ -139,7 +133,7 @@ def selected_by_children(problem: Problem) -> dict[Hashable, bool]:
     """
     table, selected = problem.table.take(slice(_FITTED_ROWS)), {}
     for name, column in table.columns.items():
-        children = [table.columns[child] for child in _observed(problem, name, _children)]
+        children = [table.columns[child] for child in _observed(problem, name, nx.DiGraph.successors)]
         rows = np.flatnonzero(np.any([~child.empty for child in children], axis=0))
         empty, weights = column.empty[rows], table.weights[rows]
         if empty.all() or not empty.any():
@@ -171,9 +165,8 @@ class _Task(NamedTuple):
     def choices(self, near: Sequence[Column]) -> list[Covariates]:
         """Return the terms of some other columns: as they are and, if any is positive, by their logs."""
         positive = any(c.states is None and np.nanmin(c.values, initial=np.inf) > 0 for c in near)
-        return [
-            _covariates(near, self.fitted, len(self.weights), log) for log in (False, True)[: 1 + positive]
-        ]
+        scales = (False, True) if positive else (False,)
+        return [_covariates(near, self.fitted, len(self.weights), log) for log in scales]
 
 
 def _drawn_states(task: _Task, codes: np.ndarray, near: Sequence[Column]) -> np.ndarray:

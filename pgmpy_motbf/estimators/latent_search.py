@@ -57,11 +57,9 @@ class LinkSearch:
 
     def wild(self, name: Hashable, links: Links, table: Table) -> np.ndarray:
         """Return which numbers of a column a link would bend to reach. They are left to the learner of its CPD."""
-        centre, scale = self.units[name]
+        (centre, scale), column = self.units[name], table.columns[name]
         free = not self.problem.is_gaussian and isinstance(links.get(name), NumberLink)
-        return (
-            (np.abs(table.columns[name].values - centre) > _WILD * scale) & table.columns[name].smooth & free
-        )
+        return (np.abs(column.values - centre) > _WILD * scale) & column.smooth & free
 
     def block(self, links: Links, table: Table) -> Block:
         """Return the rows of `table` as some links see them."""
@@ -159,9 +157,7 @@ class LinkSearch:
         found = block.posterior(links)
         for left in reversed(range(_PASSES + 1)):
             forms = [link.form for link in links.values() if isinstance(link, NumberLink)]
-            slack = sum(
-                _MIXTURE_TOL if Form.SHAPE in form else _TOL * (form not in Form.GROUPS) for form in forms
-            )
+            slack = sum(_MIXTURE_TOL if Form.SHAPE in f else _TOL * (f not in Form.GROUPS) for f in forms)
             run = block.iterate(found, settings.max_iter, settings.tol * (_TOL + slack))
             self.progress.update(len(run.trace))
             links = block.select_forms(run.state, options) if left else run.state.links
@@ -178,9 +174,8 @@ def _standardised(points: np.ndarray) -> np.ndarray:
 def _by_factors(points: np.ndarray, count: int) -> np.ndarray:
     """Return the scores of a factor analysis, after a varimax rotation."""
     rotation = "varimax" if count > 1 else None
-    return FactorAnalysis(
-        count, max_iter=_FACTOR_STEPS, svd_method="lapack", rotation=rotation
-    ).fit_transform(points)
+    analysis = FactorAnalysis(count, max_iter=_FACTOR_STEPS, svd_method="lapack", rotation=rotation)
+    return analysis.fit_transform(points)
 
 
 def _by_geodesics(points: np.ndarray, count: int) -> np.ndarray:
@@ -199,10 +194,8 @@ def _first_scores(block: Block, links: Links, embedding: Embedding, rng: np.rand
         # A general factor comes before narrower ones, which get what it leaves; a latent's latent children come first.
         ready = [v for v in waiting if set(children[v]).isdisjoint(waiting)]
         items = max((children[v] for v in ready), key=len)
-        alike, items = (
-            [v for v in ready if set(children[v]) == set(items)],
-            tuple(v for v in items if v in columns),
-        )
+        alike = [v for v in ready if set(children[v]) == set(items)]
+        items = tuple(v for v in items if v in columns)
         points = _JITTER * rng.standard_normal((len(block.weights), max(len(items), len(alike))))
         for at, node in enumerate(items):
             points[:, at] += _standardised(columns[node])
@@ -232,11 +225,7 @@ def _first_posterior(
     masses = rule.weights[:, None, None] * np.ones(block.shape)
     for name, codes in block.classes.items():
         masses = masses * classes[name][codes[:, 0]]
-    links = {
-        node: link.blank(
-            link.form | more if node in block.cells and isinstance(link, NumberLink) else link.form
-        )
-        for node, link in links.items()
-    }
+    measured = {v for v in block.cells if isinstance(links.get(v), NumberLink)}
+    links = {v: link.blank(link.form | more if v in measured else link.form) for v, link in links.items()}
     links = block.maximise(links, nodes, masses, _FIRST_STEPS)
     return block.posterior(links, Posterior(links, nodes, masses, masses, -np.inf))

@@ -136,11 +136,8 @@ class Block:
         """An E-step on new nodes of the kind that suits `links`, sought `near` a posterior if one is given."""
         size = len(self.factors)
         measures = sum(isinstance(links[v], NumberLink) for v in self.cells if v in links)
-        gaussian = all(
-            link.is_gaussian
-            for link in links.values()
-            if not link.parents.keys().isdisjoint(self.factors) or link.node in self.factors
-        )
+        near_factors = (link for link in links.values() if {link.node, *link.parents} & set(self.factors))
+        gaussian = all(link.is_gaussian for link in near_factors)
         if size == 1 and measures <= _FEW_MEASURES and not gaussian:
             kept = near.nodes if near and isinstance(near.nodes, Grid) else Grid()
             return self.expect(links, kept, _FIRST_MOVES)
@@ -228,11 +225,8 @@ class Block:
         jittered = self.expect(found.links, found.nodes.jittered(rows, rng), 0)
         below = jittered.masses.reshape(-1, rows).cumsum(axis=0)[:-1]
         places = *np.divmod((below < rng.random(rows)).sum(axis=0), self.shape[0]), np.arange(rows)
-        values = self.values(jittered.nodes)
-        return {
-            v: np.broadcast_to(values[v], jittered.masses.shape)[places]
-            for v in (*self.factors, *self.classes)
-        }
+        values, shape = self.values(jittered.nodes), jittered.masses.shape
+        return {v: np.broadcast_to(values[v], shape)[places] for v in (*self.factors, *self.classes)}
 
 
 def _extrapolated(*path: Links) -> Links:
@@ -241,11 +235,10 @@ def _extrapolated(*path: Links) -> Links:
     def differences(node: Hashable) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         return ((a, b - a, c - 2 * b + a) for a, b, c in zip(*(links[node].parts for links in path)))
 
-    speed, change = sum(
-        (np.array([np.vdot(r, r), np.vdot(v, v)]) for node in path[0] for _, r, v in differences(node)),
-        np.full(2, 1e-300),
-    )
-    leap = np.clip(np.sqrt(speed / change), 1.0, _LONGEST_LEAP)
+    # With r and v the first and second differences, the step length is |r| / |v|.
+    moves = [(r, v) for node in path[0] for _, r, v in differences(node)]
+    speed, change = sum(np.vdot(r, r) for r, _ in moves), sum(np.vdot(v, v) for _, v in moves)
+    leap = np.clip(np.sqrt(speed / (change + 1e-300)), 1.0, _LONGEST_LEAP)
     return {
         node: replace(link, parts=tuple(a + 2 * leap * r + leap**2 * v for a, r, v in differences(node)))
         for node, link in path[0].items()

@@ -67,9 +67,7 @@ class FixedLink(Link):
 
 def anchored(block: Block, links: Links, name: Hashable, values: Values, guesses: Sequence[Unit]) -> Unit:
     """Return the unit in which the guessed `values` of a latent best suit the fixed CPDs that it is in."""
-    fixed = [
-        link for link in links.values() if isinstance(link, FixedLink) and name in (link.node, *link.parents)
-    ]
+    fixed = [v for v in links.values() if isinstance(v, FixedLink) and name in (v.node, *v.parents)]
 
     def unit(move: np.ndarray, guess: Unit) -> Unit:
         return Unit(guess.centre + guess.scale * move[0], guess.scale * np.exp(move[1]))
@@ -150,9 +148,6 @@ def as_cpd(link: Link, units: Units, states: Mapping[Hashable, States]) -> Gauss
 
 def checksum(cpd: Any) -> int | None:
     """Return a checksum by which a function from `as_cpd` is told from a user's, also once it has been saved."""
-    function = getattr(cpd, "fn", None)
-    return (
-        crc32(function.branches[0].expression.constants.tobytes())
-        if isinstance(function, SavedFunction)
-        else None
-    )
+    if not isinstance(function := getattr(cpd, "fn", None), SavedFunction):
+        return None
+    return crc32(function.branches[0].expression.constants.tobytes())

@@ -19,7 +19,6 @@ from ..cpds import DistributionCPD, Kind
 from ..data import Column, Table
 from ..inference.network import Network
 from ..learners.auto.clusters import tamed
-from ..learners.auto.sample import moments
 from ..learners.links import Form, Link, StateLink
 from ..projection.gaussian import GaussianCPD
 from .driver import Climb
@@ -27,7 +26,7 @@ from .imputation import posterior_draws, regression_draws, selected_by_children,
 from .latent_search import LinkSearch
 from .latent_steps import Block, Links, Posterior
 from .latent_units import FixedLink, Unit, Units, as_cpd, standardising
-from .problem import CPDs, Problem
+from .problem import CPDs, Problem, unit_of
 
 # Further fits, before each of which the gaps in parents and the censored cells are drawn anew. More gain nothing.
 _ROUNDS = 2
@@ -67,9 +66,7 @@ def _linked(problem: Problem) -> list[list[Hashable]]:
     known, graph = latents.union(problem.table.columns), nx.Graph()
     nodes = [v for v in model if known >= (family := set(problem.members(v))) and latents & family]
     for node in nodes:
-        nx.add_star(
-            graph, [("family", node), *(("latent", v) for v in problem.members(node) if v in latents)]
-        )
+        graph.add_edges_from((("family", node), ("latent", v)) for v in problem.members(node) if v in latents)
     for name in (v for v in model if v in latents):
         if name not in nodes or nx.descendants(model, name).isdisjoint(problem.table.columns):
             raise ValueError(
@@ -109,9 +106,7 @@ def _first_links(search: LinkSearch, nodes: list[Hashable], table: Table) -> Lin
     links, fixed = {v: search.blank(v) for v in nodes}, [v for v in nodes if v in search.problem.fixed]
     if fixed:
         network = _fixed_network(search.problem, fixed)
-        links.update(
-            {v: FixedLink(v, links[v].parents, law=network.laws[v], units=search.units) for v in fixed}
-        )
+        links |= {v: FixedLink(v, links[v].parents, law=network.laws[v], units=search.units) for v in fixed}
         search.anchor(search.block(links, table), links, network.prior)
     return search.start(links, table)
 
@@ -150,14 +145,11 @@ def _completed(search: LinkSearch, found: Posterior, table: Table, nodes: list, 
     same = np.array_equal(places, np.arange(count))
     rng = np.random.default_rng(problem.settings.seed or 0)
     draws = with_latents(rows, block.draw(found if same else block.posterior(found.links), rng))
-    copies = replace(
-        table.take(np.tile(np.arange(count), len(masses))), weights=(masses * table.weights).ravel()
-    )
+    copies = table.take(np.tile(np.arange(count), len(masses)))
+    copies = replace(copies, weights=masses.ravel() * copies.weights)
     copies = with_latents(copies, {v: codes.repeat(count) for v, codes in block.classes.items()})
-    return {
-        v: (draws if units.keys() & problem.members(v) else copies).conditional(v, problem.members(v)[1:])
-        for v in nodes
-    }
+    sources = {v: draws if units.keys() & problem.members(v) else copies for v in nodes}
+    return {v: source.conditional(v, problem.members(v)[1:]) for v, source in sources.items()}
 
 
 def _cpds(search: LinkSearch, runs: Sequence[Climb[Posterior]], table: Table) -> CPDs:
@@ -211,17 +203,14 @@ def _units(problem: Problem, table: Table) -> Units:
     units, table = dict.fromkeys(problem.factors, Unit()), tamed(table)
     for name in (v for v, column in table.columns.items() if column.states is None):
         seen = table.family(name, [])
-        mean, sd = moments(seen.child.values, seen.weights)
-        units[name] = Unit(mean, sd or abs(mean) or 1.0)
+        units[name] = Unit(*unit_of(seen.child, seen.weights))
     return units
 
 
 def _jacobian_and_size(search: LinkSearch, block: Block, links: Links, table: Table) -> tuple[float, int]:
     """Return the nats that the standardised columns have over the user's, and the links' free parameters."""
-    measured = [v for v in block.cells if v in links and v in search.units]
-    jacobian = sum(
-        np.log(search.units[v].scale) * (block.weights @ table.columns[v].smooth) for v in measured
-    )
+    scales = {v: search.units[v].scale for v in block.cells if v in links and v in search.units}
+    jacobian = sum(np.log(scale) * (block.weights @ table.columns[v].smooth) for v, scale in scales.items())
     # The mean and variance of a latent are conventions, unless a fixed CPD sets them.
     conventions = 2 * sum(not search.anchors(v, links) for v in block.factors)
     return jacobian, sum(link.size for link in links.values()) - conventions
@@ -248,9 +237,8 @@ def unidentified(
     place, rng, count = {v: at for at, v in enumerate(names)}, np.random.default_rng(0), len(names)
     slopes, noises = np.zeros((count, count)), rng.uniform(0.5, 1.0, count)
     for node, inputs in parents.items():
-        slopes[place[node], [place[v] for v in inputs]] = (
-            rng.uniform(0.5, 1.5, len(inputs)) / max(len(inputs), 1) ** 0.5
-        )
+        draws = rng.uniform(0.5, 1.5, len(inputs))
+        slopes[place[node], [place[v] for v in inputs]] = draws / max(len(inputs), 1) ** 0.5
     effects = np.linalg.inv(np.eye(count) - slopes)
     covariance, free = (effects * noises) @ effects.T, np.array([v not in fixed for v in names])
     children, sources = np.nonzero(slopes * free[:, None])
@@ -258,10 +246,8 @@ def unidentified(
     def derivatives(left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """Of each row of `left` times the covariance times that of `right`, in each free slope and noise."""
         a, b = left @ effects, right @ effects
-        moved = (
-            a[:, children] * (right @ covariance)[:, sources]
-            + b[:, children] * (left @ covariance)[:, sources]
-        )
+        c, d = left @ covariance, right @ covariance
+        moved = a[:, children] * d[:, sources] + b[:, children] * c[:, sources]
         return np.hstack([moved, (a * b)[:, free]])
 
     # Random combinations of the covariances have the same rank as all of them, and are far fewer.

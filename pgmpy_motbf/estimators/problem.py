@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from ..bases import States
-from ..data import Family, Table
+from ..data import Column, Family, Table
 from ..inference.network import Network
+from ..learners.auto.sample import moments
 from ..learners.default import fit_families
 from ..learners.gaussian import fit_gaussians
 from ..learners.methods import learn_cpds
@@ -96,20 +97,18 @@ class Problem:
 
         The default learner takes the place of the paper's methods unless the fit is `final`.
         """
-        settings = self.settings
+        settings, n_jobs = self.settings, self.settings.n_jobs
         pilots = {node: pilot for node, pilot in (pilots or {}).items() if node not in self.priors}
         families = [
             with_prior(family, *self.priors[node]) if node in self.priors else family
             for (node, *_), family in zip(self.groups, families)
         ]
         if self.is_gaussian:
-            cpds = fit_gaussians(families, settings.n_jobs, pilots)
+            cpds = fit_gaussians(families, n_jobs, pilots)
         elif final and self.uses_paper_method:
-            cpds = learn_cpds(
-                families, settings.method, settings.basis, settings.n_jobs, degree=settings.degree
-            )
+            cpds = learn_cpds(families, settings.method, settings.basis, n_jobs, degree=settings.degree)
         else:
-            cpds = fit_families(families, False, settings.n_jobs, pilots, settings.method == "tables")
+            cpds = fit_families(families, False, n_jobs, pilots, settings.method == "tables")
         return self.by_node(cpds)
 
     def by_node(self, cpds: Sequence[Any]) -> CPDs:
@@ -130,6 +129,12 @@ class Problem:
     @cached_property
     def _scratch_model(self) -> Any:
         return self.model.copy()
+
+
+def unit_of(column: Column, weights: np.ndarray) -> tuple[float, float]:
+    """Return the centre and scale that standardise a column with no gaps, even a constant one."""
+    mean, sd = moments(column.values, weights)
+    return mean, sd or abs(mean) or 1.0
 
 
 def concatenated(families: Sequence[Family]) -> Family:

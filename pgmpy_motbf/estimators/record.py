@@ -54,15 +54,10 @@ def recorded_settings(model: Any) -> dict[str, Any]:
     records = _records(model)
     details = {cpd.variable: cpd.details for cpd in model.cpds if hasattr(cpd, "details")}
     # Without a record, a learned CPD still names its method.
-    named = (
-        {name: told[name] for name in ("method", "basis")} for told in details.values() if "basis" in told
-    )
+    named = ({"method": d["method"], "basis": d["basis"]} for d in details.values() if "basis" in d)
     first = next(iter(records.values()), None) or next(named, {})
-    fixed = [
-        cpd.variable
-        for cpd in model.cpds
-        if not (isinstance(cpd, TabularCPD | MoTBFCPD) or details.get(cpd.variable))
-    ]
+    laws = (cpd.variable for cpd in model.cpds if not isinstance(cpd, TabularCPD | MoTBFCPD))
+    fixed = [node for node in laws if not details.get(node)]
     fixed += [node for node, record in records.items() if record["fixed"] and node not in fixed]
     groups: dict[tuple[int, int], list[Hashable]] = {}
     for node, record in records.items():
@@ -71,7 +66,7 @@ def recorded_settings(model: Any) -> dict[str, Any]:
             groups.setdefault((record["tied"], model.in_degree(node)), []).append(node)
     return {
         **{name: first[name] for name in _SETTINGS if name in first},
-        "domains": {v: told["declared_domain"] for v, told in details.items() if "declared_domain" in told},
+        "domains": {v: d["declared_domain"] for v, d in details.items() if "declared_domain" in d},
         "fixed": fixed,
         "tied": list(groups.values()),
         "shared_variance": [node for node, record in records.items() if record["shared_variance"]],

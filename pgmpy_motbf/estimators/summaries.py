@@ -64,9 +64,8 @@ def _partition(points: np.ndarray, rows: np.ndarray, groups: np.ndarray, least: 
         # The (share, group) rows before each cut, counted from the first group.
         wanted = sizes.cumsum() - sizes + least + _CUTS[:, None] * room
         losses, cuts = [], []
-        orders = np.take_along_axis(
-            orders, np.argsort(groups.astype(np.uint16)[orders], axis=1, kind="stable"), 1
-        )
+        by_group = np.argsort(groups.astype(np.uint16)[orders], axis=1, kind="stable")
+        orders = np.take_along_axis(orders, by_group, axis=1)
         for order in orders:
             products.take(order, axis=1).cumsum(axis=1, out=sums[:, 1:])
             cut = sums[0].searchsorted(wanted - _DUST).clip(ends[:-1], ends[1:])

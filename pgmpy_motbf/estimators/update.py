@@ -50,9 +50,8 @@ def estimator_of(model: Any, memory: Memory | None, n_jobs: int) -> Any:
     if model.latents:
         # Continuous latents come to the same scale and sign from a fresh start.
         return HybridEM(**{**settings, "init_cpds": None if model.domains.keys() & model.latents else starts})
-    return HybridEstimator(
-        **{name: settings[name] for name in HybridEstimator.get_param_names() if name in settings}
-    )
+    names = HybridEstimator.get_param_names()
+    return HybridEstimator(**{name: settings[name] for name in names if name in settings})
 
 
 def _updated_table(present: Any, new: Table, earlier: float, old: Table | None) -> TabularCPD | MoTBFCPD:
@@ -88,9 +87,8 @@ def _from_summaries(problem: Problem, new: Table, draws: Table, earlier: float) 
         members, cpd = problem.members(node), problem.model.get_cpds(node)
         summary = getattr(cpd, "details", {}).get("summary")
         if summary and (old := regenerate(summary, family(draws, members), rng)):
-            both = concatenated(
-                [family(new, members), replace(old, weights=old.weights * earlier / summary["rows"])]
-            )
+            old = replace(old, weights=old.weights * earlier / summary["rows"])
+            both = concatenated([family(new, members), old])
             # Learners take the first rows for a fair sample.
             families[node] = both.take(rng.permutation(len(both.weights)))
     return families
@@ -144,12 +142,10 @@ def updated(
                 kept[node] = _updated_table(network.terms[node][0], new, earlier, counted)
     if len(kept) == len(model):
         return [kept[node] for node in model], records_of(model, estimator.get_params(deep=False), rows), None
-    cells = {
-        v: pd.concat([_cells(new.columns[v]), _cells(old.columns[v])], ignore_index=True) for v in new.columns
-    }
+    cells = {v: pd.concat([_cells(t.columns[v]) for t in (new, old)], ignore_index=True) for v in new.columns}
     # No row may count for more than it was seen, or its values would pass for heaps.
-    prior_rows = earlier / old.weights.sum()
-    weights = np.append(new.weights, old.weights * prior_rows) / max(prior_rows, 1.0)
+    scale = earlier / old.weights.sum()
+    weights = np.append(new.weights, old.weights * scale) / max(scale, 1.0)
     problem = read_problem(model, frame(cells), weights, estimator)
     if complete and not memory:
         problem = replace(problem, given=_from_summaries(problem, new, old, earlier))

@@ -151,12 +151,16 @@ def test_a_spiral_is_unrolled_by_the_start_from_geodesics():
 
 def test_a_posterior_with_two_peaks_is_integrated_whole():
     rng = np.random.default_rng(0)
+    # The items tell the size of the latent sharply, and its sign hardly at all.
     f = rng.normal(size=200)
-    data = pd.DataFrame(rng.normal([f**2, np.abs(f), f], [[0.2], [0.2], [1.0]]).T)
-    em = HybridEM(continuous=["f"], tol=0.01)
-    model = star(data).fit(data, em)
-    # The objective also holds the links' log prior, which is a fraction of a nat.
-    assert em.log_likelihoods_[-1] == pytest.approx(model.log_likelihood(data), abs=1)
+    data = pd.DataFrame(rng.normal([f**2, np.cos(f), f], [[0.2], [0.2], [2.0]]).T)
+    curves = [lambda p: norm(p["f"] ** 2, 0.2), lambda p: norm(np.cos(p["f"]), 0.2)]
+    model, em = star(data), HybridEM(method="gaussian", continuous=["f"], fixed=["f", 0, 1])
+    model.add_cpds(GaussianCPD("f", [0], 1), *(DistributionCPD(v, fn, ["f"]) for v, fn in enumerate(curves)))
+    line = model.fit(data, em).get_cpds(2)
+    means, sds = np.c_[GRID**2, np.cos(GRID), line.beta[0] + line.beta[1] * GRID], [0.2, 0.2, line.std]
+    logs = norm.logpdf(data.to_numpy()[:, None], means, sds).sum(axis=2) + LOG_WEIGHTS
+    assert em.log_likelihoods_[-1] == pytest.approx(logsumexp(logs, axis=1).sum(), abs=0.5)
 
 
 def test_only_the_item_with_two_peaks_of_noise_gets_a_table():

@@ -11,7 +11,7 @@ from scipy import stats
 from scipy.special import logsumexp, softmax
 from sklearn.mixture import GaussianMixture
 
-from pgmpy_motbf import HybridBayesianNetwork, HybridEM, ImpossibleEvidenceError
+from pgmpy_motbf import GaussianCPD, HybridBayesianNetwork, HybridEM, ImpossibleEvidenceError
 from pgmpy_motbf.estimators import classes
 from pgmpy_motbf.estimators.classes import ClassEM
 from pgmpy_motbf.estimators.driver import Climb, climb
@@ -205,3 +205,14 @@ def test_settings_that_contradict_the_graph_are_named(settings, cause):
     model = HybridBayesianNetwork([("c", 0), ("c", 1), (0, 2)], latents={"c"})
     with pytest.raises(ValueError, match=cause):
         model.fit(data, HybridEM(method="gaussian", **settings))
+
+
+def test_a_table_is_learned_under_a_fixed_law_that_has_gaps():
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=300)
+    data = pd.DataFrame({"z": np.where(rng.random(300) < 0.3, np.nan, z), "high": rng.normal(z, 0.3) > 0})
+    model = HybridBayesianNetwork([("z", "high")])
+    model.add_cpds(GaussianCPD("z", [0], 1))
+    model.fit(data, HybridEM(fixed=["z"]))
+    found = model.predict_probability(pd.DataFrame({"z": [-1.0, 0.0, 1.0]})).iloc[:, 1]
+    assert found.tolist() == pytest.approx([0, 0.5, 1], abs=0.1)
