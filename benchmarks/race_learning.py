@@ -1,5 +1,7 @@
 """The operations that learn from a table."""
 
+from itertools import combinations
+
 import numpy as np
 import pandas as pd
 import pybnesian
@@ -105,17 +107,18 @@ def fitting(rows):
     )
 
 
-def mixture(rows):
+def mixture(rows, count=3, covariance="diag"):
     rng = np.random.default_rng(0)
-    classes, centres = rng.choice(3, rows, p=[0.2, 0.3, 0.5]), 1.5 * rng.normal(size=(3, 5))
-    points = pd.DataFrame(centres[classes] + rng.normal(size=(rows, 5)))
-    model = HybridBayesianNetwork([("class", column) for column in points], latents={"class"})
-    peer = GaussianMixture(3, covariance_type="diag", tol=1e-5, n_init=4, random_state=0)
+    classes = rng.choice(count, rows, p=[0.2, 0.3, 0.5] if count == 3 else None)
+    points = pd.DataFrame(1.5 * rng.normal(size=(count, 5))[classes] + rng.normal(size=(rows, 5)))
+    edges = [("class", column) for column in points] + list(combinations(points, 2)) * (covariance == "full")
+    model = HybridBayesianNetwork(edges, latents={"class"})
+    peer = GaussianMixture(count, covariance_type=covariance, tol=1e-5, n_init=4, random_state=0)
     for method, peers in ("gaussian", {"scikit-learn": lambda: peer.fit(points)}), ("auto", None):
         race(
-            f"EM, three classes, {method}",
+            f"EM, {count} classes, {covariance}, {method}",
             f"{rows:,} rows",
-            lambda method=method: model.copy().fit(points, HybridEM({"class": 3}, method=method)),
+            lambda method=method: model.copy().fit(points, HybridEM({"class": count}, method=method)),
             peers,
             lambda ours, _: f"{ours.score_samples(points).mean():.4f} against {peer.score(points):.4f} nats",
         )
@@ -153,3 +156,6 @@ def run():
         searching(rows // 4)
         mixture(5 * rows)
         marginal(5 * rows)
+    mixture(300)
+    mixture(3000, covariance="full")
+    mixture(3000, count=8)

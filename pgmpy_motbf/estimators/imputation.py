@@ -26,6 +26,8 @@ from .problem import Problem
 
 # The rows on which a regression is fitted and the nearest columns that it uses, which bound its time.
 _FITTED_ROWS, _MAX_NEIGHBOURS = 20_000, 40
+# Curves in more neighbours than this would cost more than the fit, so only biased gaps get them.
+_FEW_NEIGHBOURS = 6
 # The chance with which cells that are missing completely at random are taken to depend on a child.
 _FALSE_ALARM = 1e-4
 # A propensity too low to learn from, and the share of such rows from which it can bias a fit.
@@ -155,18 +157,23 @@ def _stratified_uniforms(keys: np.ndarray) -> np.ndarray:
 
 
 class _Task(NamedTuple):
-    """A column with its rows' weights, the rows that a regression is `fitted` to, and those that are `wanted`."""
+    """A column with its rows' weights, the rows that a regression is `fitted` to, and those that are `wanted`.
+
+    If `linear`, the other columns act only through their trends.
+    """
 
     column: Column
     weights: np.ndarray
     fitted: np.ndarray
     wanted: np.ndarray
+    linear: bool
 
     def choices(self, near: Sequence[Column]) -> list[Covariates]:
         """Return the terms of some other columns: as they are and, if any is positive, by their logs."""
         positive = any(c.states is None and np.nanmin(c.values, initial=np.inf) > 0 for c in near)
         scales = (False, True) if positive else (False,)
-        return [_covariates(near, self.fitted, len(self.weights), log) for log in scales]
+        found = [_covariates(near, self.fitted, len(self.weights), log) for log in scales]
+        return [Covariates.linear(x.trends) for x in found] if self.linear else found
 
 
 def _drawn_states(task: _Task, codes: np.ndarray, near: Sequence[Column]) -> np.ndarray:
@@ -184,7 +191,7 @@ def _drawn_states(task: _Task, codes: np.ndarray, near: Sequence[Column]) -> np.
 
 def _conditionals(task: _Task, near: Sequence[Column], gaussian: bool) -> Truncated:
     """Return the distribution of each wanted cell, from a censored regression on the `near` columns."""
-    column, weights, fitted, wanted = task
+    column, weights, fitted, wanted, _ = task
     (lower, upper), choices = column.unrounded_bounds, task.choices(near)
     rows = Bounded(lower[fitted], upper[fitted], weights[fitted])
     if gaussian:
@@ -233,14 +240,15 @@ def regression_draws(problem: Problem, selected: Collection[Hashable], others: C
         if not len(wanted := np.flatnonzero(gaps[name][rows])):
             continue
         near = [columns[other] for other in _observed(problem, name, _blanket)]
-        task = _Task(column, table.weights, np.flatnonzero(~column.empty)[:_FITTED_ROWS], wanted)
+        rough, fitted = name in chosen and name not in selected, np.flatnonzero(~column.empty)[:_FITTED_ROWS]
+        task = _Task(column, table.weights, fitted, wanted, linear=rough and len(near) > _FEW_NEIGHBOURS)
         if column.states:
             values = _drawn_states(task, column.values, near)
         else:
             below = set() if name in chosen else nx.descendants(problem.model, name)
             upstream = [other for other in near if other.name not in below]
             values = _drawn_numbers(task, near, upstream, problem.is_gaussian)
-            if name in chosen and name not in selected:
+            if rough:
                 floor, _, _, ceiling = column.reach
                 values = np.where(column.empty[wanted], values.clip(floor, ceiling), values)
         if atoms := column.recording.atoms:
