@@ -28,7 +28,7 @@ from .problem import Problem
 _FITTED_ROWS, _MAX_NEIGHBOURS = 20_000, 40
 # Curves in more neighbours than this would cost more than the fit, so only biased gaps get them.
 _FEW_NEIGHBOURS = 6
-# The chance with which cells that are missing completely at random are taken to depend on a child.
+# The probability with which cells that are missing completely at random are taken to depend on a child.
 _FALSE_ALARM = 1e-4
 # A propensity too low to learn from, and the share of such rows from which it can bias a fit.
 _UNSEEN, _BLIND_SHARE = 0.02, 0.03

@@ -61,7 +61,7 @@ def _partition(points: np.ndarray, rows: np.ndarray, groups: np.ndarray, least: 
     sums = np.zeros((len(products), len(rows) + 1))
     while (room := (sizes := np.bincount(groups, rows)) - 2 * least).max() >= 0:
         ends = np.r_[0, np.bincount(groups).cumsum()]
-        # The (share, group) rows before each cut, counted from the first group.
+        # The (cut, group) rows before each cut, counted from the first group.
         wanted = sizes.cumsum() - sizes + least + _CUTS[:, None] * room
         losses, cuts = [], []
         by_group = np.argsort(groups.astype(np.uint16)[orders], axis=1, kind="stable")
