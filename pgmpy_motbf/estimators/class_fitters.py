@@ -84,9 +84,10 @@ class HiddenFamily:
     def in_each_state(self, rows: Family) -> Family:
         """Return each of some `observed` rows once for each joint state."""
         codes = np.indices([states.size for states in self.states.values()], float).reshape(-1, self.size)
-        # Stacking is twice as fast as `repeat`.
-        values = {c.name: np.stack([c.values] * self.size, axis=1).ravel() for c in rows.columns}
-        values |= {name: np.tile(states, len(rows.weights)) for name, states in zip(self.states, codes)}
+        values = {name: np.tile(states, len(rows.weights)) for name, states in zip(self.states, codes)}
+        for column in (column for column in rows.columns if column.name not in values):
+            # Stacking is twice as fast as `repeat`.
+            values[column.name] = np.stack([column.values] * self.size, axis=1).ravel()
         child, *parents = (replace(column, values=values[column.name]) for column in rows.columns)
         return Family(child, tuple(parents), np.stack([rows.weights] * self.size, axis=1).ravel())
 
