@@ -1,17 +1,18 @@
 """The estimator behind ``model.fit``."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
 
-from ..learners.methods import check_options
 from .base import Estimator
 from .em import HybridEM
 from .problem import Problem
 from .reading import read_problem
 
 
+@dataclass(eq=False, repr=False)
 class HybridEstimator(Estimator):
     """Learns the CPDs of a hybrid network from a table. With gaps or latents it hands over to `HybridEM`.
 
@@ -62,47 +63,36 @@ class HybridEstimator(Estimator):
     {'petal width (cm)': (0.0, 3.0)}
     """
 
-    def __init__(
-        self,
-        method: str = "auto",
-        basis: str = "polynomial",
-        discrete: Iterable[Hashable] | None = None,
-        continuous: Iterable[Hashable] | None = None,
-        domains: Mapping[Any, tuple[float | None, float | None]] | None = None,
-        state_names: Mapping[Any, Sequence[Hashable]] | None = None,
-        fixed: Iterable[Hashable] | None = None,
-        n_jobs: int = 1,
-        tied: Iterable[Iterable[Hashable]] | None = None,
-        degree: int | None = None,
-        priors: Mapping[Hashable, Any] | None = None,
-        equivalent_sample_size: float | Mapping[Hashable, float] | None = None,
-        weighting: str | None = None,
-        show_progress: bool = True,
-    ) -> None:
-        self.method, self.basis, self.degree, self.n_jobs = method, basis, degree, n_jobs
-        self.discrete, self.continuous = discrete, continuous
-        self.domains, self.state_names = domains, state_names
-        self.fixed, self.tied = fixed, tied
-        self.priors, self.equivalent_sample_size = priors, equivalent_sample_size
-        self.weighting, self.show_progress = weighting, show_progress
-        super().__init__()
+    method: str = "auto"
+    basis: str = "polynomial"
+    discrete: Iterable[Hashable] | None = None
+    continuous: Iterable[Hashable] | None = None
+    domains: Mapping[Any, tuple[float | None, float | None]] | None = None
+    state_names: Mapping[Any, Sequence[Hashable]] | None = None
+    fixed: Iterable[Hashable] | None = None
+    n_jobs: int = 1
+    tied: Iterable[Iterable[Hashable]] | None = None
+    degree: int | None = None
+    priors: Mapping[Hashable, Any] | None = None
+    equivalent_sample_size: float | Mapping[Hashable, float] | None = None
+    weighting: str | None = None
+    show_progress: bool = True
 
     def fit(self, model: Any, data: pd.DataFrame, sample_weight: Any = None) -> "HybridEstimator":
         """Learn `parameters_` for the graph of `model`, which is not changed.
 
         `sample_weight` says how many times each row counts.
         """
-        check_options(self.method, self.basis, {"degree": self.degree})
-        return self.solve(read_problem(model, data, sample_weight, self))
+        return self._solve(read_problem(model, data, sample_weight, self))
 
-    def solve(self, problem: Problem) -> "HybridEstimator":
-        """Like `fit`, for a table that is already typed."""
+    def _solve(self, problem: Problem) -> "HybridEstimator":
         self.em_ = None
-        if problem.hidden or problem.hidden_numbers or problem.table.has_gaps:
-            self.em_ = HybridEM(**self.get_params(deep=False)).solve(problem)
-            self.parameters_, self.state_names_ = self.em_.parameters_, self.em_.state_names_
-            self.records_, self.memory_ = self.em_.records_, self.em_.memory_
-            return self
-        families = problem.families(problem.table)
-        self._finish(problem, problem.shared(self._learn(problem, families)), families)
+        if problem.classes or problem.factors or problem.table.has_gaps:
+            em = HybridEM(**self.get_params(deep=False))
+            self.em_ = em._solve(replace(problem, settings=em))
+            self.parameters_, self.state_names_ = em.parameters_, em.state_names_
+            self.records_, self.memory_ = em.records_, em.memory_
+        else:
+            families = problem.families(problem.table)
+            self._finish(problem, problem.learn(families), families)
         return self

@@ -20,7 +20,8 @@ from pgmpy_motbf import (
     MoTBFCPD,
     TooLargeError,
 )
-from pgmpy_motbf.estimators.identification import unidentified
+from pgmpy_motbf.estimators import latents
+from pgmpy_motbf.estimators.latents import unidentified
 from pgmpy_motbf.inference import batch
 
 pytestmark = pytest.mark.filterwarnings("error:The data cannot identify")
@@ -140,6 +141,28 @@ def test_links_bend_to_near_the_truth_where_factor_analysis_is_blind(noise):
     assert scores.mean() > FactorAnalysis(1).fit(train).score(test) + 0.69
 
 
+def test_a_spiral_is_unrolled_by_the_start_from_geodesics():
+    rng = np.random.default_rng(1)
+    f = rng.uniform(-1.7, 1.7, 200)
+    data = pd.DataFrame(rng.normal((1 + f / 3) * [np.cos(2.5 * f), np.sin(2.5 * f), np.cos(f) / 2], 0.03).T)
+    model = star(data).fit(data, HybridEM(continuous=["f"], tol=0.1))
+    assert abs(np.corrcoef(model.predict(data).f, f)[0, 1]) > 0.9
+
+
+def test_a_posterior_with_two_peaks_is_integrated_whole():
+    rng = np.random.default_rng(0)
+    # The items tell the size of the latent sharply, and its sign hardly at all.
+    f = rng.normal(size=200)
+    data = pd.DataFrame(rng.normal([f**2, np.cos(f), f], [[0.2], [0.2], [2.0]]).T)
+    curves = [lambda p: norm(p["f"] ** 2, 0.2), lambda p: norm(np.cos(p["f"]), 0.2)]
+    model, em = star(data), HybridEM(method="gaussian", continuous=["f"], fixed=["f", 0, 1])
+    model.add_cpds(GaussianCPD("f", [0], 1), *(DistributionCPD(v, fn, ["f"]) for v, fn in enumerate(curves)))
+    line = model.fit(data, em).get_cpds(2)
+    means, sds = np.c_[GRID**2, np.cos(GRID), line.beta[0] + line.beta[1] * GRID], [0.2, 0.2, line.std]
+    logs = norm.logpdf(data.to_numpy()[:, None], means, sds).sum(axis=2) + LOG_WEIGHTS
+    assert em.log_likelihoods_[-1] == pytest.approx(logsumexp(logs, axis=1).sum(), abs=0.5)
+
+
 def test_only_the_item_with_two_peaks_of_noise_gets_a_table():
     data, rng = linear(900, [1.0, 1.0, 1.0, 1.0], noise=0.3), np.random.default_rng(1)
     data[3] += rng.choice([-1.5, 1.5], 900)
@@ -193,11 +216,13 @@ def test_a_loaded_model_updates_what_it_learned_and_keeps_what_the_user_wrote(tm
     model.save(tmp_path / "model.motbf")
     loaded, edited = (HybridBayesianNetwork.load(tmp_path / "model.motbf") for _ in range(2))
     assert (loaded.score_samples(data) == model.score_samples(data)).all()
-    edited.add_cpds(own := DistributionCPD.softmax("ill", lambda p: {False: 12, True: p["x"] / 10}, ["x"]))
+    edited.add_cpds(
+        by_hand := DistributionCPD.softmax("ill", lambda p: {False: 12, True: p["x"] / 10}, ["x"])
+    )
     flipped = data[200:].assign(ill=True)
     for each in model, loaded, edited:
         each.fit_update(flipped)
-    assert edited.get_cpds("ill") is own
+    assert edited.get_cpds("ill") is by_hand
     for each in model, loaded:
         assert each.simulate(2000, seed=0).ill.mean() == pytest.approx(0.75, abs=0.06)
         assert each.get_cpds("w").std == 10
@@ -208,6 +233,23 @@ def test_a_censored_item_keeps_its_loading():
     whole = fit(data, method="gaussian").get_cpds(0)
     data[0] = [x if x < 0.5 else pd.Interval(0.5, np.inf) for x in data[0]]
     assert fit(data, method="gaussian").get_cpds(0).beta == pytest.approx(whole.beta, abs=0.06)
+
+
+def test_a_censored_item_starts_from_its_censored_regression(monkeypatch):
+    monkeypatch.setattr(latents, "_ROUNDS", 0)
+    data = linear(600, [1.0, 1.0, 1.0])
+    data[0] = [x if x < -0.5 else pd.Interval(-0.5, np.inf) for x in data[0]]
+    item = fit(data, method="gaussian").get_cpds(0)
+    assert [*item.beta, item.std] == pytest.approx([0, 1, 0.6], abs=0.15)
+
+
+def test_gaps_in_a_parent_and_in_the_items_together_do_not_weaken_its_effect():
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=600)
+    data = pd.DataFrame(rng.normal(rng.normal(z, 0.4), 0.3, (3, 600)).T).assign(z=z)
+    model = star(range(3), more=[("z", "f")])
+    model.fit(data.mask(rng.random(data.shape) < 0.45), HybridEstimator("gaussian", continuous=["f"]))
+    assert model.get_cpds("f").std == pytest.approx(0.4 / np.hypot(1, 0.4), abs=0.04)
 
 
 def test_a_hidden_class_above_a_factor():
