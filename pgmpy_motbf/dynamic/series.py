@@ -1,8 +1,8 @@
 """A user's frame as one or more series of steps."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -10,38 +10,19 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
 
-from ..bases import States
-from ..data import as_pandas, encode
-from ..data.coding import index_of
+from ..data import as_frame, as_pandas, encode
 from ..data.labels import find_columns
 from .slices import Node, Slices
 
+Values = dict[Hashable, np.ndarray]
+"""For each name its numbers, or the positions of its states; NaN where it is unknown."""
 
-def places(steps: np.ndarray, shift: int = 0) -> np.ndarray | slice:
+
+def as_index(steps: np.ndarray, shift: int = 0) -> np.ndarray | slice:
     """Return rising steps plus a `shift` as an index: a slice if they have no gap, which copies nothing."""
     if len(steps) and (last := int(steps[-1])) - int(steps[0]) == len(steps) - 1:
         return slice(last + 1 - len(steps) + shift, last + 1 + shift)
     return steps + shift
-
-
-@lru_cache(maxsize=64, typed=True)
-def _labelled(*labels: Hashable) -> pd.Index:
-    return index_of(labels)
-
-
-def labelled(labels: Iterable[Hashable]) -> pd.Index:
-    """Return an index of columns. pandas takes longer to make one than a short series takes to filter."""
-    return _labelled(*labels).copy()
-
-
-def categories(states: States) -> pd.CategoricalDtype:
-    """Return the dtype of a column of these states."""
-    return _categories(*states.names)
-
-
-@lru_cache(maxsize=64, typed=True)
-def _categories(*names: Hashable) -> pd.CategoricalDtype:
-    return pd.CategoricalDtype(index_of(names))
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,17 +32,16 @@ class Series:
     Attributes
     ----------
     values : dict of ndarray, (1 + step,)
-        Each name's numbers or positions of states, and NaN where it is unknown. The first entry is that of the
-        step before, for a series that goes on from another.
+        The first entry is that of the step before, for a series that goes on from another.
     starts : ndarray of bool, (step,)
-        Whether each step is the first of its series.
+        Whether each step is the first of its series, and so follows the laws of slice 0.
     index : Index
         That of the user's frame.
     rows : ndarray of int or None
         The row in that frame of each step, if they are in another order.
     """
 
-    values: dict[Hashable, np.ndarray]
+    values: Values
     starts: np.ndarray
     index: pd.Index
     rows: np.ndarray | None = None
@@ -73,11 +53,15 @@ class Series:
     def unknown(self) -> dict[Hashable, np.ndarray]:
         """For each name that is ever unknown, where among its `values` that is."""
         gaps = {name: np.isnan(values) for name, values in self.values.items()}
-        return {name: own for name, own in gaps.items() if own[int(self.starts[0]) :].any()}
+        return {name: empty for name, empty in gaps.items() if empty[int(self.starts[0]) :].any()}
 
-    def at(self, node: Node, steps: np.ndarray, first: bool) -> np.ndarray:
-        """Return a node's values at some steps, which all are or all are not the `first` of their series."""
-        return self.values[node[0]][places(steps, int(first or node[1]))]
+    def cells(self, node: Node, steps: np.ndarray, at: int) -> np.ndarray:
+        """Return the values that a node has in the laws of some steps, which all follow slice `at`."""
+        return self.values[node[0]][as_index(steps, 1 + node[1] - at)]
+
+    def given(self, nodes: Iterable[Node], steps: np.ndarray, at: int) -> dict[Node, np.ndarray]:
+        """Return the `cells` of each of some nodes."""
+        return {node: self.cells(node, steps, at) for node in nodes}
 
     def label(self, step: int) -> Any:
         """Return the user's label of a step."""
@@ -89,22 +73,17 @@ class Series:
         return values if self.rows is None else values[np.argsort(self.rows)]
 
     def since_known(self, names: Iterable[Hashable]) -> "Series":
-        """Return the end of this one series, after the last step at which some `names` are known, if one follows."""
-        gaps = sum(
-            (self.unknown[name][1:-1] for name in names if name in self.unknown), np.zeros(len(self) - 1)
-        )
-        if not len(known := np.flatnonzero(gaps == 0)):
-            return self
-        start = known[-1] + 1
-        return Series(
-            {v: own[start:] for v, own in self.values.items()}, self.starts[start:], self.index[start:]
-        )
+        """Return the steps of this one series after the last, but for its end, at which all of `names` are known."""
+        gaps = [self.unknown[name][1:-1] for name in names if name in self.unknown]
+        start = 1 + np.flatnonzero(sum(gaps, np.zeros(len(self) - 1)) == 0).max(initial=-1)
+        values = {name: cells[start:] for name, cells in self.values.items()}
+        return Series(values, self.starts[start:], self.index[start:])
 
     def after(self, earlier: "Series | None") -> "Series":
         """Return this one series as the continuation of another."""
         if earlier is None:
             return self
-        values = {name: np.append(earlier.values[name][-1], own[1:]) for name, own in self.values.items()}
+        values = {v: np.append(earlier.values[v][-1], cells[1:]) for v, cells in self.values.items()}
         return Series(values, np.zeros(len(self), bool), self.index)
 
 
@@ -115,8 +94,7 @@ def check_steps(steps: object, what: str) -> int:
     return int(steps)
 
 
-def _labels(data: pd.DataFrame, groups: Any) -> Any:
-    """Return the series of each row."""
+def _group_labels(data: pd.DataFrame, groups: Any) -> Any:
     if is_list_like(as_pandas(groups)) and not isinstance(groups, tuple):
         labels = pd.Series(as_pandas(groups))
     elif groups in data.columns.tolist():
@@ -132,19 +110,17 @@ def _labels(data: pd.DataFrame, groups: Any) -> Any:
     return labels
 
 
-def laid_out(
-    data: pd.DataFrame, columns: Mapping[Hashable, Any], names: Iterable[Hashable], groups: Any
-) -> Series:
-    """Return the encoded `columns` of a frame as series."""
-    if not len(data):
+def as_series(data: pd.DataFrame, columns: Mapping, names: Iterable[Hashable], groups: Any) -> Series:
+    """Return the encoded `columns` of a frame as series of all the `names`."""
+    if not (count := len(data)):
         raise ValueError("The frame has no rows. It needs one for each step.")
-    starts, rows = np.zeros(len(data), bool), None
+    starts, rows = np.zeros(count, bool), None
     if groups is not None:
-        codes = pd.factorize(_labels(data, groups))[0]
+        codes = pd.factorize(_group_labels(data, groups))[0]
         rows = np.argsort(codes, kind="stable")
         starts[1:] = np.diff(codes[rows]) > 0
     starts[0] = True
-    values = {name: np.full(len(data) + 1, np.nan) for name in names}
+    values = {name: np.full(count + 1, np.nan) for name in names}
     for name, column in columns.items():
         if column.intervals is not None:
             raise ValueError(
@@ -156,18 +132,24 @@ def laid_out(
 
 def read_series(slices: Slices, data: pd.DataFrame, groups: Any = None, complete: bool = True) -> Series:
     """Read a frame against a model. If it is to be `complete`, each name that is not latent needs a column."""
-    axes = {
-        v: slices.network.axes[v, 1] for v in slices.names if v not in slices.latents or v in data.columns
-    }
+    axes = {v: slices.axis(v) for v in slices.names if v not in slices.latents or v in data.columns}
     columns = encode(data, axes)
     if complete and (absent := [name for name in axes if name not in columns]):
         find_columns(data, absent, required=True)
-    return laid_out(data, columns, slices.names, groups)
+    return as_series(data, columns, slices.names, groups)
 
 
-def points(slices: Slices, node: Node, values: np.ndarray) -> np.ndarray:
-    """Return known values as laws take them: states by whole positions."""
-    return values.astype(np.intp) if isinstance(slices.network.axes[node], States) else values
+def read_inputs(slices: Slices, inputs: Any, index: pd.Index) -> Series:
+    """Return a series under an `index` of which only the `inputs`, if there are any, are known."""
+    if inputs is None:
+        return as_series(pd.DataFrame(index=index), {}, slices.names, None)
+    inputs = as_frame(inputs)
+    if len(inputs) != len(index) or not any(label in slices.names for label in inputs.columns):
+        raise ValueError(
+            f"`inputs` needs a row for each of the {len(index)} steps, and columns among "
+            f"{list(slices.names)[:20]}; it has {len(inputs)} rows of {list(inputs.columns)[:20]}."
+        )
+    return replace(read_series(slices, inputs, complete=False), index=index)
 
 
 def later_index(index: pd.Index, steps: int) -> pd.Index:
@@ -178,6 +160,7 @@ def later_index(index: pd.Index, steps: int) -> pd.Index:
     >>> later_index(pd.Index([1990, 1995]), 2).tolist(), later_index(pd.Index(["a", "b"]), 2).tolist()
     ([2000, 2005], [2, 3])
     """
+    steps = check_steps(steps, "steps")
     if len(index) and isinstance(index, pd.PeriodIndex):
         return pd.period_range(index[-1], periods=steps + 1, name=index.name)[1:]
     if len(index) and isinstance(index, pd.DatetimeIndex) and (freq := index.freq or index.inferred_freq):

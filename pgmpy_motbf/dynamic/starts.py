@@ -8,31 +8,38 @@ from scipy.ndimage import uniform_filter1d
 
 from ..data import Column
 from ..estimators.guesses import coordinates, soft_clusters, standardised
-from .posteriors import Expectation
+from .passes import Expectation
+from .problem import Problem
 from .series import Series
 from .slices import Node
 
 # The steps over which a start averages, in turn: regimes last for anything from a few steps to many.
 _WINDOWS = 9, 31, 3, 101
+# What a discrete start clusters the steps by, in turn. The last takes its centres at random.
+_KINDS = "value", "variance", "mean", "random"
+# A recent variance is at least this part of the overall one, so that its log is finite.
+_LEAST_VARIANCE = 1e-3
+# The noise in a continuous guess, as a part of its changes. Without it, two guesses could be exactly collinear.
+_JITTER = 0.5
 
 
 class Guess(NamedTuple):
-    """A series, and the (state, step) `shares` of its discrete latents, taken as independent."""
+    """Stands in for a chunk: a series, and the (state, step) `responsibilities` of its discrete latents."""
 
     series: Series
-    shares: Mapping[Hashable, np.ndarray] = {}
+    responsibilities: Mapping[Hashable, np.ndarray] = {}
 
-    def expectations(self, nodes: Sequence[Node]) -> Iterator[Expectation]:
-        """Yield a node and some of its parents, at the steps where each has a value or shares."""
-        first, hidden = not nodes[0][1], [node for node in nodes if node[0] in self.shares]
-        steps = np.flatnonzero(self.series.starts == first)
-        for node in (node for node in nodes if node not in hidden and node[0] in self.series.unknown):
-            steps = steps[~np.isnan(self.series.at(node, steps, first))]
-        values, weights = {node: self.series.at(node, steps, first) for node in nodes}, np.ones(len(steps))
-        for lead, (name, at) in enumerate(hidden):
-            shares = self.shares[name][:, steps - (not (first or at))]
-            values[name, at] = np.arange(len(shares)).reshape(-1, *[1] * (lead + 1))
-            weights = shares.reshape(len(shares), *[1] * lead, -1) * weights
+    def expectations(self, family: Sequence[Node]) -> Iterator[Expectation]:
+        """Yield a node and its parents, taken as independent, at the steps where there is something of each."""
+        at, hidden = family[0][1], [node for node in family if node[0] in self.responsibilities]
+        steps = np.flatnonzero(self.series.starts != at)
+        for node in (node for node in family if node not in hidden and node[0] in self.series.unknown):
+            steps = steps[~np.isnan(self.series.cells(node, steps, at))]
+        values, weights = self.series.given(family, steps, at), np.ones(len(steps))
+        for lead, (name, slice_) in enumerate(hidden):
+            table = self.responsibilities[name].take(steps + slice_ - at, axis=1)
+            values[name, slice_] = np.arange(len(table)).reshape(-1, *[1] * (lead + 1))
+            weights = table.reshape(len(table), *[1] * lead, -1) * weights
         if len(steps):
             yield Expectation(list(values.values()), weights)
 
@@ -46,59 +53,47 @@ def _interpolated(values: np.ndarray, is_discrete: bool) -> np.ndarray:
     return np.interp(np.arange(len(values)), known, values[known])
 
 
-def _near(graph: Any, name: Hashable) -> list[Hashable]:
-    """Return a name's children or, if it has only itself, its parents."""
+def _neighbours(graph: Any, name: Hashable, among: set[Hashable]) -> list[Hashable]:
+    """Return those `among` some names that are a name's children or, if it has only itself, its parents."""
     children = [child for at in (0, 1) for child, _ in graph.succ[name, at] if child != name]
-    return list(dict.fromkeys(children or [parent for parent, _ in graph.pred[name, 1] if parent != name]))
+    parents = [parent for parent, _ in graph.pred[name, 1] if parent != name]
+    return [other for other in dict.fromkeys(children or parents) if other in among]
 
 
 def _clusters(points: np.ndarray, size: int, number: int, rng: np.random.Generator) -> np.ndarray:
-    """Return shares that sort the steps by their values, their recent spread, their recent mean, or at random."""
-    kind, window, weights = number % 4, _WINDOWS[number // 4 % len(_WINDOWS)], np.ones(points.shape[1])
-    points = standardised(points, weights)
-    if kind == 1:
+    """Return the responsibilities of k-means on (coordinate, step) points, of the kind that has this `number`."""
+    kind, window = _KINDS[number % len(_KINDS)], _WINDOWS[number // len(_KINDS) % len(_WINDOWS)]
+    points = standardised(points, weights := np.ones(points.shape[1]))
+    if kind == "variance":
         changes = np.diff(points, axis=1, prepend=points[:, :1]) ** 2
-        points = np.log(np.maximum(uniform_filter1d(changes, window), 0) + 1e-3 * changes.mean() + 1e-300)
-    elif kind == 2:
+        points = np.log(uniform_filter1d(changes, window).clip(0) + _LEAST_VARIANCE * changes.mean() + 1e-300)
+    elif kind == "mean":
         points = uniform_filter1d(points, window)
-    return soft_clusters(standardised(points, weights), weights, size, rng, settle=kind < 3)
+    return soft_clusters(standardised(points, weights), weights, size, rng, settle=kind != "random")
 
 
-def guess(
-    graph: Any,
-    series: Series,
-    types: Mapping[Hashable, Column],
-    anchors: Mapping[Hashable, Hashable],
-    hidden: Sequence[Hashable],
-    number: int,
-    rng: np.random.Generator,
-) -> Guess:
-    """Return one of the starts, with every gap filled. `hidden` has the latents, parents first."""
-    values = {name: _interpolated(own[1:], bool(types[name].states)) for name, own in series.values.items()}
+def guess(problem: Problem, series: Series, number: int, rng: np.random.Generator) -> Guess:
+    """Return the start that has this `number`, with every gap filled."""
+    states: dict[Hashable, Any] = {name: column.states for name, column in problem.types.items()}
+    values = {name: _interpolated(cells[1:], bool(states[name])) for name, cells in series.values.items()}
+    hidden, anchors, responsibilities = problem.hidden, problem.anchors, {}
     window, guessed = _WINDOWS[number % len(_WINDOWS)], set(values) - set(hidden)
     # A latent in the units of a column is a moving average of it. Any other follows the changes of a neighbour.
-    for name in sorted(
-        (name for name in reversed(hidden) if not types[name].states), key=lambda v: v not in anchors
-    ):
-        near = [v for v in _near(graph, name) if v in guessed]
+    for name in sorted((v for v in reversed(hidden) if not states[v]), key=lambda v: v not in anchors):
         if name in anchors:
-            values[name] = uniform_filter1d(values[anchors[name]], window)
+            path = uniform_filter1d(values[anchors[name]], window)
         else:
-            own = values[near[0]] if near else rng.standard_normal(len(series))
-            own = uniform_filter1d(
-                np.diff(own, prepend=own[0]) if near and near[0] in hidden else own, window
+            near = _neighbours(problem.static, name, guessed)
+            path = values[near[0]] if near else rng.standard_normal(len(series))
+            path = uniform_filter1d(
+                np.diff(path, prepend=path[0]) if near and near[0] in hidden else path, window
             )
-            values[name] = (own - own.mean()) / (own.std() or 1.0)
-        # Without noise, two guesses or a guess and its column could be exactly in line.
-        values[name] += (
-            0.5 * np.diff(values[name], prepend=values[name][0]).std() * rng.standard_normal(len(series))
-        )
+            path = (path - path.mean()) / (path.std() or 1.0)
+        values[name] = path + _JITTER * np.diff(path, prepend=path[0]).std() * rng.standard_normal(len(path))
         guessed.add(name)
-    shares = {}
-    for place, name in enumerate(name for name in hidden if types[name].states):
-        near = [v for v in _near(graph, name) if v in guessed] or [v for v in values if v in guessed]
-        points = coordinates([Column(v, values[v], types[v].states) for v in near], len(series))
-        shares[name] = _clusters(points, types[name].states.size, number + place, rng)  # type: ignore[union-attr]
-    return Guess(
-        Series({v: np.append(np.nan, own) for v, own in values.items()}, series.starts, series.index), shares
-    )
+    for place, name in enumerate(name for name in hidden if states[name]):
+        near = _neighbours(problem.static, name, guessed) or [v for v in values if v in guessed]
+        points = coordinates([Column(v, values[v], states[v]) for v in near], len(series))
+        responsibilities[name] = _clusters(points, states[name].size, number + place, rng)
+    values = {name: np.append(np.nan, cells) for name, cells in values.items()}
+    return Guess(Series(values, series.starts, series.index), responsibilities)

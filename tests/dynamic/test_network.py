@@ -13,7 +13,7 @@ from pgmpy.models import DynamicBayesianNetwork
 from scipy import stats
 
 from pgmpy_motbf import DistributionCPD, DynamicHybridNetwork, HybridBayesianNetwork
-from pgmpy_motbf.dynamic import drawing, kalman
+from pgmpy_motbf.dynamic import kalman, sampling
 from tests.dynamic.models import (
     S0,
     S1,
@@ -97,12 +97,12 @@ def test_a_file_says_which_class_reads_it(tmp_path):
 
 
 @pytest.mark.parametrize("build", [lambda: hidden_markov()[0], local_level, switching])
-def test_lines_and_many_fronts_draw_what_one_front_would(build, monkeypatch):
+def test_the_kalman_loop_and_many_segments_draw_what_one_run_would(build, monkeypatch):
     monkeypatch.setattr(kalman, "_CHUNK_ENTRIES", 500)
     drawn = build().simulate(110, n_samples=2, include_latents=True, seed=0)
-    monkeypatch.setattr(drawing, "run_lines", lambda *_: False)
-    for gap in 16, 10**9:
-        monkeypatch.setattr(drawing, "_LEAST_GAP", gap)
+    monkeypatch.setattr(sampling, "state_space", lambda *_, **__: None)
+    for length in 16, 10**9:
+        monkeypatch.setattr(sampling, "_SHORTEST_SEGMENT", length)
         pd.testing.assert_frame_equal(build().simulate(110, n_samples=2, include_latents=True, seed=0), drawn)
 
 
