@@ -2,26 +2,101 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import permutations, repeat
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import networkx as nx
 import numpy as np
 import pandas as pd
+from joblib import delayed
+from pgmpy import config
 from pgmpy.base import DAG
+from tqdm.auto import tqdm
 
-from ..data import as_frame
+from ..data import as_frame, read_table
+from ..data.labels import find_columns
 from ..data.rows import read_weights
 from ..estimators import Estimator, HybridEstimator
+from ..estimators.record import recorded_rows
+from ..estimators.update import estimator_of
+from ..inference.batch import run_jobs
 from ..inference.evidence import ExtrapolationWarning
 from ..model import HybridBayesianNetwork
-from ..structure import learn_network
+from ..structure.search import learn_graph, learn_network
 from .pooling import check_confidence, stacked
-from .resampling import Resamples, are_counts, as_fitted, is_fitted, refit, search
+
+Task = Callable[[pd.DataFrame, Any], HybridBayesianNetwork]
+"""Makes a network from rows and their weights."""
+
+
+class _Resamples(NamedTuple):
+    """A table, and the seed of each resample. If the `weights` are `counts`, the rows that they stand for are drawn."""
+
+    data: pd.DataFrame
+    weights: np.ndarray | None
+    counts: bool
+    seeds: list[int]
+    n_jobs: int | None
+    show_progress: bool
+
+    def run(self, tasks: Iterable[Task]) -> list[HybridBayesianNetwork]:
+        """Do each task on its own resample."""
+        jobs = (delayed(self._one)(task, seed) for task, seed in zip(tasks, self.seeds))
+        models, quiet = run_jobs(jobs, self.n_jobs), not (self.show_progress and config.SHOW_PROGRESS)
+        return list(tqdm(models, total=len(self.seeds), delay=2, unit="resample", disable=quiet))
+
+    def _one(self, task: Task, seed: int) -> HybridBayesianNetwork:
+        data, weights, rng = self.data, self.weights, np.random.default_rng(seed)
+        if weights is not None and self.counts:
+            weights = rng.multinomial(max(round(weights.sum()), 1), weights / weights.sum())
+        else:
+            rows = rng.integers(len(data), size=len(data))
+            data, weights = data.iloc[rows], None if weights is None else weights[rows]
+        try:
+            # A copy lets go of the rows that a fit remembers.
+            return task(data, weights).copy()
+        except ValueError as error:
+            raise ValueError(
+                f"The table can be fitted, but a resample of its rows cannot: {error}"
+            ) from error
+
+
+def _is_fitted(model: HybridBayesianNetwork) -> bool:
+    try:
+        return recorded_rows(model) is not None and model.check_model()
+    except ValueError:
+        return False
+
+
+def _as_fitted(model: HybridBayesianNetwork) -> Estimator:
+    """Return an estimator with the settings, types and states of the model's fit."""
+    fitted, memory = model.__networkx_cache__.get("motbf_memory", (None, None))
+    return estimator_of(model, memory if fitted is model.compiled() else None, 1)
+
+
+def _refit(
+    model: HybridBayesianNetwork, estimator: Estimator, data: pd.DataFrame, weights: Any
+) -> HybridBayesianNetwork:
+    """Return a fitted copy of `model`, and leave `estimator` as it was too."""
+    return model.copy().fit(data, type(estimator)(**estimator.get_params(deep=False)), weights)
+
+
+def _are_counts(
+    data: pd.DataFrame, model: HybridBayesianNetwork, weights: np.ndarray, weighting: str | None
+) -> bool:
+    """Whether the fit of `model` took the `weights` for counts."""
+    nodes = find_columns(data, [node for node in model if node not in model.latents], required=False)
+    filled = [node for node, cells in nodes.items() if cells.notna().any()]
+    numbers = [node for node in filled if node in model.domains]
+    states = [node for node in filled if node not in numbers]
+    table = read_table(
+        data, filled, sample_weight=weights, weighting=weighting, discrete=states, continuous=numbers
+    )
+    return table.units is None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,7 +113,7 @@ class Bootstrap:
 
     _graphs: list[HybridBayesianNetwork]
     model: HybridBayesianNetwork
-    _resamples: Resamples
+    _resamples: _Resamples
     _estimator: Estimator
 
     @cached_property
@@ -46,7 +121,7 @@ class Bootstrap:
         """The fit to each resample."""
         if self._graphs[0].cpds:
             return list(self._graphs)
-        return self._resamples.run(partial(refit, graph, self._estimator) for graph in self._graphs)
+        return self._resamples.run(partial(_refit, graph, self._estimator) for graph in self._graphs)
 
     def __repr__(self) -> str:
         return f"<Bootstrap of {len(self._graphs)} networks with {len(self.model)} nodes>"
@@ -103,7 +178,7 @@ class Bootstrap:
         model, graph = self.model.copy(), self._consensus(threshold)
         model.clear_edges()
         model.add_edges_from(graph.edges)
-        model = refit(model, self._estimator, self._resamples.data, self._resamples.weights)
+        model = _refit(model, self._estimator, self._resamples.data, self._resamples.weights)
         nx.set_edge_attributes(model, nx.get_edge_attributes(graph, "weight"), "weight")
         return model
 
@@ -180,24 +255,22 @@ def bootstrap(
     """
     if not isinstance(n_resamples, Integral) or n_resamples < 2:
         raise ValueError(f"`n_resamples` must be a whole number from 2; got {n_resamples!r}.")
-    data, seeds = (
-        as_frame(data).copy(),
-        np.random.default_rng(seed).integers(2**63, size=n_resamples).tolist(),
-    )
+    data = as_frame(data).copy()
+    seeds = np.random.default_rng(seed).integers(2**63, size=n_resamples).tolist()
     weights = None if sample_weight is None else read_weights(sample_weight, len(data))
     if model is None:
         whole = learn_network(data, sample_weight=weights, show_progress=show_progress, **settings)
     else:
         model = model if isinstance(model, HybridBayesianNetwork) else HybridBayesianNetwork.from_pgmpy(model)
-        estimator = as_fitted(model) if is_fitted(model) and not settings else HybridEstimator(**settings)
+        estimator = _as_fitted(model) if _is_fitted(model) and not settings else HybridEstimator(**settings)
         estimator.set_params(weighting=settings.get("weighting"), show_progress=show_progress)
-        whole = refit(model, estimator, data, weights)
+        whole = _refit(model, estimator, data, weights)
 
     # Repeated rows must not change a column's type, or the reading of the weights; nor may a rare state be lost.
-    counts = weights is None or are_counts(data, whole, weights, settings.get("weighting"))
-    same = as_fitted(whole).set_params(weighting="counts" if counts else "survey", show_progress=False)
-    resamples, whole = Resamples(data, weights, counts, seeds, n_jobs, show_progress), whole.copy()
+    counts = weights is None or _are_counts(data, whole, weights, settings.get("weighting"))
+    same = _as_fitted(whole).set_params(weighting="counts" if counts else "survey", show_progress=False)
+    resamples, whole = _Resamples(data, weights, counts, seeds, n_jobs, show_progress), whole.copy()
     if model is not None:
-        return Bootstrap(resamples.run(repeat(partial(refit, whole, same))), whole, resamples, same)
+        return Bootstrap(resamples.run(repeat(partial(_refit, whole, same))), whole, resamples, same)
     options = {name: value for name, value in settings.items() if name not in same.get_param_names()}
-    return Bootstrap(resamples.run(repeat(partial(search, options, same))), whole, resamples, same)
+    return Bootstrap(resamples.run(repeat(partial(learn_graph, same, **options))), whole, resamples, same)

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -21,7 +22,7 @@ from ..estimators.reading import nodes_of
 from ..learners.methods import check_options
 from ..structure import learn_network
 from .identification import adjustment
-from .nuisance import Roles, Rows, cross_fit, outcome_means, relative_propensities
+from .nuisance import Fold, Roles, Rows, cross_fit, outcome_means, relative_propensities
 from .response import mean_responses
 
 # A normal interval needs some rows at each value, and so does each fold.
@@ -30,8 +31,8 @@ _FEWEST_ROWS = 10
 _FEW_DOSES = 8
 # The quantiles of the dose at which the outcome model is evaluated, and those of the default curve.
 _GRID, _CURVE = np.array([0, 0.02, *np.arange(0.1, 1, 0.1), 0.98, 1]), (0.05, 0.95, 19)
-# Overlap is poor if this share of the rows are under this fraction as likely to get a value as rows are overall.
-_POOR_SHARE, _POOR_RATIO = 0.05, 0.05
+# Overlap is poor if this fraction of the rows are under this ratio as likely to get a value as rows are overall.
+_POOR_FRACTION, _POOR_RATIO = 0.05, 0.05
 # The imputations, and the greatest fraction of missing information that so few can tell from 1.
 _IMPUTATIONS, _MOST_MISSING = 20, 0.8
 
@@ -84,14 +85,15 @@ def _typed(
 ) -> dict[Hashable, Any]:
     """Return the axis of each variable: as it is declared, else as the model has it, else as a fit would."""
     states, numbers = nodes_of(model, discrete, "discrete"), nodes_of(model, continuous, "continuous")
-    known = {v: own for v, own in getattr(model, "states", {}).items() if v in names and v not in numbers}
+    fitted = getattr(model, "states", {})
+    known = {name: fitted[name] for name in names if name in fitted and name not in numbers}
     numbers += [node for node in getattr(model, "domains", ()) if node not in states]
-    states, numbers = ([node for node in own if node in names] for own in (states, numbers))
+    states, numbers = ([node for node in nodes if node in names] for nodes in (states, numbers))
     columns = read_table(data, names, discrete=states, continuous=numbers, state_names=known).columns
-    return {name: own.states or Reals(recording=own.recording) for name, own in columns.items()}
+    return {name: column.states or Reals(recording=column.recording) for name, column in columns.items()}
 
 
-def _worth(outcome: Column) -> tuple[np.ndarray | None, str]:
+def _state_scores(outcome: Column) -> tuple[np.ndarray | None, str]:
     """Return the number that each state of the outcome counts as, and the name of their mean."""
     if outcome.states is None:
         return None, f"mean of {outcome.name!r}"
@@ -108,20 +110,15 @@ def _worth(outcome: Column) -> tuple[np.ndarray | None, str]:
 
 def _values(treatment: Column, seen: np.ndarray, values: Any) -> tuple[list, np.ndarray]:
     """Return the values of the treatment as they are named and as numbers, if the rows `seen` bear on each."""
-    name, states, doses = (
-        treatment.name,
-        treatment.states,
-        treatment.values[seen & ~np.isnan(treatment.values)],
-    )
+    name, states, known = treatment.name, treatment.states, np.isfinite(treatment.values)
+    doses = treatment.values[seen & known]
     if len(np.unique(doses)) < 2 or len(doses) < 2 * _FEWEST_ROWS:
         raise ValueError(
             f"An effect needs {2 * _FEWEST_ROWS} rows with a treatment and an outcome, and two values of {name!r} "
             f"among them. The table has {len(doses)} and {len(np.unique(doses))}."
         )
     if values is None and states:
-        values = [
-            states.names[int(code)] for code in np.unique(treatment.values[np.isfinite(treatment.values)])
-        ]
+        values = [states.names[int(code)] for code in np.unique(treatment.values[known])]
     elif values is None:
         values = np.unique(np.quantile(doses, np.linspace(*_CURVE), method="nearest"))
     labels = list(values) if isinstance(values, Iterable) and not isinstance(values, str | set) else []
@@ -150,9 +147,8 @@ def _completed(data: pd.DataFrame, roles: Roles, method: str, rng: np.random.Gen
     treatment, outcome, covariates, axes, _ = roles
     columns = encode(data, axes)
     unseen, imputed = columns[outcome].empty, [columns]
-    if columns[outcome].censored.any() or any(
-        np.isnan(columns[v].values).any() for v in (treatment, *covariates)
-    ):
+    has_gaps = any(np.isnan(columns[v].values).any() for v in (treatment, *covariates))
+    if has_gaps or columns[outcome].censored.any():
         # An imputation that left out an edge of the analysis would pull the effect toward zero.
         required = [(treatment, outcome), *((v, child) for v in covariates for child in (treatment, outcome))]
         states = {name: list(axis.names) for name, axis in axes.items() if isinstance(axis, States)}
@@ -164,22 +160,18 @@ def _completed(data: pd.DataFrame, roles: Roles, method: str, rng: np.random.Gen
             state_names=states,
             continuous=[name for name in axes if name not in states],
         )
-        draws = (
-            model.predict(data, show_progress=False, stochastic=True, seed=rng) for _ in range(_IMPUTATIONS)
-        )
-        imputed = [encode(table, axes) for table in draws]
-    return [
-        {**{name: own[name].values for name in axes}, outcome: np.where(unseen, np.nan, own[outcome].values)}
-        for own in imputed
-    ]
+        impute = partial(model.predict, data, show_progress=False, stochastic=True, seed=rng)
+        imputed = [encode(impute(), axes) for _ in range(_IMPUTATIONS)]
+    tables = [{name: column.values for name, column in table.items()} for table in imputed]
+    return [{**rows, outcome: np.where(unseen, np.nan, rows[outcome])} for rows in tables]
 
 
 def _warn_of_overlap(propensities: np.ndarray, labels: list, roles: Roles) -> None:
-    shares = (propensities < _POOR_RATIO).mean(axis=0)
-    if poor := [label for label, share in zip(labels, shares) if share > _POOR_SHARE]:
+    fractions = (propensities < _POOR_RATIO).mean(axis=0)
+    if poor := [label for label, fraction in zip(labels, fractions) if fraction > _POOR_FRACTION]:
         warnings.warn(
             f"Overlap is poor at {roles.treatment!r} = {listed(poor)}: given {listed(roles.covariates)}, up to "
-            f"{shares.max():.0%} of the rows are under {_POOR_RATIO:g} times as likely to be seen there as rows are "
+            f"{fractions.max():.0%} of the rows are under {_POOR_RATIO:g} times as likely to be seen there as rows are "
             "overall. The estimate extrapolates to them, and its interval may be too narrow. Keep the kinds of row "
             "that could get each value, or choose other `values`.",
             OverlapWarning,
@@ -187,11 +179,30 @@ def _warn_of_overlap(propensities: np.ndarray, labels: list, roles: Roles) -> No
         )
 
 
+def _doubly_robust(
+    folds: list[Fold],
+    rows: Rows,
+    roles: Roles,
+    grid: np.ndarray,
+    values: np.ndarray,
+    scores: np.ndarray | None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean outcome of one table under each of some `values`, and each row's influence on it."""
+    doses, outcomes, axis = rows[roles.treatment], rows[roles.outcome], roles.axes[roles.treatment]
+    means = outcome_means(folds, rows, roles.treatment, grid, scores)
+    propensities = relative_propensities(folds, rows, roles.treatment, doses[:, None])[:, 0]
+    # A cap that grows as the root of the rows bounds the variance, and keeps consistency (Ionides 2008).
+    weights = 1 / propensities.clip(len(doses) ** -0.5, len(doses))
+    outcomes = outcomes if scores is None else np.interp(outcomes, np.arange(len(scores)), scores)
+    atoms = None if isinstance(axis, States) else axis.recording.atoms
+    return mean_responses(doses, outcomes, weights, grid, means, values, atoms)
+
+
 def _combined(estimates: np.ndarray, influences: np.ndarray, confidence: float) -> Estimate:
     """Return one result from the (imputation, ...) `estimates` and their (imputation, ..., row) `influences`."""
     errors = np.linalg.norm(influences, axis=-1)
     if len(estimates) > 1:
-        # Draws from one fit leave out the doubt about it. Their variance is to be divided by the fraction of
+        # Draws from one fit leave out the uncertainty of that fit. Their variance is to be divided by the fraction of
         # information that is not missing (von Hippel and Bartlett 2021), which spares a refit for each.
         within, mean = np.maximum((errors**2).mean(axis=0), np.finfo(float).tiny), estimates.mean(axis=0)
         missing = np.minimum(estimates.var(axis=0, ddof=1), _MOST_MISSING * within) / within
@@ -277,38 +288,27 @@ def causal_effect(
     if not columns[treatment].states and len(doses) <= _FEW_DOSES and not columns[treatment].censored.any():
         axes[treatment] = States(doses.tolist())
         columns = encode(data, axes)
-    worth, quantity = _worth(columns[outcome])
+    scores, quantity = _state_scores(columns[outcome])
     labels, numbers = _values(columns[treatment], ~columns[outcome].empty, values)
     is_dose = columns[treatment].states is None
-    atoms = axes[treatment].recording.atoms if is_dose else None
-    grid = (
-        np.union1d(numbers, np.quantile(doses, _GRID)) if is_dose else np.arange(1.0 * axes[treatment].size)
-    )
-    # A set that the user chose may doubt the graph.
+    # A set that the user chose may distrust the graph.
     randomised = not covariates or (chosen is None and not model.in_degree(treatment))
     roles = Roles(treatment, outcome, covariates, axes, randomised)
 
     tables = _completed(data, roles, method, rng)
     # The estimate is insensitive to small changes in these models, so one fit serves all imputations.
-    folds, count, results = cross_fit(tables[0], roles, method, rng), len(data), []
-    _warn_of_overlap(
-        relative_propensities(folds, tables[0], treatment, np.tile(numbers, (count, 1))), labels, roles
+    folds = cross_fit(tables[0], roles, method, rng)
+    _warn_of_overlap(relative_propensities(folds, tables[0], treatment, numbers), labels, roles)
+    grid = (
+        np.union1d(numbers, np.quantile(doses, _GRID)) if is_dose else np.arange(1.0 * axes[treatment].size)
     )
-    for rows in tables:
-        means = outcome_means(folds, rows, treatment, np.tile(grid, (count, 1)), worth)
-        own = relative_propensities(folds, rows, treatment, rows[treatment][:, None])[:, 0]
-        # A cap that grows as the root of the rows bounds the variance, and keeps consistency (Ionides 2008).
-        weights = 1 / own.clip(count**-0.5, count)
-        outcomes = rows[outcome] if worth is None else np.interp(rows[outcome], np.arange(len(worth)), worth)
-        results.append(mean_responses(rows[treatment], outcomes, weights, grid, means, numbers, atoms))
+    results = [_doubly_robust(folds, rows, roles, grid, numbers, scores) for rows in tables]
     estimates, influences = map(np.array, zip(*results))
 
     index = pd.Index(labels, name=treatment, tupleize_cols=False)
     response = _combined(estimates, influences, confidence).table.set_axis(index)
     if len(labels) == 2:
-        contrast = _combined(
-            estimates[:, 1] - estimates[:, 0], influences[:, 1] - influences[:, 0], confidence
-        )
+        contrast = _combined(np.diff(estimates)[:, 0], np.diff(influences, axis=1)[:, 0], confidence)
         estimate, error, lower, upper = contrast.table.iloc[0].tolist()
     else:
         estimate, error, lower, upper = (response[name] for name in response)

@@ -18,7 +18,8 @@ from ..model import HybridBayesianNetwork
 
 Rows = Mapping[Hashable, np.ndarray]
 
-FOLDS = 5
+# Each model then sees four fifths of the rows.
+_FOLDS = 5
 _SEEN = ("outcome", "is seen")
 
 
@@ -54,12 +55,12 @@ class Conditional:
         with np.errstate(divide="ignore"):
             return np.exp(law.log_density(points[self.child], points))
 
-    def mean(self, rows: Rows, worth: np.ndarray | None) -> np.ndarray:
-        """Return the mean of the child in each row; of a discrete one, whose states have this `worth`."""
+    def mean(self, rows: Rows, scores: np.ndarray | None) -> np.ndarray:
+        """Return the mean of the child in each row; of a discrete one, whose states count as these `scores`."""
         law = self.network.compiled().laws[self.child]
         points = self._points({name: rows[name] for name in law.parents})
         if isinstance(law.axis, States):
-            return worth @ law.probabilities(points)
+            return scores @ law.probabilities(points)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ExtrapolationWarning)
             means = self.network.predict(frame(points), [self.child], "coerce", show_progress=False)
@@ -80,14 +81,9 @@ class Fold(NamedTuple):
 
 def _fitted(network: HybridBayesianNetwork, rows: Rows, axes: Mapping, method: str) -> HybridBayesianNetwork:
     """Learn the CPDs that `network` lacks."""
-    estimator = HybridEstimator(
-        method,
-        continuous=[name for name in network if isinstance(axes[name], Reals)],
-        state_names={
-            name: list(range(axes[name].size)) for name in network if isinstance(axes[name], States)
-        },
-        fixed=[cpd.variable for cpd in network.cpds],
-    )
+    states = {name: list(range(axes[name].size)) for name in network if isinstance(axes[name], States)}
+    numbers, fixed = [name for name in network if name not in states], [cpd.variable for cpd in network.cpds]
+    estimator = HybridEstimator(method, continuous=numbers, state_names=states, fixed=fixed)
     return network.fit(frame({name: rows[name] for name in network}), estimator)
 
 
@@ -97,9 +93,8 @@ def _roots(rows: Rows, roles: Roles, method: str) -> HybridBayesianNetwork:
     A covariate's density is slow to learn and plays no part, so a Gaussian stands in unless it has atoms to pass on.
     """
     roots, axes = HybridBayesianNetwork(), roles.axes
-    roots.add_nodes_from(
-        v for v in roles.covariates if isinstance(own := axes[v], Reals) and not own.recording.atoms
-    )
+    numbers = {v: axis for v in roles.covariates if isinstance(axis := axes[v], Reals)}
+    roots.add_nodes_from(v for v, axis in numbers.items() if not axis.recording.atoms)
     if len(roots):
         _fitted(roots, rows, axes, "gaussian")
     roots.add_nodes_from([*roles.covariates, roles.treatment])
@@ -116,22 +111,16 @@ def cross_fit(rows: Rows, roles: Roles, method: str, rng: np.random.Generator) -
     def conditional(child: Hashable, parents: list[Hashable], kept: np.ndarray | slice) -> Conditional:
         network = HybridBayesianNetwork([(parent, child) for parent in parents])
         network.add_cpds(*map(roots.get_cpds, parents))
-        return Conditional(
-            _fitted(network, {name: rows[name][kept] for name in network}, axes, method), child
-        )
+        training = {name: rows[name][kept] for name in network}
+        return Conditional(_fitted(network, training, axes, method), child)
 
-    plain = {} if randomised else {treatment: Conditional(roots, treatment)}
+    marginals = {} if randomised else {treatment: Conditional(roots, treatment)}
     if covariates and not seen.all():
-        plain[_SEEN] = conditional(_SEEN, [treatment], slice(None))
-    keys = [
-        rng.random(len(seen)),
-        rows[outcome] if isinstance(axes[outcome], States) else seen,
-        rows[treatment],
-        seen,
-    ]
-    numbers, folds = np.argsort(np.lexsort(keys)) % FOLDS, []
-    for held in numbers == np.arange(FOLDS)[:, None]:
-        ratios = [(conditional(v, [p for p in roots if p != v], ~held), own) for v, own in plain.items()]
+        marginals[_SEEN] = conditional(_SEEN, [treatment], slice(None))
+    strata = rows[outcome] if isinstance(axes[outcome], States) else seen, rows[treatment], seen
+    numbers, folds = np.argsort(np.lexsort([rng.random(len(seen)), *strata])) % _FOLDS, []
+    for held in numbers == np.arange(_FOLDS)[:, None]:
+        ratios = [(conditional(v, [p for p in roots if p != v], ~held), marginals[v]) for v in marginals]
         folds.append(Fold(held, conditional(outcome, list(roots), seen & ~held), ratios))
     return folds
 
@@ -143,23 +132,25 @@ def _at_doses(rows: Rows, treatment: Hashable, doses: np.ndarray, held: np.ndarr
 
 
 def outcome_means(
-    folds: Sequence[Fold], rows: Rows, treatment: Hashable, doses: np.ndarray, worth: np.ndarray | None
+    folds: Sequence[Fold], rows: Rows, treatment: Hashable, doses: np.ndarray, scores: np.ndarray | None
 ) -> np.ndarray:
-    """Return the mean outcome of each row at each of its (row, dose) `doses`."""
-    means = np.empty(doses.shape)
+    """Return the mean outcome of each row at each of some `doses`."""
+    means = np.empty((doses := np.tile(doses, (len(rows[treatment]), 1))).shape)
     for held, outcome, _ in folds:
-        means[held] = outcome.mean(_at_doses(rows, treatment, doses, held), worth).reshape(-1, doses.shape[1])
+        means[held] = outcome.mean(_at_doses(rows, treatment, doses, held), scores).reshape(
+            -1, doses.shape[1]
+        )
     return means
 
 
 def relative_propensities(
     folds: Sequence[Fold], rows: Rows, treatment: Hashable, doses: np.ndarray
 ) -> np.ndarray:
-    """Return the chance of each row to get each of its (row, dose) `doses` and be seen, over that of any row."""
-    found = np.ones(doses.shape)
+    """Return p(dose, seen | covariates) / p(dose, seen) at `doses` that broadcast to (row, dose)."""
+    found = np.ones((doses := doses + np.zeros((len(rows[treatment]), 1))).shape)
     for held, _, ratios in folds:
         points = _at_doses(rows, treatment, doses, held)
-        for full, plain in ratios:
-            overall = np.maximum(plain.density(points), np.finfo(float).tiny ** 0.5)
+        for full, marginal in ratios:
+            overall = np.maximum(marginal.density(points), np.finfo(float).tiny ** 0.5)
             found[held] *= (full.density(points) / overall).reshape(-1, doses.shape[1])
     return found

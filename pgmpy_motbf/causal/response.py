@@ -1,6 +1,6 @@
 """The doubly robust mean outcome at each value of a treatment, and each row's influence on it.
 
-A row's pseudo-outcome is its outcome, less what its covariates add to the mean at its own dose. These are regressed
+A row's pseudo-outcome is its outcome, less what its covariates add to the mean at its dose. These are regressed
 on the dose, weighted by the inverse propensity. The result is consistent if either model is. On the indicators of
 states this is the augmented inverse-probability-weighted estimator, with normalised weights. On splines it is a
 weighted form of that of Kennedy, Ma, McHugh and Small (2017).
@@ -12,10 +12,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.interpolate import BSpline
 
+# Cubic splines, of up to this many pieces and no more than the cube root of the rows.
 _DEGREE, _MOST_PIECES = 3, 12
 # Cross-validation leaves a bias as large as the noise, which no interval would cover. A further piece removes it.
 _EXTRA_PIECES = 1
-# This share of the doses at each end gets a piece of its own, and no say in their number: it is too sparse to fit.
+# This fraction of the doses at each end gets a piece of its own, and no say in their number: it is too sparse to fit.
 _TAIL = 0.025
 # A model that was shrunk may be stretched this much; a steeper slope is the noise of one that is all but constant.
 _STEEPEST = 2.0
@@ -38,9 +39,8 @@ def _regress(design: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> Re
 
 def _splines(x: np.ndarray, doses: np.ndarray, atoms: Sequence[float], pieces: int) -> np.ndarray:
     """Return the (point, function) cubic splines with knots at quantiles of the `doses`, and a term for each atom."""
-    knots = np.unique(
-        np.quantile(doses[~np.isin(doses, atoms)], [0, *np.linspace(_TAIL, 1 - _TAIL, pieces + 1), 1])
-    )
+    levels = [0, *np.linspace(_TAIL, 1 - _TAIL, pieces + 1), 1]
+    knots = np.unique(np.quantile(doses[~np.isin(doses, atoms)], levels))
     smooth = BSpline.design_matrix(x.clip(knots[0], knots[-1]), np.pad(knots, _DEGREE, "edge"), _DEGREE)
     return np.hstack([smooth.toarray() * ~np.isin(x, atoms)[:, None], x[:, None] == np.array(atoms)])
 
@@ -57,7 +57,7 @@ def _pieces(doses: np.ndarray, atoms: Sequence[float], targets: np.ndarray, weig
 
 
 def _interpolated(table: np.ndarray, grid: np.ndarray, doses: np.ndarray) -> np.ndarray:
-    """Return each row of a (row, grid point) `table` at its own dose."""
+    """Return each row of a (row, grid point) `table` at the dose that it got."""
     places = np.interp(doses, grid, np.arange(len(grid)))
     return (table * np.maximum(1 - np.abs(places[:, None] - np.arange(len(grid))), 0)).sum(axis=1)
 
@@ -87,19 +87,19 @@ def mean_responses(
     """
     added, seen = means - means.mean(axis=0), np.isfinite(outcomes)
     doses, weights = doses[seen], weights[seen]
-    outcomes, own = outcomes[seen], _interpolated(added[seen], grid, doses)
+    outcomes, adjustments = outcomes[seen], _interpolated(added[seen], grid, doses)
     if atoms is None:
         design, wanted = (1.0 * (x[:, None] == grid) for x in (doses, values))
     else:
-        pieces = _pieces(doses, atoms, outcomes - own, weights)
+        pieces = _pieces(doses, atoms, outcomes - adjustments, weights)
         design, wanted = (_splines(x, doses, atoms, pieces) for x in (doses, values))
     # The model counts as far as it predicts held-out rows, so that a poor one adds no noise. A right one has slope 1.
-    news = _regress(design, own, weights).residuals
-    slope = np.clip(weights @ (news * outcomes) / max(weights @ news**2, np.finfo(float).tiny), 0, _STEEPEST)
-    targets = outcomes - slope * own
+    centred = _regress(design, adjustments, weights).residuals
+    slope = np.clip(weights @ (centred * outcomes) / max(weights @ centred**2, 1e-300), 0, _STEEPEST)
+    targets = outcomes - slope * adjustments
     fit = _regress(design, targets, weights)
-    shares = wanted @ fit.solver
+    smoother = wanted @ fit.solver
     influences = slope * added[:, np.searchsorted(grid, values)].T / len(seen)
     # A row pulls the fit toward itself, so its residual understates its noise (the HC2 correction).
-    influences[:, seen] += shares * fit.residuals / np.sqrt(1 - fit.leverages)
-    return shares @ targets, influences
+    influences[:, seen] += smoother * fit.residuals / np.sqrt(1 - fit.leverages)
+    return smoother @ targets, influences

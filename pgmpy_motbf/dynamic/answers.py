@@ -112,9 +112,8 @@ class Beliefs(NamedTuple):
                 rows += list(self._intervals(found, coverage))
             for row, values in enumerate(rows, first_row[found.name]):
                 table[row, as_index(found.steps)] = values
-        return pd.DataFrame(
-            self.series.in_rows(table.T), self.series.index, cached_index(*labels).copy(), copy=False
-        )
+        columns = cached_index(*labels).copy()
+        return pd.DataFrame(self.series.in_rows(table.T), self.series.index, columns, copy=False)
 
 
 def _sampled(slices: Slices, future: Series, before: Any, names: Sequence[Hashable]) -> Iterator[Marginals]:
@@ -123,9 +122,8 @@ def _sampled(slices: Slices, future: Series, before: Any, names: Sequence[Hashab
     draws = before and before.draws(scores())
     for step in range(len(future)):
         draws = draw_step(slices, future, step, draws, scores())
-        yield from (
-            of_draws(slices, v, step, draws[v]) for v in names if np.isnan(future.values[v][step + 1])
-        )
+        unknown = [name for name in names if np.isnan(future.values[name][step + 1])]
+        yield from (of_draws(slices, name, step, draws[name]) for name in unknown)
 
 
 def forecast(
@@ -191,9 +189,7 @@ class OnlineFilter:
             return _Row(series, coarse, fine)
         rows = [*(row.series for row in recent), series]
         before, rows = (recent[0].fine.last, rows[1:]) if self.steps > _REPLAYED else (None, rows)
-        values = {
-            v: np.append(rows[0].values[v][0], [row.values[v][1] for row in rows]) for v in slices.names
-        }
+        values = {v: np.append(rows[0].values[v][0], [r.values[v][1] for r in rows]) for v in slices.names}
         index = pd.RangeIndex(self.steps + 1 - len(rows), self.steps + 1)
         joined = Series(values, np.concatenate([row.starts for row in rows]), index)
         coarse, fine = refined_pass(plan_of(slices, joined), before, self._level)
@@ -215,9 +211,8 @@ class OnlineFilter:
         if len(row) and not any(name in names for name in dict(row)):
             raise ValueError(f"The row has none of the model's names, {list(names)[:20]}; got {dict(row)}.")
         cells = frame({name: [np.nan if cell is None else cell] for name, cell in row.items()}, [self.steps])
-        series = read_series(slices, cells, complete=False).after(
-            self._recent[-1].series if self.steps else None
-        )
+        last = self._recent[-1].series if self.steps else None
+        series = read_series(slices, cells, complete=False).after(last)
         new = self._advance(with_formulas(slices, series))
         beliefs = self._beliefs(new.fine, names).frame().iloc[-1]
         self._recent.append(new)
@@ -226,10 +221,8 @@ class OnlineFilter:
         return beliefs
 
     def _forecast(self, steps: int, inputs: Any, variables: Any) -> Beliefs:
-        past, index = (
-            self._recent[-1].fine if self.steps else None,
-            later_index(pd.RangeIndex(self.steps), steps),
-        )
+        past = self._recent[-1].fine if self.steps else None
+        index = later_index(pd.RangeIndex(self.steps), steps)
         return forecast(self._slices, past, index, inputs, chosen_names(self._slices, variables))
 
     def forecast(

@@ -173,9 +173,8 @@ class Block(NamedTuple):
 
     def are_formulas(self, group: Any) -> bool:
         """Whether the unknowns of a component are all numbers that its other variables fix."""
-        return all(
-            v[0] not in self.slices.discrete and self.slices.is_formula(v) for v in group.component.hidden
-        )
+        hidden = list(group.component.hidden)
+        return self.slices.numbers(hidden) == hidden and all(map(self.slices.is_formula, hidden))
 
     def substituted(self, group: Group) -> dict[Any, np.ndarray]:
         """Return the values of all the variables of such a component."""
@@ -207,9 +206,8 @@ class Block(NamedTuple):
             return self.solve(group)
         if hidden:
             values, laws = self.substituted(group), slices.network.laws
-            return sum(
-                (laws[v].log_density(values[v], values) for v in nodes if v not in hidden), np.zeros(1)
-            )
+            known = [v for v in nodes if v not in hidden]
+            return sum((laws[v].log_density(values[v], values) for v in known), np.zeros(1))
         node, family = nodes[0], slices.family(nodes[0])
         logs = slices.log_density(node, self.values(family, group.rows))
         if as_masses and node in self.meshes:
@@ -225,20 +223,16 @@ class Block(NamedTuple):
 
         Those are (step, source, state) matrices, of which one may serve all steps.
         """
-        matrix = np.zeros((*self.sources, *self.shape, 1))
+        matrix, steps = np.zeros((*self.sources, *self.shape, 1)), self.steps
         for group in self.pattern.groups:
-            rows = (
-                self.steps if group.rows is None else _between(group.rows, self.steps[0], self.steps[-1] + 1)
-            )
+            rows = steps if group.rows is None else _between(group.rows, steps[0], steps[-1] + 1)
             if not len(rows):
                 continue
             logs = self._log_total(group._replace(rows=rows), as_masses)
             if group.component.nodes[0] in self.pattern.transitions:
                 matrix = matrix + logs
             else:
-                emissions[
-                    ..., self.steps.searchsorted(rows) if len(rows) < len(self.steps) else slice(None)
-                ] += logs
+                emissions[..., steps.searchsorted(rows) if len(rows) < len(steps) else slice(None)] += logs
         return matrix.reshape(prod(self.sources + self.shape), -1).T.ravel()
 
 

@@ -18,7 +18,6 @@ from ..bases import UnresolvedWarning
 from ..cpds import Kind
 from ..limits import TooLargeError
 from .blocks import Block, Meshes, Pattern, Plan, summed_to
-from .kalman import GaussianBelief
 from .marginals import block_marginals
 from .mesh import Mesh, TableMesh, scale_of
 from .passes import Expectation, Marginals, Pass
@@ -53,9 +52,8 @@ class FiniteBelief(NamedTuple):
     def draws(self, scores: np.ndarray) -> Values:
         """Return draws at (name, draw) normal `scores`."""
         states = np.unravel_index(choose(np.exp(self.logs), scores[0]), self.shape or (1,))
-        return {
-            v[0]: self.meshes[v].nodes[k] if v in self.meshes else 1.0 * k for v, k in zip(self.axes, states)
-        }
+        pairs = zip(self.axes, states)
+        return {v[0]: self.meshes[v].nodes[k] if v in self.meshes else 1.0 * k for v, k in pairs}
 
 
 @dataclass(eq=False)
@@ -124,9 +122,8 @@ class FiniteChunk:
         """Return where in the flat arrays the states of the step at a `place` are."""
         number = self.patterns[place]
         at, size, count = self.layout[number, :3]
-        return slice(
-            at + self.blocks[number].steps.searchsorted(self.start + place), at + size * count, count
-        )
+        rank = self.blocks[number].steps.searchsorted(self.start + place)
+        return slice(at + rank, at + size * count, count)
 
     def belief(self, place: int) -> FiniteBelief:
         """Return the filtered belief of the step at a `place`."""
@@ -148,10 +145,8 @@ class FiniteChunk:
 
         smoothed, last = np.zeros(len(self.emissions)), self._states_of(len(self.patterns) - 1)
         smoothed[last] = self.beliefs[last] if after is None else after
-        self.beliefs, self.transitions = (
-            smoothed,
-            backward(self.patterns, self.layout, self._arrays, smoothed),
-        )
+        self.transitions = backward(self.patterns, self.layout, self._arrays, smoothed)
+        self.beliefs = smoothed
         return smoothed[: len(self.before.logs)].copy()
 
     def marginals(self, names: Collection[Hashable]) -> Iterator[Marginals]:
@@ -186,10 +181,8 @@ class FiniteChunk:
 def _step_entries(plan: Plan, pattern: Pattern, before: Meshes, meshes: Meshes) -> float:
     """Return the entries that each step of a pattern takes, or infinity if it lacks a mesh; or refuse it."""
     slices, network = plan.slices, plan.slices.network
-    if (
-        set(slices.numbers(pattern.before)) - before.keys()
-        or set(slices.numbers(pattern.axes)) - meshes.keys()
-    ):
+    needs = (pattern.before, before), (pattern.axes, meshes)
+    if any(node not in known for axes, known in needs for node in slices.numbers(axes)):
         return np.inf
     sources, size = prod(plan.shape(pattern.before, before)), prod(plan.shape(pattern.axes, meshes))
     seconds = 1e-9 * sources * size * max([network.laws[v].cost for v in pattern.transitions], default=0.0)
@@ -218,9 +211,8 @@ def _table_meshes(plan: Plan, level: int) -> Meshes:
     """Return the mesh of each axis whose law and whose children's laws are all spline tables."""
     network, meshes = plan.slices.network, {}
     for name, at in {node for pattern in plan.patterns for node in plan.slices.numbers(pattern.axes)}:
-        uses = [
-            (child, v) for v in {(name, 0), (name, at)} for child in network.children[v] if child[1] >= at
-        ]
+        roles = {(name, 0), (name, at)}
+        uses = [(child, v) for v in roles for child in network.children[v] if child[1] >= at]
         if network.are_tables([(name, at), *(child for child, _ in uses)]):
             others = (t.basis(v) for child, v in uses for t in network.terms[child] if v in t.variables)
             meshes[name, at] = TableMesh.of(network.axes[name, at], others, level)
@@ -238,11 +230,8 @@ def _transition_noise(slices: Slices, node: Node, draws: Values, following: Valu
     """Return the lower quartile of the sd of a name's next value, if that depends on a number in this step."""
     name, laws = node[0], slices.network.laws
     law, parents = laws[name, 1], slices.parents((name, 1))
-    if (
-        law.kind is not Kind.DENSITY
-        or name not in slices.carried
-        or all(at for _, at in slices.numbers(parents))
-    ):
+    follows_a_number = any(at == 0 for _, at in slices.numbers(parents))
+    if law.kind is not Kind.DENSITY or name not in slices.carried or not follows_a_number:
         return np.inf
     given = slices.points({v: (following if v[1] else draws)[v[0]] for v in parents})
     lower, upper = scale_of(laws[node])(law.quantile(np.array([[-0.5], [0.5]]), given))
@@ -256,10 +245,8 @@ def _refit_meshes(plan: Plan, step: int, before: FiniteBelief, meshes: Meshes, l
     numbers = slices.numbers(pattern.axes)
     if not (movable := [v for v in numbers if not isinstance(meshes.get(v), TableMesh)]):
         return FiniteChunk.of(plan, step, step + 1, before, meshes)
-    budget, scores = (
-        (_SHARED_BUDGET if numbers[1:] else _BUDGET) * 2**level,
-        _latin_hypercubes(len(slices.names)),
-    )
+    budget = (_SHARED_BUDGET if numbers[1:] else _BUDGET) * 2**level
+    scores = _latin_hypercubes(len(slices.names))
     draws = draw_step(slices, plan.series, step, before.draws(scores[0]), scores[1])
     following = draw_slice(slices, draws, {}, scores[0])
     noises = {node: _transition_noise(slices, node, draws, following) for node in movable}
@@ -286,12 +273,9 @@ def _refit_meshes(plan: Plan, step: int, before: FiniteBelief, meshes: Meshes, l
 def _as_finite(series: Series, before: Any) -> FiniteBelief:
     """Return the belief before a series, with each mesh under its node in slice 1."""
     if isinstance(before, FiniteBelief):
-        return before._replace(
-            meshes={(v[0], 1): before.meshes[v] for v in before.axes if v in before.meshes}
-        )
-    if isinstance(before, GaussianBelief) and (
-        names := [v for v in before.names if np.isnan(series.values[v][0])]
-    ):
+        meshes = {(v[0], 1): before.meshes[v] for v in before.axes if v in before.meshes}
+        return before._replace(meshes=meshes)
+    if names := [name for name in (before.names if before else ()) if np.isnan(series.values[name][0])]:
         raise TooLargeError(
             f"The belief about {names} is Gaussian, and cannot go on through empty cells that are not. Fill the "
             "cells of the inputs, or give `filter` the whole frame."
@@ -302,10 +286,8 @@ def _as_finite(series: Series, before: Any) -> FiniteBelief:
 @np.errstate(all="ignore")
 def finite_pass(plan: Plan, before: Any = None, level: int = 0, meshes: Meshes | None = None) -> Pass:
     """Filter at one level of refinement, from any belief `before` the series, and on any `meshes` at first."""
-    series, has_meshes = plan.series, plan.has_meshes
-    run = Pass(
-        series, np.full(len(series), -np.inf), _as_finite(series, before), level if has_meshes else None
-    )
+    series, has_meshes, first = plan.series, plan.has_meshes, _as_finite(plan.series, before)
+    run = Pass(series, np.full(len(series), -np.inf), first, level if has_meshes else None)
     meshes = {**getattr(before, "meshes", {}), **(meshes or {}), **_table_meshes(plan, level)}
     start, most = 0, _TRIAL_STEPS if has_meshes else _CHUNK_ENTRIES
     while start < len(series):
@@ -320,10 +302,8 @@ def finite_pass(plan: Plan, before: Any = None, level: int = 0, meshes: Meshes |
                 break
         recipe = partial(FiniteChunk.of, plan, start, start + held, run.last, meshes)
         run.add(recipe, chunk if held == count else None)
-        run.log_likelihoods[start : start + held], run.last = (
-            chunk.log_likelihoods[:held],
-            chunk.belief(held - 1),
-        )
+        run.log_likelihoods[start : start + held] = chunk.log_likelihoods[:held]
+        run.last = chunk.belief(held - 1)
         # Chunks double while the meshes last. After one that was cut short, the next step needs new meshes.
         start, most = start + held, min(max(most, 2 * held), _CHUNK_ENTRIES) if held == count else 0
     return run

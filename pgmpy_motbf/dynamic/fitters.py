@@ -74,9 +74,8 @@ class Fitter:
     @cached_property
     def _shape(self) -> list[int]:
         shape, what = [self.columns[at].states.size for at in self._discrete], f"The CPD of {self.nodes[0]!r}"
-        check_coefficients(
-            prod(shape) * (len(self._numbers) + 1) ** 2, what, "Give it fewer discrete parents."
-        )
+        entries = prod(shape) * (len(self._numbers) + 1) ** 2
+        check_coefficients(entries, what, "Give it fewer discrete parents.")
         return shape
 
     @cached_property
@@ -119,9 +118,8 @@ class Fitter:
                 if i and found.roots is not None:
                     a, b = self._numbers[i - 1], self._numbers[j - 1]
                     products += (found.roots[a] * found.roots[b]).sum(axis=0) / self.scales[[a, b], 1].prod()
-                sums[:, i, j] = sums[:, j, i] = np.bincount(
-                    codes.ravel(), products.sum(alike).ravel(), len(sums)
-                )
+                totals = np.bincount(codes.ravel(), products.sum(alike).ravel(), len(sums))
+                sums[:, i, j] = sums[:, j, i] = totals
         return sums
 
     def maximise(self, sums: np.ndarray) -> np.ndarray:
@@ -163,14 +161,12 @@ class Fitter:
         beta[:, 0] += mean - beta[:, 1:] @ self.scales[parents, 0]
         states = {family[at]: self.columns[at].states.names for at in self._discrete}
         sds = sd * np.exp(parameters[:, -1].clip(-_MAX_LOG_SD, _MAX_LOG_SD)).reshape(self._shape)
-        cpd = GaussianCPD(
-            family[0], beta.reshape(*self._shape, -1), sds, [family[at] for at in parents], states
-        )
+        evidence = [family[at] for at in parents]
+        cpd = GaussianCPD(family[0], beta.reshape(*self._shape, -1), sds, evidence, states)
         cpd.recording = replace(self.columns[0].recording, atoms=())
         # Plots show each parent within three standard deviations.
-        cpd.details["ranges"] = {
-            family[at]: tuple((self.scales[at] @ [[1, 1], [-3, 3]]).tolist()) for at in parents
-        }
+        ranges = self.scales[parents] @ [[1, 1], [-3, 3]]
+        cpd.details["ranges"] = dict(zip(evidence, map(tuple, ranges.tolist())))
         return cpd
 
     def blank(self) -> Any:
@@ -197,9 +193,8 @@ class Fitter:
             }
         law: Any = gaussian_law(self.cpd(parameters), network.axes)
         parents = tuple([(name, 0) for name, _ in law.parents])
-        return dict(
-            zip(self.nodes, [law, *(replace(law, variable=v, parents=parents) for v in self.nodes[1:])])
-        )
+        twins = {node: replace(law, variable=node, parents=parents) for node in self.nodes[1:]}
+        return {self.nodes[0]: law, **twins}
 
     def family(self, parts: Sequence[np.ndarray]) -> Family | None:
         """Return all the `weighted_rows` that were gathered, or None if there are none."""
@@ -216,9 +211,8 @@ def weighted_rows(found: Expectation, rng: np.random.Generator, draw: bool) -> n
     A step has a weighted copy for each state and, unless one is to be `draw`n, each node of a mesh. Learners hold rows
     out, and many near copies of one step would make them trust too fine a shape.
     """
-    arrays = np.broadcast_arrays(
-        np.arange(found.weights.shape[-1]), found.weights, *found.values, *found.widths
-    )
+    steps = np.arange(found.weights.shape[-1])
+    arrays = np.broadcast_arrays(steps, found.weights, *found.values, *found.widths)
     steps, weights, *fields = (np.moveaxis(array, -1, 0).ravel() for array in arrays)
     values, widths = np.array(fields[: len(found.values)], float), np.array(fields[len(found.values) :])
     if found.roots is not None:

@@ -199,9 +199,8 @@ def _fit_parametric(problem: Problem, settled: Fits) -> tuple[_EM, Climb[_Iterat
     em = _EM(problem, _stretches(problem.series), problem.slices(settled), [f for f in free if f not in held])
     starts = _starts(em, settled)
     trials = [em.run(em.step, em.start(fits), _TRIAL_STEPS if starts[1:] else 0) for fits in starts]
-    run = em.run(
-        em.squarem, max(trials, key=lambda trial: trial.trace[-1] + _TIE * (trial is trials[0])), most
-    )
+    best = max(trials, key=lambda trial: trial.trace[-1] + _TIE * (trial is trials[0]))
+    run = em.run(em.squarem, best, most)
     if held or em.series is not problem.series:
         settled = settled | (_cpds(em.iterate(run.state.fits, held).following) if held else {})
         em = _EM(problem, problem.series, problem.slices(settled), em.moving)
@@ -214,9 +213,8 @@ def _fit_shapes(em: _EM, parametric: Fits, score: float, shaped: Sequence[Fitter
     problem, settings, count = em.problem, em.problem.settings, len(em.series)
     others = [fitter for fitter in em.moving if fitter.has_statistics and fitter not in shaped]
     # Gaps that a line has filled would straighten a shape, so at first a family with enough whole rows has those.
-    whole = {
-        f: rows for f, rows in _whole_rows(problem, shaped).items() if rows and len(rows.weights) >= _FEW_ROWS
-    }
+    whole = _whole_rows(problem, shaped)
+    whole = {fitter: rows for fitter, rows in whole.items() if rows and len(rows.weights) >= _FEW_ROWS}
 
     def step(state: tuple[Fits, Any]) -> tuple[tuple[Fits, Any], float]:
         fits, rows = _gather(state[1], others, shaped)
@@ -275,9 +273,8 @@ def learn(static: Any, data: pd.DataFrame, estimator: Any, groups: Any) -> tuple
     except TooLargeError as error:
         if problem.hidden:
             raise
-        warnings.warn(
-            f"Each CPD is learned from the steps at which its family is whole. {error}", stacklevel=3
-        )
+        message = f"Each CPD is learned from the steps at which its family is whole. {error}"
+        warnings.warn(message, stacklevel=3)
         cpds = _learn_cpds(problem, _whole_rows(problem, problem.fitters), settings.method)
     for fitter, cpd in cpds.items():
         # A linear Gaussian holds however far a series goes, but a table stays as it is past its data.

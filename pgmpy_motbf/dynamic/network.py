@@ -214,11 +214,8 @@ class DynamicHybridNetwork:
         static = HybridBayesianNetwork(tolerance=two.tolerance, max_memory=two.max_memory)
         copies = [((name, min(step, 1)), max(step - 1, 0)) for step in range(steps) for name in self.names]
         static.add_nodes_from([(name, at + shift) for (name, at), shift in copies])
-        static.add_edges_from(
-            tuple((name, at + shift) for name, at in edge)
-            for node, shift in copies
-            for edge in two.in_edges(node)
-        )
+        edges = [(edge, shift) for node, shift in copies for edge in two.in_edges(node)]
+        static.add_edges_from(tuple((name, at + shift) for name, at in edge) for edge, shift in edges)
         static.add_cpds(*(moved(cpd, shift) for node, shift in copies if (cpd := two.get_cpds(node))))
         static.with_role("latents", [node for node in static if node[0] in self.latents], inplace=True)
         return static
@@ -231,9 +228,8 @@ class DynamicHybridNetwork:
         return isinstance(other, DynamicHybridNetwork) and self._static == other._static
 
     def __repr__(self) -> str:
-        return (
-            f"<{type(self).__name__} with {len(self.names)} names and {len(self.edges)} edges in two slices>"
-        )
+        sizes = f"{len(self.names)} names and {len(self.edges)} edges"
+        return f"<{type(self).__name__} with {sizes} in two slices>"
 
     def save(self, filename: str | os.PathLike) -> None:
         """Write the model to one file that holds no code, as `HybridBayesianNetwork.save` does."""
@@ -314,9 +310,8 @@ class DynamicHybridNetwork:
     def _forecast(self, data: pd.DataFrame, steps: int, inputs: Any, variables: Any) -> Beliefs:
         slices, data = self._slices(), as_frame(data)
         names, index = chosen_names(slices, variables), later_index(data.index, steps)
-        past = (
-            forward(slices, self._read(data)[1].since_known(slices.carried)).checked() if len(data) else None
-        )
+        recent = self._read(data)[1].since_known(slices.carried) if len(data) else None
+        past = forward(slices, recent).checked() if recent else None
         return forecast(slices, past, index, inputs, names)
 
     def forecast(

@@ -57,11 +57,8 @@ def _viterbi(plan: Plan, values: Values) -> Values:
 
 def _maximise(slices: Slices, series: Series, widths: Values) -> None:
     """Move the numbers of a path from their nodes to the nearby mode of the joint density, by L-BFGS-B."""
-    plan, values, rows = (
-        plan_of(slices, series),
-        series.values,
-        {v: np.flatnonzero(widths[v]) for v in widths},
-    )
+    plan, values = plan_of(slices, series), series.values
+    rows = {name: np.flatnonzero(widths[name]) for name in widths}
     origin, scale = (np.concatenate([source[v][rows[v]] for v in rows]) for source in (values, widths))
     counts, steps = list(map(len, rows.values())), np.concatenate(list(rows.values())) - 1
     owners = np.repeat(np.arange(len(rows)), counts)
@@ -75,16 +72,14 @@ def _maximise(slices: Slices, series: Series, widths: Values) -> None:
         gradient = np.zeros(len(shifts))
         # A value bears only on its step and the next, so every other step can be varied at once.
         for varied in 2 * owners + steps % 2 == np.arange(2 * len(rows))[:, None]:
-            rises = log_likelihoods(shifts + _DIFFERENCE * varied) - log_likelihoods(
-                shifts - _DIFFERENCE * varied
-            )
+            change = _DIFFERENCE * varied
+            rises = log_likelihoods(shifts + change) - log_likelihoods(shifts - change)
             gradient[varied] = (rises[:-1] + rises[1:])[steps[varied]] / (2 * _DIFFERENCE)
         return -max(log_likelihoods(shifts).sum(), -1e300), -np.nan_to_num(gradient, posinf=0.0, neginf=0.0)
 
     floors, ceilings = (np.transpose([slices.axis(name).domain for name in rows])[:, owners] - origin) / scale
-    bounds = Bounds(
-        np.clip(floors + 2 * _DIFFERENCE, -_REACH, 0), np.clip(ceilings - 2 * _DIFFERENCE, 0, _REACH)
-    )
+    lower, upper = floors + 2 * _DIFFERENCE, ceilings - 2 * _DIFFERENCE
+    bounds = Bounds(lower.clip(-_REACH, 0), upper.clip(0, _REACH))
     log_likelihoods(minimize(cost, np.zeros(len(origin)), jac=True, bounds=bounds, options={"ftol": 1e-13}).x)
 
 

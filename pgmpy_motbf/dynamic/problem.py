@@ -82,10 +82,8 @@ class Problem:
                 continue
             columns = [replace(types[v[0]].take(slice(0)), name=v, intervals=None) for v in family]
             anchor = [k for k, (v, slice_) in enumerate(family) if slice_ and self.anchors.get(v) == name]
-            units = np.array([scales[v] for v, _ in family])
-            fitters.append(
-                Fitter(families, nodes, columns, units, is_hidden, self.settings.smoothing, *anchor)
-            )
+            units, smoothing = np.array([scales[v] for v, _ in family]), self.settings.smoothing
+            fitters.append(Fitter(families, nodes, columns, units, is_hidden, smoothing, *anchor))
         return fitters
 
     def slices(self, learned: Mapping[Fitter, Any]) -> Slices:
@@ -213,11 +211,7 @@ def read_problem(static: Any, data: pd.DataFrame, estimator: Any, groups: Any) -
         raise ValueError("Every name is in `fixed`, so there is nothing to learn.")
     types = _types(static, data, settings, fixed)
     latents = [name for name, at in nx.topological_sort(static) if at and (name, at) in static.latents]
-    axes = {
-        v: column.states or Reals(recording=column.recording)
-        for v, column in types.items()
-        if v not in latents
-    }
+    axes = {v: c.states or Reals(recording=c.recording) for v, c in types.items() if v not in latents}
     series = as_series(data, encode(data, axes), types, groups)
     if series.starts.all() and any(_is_temporal(static, name) for name in types):
         raise ValueError("No series has a second row, so there is no step to learn from. Check `groups`.")

@@ -1,7 +1,8 @@
 """A score for pgmpy's structure searches."""
 
-from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,36 +12,109 @@ from pgmpy.structure_score import BaseStructureScore
 from ..data import Table, as_frame, read_table
 from ..data.labels import listed
 from ..data.rows import count_places
-from ..estimators.copula import roughly_filled
 from .families import family_bic
-from .regressions import Regressions
 from .variables import Variable
 
 # Weights are turned into repeated rows, but into no more than this or the length of the table.
 _MAX_REPEATED_ROWS = 50_000
-_MAX_QUICK_ROWS, _MIN_SHARED_ROWS = 20_000, 5
+# A family with fewer whole rows than this gains nothing; and from 8 rows on, BIC's penalty is at least AIC's.
+_MIN_WHOLE_ROWS, _MIN_PENALISED_ROWS = 5, 8
 # Places that the numbers' rounding allows for each distinct row, past which rows do not repeat by chance.
 _SPARSE = 30
-_NEVER = 1e9
 # Every order of this many nodes is tried; in a larger set the best explained node goes last.
 _MAX_ORDERED_NODES = 5
 
 Nodes = frozenset[int]
 
 
-def _worth_of_copies(table: Table) -> float:
-    """Return the share of its weight that a table is worth if its rows are copies, as in a resample, by Kish's rule."""
-    numbers = [column for column in table.columns.values() if column.states is None]
-    weights = (
-        table.weights[np.any([column.smooth for column in numbers], axis=0)] if numbers else table.weights[:0]
-    )
-    if (
-        not len(weights)
-        or weights.max() <= 1
-        or count_places(numbers, table.weights) <= _SPARSE * len(weights)
-    ):
-        return 1.0
-    return min(1.0, float(weights.sum() / (weights @ weights)))
+def _unweighted(table: Table, length: int) -> Table:
+    """Return rows that are repeated as their weights say. Copies, as in a resample, count by Kish's effective size."""
+    numbers, weights = [column for column in table.columns.values() if column.states is None], table.weights
+    copies = weights[np.any([column.smooth for column in numbers], axis=0)] if numbers else weights[:0]
+    if copies.max(initial=0) > 1 and count_places(numbers, weights) > _SPARSE * len(copies):
+        weights = weights * min(1.0, float(copies.sum() / (copies @ copies)))
+    ends = np.cumsum(weights)
+    count = max(min(round(ends[-1]), max(length, _MAX_REPEATED_ROWS)), 1)
+    rows = ends.searchsorted((np.arange(count) + 0.5) * (ends[-1] / count))
+    return replace(table.take(rows), weights=np.ones(count))
+
+
+def variables_of(table: Table, names: Sequence[Hashable]) -> list[Variable]:
+    """Prepare the columns of an unweighted table."""
+    rng = np.random.default_rng(0)
+    return [Variable.of(table.columns[name], rng.random(len(table.weights))) for name in names]
+
+
+@dataclass(eq=False)
+class FamilyScores:
+    """The BIC of any family of the columns of an unweighted `table`, which are numbered as their `names` are."""
+
+    table: Table
+    names: list[Hashable]
+    _fits: dict[tuple[int, Nodes, Nodes], float] = field(default_factory=dict)
+    _joints: dict[Nodes, float] = field(default_factory=dict)
+
+    @cached_property
+    def columns(self) -> list[Variable]:
+        """Each column, prepared."""
+        return variables_of(self.table, self.names)
+
+    @cached_property
+    def gappy(self) -> Nodes:
+        """The columns in which some cell has no value."""
+        return frozenset(at for at, column in enumerate(self.columns) if not column.observed.all())
+
+    @property
+    def penalty(self) -> float:
+        """The nats that a parameter costs."""
+        return 0.5 * np.log(max(len(self.table.weights), _MIN_PENALISED_ROWS))
+
+    def _fit(self, child: int, parents: Nodes, needed: Nodes) -> float:
+        """Return the BIC on the rows in which `needed` have values, scaled up to all rows."""
+        if (key := (child, parents, needed)) not in self._fits:
+            family = [self.columns[at] for at in (child, *sorted(parents))]
+            if needed:
+                known = [family[0].informative, *(self.columns[at].observed for at in needed - {child})]
+                rows = np.flatnonzero(np.all(known, axis=0))
+                family = [column.take(rows) for column in family]
+            if (count := len(family[0].observed)) < _MIN_WHOLE_ROWS and needed:
+                return -self.penalty * len(parents)
+            bic = family_bic(family[0], family[1:], self.penalty)
+            self._fits[key] = bic * len(self.table.weights) / count
+        return self._fits[key]
+
+    def gain(self, child: int, parent: int, others: Nodes) -> float:
+        """Return what `parent` adds to `others`, on the rows that tell of them all.
+
+        Where a parent is not censored is a selection, which may depend on the child. So a censored parent gains
+        no more than its censored likelihood gains from the child.
+        """
+        needed, pairs = self.gappy & (others | {child, parent}), [(child, parent)]
+        pairs += [(parent, child)] * (self.columns[parent].bounds is not None)
+        return min(self._fit(v, others | {u}, needed) - self._fit(v, others, needed) for v, u in pairs)
+
+    def directed(self, child: int, parents: Nodes) -> float:
+        """Return the BIC of a family; with gaps, as a sum of gains that each compare the same rows.
+
+        Fits to different rows differ by far more than a parameter costs, so they are never compared.
+        """
+        if not (needed := self.gappy & (parents | {child})) or not parents:
+            return self._fit(child, parents, needed)
+        gain, weakest = min((self.gain(child, parent, parents - {parent}), parent) for parent in parents)
+        return self.directed(child, parents - {weakest}) + gain
+
+    def joint(self, nodes: Nodes) -> float:
+        """Return the score of the best complete graph on `nodes`.
+
+        Any function of a set makes equivalent graphs tie, if a family scores its value less that of its parents.
+        """
+        if nodes not in self._joints:
+            given_rest = {last: self.directed(last, nodes - {last}) for last in sorted(nodes)}
+            lasts = list(given_rest)
+            if len(nodes) > _MAX_ORDERED_NODES:
+                lasts = [max(lasts, key=lambda last: given_rest[last] - self.directed(last, frozenset()))]
+            self._joints[nodes] = max((self.joint(nodes - {v}) + given_rest[v] for v in lasts), default=0.0)
+        return self._joints[nodes]
 
 
 class HybridBIC(BaseStructureScore):
@@ -100,13 +174,12 @@ class HybridBIC(BaseStructureScore):
         equivalent: bool = False,
     ) -> None:
         # The base class would type the columns by their dtypes, and its cache cannot be pickled.
-        data = as_frame(data)
-        self.data, self.state_names, self.sample_weight = data, state_names, sample_weight
+        self.data, self.state_names, self.sample_weight = as_frame(data), state_names, sample_weight
         self.discrete, self.continuous = discrete, continuous
         self.domains, self.weighting, self.equivalent = domains, weighting, equivalent
-        self.variables = list(data.columns)
+        self.variables = list(self.data.columns)
         table = read_table(
-            data,
+            self.data,
             self.variables,
             sample_weight=sample_weight,
             weighting=weighting,
@@ -115,52 +188,10 @@ class HybridBIC(BaseStructureScore):
             domains=domains,
             state_names=state_names,
         )
-        weights = table.weights * _worth_of_copies(table)
-        ends = np.cumsum(weights)
-        self._rows = max(min(round(ends[-1]), max(len(data), _MAX_REPEATED_ROWS)), 1)
-        rows = ends.searchsorted((np.arange(self._rows) + 0.5) * (ends[-1] / self._rows))
-        self._table = replace(table.take(rows), weights=np.ones(self._rows))
         # Columns are numbered by name, so that nothing depends on their order in the table.
         self._places = {name: at for at, name in enumerate(sorted(self.variables, key=repr))}
-        states = {name: table.columns[name].states for name in self._places}
-        self.cardinalities = {name: None if own is None else own.size for name, own in states.items()}
-        self._columns = self._variables(self._table)
-        self._gappy = frozenset(at for at, column in enumerate(self._columns) if not column.observed.all())
-        self._price = 0.5 * np.log(max(self._rows, 8))
-        self._fits: dict[tuple[int, Nodes, Nodes], float] = {}
-        self._joints: dict[Nodes, float] = {frozenset(): 0.0}
-
-    def _variables(self, table: Table) -> list[Variable]:
-        random = np.random.default_rng(0)
-        return [Variable.of(table.columns[name], random.random(len(table.weights))) for name in self._places]
-
-    @property
-    def names(self) -> list[Hashable]:
-        """The columns, in the order in which `gain` numbers them."""
-        return list(self._places)
-
-    @property
-    def has_gaps(self) -> bool:
-        """Whether some cell has no value."""
-        return bool(self._gappy)
-
-    @property
-    def censored(self) -> list[int]:
-        """The numbers of the columns with censored cells."""
-        return [at for at, column in enumerate(self._columns) if column.bounds is not None]
-
-    def regressions(self, most_parents: float) -> Regressions:
-        """Return the quick form of this score, on rows whose gaps are filled roughly."""
-        table, columns = self._table.take(slice(_MAX_QUICK_ROWS)), self._columns
-        seen = np.array([column.informative[:_MAX_QUICK_ROWS] for column in columns], float)
-        if self._gappy or self._rows > _MAX_QUICK_ROWS:
-            columns = self._variables(roughly_filled(table))
-        # Filled cells repeat the chance of the rows that are there, so they make a gain look larger.
-        shares = np.maximum(seen @ seen.T, 1.0) / seen.shape[1]
-        prices = self._price * (1 / shares + 1 - shares)
-        # Whether a cell is censored may depend on anything, so only the full score can judge such a column.
-        prices[self.censored], prices[:, self.censored] = _NEVER, _NEVER
-        return Regressions.of(columns, prices, most_parents)
+        self._scores = FamilyScores(_unweighted(table, len(self.data)), list(self._places))
+        self.cardinalities = {v: getattr(table.columns[v].states, "size", None) for v in self._places}
 
     def local_score(self, variable: Hashable, parents: Iterable[Hashable]) -> float:
         """Return the score of `variable` given `parents`, in nats; higher is better."""
@@ -173,56 +204,5 @@ class HybridBIC(BaseStructureScore):
         if child in others:
             raise ValueError(f"{variable!r} cannot be its own parent.")
         if self.equivalent:
-            return self._joint(others | {child}) - self._joint(others)
-        return self._directed(child, others)
-
-    def _directed(self, child: int, parents: Nodes) -> float:
-        """Return the BIC of a family; with gaps, as a sum of gains that each compare the same rows.
-
-        Fits to different rows differ by far more than a parameter costs, so they are never compared.
-        """
-        needed = self._gappy & (parents | {child})
-        if not needed or not parents:
-            return self._fit(child, parents, needed)
-        gain, weakest = min((self.gain(child, parent, parents - {parent}), parent) for parent in parents)
-        return self._directed(child, parents - {weakest}) + gain
-
-    def gain(self, child: int, parent: int, others: Nodes) -> float:
-        """Return what `parent` adds to `others`, on the rows that tell of them all.
-
-        Where a parent is not censored is a selection, which may depend on the child. So a censored parent gains
-        no more than its own censored likelihood gains from the child.
-        """
-        needed, pairs = self._gappy & (others | {child, parent}), [(child, parent)]
-        pairs += [(parent, child)] * (self._columns[parent].bounds is not None)
-        return min(
-            self._fit(head, others | {tail}, needed) - self._fit(head, others, needed) for head, tail in pairs
-        )
-
-    def _fit(self, child: int, parents: Nodes, needed: Nodes) -> float:
-        """Return the BIC on the rows in which `needed` have values, scaled up to all rows."""
-        key = (child, parents, needed)
-        if key not in self._fits:
-            columns, count = [self._columns[at] for at in (child, *sorted(parents))], self._rows
-            if needed:
-                known = [columns[0].informative, *(self._columns[at].observed for at in needed - {child})]
-                rows = np.flatnonzero(np.all(known, axis=0))
-                columns, count = [column.take(rows) for column in columns], len(rows)
-            if needed and count < _MIN_SHARED_ROWS:
-                self._fits[key] = -self._price * len(parents)
-            else:
-                self._fits[key] = family_bic(columns[0], columns[1:], self._price) * self._rows / count
-        return self._fits[key]
-
-    def _joint(self, nodes: Nodes) -> float:
-        """Return the score of the best complete graph on `nodes`.
-
-        Any function of a set makes equivalent graphs tie, if a family scores its own less its parents'.
-        """
-        if nodes not in self._joints:
-            given_rest = {last: self._directed(last, nodes - {last}) for last in sorted(nodes)}
-            candidates = list(given_rest)
-            if len(nodes) > _MAX_ORDERED_NODES:
-                candidates = [max(candidates, key=lambda n: given_rest[n] - self._directed(n, frozenset()))]
-            self._joints[nodes] = max(self._joint(nodes - {last}) + given_rest[last] for last in candidates)
-        return self._joints[nodes]
+            return self._scores.joint(others | {child}) - self._scores.joint(others)
+        return self._scores.directed(child, others)

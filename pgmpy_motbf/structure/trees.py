@@ -12,6 +12,8 @@ from .score import HybridBIC
 
 # Numbers with more distinct values than this are never taken for codes.
 _MAX_CODES = 12
+# The softplus of a lower gain would underflow.
+_LEAST_GAIN = -500.0
 
 
 def edge_weight(first: pd.Series, second: pd.Series) -> float:
@@ -34,7 +36,7 @@ def edge_weight(first: pd.Series, second: pd.Series) -> float:
     score, (one, other) = HybridBIC(pair, continuous=numbers, equivalent=True), pair.columns
     gain = score.local_score(one, [other]) - score.local_score(one, [])
     # Softplus keeps the order of pairs that do not pay for an edge.
-    return float(np.logaddexp(0.0, max(gain, -500.0)) / len(pair))
+    return float(np.logaddexp(0.0, max(gain, _LEAST_GAIN)) / len(pair))
 
 
 def augmenting_edges(score: HybridBIC, target: Hashable) -> list[tuple[Hashable, Hashable]]:

@@ -30,6 +30,10 @@ def linear(data, *args, model=MODEL, **options):
     return causal_effect(model, data, "t", "y", *args, method="gaussian", **options)
 
 
+def no_outcome_model(folds, rows, treatment, doses, scores):
+    return np.zeros((len(rows[treatment]), len(doses)))
+
+
 def near(effect, truth):
     return bool(np.all(np.abs(effect.estimate - truth) < 3 * effect.standard_error))
 
@@ -45,7 +49,7 @@ def test_it_removes_confounding_that_a_line_cannot():
 
 
 def test_the_propensity_repairs_a_wrong_outcome_model(monkeypatch):
-    monkeypatch.setattr("pgmpy_motbf.causal.effect.outcome_means", lambda *args: np.zeros(args[3].shape))
+    monkeypatch.setattr("pgmpy_motbf.causal.effect.outcome_means", no_outcome_model)
     effect = linear(table(4000))
     assert near(effect, 2) and effect.standard_error < 0.2
 
@@ -115,7 +119,7 @@ def test_rows_with_no_outcome_still_count(monkeypatch):
     data = table(4000).assign(y=lambda d: d.y + 2 * d.t * d.z)
     data["y"] = data.y.mask(np.random.default_rng(1).random(len(data)) < expit(data.z - 1))
     assert near(linear(data), 2) and not near(linear(data.dropna()), 2)
-    monkeypatch.setattr("pgmpy_motbf.causal.effect.outcome_means", lambda *args: np.zeros(args[3].shape))
+    monkeypatch.setattr("pgmpy_motbf.causal.effect.outcome_means", no_outcome_model)
     assert near(linear(data), 2)
 
 
