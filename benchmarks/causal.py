@@ -66,7 +66,7 @@ def coverage(kind, repeats=100):
     truth, model = np.array(means) if kind == "dose" else means[1] - means[0], graph("abc", "t", "y")
     tables = (confounded(kind, np.random.default_rng([1, seed]), ROWS) for seed in range(repeats))
     found, seconds = timed(lambda: [causal_effect(model, data, "t", "y", values) for data in tables])
-    row = judged(kind, truth, *zip(*((own.estimate, own.standard_error, own.interval) for own in found)))
+    row = judged(kind, truth, *zip(*((e.estimate, e.standard_error, e.interval) for e in found)))
     show(f"95% intervals, {ROWS} rows", [{**row, "seconds each": seconds / repeats}])
 
 
@@ -123,7 +123,7 @@ def edges(repeats=200):
     data["h"] = data.e + e["h"] * (1 + 0.5 * data.e)
     true = ["ac", "ad", "bd", "ce", "df", "cg", "dg", "eh"]
     result, seconds = timed(bootstrap, data, n_resamples=repeats, seed=0)
-    strength = {parent + child: own for parent, child, own, _ in result.edge_strengths().to_numpy()}
+    strength = {parent + child: value for parent, child, value, _ in result.edge_strengths().to_numpy()}
     pairs = ["".join(pair) for pair in combinations(sorted(data), 2)]
     unrelated = [strength[pair] for pair in pairs if {"u", "v"} & set(pair)]
     others = [strength[pair] for pair in pairs if pair not in true and not {"u", "v"} & set(pair)]
@@ -144,7 +144,7 @@ def intervals(repeats=50):
         x, noise = np.random.default_rng([2, seed]).normal(size=(2, 300))
         result = bootstrap(pd.DataFrame({"x": x, "y": np.sin(1.5 * x) + noise / 2}), model, 39, seed)
         found.append(
-            (query(result.model), np.std([query(own) for own in result.models]), result.interval(query))
+            (query(result.model), np.std([query(refit) for refit in result.models]), result.interval(query))
         )
     show("95% bootstrap intervals, 300 rows", [judged("E[y | x = 0.5]", np.sin(0.75), *zip(*found))])
 
@@ -166,9 +166,9 @@ def imputation(repeats=100):
             "complete rows": [data.dropna()] * 2,
         }
         for name, tables in ways.items():
-            own = pool_estimates([table.y.mean() for table in tables], [table.y.sem() for table in tables])
-            found.setdefault(name, []).append((own.estimate, own.standard_error, own.interval))
-    show("Pooled 95% intervals, 400 rows", [judged(name, truth, *zip(*own)) for name, own in found.items()])
+            pooled = pool_estimates([table.y.mean() for table in tables], [table.y.sem() for table in tables])
+            found.setdefault(name, []).append((pooled.estimate, pooled.standard_error, pooled.interval))
+    show("Pooled 95% intervals, 400 rows", [judged(name, truth, *zip(*runs)) for name, runs in found.items()])
 
 
 KINDS = ["binary treatment", "binary outcome", "outcome gaps", "covariate gaps", "dose"]

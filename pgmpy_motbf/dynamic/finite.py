@@ -259,7 +259,7 @@ def _refit_meshes(plan: Plan, step: int, before: FiniteBelief, meshes: Meshes, l
             if not fresh:
                 break
             meshes, fresh = {**meshes, **fresh}, {}
-        elif chunk.steps_held(level) and all(meshes[v].resolves(noises[v], level) for v in movable):
+        elif chunk.steps_held(level):
             break
         else:
             belief, meshes, laplace = chunk.belief(0), dict(meshes), attempt < _LAPLACE_ATTEMPTS

@@ -148,10 +148,6 @@ class Mesh:
         fine = self.is_count | (peak <= _PEAK / _LEVEL**level)
         return (fine & (lower >= self.lower) & (upper <= self.upper)) | (peak == 0)
 
-    def resolves(self, noise: float, level: int) -> bool:
-        """Whether the nodes are close enough to integrate a transition with so little `noise`."""
-        return self.is_count or self.mesh_size <= _COARSEST * noise / _LEVEL**level
-
     def _laplace(self, logs: np.ndarray, top: int) -> tuple[float, float] | None:
         """Return the mean and sd of the Gaussian that runs through the three nodes at a peak, if one does."""
         three = slice(start := max(min(top - 1, len(logs) - 3), 0), start + 3)

@@ -87,6 +87,7 @@ def fill(slices: Slices, series: Series, names: Collection[Hashable], scores: Va
     cut into segments, each run from a guessed start. A segment then runs on into the next, and overwrites it until
     the two agree. The result is that of one run from the true start.
     """
+    series.values.update({name: series.values[name].copy() for name in names})
     empty = {name: np.isnan(series.values[name][1:]) for name in names}
 
     def advance(group: list[Hashable], steps: np.ndarray, starts: np.ndarray) -> None:

@@ -120,13 +120,13 @@ def as_series(data: pd.DataFrame, columns: Mapping, names: Iterable[Hashable], g
         rows = np.argsort(codes, kind="stable")
         starts[1:] = np.diff(codes[rows]) > 0
     starts[0] = True
-    values = {name: np.full(count + 1, np.nan) for name in names}
+    values = dict.fromkeys(names, np.broadcast_to(np.nan, count + 1))
     for name, column in columns.items():
         if column.intervals is not None:
             raise ValueError(
                 f"{name!r} has intervals, which a series cannot take. Empty those cells, or `unroll`."
             )
-        values[name][1:] = column.values if rows is None else column.values[rows]
+        values[name] = np.concatenate([[np.nan], column.values if rows is None else column.values[rows]])
     return Series(values, starts, data.index, rows)
 
 

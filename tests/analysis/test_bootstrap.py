@@ -76,14 +76,14 @@ def test_hidden_classes_keep_their_labels():
     data = pd.DataFrame({"x": np.random.default_rng(0).normal([0, 8, 16] * 40)})
     model = HybridBayesianNetwork([("class", "x")], latents={"class"})
     model.fit(data, HybridEM({"class": 3}, method="gaussian"))
-    for own in bootstrap(data, model, 3, seed=0).models:
-        assert own.get_cpds("x").beta == pytest.approx(model.get_cpds("x").beta, abs=0.7)
+    for refit in bootstrap(data, model, 3, seed=0).models:
+        assert refit.get_cpds("x").beta == pytest.approx(model.get_cpds("x").beta, abs=0.7)
 
 
 def test_a_rare_state_is_in_every_model():
     data = pd.DataFrame({"x": ["rare"] + ["a", "b"] * 20, "y": [0, 1] * 20 + [0]})
     for model in (DAG([("x", "y")]), None):
-        assert all(own.states["x"] == ["a", "b", "rare"] for own in bootstrap(data, model, 8, seed=0).models)
+        assert all(fit.states["x"] == ["a", "b", "rare"] for fit in bootstrap(data, model, 8, seed=0).models)
 
 
 @pytest.mark.parametrize("weighting", ["counts", "survey"])
@@ -117,21 +117,21 @@ def test_the_averaged_graph_has_no_cycle_and_is_drawn_by_strength():
     result = replace(result, _graphs=[HybridBayesianNetwork(edges) for edges in graphs])
     assert set(result.averaged().edges) == {xy, yo}
     assert set(result.averaged(0.3).edges(data="weight")) == {(*xy, 1), (*yo, 5 / 8), (*ox[::-1], 3 / 8)}
-    widths = [own.get_linewidth() for own in result.plot(0.3).patches if isinstance(own, PathPatch)]
+    widths = [edge.get_linewidth() for edge in result.plot(0.3).patches if isinstance(edge, PathPatch)]
     pyplot.close()
     assert len(widths) == 3 and widths[0] < widths[1] < widths[2]
     with pytest.raises(ValueError, match="threshold"):
         result.averaged(50)
 
 
-def test_imputations_carry_the_doubt_about_the_model():
+def test_imputations_carry_the_uncertainty_of_the_model():
     data = table(400).assign(y=lambda d: d.y.mask(d.index >= 40), note="kept").set_axis(["row"] * 400)
     tables = bootstrap(data, LINE, 60, seed=0, method="gaussian").impute(seed=0)
-    for own in tables:
-        assert own.notna().all(axis=None) and own[:40].equals(data[:40])
+    for imputed in tables:
+        assert imputed.notna().all(axis=None) and imputed[:40].equals(data[:40])
     # Nine tenths of y are drawn, so the 40 rows that are seen set the error: three times that of a whole table.
-    residuals, seen = [own.y - 2 * own.x for own in tables], (data.y - 2 * data.x).dropna()
-    pooled = pool_estimates([own.mean() for own in residuals], [own.sem() for own in residuals])
+    residuals, seen = [rows.y - 2 * rows.x for rows in tables], (data.y - 2 * data.x).dropna()
+    pooled = pool_estimates([r.mean() for r in residuals], [r.sem() for r in residuals])
     # From 60 draws, the pooled error is itself uncertain by 9%.
     assert pooled.standard_error == pytest.approx(seen.sem(), rel=0.25)
     assert pooled.estimate == pytest.approx(seen.mean(), abs=0.1)

@@ -28,12 +28,12 @@ def test_on_states_it_is_the_textbooks_augmented_estimator():
     weights = 1 / np.where(t, chance, 1 - chance)
     means, influences = mean_responses(t, y, weights, BOTH, guess, BOTH, None)
     for arm in (0, 1):
-        own = weights * (t == arm)
+        in_arm = weights * (t == arm)
         residuals = y - guess[:, arm]
         assert means[arm] == pytest.approx(
-            guess[:, arm].mean() + np.average(residuals, weights=own), abs=1e-3
+            guess[:, arm].mean() + np.average(residuals, weights=in_arm), abs=1e-3
         )
-        error = stats.sem(guess[:, arm] + own * (residuals - np.average(residuals, weights=own)))
+        error = stats.sem(guess[:, arm] + in_arm * (residuals - np.average(residuals, weights=in_arm)))
         assert np.linalg.norm(influences[arm]) == pytest.approx(error, rel=0.02)
 
 

@@ -15,18 +15,7 @@ from pgmpy.factors.discrete import DiscreteFactor, TabularCPD
 from scipy import stats
 from statsmodels.tsa.statespace.structural import UnobservedComponents
 
-from pgmpy_motbf import (
-    DeterministicCPD,
-    DistributionCPD,
-    DynamicHybridNetwork,
-    GaussianCPD,
-    ImpossibleEvidenceError,
-    TooLargeError,
-    UnresolvedWarning,
-    VariableElimination,
-)
-from pgmpy_motbf.dynamic import finite, kalman, passes
-from tests.dynamic.models import (
+from benchmarks.time_models import (
     S0,
     X0,
     X1,
@@ -39,6 +28,18 @@ from tests.dynamic.models import (
     volatility,
     with_gaps,
 )
+from pgmpy_motbf import (
+    DeterministicCPD,
+    DistributionCPD,
+    DynamicHybridNetwork,
+    GaussianCPD,
+    ImpossibleEvidenceError,
+    RegressionCPD,
+    TooLargeError,
+    UnresolvedWarning,
+    VariableElimination,
+)
+from pgmpy_motbf.dynamic import finite, kalman, passes
 
 
 def assert_as_unrolled(model, data, atol):
@@ -182,6 +183,18 @@ def test_meshes_follow_a_belief_wherever_it_goes(case):
     assert np.allclose(
         model.most_probable_path(data)["x"], expected["x_mean"], 0, 1e-3 * expected["x_std"].max()
     )
+
+
+@pytest.mark.parametrize("case", [{"step": 0.1}, {"step": 30.0, "noise": 0.2}], ids=str)
+def test_a_mesh_is_finer_than_the_transition_and_wider_than_the_belief(case):
+    exact, model = local_level(**case), local_level(**case, on_mesh=True)
+    data = with_gaps(exact.simulate(25, seed=5), 0.1, seed=2)
+    assert np.allclose(model.smooth(data), exact.smooth(data), 1e-5, 1e-5)
+
+
+def test_meshes_are_refined_until_two_agree():
+    data = pd.DataFrame({"y": [0.0] * 8 + [120.0]})
+    assert np.allclose(local_level(on_mesh=True).filter(data), local_level().filter(data), 0, 1e-5)
 
 
 def test_an_outlier_that_drags_earlier_states_is_met_by_finer_meshes():
@@ -451,3 +464,65 @@ def test_bad_frames_are_named():
         with pytest.raises(ImpossibleEvidenceError, match="row at 'b'"):
             method(data.assign(s=[0, 1]))
     assert stuck.log_likelihood(data.assign(s=[0, 1])) == -np.inf
+
+
+@pytest.mark.parametrize(("value", "noise"), [(7.0, 0.05), (15.0, 0.03), (25.0, 0.1)])
+def test_a_mesh_keeps_both_of_two_sharp_modes(value, noise):
+    model = chain("x", "y")
+    model.add_cpds(
+        LinearGaussianCPD(X0, [3], 10),
+        LinearGaussianCPD(X1, [0, 1], 0.5, [X0]),
+        DistributionCPD(Y0, lambda p: stats.norm(np.abs(p[X0]), noise), [X0]),
+    )
+    modes = stats.norm.pdf([-value, value], 3, np.hypot(10, noise))
+    data = pd.DataFrame({"y": [value]})
+    assert model.log_likelihood(data) == pytest.approx(np.log(modes.sum()), abs=1e-3)
+    assert model.belief(data, "x").cdf(0) == pytest.approx(modes[0] / modes.sum(), abs=1e-3)
+
+
+def test_a_belief_that_jumps_clear_of_its_mesh_gets_a_new_one():
+    u0, u1 = ("u", 0), ("u", 1)
+    model = DynamicHybridNetwork([(X0, X1), (X0, Y0), (u0, X0)], latents=["x"])
+    model.add_cpds(
+        LinearGaussianCPD(u0, [0], 1e4),
+        LinearGaussianCPD(X0, [0, 1], 1, [u0]),
+        LinearGaussianCPD(X1, [0, 1, 1], 1, [X0, u1]),
+        DistributionCPD(Y0, lambda p: stats.beta(6, 6, p[X0] - 3, 6), [X0]),
+    )
+    still, jump = pd.DataFrame({"u": 0.0, "y": [0.5, -0.2, 1.0, 0.3]}), np.array([0, 0, 5000.0, 0])
+    moved = still.assign(u=jump, y=still["y"] + jump.cumsum())
+    assert np.allclose(model.smooth(moved)["x_mean"] - jump.cumsum(), model.smooth(still)["x_mean"], 0, 1e-3)
+
+
+def test_the_online_filter_goes_over_its_rows_again_when_two_meshes_disagree():
+    exact, online = local_level(), local_level(on_mesh=True).online()
+    data = pd.DataFrame({"y": [0.0] * 34 + [120.0]})
+    for _, row in data.iterrows():
+        beliefs = online.update(row)
+    expected = exact.filter(data).iloc[-1]
+    assert beliefs.name == 34 and np.allclose(beliefs[expected.index], expected, 0, 1e-3)
+    assert online.belief("x").mean() == pytest.approx(expected["x_mean"], abs=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::pgmpy_motbf.ExtrapolationWarning")
+@pytest.mark.parametrize("inputs", ["", "uvw"])
+def test_the_belief_about_a_learned_child_mixes_its_laws_over_the_states(inputs):
+    """With no input its CPD is a table, and with three a regression."""
+    data = hidden_markov()[0].simulate(300, include_latents=True, seed=0)
+    noise = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 3)), columns=list("uvw"))
+    data = noise.assign(s=data["s"], y=np.exp(data["y"] / 10 + noise.sum(axis=1) / 2))[[*inputs, "s", "y"]]
+    model = DynamicHybridNetwork([*chain("s", "y").edges, *(((name, 0), Y0) for name in inputs)]).fit(data)
+    assert isinstance(model.get_cpds(Y1), RegressionCPD) == bool(inputs)
+    rows, grid = data[:2].assign(s=[0, None], y=[1.0, None]), np.geomspace(1e-2, 100, 1500)
+    filled = rows.loc[np.tile([0, 1], len(grid))]
+    filled.loc[1, "y"] = grid
+    masses = np.exp(model.score_samples(filled, np.repeat(grid, 2))[1::2]) * np.gradient(grid)
+    below = (masses.cumsum() - masses / 2) / masses.sum()
+    bulk = np.abs(below - 0.5) < 0.45
+    assert np.allclose(model.belief(rows, "y").cdf(grid[bulk]), below[bulk], 0, 0.01)
+
+
+def test_a_forecast_learns_from_a_known_value_that_is_yet_to_come():
+    model, data = hidden_markov()[0], pd.DataFrame({"y": [0.1, None, None, 2.2]})
+    ahead = model.forecast(data[:1], 3, inputs=data[1:], variables=["s"])
+    assert np.allclose(ahead, model.smooth(data, variables=["s"])[1:])

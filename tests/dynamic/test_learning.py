@@ -10,16 +10,7 @@ from scipy import stats
 from sklearn.exceptions import ConvergenceWarning
 from statsmodels.tsa.statespace.sarimax import SARIMAX
 
-from pgmpy_motbf import (
-    DeterministicCPD,
-    DistributionCPD,
-    DynamicHybridNetwork,
-    ExtrapolationWarning,
-    GaussianCPD,
-    HybridEM,
-    HybridEstimator,
-)
-from tests.dynamic.models import (
+from benchmarks.time_models import (
     S0,
     S1,
     X1,
@@ -31,6 +22,16 @@ from tests.dynamic.models import (
     volatility,
     with_gaps,
 )
+from pgmpy_motbf import (
+    DeterministicCPD,
+    DistributionCPD,
+    DynamicHybridNetwork,
+    ExtrapolationWarning,
+    GaussianCPD,
+    HybridEM,
+    HybridEstimator,
+)
+from pgmpy_motbf.dynamic import learning
 
 
 def gaussian(**settings):
@@ -56,6 +57,23 @@ def test_a_hidden_markov_model_is_hmmlearns(steps, count):
     )
     chain("s", "y").fit(data, fewer := gaussian(), groups)
     assert estimator.bic_ > fewer.bic_
+
+
+def test_one_step_is_that_of_baum_and_welch():
+    start, peer = hidden_markov(means=(0.5, 1.0))
+    data, groups = hidden_markov()[0].simulate(30, 10, seed=0), np.repeat(range(10), 30)
+    estimator = gaussian(init_cpds={v: start.get_cpds(v) for v in (S0, S1, Y0)}, smoothing=False)
+    chain("s", "y").fit(data, estimator, groups)
+    peer.set_params(n_iter=1, covars_prior=0.0).fit(data, [30] * 10)
+    assert estimator.warm_start_log_likelihoods_[0] == pytest.approx(peer.score(data, [30] * 10), abs=1e-6)
+
+
+def test_extrapolation_reaches_a_flat_maximum():
+    data = local_level(1.0, step=0.3, noise=2.0, slope=0.95).simulate(400, seed=1)
+    peer = SARIMAX(data["y"].to_numpy(), order=(1, 0, 0), trend="c", measurement_error=True).fit(disp=False)
+    estimator = gaussian(continuous=["x"], n_init=1, tol=1e-5)
+    model = chain("x", "y").fit(data, estimator)
+    assert estimator.converged_ and model.get_cpds(X1).beta[1] == pytest.approx(peer.params[1], abs=0.02)
 
 
 def test_free_shapes_beat_gaussians_on_skewed_steps(tmp_path):
@@ -137,6 +155,19 @@ def test_a_bent_autoregression_with_gaps_is_learned():
     assert model.log_likelihood(test) > truth.log_likelihood(test) - 0.1 * len(test)
     drawn = model.simulate(2, 2000, inputs=pd.DataFrame({"y": [0.0, None]}), seed=0)
     assert drawn["y"][1::2].mean() == pytest.approx(2, abs=0.2)
+
+
+def test_a_shape_starts_from_the_whole_rows_and_then_gets_one_draw_a_step(monkeypatch):
+    given, learn_cpds = [], learning.learn_cpds
+
+    def spy(families, *args, **kwargs):
+        given.extend(family.weights for family in families if family.parents)
+        return learn_cpds(families, *args, **kwargs)
+
+    monkeypatch.setattr(learning, "learn_cpds", spy)
+    data = with_gaps(local_level(1.0, slope=0.7).simulate(120, seed=0), 0.1)
+    DynamicHybridNetwork([(Y0, Y1)]).fit(data)
+    assert [weights.tolist() for weights in given[:2]] == [[1] * data["y"].diff().count(), [1] * 119]
 
 
 def test_regimes_with_their_own_lines_and_moves_that_an_input_drives():

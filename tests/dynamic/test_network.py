@@ -12,9 +12,7 @@ from pgmpy.inference import DBNInference
 from pgmpy.models import DynamicBayesianNetwork
 from scipy import stats
 
-from pgmpy_motbf import DistributionCPD, DynamicHybridNetwork, HybridBayesianNetwork
-from pgmpy_motbf.dynamic import kalman, sampling
-from tests.dynamic.models import (
+from benchmarks.time_models import (
     S0,
     S1,
     X0,
@@ -27,6 +25,8 @@ from tests.dynamic.models import (
     switching,
     volatility,
 )
+from pgmpy_motbf import DistributionCPD, DynamicHybridNetwork, HybridBayesianNetwork
+from pgmpy_motbf.dynamic import kalman, sampling
 
 
 def umbrella():

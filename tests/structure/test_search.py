@@ -1,3 +1,6 @@
+from functools import cache
+from itertools import permutations
+
 import networkx as nx
 import numpy as np
 import pandas as pd
@@ -5,10 +8,12 @@ import pytest
 from networkx.algorithms.approximation import treewidth_min_fill_in
 from pgmpy.causal_discovery import ExpertKnowledge
 from pgmpy.inference import VariableElimination
+from sklearn.linear_model import LinearRegression
 
 from benchmarks.structure import masked, simulate, skeleton_errors
 from pgmpy_motbf import HybridBIC, learn_network
 from pgmpy_motbf.data import frame
+from pgmpy_motbf.structure.regressions import Regressions
 from pgmpy_motbf.structure.search import find_edges
 
 
@@ -95,3 +100,57 @@ def test_a_bound_on_the_width_keeps_queries_exact_where_a_regression_would_be_sh
         inference = VariableElimination(learn_network(data, max_width=width))
         assert inference.query(["a"], {"total": 1.0}).mean() == pytest.approx(0.5, abs=0.1)
         assert inference.diagnostics_.method == method
+
+
+def linear_table(seed, columns, rows=400):
+    rng = np.random.default_rng(seed)
+    slopes = np.triu(rng.uniform(0.5, 1, (columns, columns)) * (rng.random((columns, columns)) < 0.4), 1)
+    values = rng.normal(size=(rows, columns)) @ np.linalg.inv(np.eye(columns) - slopes)
+    return pd.DataFrame(values[:, rng.permutation(columns)])
+
+
+def test_the_quick_score_is_the_bic_of_least_squares():
+    data = linear_table(0, 3).assign(y=lambda d: d[0] - 2 * d[2] + np.random.default_rng(1).normal(size=400))
+    regressions = Regressions.of(HybridBIC(data[[0, 1, 2, "y"]].rename(columns=str))._scores, 0.0, np.inf)
+    fit, alone = regressions.given(3, [0, 1, 2])[0], regressions.given(3, [])[0]
+    r2 = LinearRegression().fit(data[[0, 2]], data["y"]).score(data[[0, 2]], data["y"])
+    assert regressions.owners[list(fit.features)].tolist() == [0, 2]
+    assert fit.score - alone.score == pytest.approx(-200 * np.log(1 - r2) - np.log(400), abs=1e-3)
+
+
+@pytest.mark.parametrize("seed", [0, 3, 5])
+def test_the_search_gets_from_a_poor_order_to_the_best_of_all(seed):
+    score = HybridBIC(linear_table(seed, 6))
+    regressions, edges = Regressions.of(score._scores, 0.0, np.inf), find_edges(score)
+
+    family = cache(lambda child, earlier: regressions.score(child, regressions.given(child, earlier)))
+
+    def total(order):
+        return sum(family(child, frozenset(order[:at])) for at, child in enumerate(order))
+
+    graph, best = nx.DiGraph(edges), max(map(total, permutations(range(6))))
+    graph.add_nodes_from(range(6))
+    assert total(range(6)) < best - 3 and total(list(nx.topological_sort(graph))) > best - 0.5
+
+
+def test_many_pairs_make_an_edge_dearer_unless_the_graph_is_dense():
+    assert len(find_edges(HybridBIC(pd.DataFrame(np.random.default_rng(0).normal(size=(300, 40)))))) <= 2
+    # Every pair has a partial correlation that pays BIC's penalty, by half a nat.
+    white = np.linalg.qr(np.c_[np.ones(1000), np.random.default_rng(0).normal(size=(1000, 6))])[0][:, 1:]
+    precision = np.eye(6) - np.sqrt(1 - np.exp(-(np.log(1000) + 1) / 1000)) * (1 - np.eye(6))
+    data = pd.DataFrame(white @ np.linalg.cholesky(np.linalg.inv(precision)).T)
+    assert len(find_edges(HybridBIC(data))) == 15
+
+
+def test_residuals_show_a_parent_of_the_spread_and_the_full_score_directs_it():
+    x, z, noise = np.random.default_rng(0).normal(size=(3, 1000))
+    for slope, knowledge in (0.5, None), (0.25, ExpertKnowledge(temporal_order=[["x", "z"], ["a"]])):
+        data = pd.DataFrame({"a": noise * np.exp(slope * x), "x": x, "z": z})
+        assert find_edges(HybridBIC(data), expert_knowledge=knowledge) == [("x", "a")]
+
+
+def test_the_bound_on_parents_keeps_the_strongest():
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(500, 5)), columns=list("abcdy"))
+    data["y"] += data.a + 2 * data.b + 3 * data.c + 4 * data.d
+    knowledge = ExpertKnowledge(search_space=[(name, "y") for name in "abcd"])
+    assert find_edges(HybridBIC(data), None, 2, knowledge) == [("c", "y"), ("d", "y")]

@@ -1,4 +1,4 @@
-"""Networks in time that several tests share."""
+"""Networks in time that the benchmarks and the tests share."""
 
 import numpy as np
 from hmmlearn.hmm import GaussianHMM
