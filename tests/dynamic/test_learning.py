@@ -167,7 +167,8 @@ def test_a_shape_starts_from_the_whole_rows_and_then_gets_one_draw_a_step(monkey
     monkeypatch.setattr(learning, "learn_cpds", spy)
     data = with_gaps(local_level(1.0, slope=0.7).simulate(120, seed=0), 0.1)
     DynamicHybridNetwork([(Y0, Y1)]).fit(data)
-    assert [weights.tolist() for weights in given[:2]] == [[1] * data["y"].diff().count(), [1] * 119]
+    assert [len(weights) for weights in given[:2]] == [data["y"].diff().count(), 119]
+    assert np.allclose(np.concatenate(given), 1)
 
 
 def test_regimes_with_their_own_lines_and_moves_that_an_input_drives():
