@@ -97,7 +97,7 @@ class Regressions:
         # Whether a cell is censored may depend on anything, so only the full score can judge such a column.
         censored = [column.bounds is not None for column in columns]
         penalties[censored], penalties[:, censored] = _NEVER, _NEVER
-        if scores.partly_seen or rows < len(scores.table.weights):
+        if scores.gappy or rows < len(scores.table.weights):
             columns = variables_of(roughly_filled(table), scores.names)
         blocks = [column.features[_FEATURES] if column.scales else column.features for column in columns]
         blocks = [_standardised(block if len(block) else np.zeros((1, rows)))[0] for block in blocks]

@@ -89,7 +89,7 @@ class FamilyScores:
         Where a parent is not censored is a selection, which may depend on the child. So a censored parent gains
         no more than its censored likelihood gains from the child.
         """
-        needed, pairs = self.partly_seen & (others | {child, parent}), [(child, parent)]
+        needed, pairs = self.gappy & (others | {child, parent}), [(child, parent)]
         pairs += [(parent, child)] * (self.columns[parent].bounds is not None)
         return min(self._fit(v, others | {u}, needed) - self._fit(v, others, needed) for v, u in pairs)
 
@@ -98,7 +98,7 @@ class FamilyScores:
 
         Fits to different rows differ by far more than a parameter costs, so they are never compared.
         """
-        if not (needed := self.partly_seen & (parents | {child})) or not parents:
+        if not (needed := self.gappy & (parents | {child})) or not parents:
             return self._fit(child, parents, needed)
         gain, weakest = min((self.gain(child, parent, parents - {parent}), parent) for parent in parents)
         return self.directed(child, parents - {weakest}) + gain

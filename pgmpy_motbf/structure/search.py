@@ -154,7 +154,7 @@ def _search(scores: FamilyScores, graph: Graph) -> Iterator[None]:
     censored = [child for child in every if scores.columns[child].bounds is not None]
     offered = [every if v in censored else _suspects(regressions, graph, v) + censored for v in every]
     # Filled cells make edges that only the full score can undo.
-    dropping = 2 * _REVISED if scores.partly_seen else _REVISED
+    dropping = 2 * _REVISED if scores.gappy else _REVISED
     yield from hill_climb(graph, lambda *edge: scores.gain(*edge) - extra, offered, dropping, _REVISED)
 
 
