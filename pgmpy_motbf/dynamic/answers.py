@@ -184,7 +184,10 @@ class OnlineFilter:
         if run := kalman_pass(slices, series, befores[1]):
             return _Row(series, run, run)
         plan = plan_of(slices, series)
-        coarse, fine = (finite_pass(plan, before, level) for level, before in enumerate(befores, self._level))
+        levels = enumerate(befores, self._level)
+        coarse, fine = (
+            finite_pass(plan, last, level, getattr(last, "meshes", None)) for level, last in levels
+        )
         if agree(slices, coarse, fine):
             return _Row(series, coarse, fine)
         rows = [*(row.series for row in recent), series]

@@ -29,6 +29,8 @@ from .slices import Node, Slices
 _MAX_LEVEL = 4
 # Two levels must agree on each step's log-likelihood within this many times the tolerance. The finer one is used.
 _AGREEMENT = 10
+# The last beliefs are compared by a statistic that is linear for about so many sd.
+_LINEAR_SDS = 3
 # Entries in one chunk, which stay in cache; and the steps of the first chunk on a new mesh, which may not last.
 _CHUNK_ENTRIES, _TRIAL_STEPS = 2**17, 32
 # Bytes that are held at once for each entry of a matrix; and about the longest that one on meshes may take to make.
@@ -54,6 +56,11 @@ class FiniteBelief(NamedTuple):
         states = np.unravel_index(choose(np.exp(self.logs), scores[0]), self.shape or (1,))
         pairs = zip(self.axes, states)
         return {v[0]: self.meshes[v].nodes[k] if v in self.meshes else 1.0 * k for v, k in pairs}
+
+    def marginal(self, node: Node) -> tuple[np.ndarray, np.ndarray]:
+        """Return the nodes of a number, and their probabilities."""
+        masses = np.moveaxis(np.exp(self.logs).reshape(self.shape), self.axes.index(node), 0)
+        return self.meshes[node].nodes, masses.reshape(len(masses), -1).sum(axis=1)
 
 
 @dataclass(eq=False)
@@ -288,7 +295,7 @@ def finite_pass(plan: Plan, before: Any = None, level: int = 0, meshes: Meshes |
     """Filter at one level of refinement, from any belief `before` the series, and on any `meshes` at first."""
     series, has_meshes, first = plan.series, plan.has_meshes, _as_finite(plan.series, before)
     run = Pass(series, np.full(len(series), -np.inf), first, level if has_meshes else None)
-    meshes = {**getattr(before, "meshes", {}), **(meshes or {}), **_table_meshes(plan, level)}
+    meshes = {**(meshes or {}), **_table_meshes(plan, level)}
     start, most = 0, _TRIAL_STEPS if has_meshes else _CHUNK_ENTRIES
     while start < len(series):
         held, count = 0, most and chunk_steps(plan, start, most, run.last.meshes, meshes)
@@ -309,18 +316,33 @@ def finite_pass(plan: Plan, before: Any = None, level: int = 0, meshes: Meshes |
     return run
 
 
-@np.errstate(invalid="ignore")
+def _shift(coarse: FiniteBelief, fine: FiniteBelief, node: Node) -> float:
+    """Return how far apart two beliefs put a number, in sd. The statistic is bounded, so heavy tails do not count."""
+    (x, p), (y, q) = fine.marginal(node), coarse.marginal(node)
+    scale = _LINEAR_SDS * np.sqrt(p @ (x - p @ x) ** 2) or 1.0
+    return _LINEAR_SDS * abs(p @ np.tanh((x - p @ x) / scale) - q @ np.tanh((y - p @ x) / scale))
+
+
+@np.errstate(all="ignore")
 def _differences(coarse: Pass, fine: Pass) -> np.ndarray:
-    return np.nan_to_num(np.abs(coarse.log_likelihoods - fine.log_likelihoods), nan=0.0, posinf=np.inf)
+    """Return the gap in each step's log-likelihood, which shows an error in the belief before it, or in the last."""
+    gaps = np.abs(coarse.log_likelihoods - fine.log_likelihoods)
+    if coarse.is_possible and fine.is_possible:
+        shifts = [_shift(coarse.last, fine.last, node) for node in fine.last.axes if node in fine.last.meshes]
+        gaps[-1] = max([gaps[-1], *shifts])
+    return np.nan_to_num(gaps, nan=0.0, posinf=np.inf)
 
 
 def agree(slices: Slices, coarse: Pass, fine: Pass) -> bool:
-    """Whether two passes give each step the same log-likelihood, within the model's tolerance."""
+    """Whether two passes give each step the same log-likelihood, and end alike, within the model's tolerance."""
     return coarse is fine or bool(_differences(coarse, fine).max() <= _AGREEMENT * slices.network.tolerance)
 
 
 def refined_pass(plan: Plan, before: Any = None, level: int = 0) -> tuple[Pass, Pass]:
-    """Return the passes at the first two levels that agree, or else at the finest two with a warning."""
+    """Return the passes at the first two levels that agree, or else at the finest two with a warning.
+
+    Each level makes its own meshes: two that inherited one would agree however wrong it was.
+    """
     coarse = fine = finite_pass(plan, before, level)
     while fine.level is not None and fine.level < _MAX_LEVEL:
         try:

@@ -11,7 +11,7 @@ import numpy as np
 from ..bases import Reals, States
 from ..cpds import FunctionCPD, Kind, Law, SavedFunction, TableLaw
 from ..engine import ROWS, Points, along, restrict
-from ..inference.network import Answers
+from ..inference.network import Answers, on_parents_axes
 from ..projection.guides import Guides
 from ..projection.renaming import renamed
 
@@ -46,7 +46,7 @@ class Slices:
                 )
             later.axes[name, 0] = second if isinstance(second, States) else Reals(*second.domain)
         laws = {
-            node: replace(law, terms=[later._agreed(node, term) for term in law.terms])
+            node: replace(law, terms=[on_parents_axes(later, node, term) for term in law.terms])
             for node, law in network.laws.items()
             if node[1] and isinstance(law, TableLaw)
         }

@@ -221,7 +221,9 @@ def checked_law(network: Network, node: Hashable, cpd: Any) -> Law:
     """Return the law of a node whose parents are in `network`, and give that its terms if it has any."""
     parents = network.parents[node]
     if not isinstance(cpd, LAW_TYPES):
-        network.terms[node] = [_agreed(network, node, term) for term in proper_terms(node, cpd, parents)]
+        network.terms[node] = [
+            on_parents_axes(network, node, term) for term in proper_terms(node, cpd, parents)
+        ]
         return TableLaw(node, parents, network.terms[node], network.integrator)
     check_parents(node, cpd.variables[1:], parents)
     if isinstance(cpd, LinearGaussianCPD):
@@ -235,7 +237,7 @@ def checked_law(network: Network, node: Hashable, cpd: Any) -> Law:
     return law
 
 
-def _agreed(network: Network, node: Hashable, term: Term | Total) -> Term | Total:
+def on_parents_axes(network: Network, node: Hashable, term: Term | Total) -> Term | Total:
     """Return a term of a node's CPD on its parents' own states and domains, or refuse it."""
     for parent, axis in zip(term.variables[1:], term.axes[1:]):
         if isinstance(term, Total) or parent not in network.axes:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize.elementwise import find_root
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
 from ..bases import REAL, Cells, Recording, gauss_nodes
 from ..cpds import LOG_ROOT_TWO_PI
@@ -62,6 +62,10 @@ class NormalMixture(RowPosteriors):
         return (self.weights * self.means).sum(axis=1)
 
     def ppf(self, q: np.ndarray) -> np.ndarray:
+        if self.means.shape[1] == 1:
+            return self.recording.round(
+                self.means[:, 0] + self.sds[:, 0] * ndtri(q).clip(-_BRACKET, _BRACKET)
+            )
         sds = np.maximum(self.sds, 1e-300)
 
         def excess(x: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -494,14 +494,16 @@ def test_a_belief_that_jumps_clear_of_its_mesh_gets_a_new_one():
     assert np.allclose(model.smooth(moved)["x_mean"] - jump.cumsum(), model.smooth(still)["x_mean"], 0, 1e-3)
 
 
-def test_the_online_filter_goes_over_its_rows_again_when_two_meshes_disagree():
+@pytest.mark.parametrize("outlier", [64.0, 105.0, 120.0])
+def test_the_online_filter_goes_over_its_rows_again_when_two_meshes_disagree(outlier):
     exact, online = local_level(), local_level(on_mesh=True).online()
-    data = pd.DataFrame({"y": [0.0] * 34 + [120.0]})
+    data = pd.DataFrame({"y": [0.0] * 34 + [outlier]})
     for _, row in data.iterrows():
         beliefs = online.update(row)
     expected = exact.filter(data).iloc[-1]
     assert beliefs.name == 34 and np.allclose(beliefs[expected.index], expected, 0, 1e-3)
     assert online.belief("x").mean() == pytest.approx(expected["x_mean"], abs=1e-3)
+    assert np.allclose(local_level(on_mesh=True).filter(data).iloc[-1], expected, 0, 1e-3)
 
 
 @pytest.mark.filterwarnings("ignore::pgmpy_motbf.ExtrapolationWarning")
