@@ -12,43 +12,44 @@ from ..bases import Axis, Splines, gauss_legendre
 from ..data import Column, Family
 from ..engine import Points, Term, row_design
 from ..factors import MoTBFCPD
-from .spans import Span, Spans
-from .strata import SMOOTH, Fit, check_family, finished, least_shape, levels, quantiles
+from .spans import SMOOTH, Fit, Span, Spans, as_cpd, check_family, least_shape, levels, quantiles
 
 # The numbers of functions that an axis may have.
-_LADDER = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 18, 22, 27, 33, 40, 50, 64)
+_SIZES = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 18, 22, 27, 33, 40, 50, 64)
 _MAX_DEGREE = 5
-_MAX_SEARCHED = 200_000
-_MAX_DESIGN_ENTRIES = 40_000_000
+# The coefficients of a table that is tried, and the entries of its design matrix: what keeps that near 500 MB.
+_MAX_SEARCHED, _MAX_DESIGN_ENTRIES = 200_000, 40_000_000
 _MAX_STEPS = 300
+# The expected rows from which a coefficient counts as a whole parameter in BIC.
 _LIVE_ROWS = 0.1
+# Rounding to less than this share of the span is ignored: a B-spline hardly changes across it.
 _COARSE_STEP = 0.005
 # Nats, over all rows, below which a step's gain is far less than BIC charges for one parameter.
 _CONVERGED = 0.02
 
-Rungs = tuple[int, ...]
-"""The position on the ladder of each variable."""
+Places = tuple[int, ...]
+"""For each variable, the place of its size in `_SIZES`."""
 
 
-def _shares_below(column: Column, weights: np.ndarray, span: Span) -> tuple[np.ndarray, np.ndarray]:
+def _blended_cdf(column: Column, weights: np.ndarray, span: Span) -> tuple[np.ndarray, np.ndarray]:
     """Return points of [0, 1], and there the mean of the empirical CDF and the uniform one.
 
     Knots at even steps of it are closer where rows are many, yet leave no long stretch without any.
     """
-    smooth, shares = levels(column) == SMOOTH, (np.arange(64) + 0.5) / 64 - 1e-9
-    points = shares
+    smooth, probabilities = levels(column) == SMOOTH, (np.arange(64) + 0.5) / 64 - 1e-9
+    points = probabilities
     if smooth.any():
-        points = span.scaled(quantiles(column.values[smooth], weights[smooth], shares))
-    return np.r_[0, points, 1], np.r_[0, (points + shares) / 2, 1]
+        points = span.scaled(quantiles(column.values[smooth], weights[smooth], probabilities))
+    return np.r_[0, points, 1], np.r_[0, (points + probabilities) / 2, 1]
 
 
-def _splines(span: Span, spread: tuple[np.ndarray, np.ndarray], size: int, degree: int) -> Splines:
+def _splines(span: Span, cdf: tuple[np.ndarray, np.ndarray], size: int, degree: int) -> Splines:
     """Return at most `size` B-splines; the first few sizes are single polynomials of lower degrees."""
     size = span.affordable(size)
     degree = min(degree, size - 1)
-    points, shares = spread
+    points, probabilities = cdf
     knots, gap = [0.0], max(span.step, 1e-4)
-    for knot in np.interp(np.linspace(0, 1, size - degree + 1)[1:-1], shares, points):
+    for knot in np.interp(np.linspace(0, 1, size - degree + 1)[1:-1], probabilities, points):
         # The first and last B-spline are much narrower than their cell.
         if min(knot, 1 - knot) >= 2 * gap and knot - knots[-1] >= gap:
             knots.append(knot)
@@ -98,26 +99,28 @@ def _maximise(design: csr_array, weights: np.ndarray, prior: np.ndarray, integra
         table /= table.sum(axis=0)
         previous, run = objective, run + 1
     # Where the child follows its parents closely most coefficients are idle at zero, and cost nothing.
-    live, sums = (np.minimum(own / _LIVE_ROWS, 1).sum() for own in (counts, counts.sum(axis=0)))
+    live, sums = (np.minimum(expected / _LIVE_ROWS, 1).sum() for expected in (counts, counts.sum(axis=0)))
     return Fit(*reached, round(live - sums))
 
 
-def _climb(score: Callable[[Rungs], float], count: int, smooth: list[int]) -> Rungs:
-    """Return a rung for each of `count` variables, moving the `smooth` ones while `score` rises."""
+def _hill_climb(score: Callable[[Places], float], count: int, smooth: list[int]) -> Places:
+    """Return a place in `_SIZES` for each of `count` variables, moving the `smooth` ones while `score` rises."""
     singly = [(at,) for at in smooth]
     # A parent may tell nothing until the child, or the other parents, have more functions too.
     jointly = [(0, at) for at in smooth[1:] if smooth[0] == 0] + [tuple(smooth)]
     tactics = (singly, 2), (singly, 1), (singly, -1), (jointly, 1), (jointly, 2), (singly + jointly, 3)
-    rungs = (0,) * count
+    places = (0,) * count
     while True:
         for moves, step in tactics:
-            options = [tuple(rung + step * (at in move) for at, rung in enumerate(rungs)) for move in moves]
-            better = max(options, key=score, default=rungs)
-            if score(better) > score(rungs):
-                rungs = better
+            options = [
+                tuple(place + step * (at in move) for at, place in enumerate(places)) for move in moves
+            ]
+            better = max(options, key=score, default=places)
+            if score(better) > score(places):
+                places = better
                 break
         else:
-            return rungs
+            return places
 
 
 def fit_family(family: Family, spans: Spans, degree: int = 3) -> MoTBFCPD:
@@ -127,39 +130,39 @@ def fit_family(family: Family, spans: Spans, degree: int = 3) -> MoTBFCPD:
     check_family(family, "bspline")
     columns, weights = family.columns, family.weights
     most = max(_MAX_SEARCHED, 16 * prod(least_shape(columns)))
-    spreads = {
-        at: _shares_below(c, weights, spans[c.name]) for at, c in enumerate(columns) if c.states is None
-    }
+    cdfs = {at: _blended_cdf(c, weights, spans[c.name]) for at, c in enumerate(columns) if c.states is None}
 
     @cache
-    def axis_at(at: int, rung: int) -> Axis:
-        return columns[at].states or _splines(spans[columns[at].name], spreads[at], _LADDER[rung], degree)
+    def axis_at(at: int, place: int) -> Axis:
+        return columns[at].states or _splines(spans[columns[at].name], cdfs[at], _SIZES[place], degree)
 
     @cache
-    def alone(axis: Axis) -> Fit:
+    def marginal(axis: Axis) -> Fit:
         design = _design(Family(family.child, (), weights), [axis], spans)
         return _maximise(design, weights, np.full(axis.size, 1 / axis.size), axis.integrals)
 
     def fit(axes: list[Axis]) -> Fit:
         """Fit the table on given axes. Parents with few rows lean on the child's own distribution."""
-        own, integrals = alone(axes[0]), axes[0].integrals
+        marginal_fit, integrals = marginal(axes[0]), axes[0].integrals
         if not family.parents:
-            return own
-        return _maximise(_design(family, axes, spans), weights, own.coefs[:, 0] * integrals, integrals)
+            return marginal_fit
+        return _maximise(
+            _design(family, axes, spans), weights, marginal_fit.coefs[:, 0] * integrals, integrals
+        )
 
     @cache
-    def score(rungs: Rungs) -> float:
-        if min(rungs) < 0 or max(rungs) >= len(_LADDER):
+    def score(places: Places) -> float:
+        if min(places) < 0 or max(places) >= len(_SIZES):
             return -np.inf
-        axes = list(starmap(axis_at, enumerate(rungs)))
+        axes = list(starmap(axis_at, enumerate(places)))
         entries = len(weights) * prod(axis.degree + 1 for axis in axes if isinstance(axis, Splines))
-        if any(rungs) and (prod(axis.size for axis in axes) > most or entries > _MAX_DESIGN_ENTRIES):
+        if any(places) and (prod(axis.size for axis in axes) > most or entries > _MAX_DESIGN_ENTRIES):
             return -np.inf
         return fit(axes).bic(weights.sum())
 
-    axes = list(starmap(axis_at, enumerate(_climb(score, len(columns), list(spreads)))))
+    axes = list(starmap(axis_at, enumerate(_hill_climb(score, len(columns), list(cdfs)))))
     best = fit(axes)
     coefs = best.coefs.reshape([axis.size for axis in axes])
     term = Term(tuple(column.name for column in columns), tuple(axes), coefs)
     highest = max((axis.degree for axis in axes if isinstance(axis, Splines)), default=0)
-    return finished(family, term, best.parameters, method="bspline", degree=highest)
+    return as_cpd(family, term, best.parameters, method="bspline", degree=highest)

@@ -134,7 +134,7 @@ class _Likelihood(NamedTuple):
     weights: np.ndarray
 
 
-class _Place:
+class _Posterior:
     """The log-posterior at `coefs`, under a normal prior about `mean`."""
 
     def __init__(
@@ -159,11 +159,11 @@ class _Place:
         information -= (rows.at * (second * rows.exact_weights)) @ rows.at.T
         logs, first, _ = rows.link.log_density(np.where(rows.finite, self.ends, 0.0))
         # The derivative of the log of an interval's mass with respect to each end.
-        pulls = np.exp(np.where(rows.finite, logs - self.log_masses, -np.inf)) * [[-1.0], [1.0]]
-        scores = (rows.ends * pulls[:, None]).sum(axis=0)
+        by_end = np.exp(np.where(rows.finite, logs - self.log_masses, -np.inf)) * [[-1.0], [1.0]]
+        scores = (rows.ends * by_end[:, None]).sum(axis=0)
         gradient += scores @ rows.weights - self.precisions * (self.coefs - self.mean)
         information += (scores * rows.weights) @ scores.T + np.diag(self.precisions)
-        for end, bend in zip(rows.ends, pulls * first * rows.weights):
+        for end, bend in zip(rows.ends, by_end * first * rows.weights):
             information -= (end * bend) @ end.T
         self.covariance = np.linalg.inv(information)
         step = self.covariance @ gradient
@@ -231,11 +231,14 @@ class CensoredRegression:
         # A start on which the farthest value is no more than a few units out has a finite likelihood.
         coefs = mean / max(1.0, np.abs(ends).max() / 3)
         for _ in range(_UPDATES if (group > 1).any() else 1):
-            place = ascend(partial(_Place, likelihood, mean, precisions), coefs, _ENOUGH, steps=100)
-            coefs, used = place.coefs, np.bincount(group, 1 - precisions * place.covariance.diagonal())
+            posterior = ascend(partial(_Posterior, likelihood, mean, precisions), coefs, _ENOUGH, steps=100)
+            coefs, used = (
+                posterior.coefs,
+                np.bincount(group, 1 - precisions * posterior.covariance.diagonal()),
+            )
             updated = np.clip((used + _UNEARNED) / (np.bincount(group, coefs**2) + 1e-30), *_PRECISIONS)
             precisions = np.where(group > 1, updated[group], precisions)
-        score = place.objective + rows.weights[exact] @ np.log(scale.slope(rows.lower[exact]))
+        score = posterior.objective + rows.weights[exact] @ np.log(scale.slope(rows.lower[exact]))
         return cls(link, scale, knots, coefs, float(score), float(bounds[np.isfinite(bounds)].max()))
 
     def given(self, x: Covariates, lower: np.ndarray, upper: np.ndarray) -> "Truncated":
@@ -269,12 +272,12 @@ class Truncated(NamedTuple):
         return np.nan_to_num(np.expm1(below - at) / np.expm1(below - above))
 
     @np.errstate(all="ignore")
-    def ppf(self, shares: np.ndarray) -> np.ndarray:
-        """Return each row's quantile at its share."""
+    def ppf(self, probabilities: np.ndarray) -> np.ndarray:
+        """Return each row's quantile at its probability."""
         (regression, t, u, lower, upper), link, scale = self, self.regression.link, self.regression.scale
-        last = np.full(len(shares), regression.last)
+        last = np.full(len(probabilities), regression.last)
         below, above, at_last = map(self.cumulative_hazard, (lower, upper, last))
-        hazards = below - np.log1p(shares * np.expm1(below - above))
+        hazards = below - np.log1p(probabilities * np.expm1(below - above))
         y = scale.inverse(_interpolate(link.inverse(hazards), u, t))
         rate = np.exp(link.log_density(link.inverse(at_last))[0] + at_last)
         rate *= (u[-1] - u[-2]) / (t[-1] - t[-2]) * scale.slope(last)
@@ -295,8 +298,8 @@ def _knots(events: np.ndarray, weights: np.ndarray) -> np.ndarray:
     count = int(min(weights.sum() // _ROWS_A_KNOT - 1, _MAX_KNOTS))
     if count < 1:
         return np.empty(0)
-    shares = np.arange(1, count + 1) / (count + 1)
-    knots = np.unique(np.quantile(events, shares, weights=weights, method="inverted_cdf"))
+    probabilities = np.arange(1, count + 1) / (count + 1)
+    knots = np.unique(np.quantile(events, probabilities, weights=weights, method="inverted_cdf"))
     return knots[(knots > events.min()) & (knots < events.max())]
 
 

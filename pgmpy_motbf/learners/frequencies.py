@@ -15,6 +15,8 @@ _STRENGTHS = 0.5 * 2.0 ** np.arange(6)
 def smoothing(counts: np.ndarray) -> np.ndarray:
     """Return the pseudo-counts, for (state, ...) `counts`, with which left-out rows are predicted best.
 
+    They are a Dirichlet prior about the overall frequencies, whose strength is chosen by leave-one-out.
+
     Examples
     --------
     >>> smoothing(np.array([[9.0, 0.0], [0.0, 9.0]])).tolist()
@@ -26,8 +28,8 @@ def smoothing(counts: np.ndarray) -> np.ndarray:
         return np.full(counts.shape, 0.5 / len(table))
     state, column = np.nonzero(table)
     seen, totals = table[state, column], table.sum(axis=0)[column]
-    own, strengths = np.minimum(seen, 1.0), _STRENGTHS[:, None]
-    scores = np.log((seen - own + strengths * overall[state]) / (totals - own + strengths)) @ seen
+    left_out, strengths = np.minimum(seen, 1.0), _STRENGTHS[:, None]
+    scores = np.log((seen - left_out + strengths * overall[state]) / (totals - left_out + strengths)) @ seen
     return np.broadcast_to(_STRENGTHS[scores.argmax()] * overall[:, None], table.shape).reshape(counts.shape)
 
 

@@ -38,14 +38,15 @@ class Form(Flag):
 
 # The knots and width of the hyperbolas that bend a link. They are smooth, for quadrature, and straight far out.
 _HYPERBOLAS = {Form.BEND: (np.array([-1.5, 0.0, 1.5]), 2.0), Form.WIGGLE: (np.linspace(-2.8, 2.8, 9), 0.7)}
-# Prior precisions: one that only keeps a separated logit finite, and one that keeps curves tame past the data.
-_VAGUE, _TAME = 0.02, 0.3
+# Prior precisions: one that only keeps a separated logit finite, and one that restrains curves past the data.
+_VAGUE_PRECISION, _CURVE_PRECISION = 0.02, 0.3
 # The log of the noise follows a parent for about this many standard deviations.
 _SPREAD_REACH = 3.0
 # Weights, means and deviations that are nearly one Gaussian, but can turn skewed, split or heavy-tailed.
 _FIRST_MIXTURE = np.array([[0.4, 0.4, 0.2], [-0.75, 0.75, 0.0], [0.55, 0.55, 1.25]])
 # A component may be only so much narrower than the whole noise, or it would settle on a repeated value.
 _NARROWEST = 0.1
+# Times that a losing Newton step is halved before it is given up.
 _HALVINGS = 12
 # A lone parent of a state is rounded to these, if it has more values: the cost is then that of counting.
 _LATTICE = np.linspace(-12.0, 12.0, 4097)
@@ -118,7 +119,7 @@ class Link(ABC):
         """The precision of the coefficient of each feature."""
         count = len(self.features(dict.fromkeys(self.parents, 0.0)))
         linear = 1 + sum(size - 1 if size else 1 for size in self.parents.values())
-        return np.where(np.arange(count) < linear, _VAGUE, _TAME)
+        return np.where(np.arange(count) < linear, _VAGUE_PRECISION, _CURVE_PRECISION)
 
     @property
     def log_prior(self) -> float:
@@ -158,7 +159,7 @@ class NumberLink(Link):
 
     least: float = 0.0
 
-    def _spreaders(self, values: Values) -> list[Any]:
+    def _spread_features(self, values: Values) -> list[Any]:
         numbers, flags = self._inputs(values)
         numbers = numbers if Form.SPREAD in self.form else []
         return [*(flags if Form.GROUPS in self.form else ()), *(np.tanh(x / _SPREAD_REACH) for x in numbers)]
@@ -169,16 +170,18 @@ class NumberLink(Link):
 
     def blank(self, form: Form) -> "NumberLink":
         link = replace(self, form=form)
-        spreaders = link._spreaders(dict.fromkeys(self.parents, 0.0))
-        return replace(link, parts=(np.zeros(len(link.priors)), np.zeros(len(spreaders)), np.zeros((3, 1))))
+        spread_features = link._spread_features(dict.fromkeys(self.parents, 0.0))
+        return replace(
+            link, parts=(np.zeros(len(link.priors)), np.zeros(len(spread_features)), np.zeros((3, 1)))
+        )
 
     def gaussian(self, values: Values) -> tuple[Any, Any]:
         """Return the mean and the standard deviation, with the noise taken as one Gaussian."""
         means, spreads, (logits, centres, log_sds) = self.parts
-        shares, scale = softmax(logits)[0], np.exp(_dot(spreads, self._spreaders(values)))
-        sd = np.sqrt(shares @ (np.exp(2 * log_sds) + (centres - shares @ centres) ** 2))
+        weights, scale = softmax(logits)[0], np.exp(_dot(spreads, self._spread_features(values)))
+        sd = np.sqrt(weights @ (np.exp(2 * log_sds) + (centres - weights @ centres) ** 2))
         mean = _dot(means, self.features(values))
-        return mean + float(shares @ centres) * scale if len(shares) > 1 else mean, float(sd) * scale
+        return mean + float(weights @ centres) * scale if len(weights) > 1 else mean, float(sd) * scale
 
     def _components(self, noise: np.ndarray) -> np.ndarray:
         logits, centres, log_sds = self.parts[2][..., None, None, None]
@@ -186,7 +189,7 @@ class NumberLink(Link):
         return peaks - np.square(noise - centres) * (0.5 * np.exp(-2 * log_sds))
 
     def logs(self, values: Values) -> np.ndarray:
-        spread = _dot(self.parts[1], self._spreaders(values))
+        spread = _dot(self.parts[1], self._spread_features(values))
         residual = values[self.node] - _dot(self.parts[0], self.features(values))
         logs = self._components(residual * np.exp(-spread))
         return (logs[0] if len(logs) == 1 else softmax(logs)[1]) - spread
@@ -194,26 +197,28 @@ class NumberLink(Link):
     def refit(self, values: Values, weights: np.ndarray) -> "NumberLink":
         """Take one conditional step in each part. For a linear Gaussian that is weighted least squares."""
         means, spreads, (_, centres, log_sds) = self.parts
-        x, features, spreaders = values[self.node], self.features(values), self._spreaders(values)
-        unit = np.exp(-_dot(spreads, spreaders))
+        x, features, spread_features = values[self.node], self.features(values), self._spread_features(values)
+        unit = np.exp(-_dot(spreads, spread_features))
         noise = (x - _dot(means, features)) * unit
-        shares = softmax(self._components(noise))[0] if len(centres) > 1 else np.ones((1, 1, 1, 1))
-        # The expected log density of the noise z is -precision * z**2 / 2 + pull * z.
-        precision, pull = np.tensordot(np.exp(-2 * log_sds) * [np.ones_like(centres), centres], shares, 1)
-        slope = weights * (unit * (precision * noise - pull))
+        responsibilities = softmax(self._components(noise))[0] if len(centres) > 1 else np.ones((1, 1, 1, 1))
+        # The expected log density of the noise z is -precision * z**2 / 2 + linear * z.
+        precision, linear = np.tensordot(
+            np.exp(-2 * log_sds) * [np.ones_like(centres), centres], responsibilities, 1
+        )
+        slope = weights * (unit * (precision * noise - linear))
         means = _newton(features, means, self.priors, slope, weights * (precision * unit**2))
         residual = x - _dot(means, features)
-        if spreaders:
+        if spread_features:
             noise = residual * unit
-            excess = noise * (precision * noise - pull)
+            excess = noise * (precision * noise - linear)
             # Fisher's information, 2, bounds the step. The intercept is left to the noise's own deviations.
             curvature = weights * np.maximum(excess + precision * noise**2, 2.0)
-            priors = np.full(len(spreads) + 1, _VAGUE)
+            priors = np.full(len(spreads) + 1, _VAGUE_PRECISION)
             spreads = _newton(
-                [1.0, *spreaders], np.r_[0, spreads], priors, weights * (excess - 1), curvature
+                [1.0, *spread_features], np.r_[0, spreads], priors, weights * (excess - 1), curvature
             )[1:]
-            unit = np.exp(-_dot(spreads, spreaders))
-        return replace(self, parts=(means, spreads, self._noise(residual * unit, weights * shares)))
+            unit = np.exp(-_dot(spreads, spread_features))
+        return replace(self, parts=(means, spreads, self._noise(residual * unit, weights * responsibilities)))
 
     def _noise(self, noise: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Return the last part, from the weight that each component has of each value."""
@@ -255,13 +260,13 @@ class StateLink(Link):
     def probabilities(self, values: Values) -> list[Any]:
         """Return the probability of each state."""
         features = self.features(values)
-        logits = [_dot(own, features) for own in self.parts[0]]
+        logits = [_dot(coefs, features) for coefs in self.parts[0]]
         peak = logits[0]
         for logit in logits[1:]:
             peak = np.maximum(peak, logit)
         odds = [np.exp(logit - peak) for logit in logits]
         total = sum(odds)
-        return [own / total for own in odds]
+        return [term / total for term in odds]
 
     def _cases(self, values: Values) -> tuple[np.ndarray, np.ndarray]:
         """Return the (feature, case) matrix, and the place of each node in a flat (state, case) table."""
@@ -286,12 +291,12 @@ class StateLink(Link):
         counts = counts.reshape(self.states, -1)
         totals, sums = counts.sum(axis=0), counts @ design.T
 
-        def objective(own: np.ndarray) -> tuple[float, np.ndarray]:
-            chances, log_norm = softmax(own @ design)
-            return (own * (sums - 0.5 * self.priors * own)).sum() - totals @ log_norm, chances
+        def objective(trial: np.ndarray) -> tuple[float, np.ndarray]:
+            probabilities, log_norm = softmax(trial @ design)
+            return (trial * (sums - 0.5 * self.priors * trial)).sum() - totals @ log_norm, probabilities
 
-        before, chances = objective(coefs)
-        spread = (design[:, None] * chances).reshape(coefs.size, -1)
+        before, probabilities = objective(coefs)
+        spread = (design[:, None] * probabilities).reshape(coefs.size, -1)
         weighted = spread * totals
         hessian = np.diag(np.repeat(self.priors, self.states)) - weighted @ spread.T
         for k in range(self.states):
@@ -299,7 +304,9 @@ class StateLink(Link):
         slope, free = (sums - self.priors * coefs).T.ravel() - spread @ totals, self._free
         step = (free @ np.linalg.solve(free.T @ hessian @ free, slope @ free)).reshape(-1, self.states).T
         trials = (coefs + step / 2**halved for halved in range(_HALVINGS))
-        return replace(self, parts=(next((own for own in trials if objective(own)[0] >= before), coefs),))
+        return replace(
+            self, parts=(next((trial for trial in trials if objective(trial)[0] >= before), coefs),)
+        )
 
 
 @dataclass(frozen=True)

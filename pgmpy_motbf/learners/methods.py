@@ -9,7 +9,14 @@ from joblib import Parallel, delayed
 from ..data import Family
 from ..factors import MoTBFCPD
 from . import bspline, least_squares, split
+from .default import fit_families
 from .spans import find_spans
+
+FREE_FORM_METHODS = ("auto", "tables")
+"""The default learner, with and without regressions for sharp families."""
+
+PILOT_METHODS = (*FREE_FORM_METHODS, "gaussian")
+"""The methods that fit pilots, as EM does. The others are the paper's, and need complete rows."""
 
 # The options of each method. "basis" stands for any basis but polynomials.
 _OPTIONS = {
@@ -21,7 +28,7 @@ _OPTIONS = {
     "gaussian": (),
 }
 _DEFAULTS = {"basis": "polynomial", "degree": None, "normalize": True}
-_LEARNERS: dict[str, Callable[..., MoTBFCPD]] = {
+_PAPER_METHODS: dict[str, Callable[..., MoTBFCPD]] = {
     "least_squares": least_squares.fit_family,
     "split": split.fit_family,
     "bspline": bspline.fit_family,
@@ -79,9 +86,7 @@ def learn_cpds(
         ``degree`` and ``normalize``, for the methods that take them.
     """
     chosen = check_options(method, basis, options)
-    if method not in _LEARNERS:
-        from .default import fit_families
-
+    if method in PILOT_METHODS:
         return fit_families(families, simple=method == "gaussian", n_jobs=n_jobs, tables=method == "tables")
     spans = find_spans(families)
-    return Parallel(n_jobs)(delayed(_LEARNERS[method])(family, spans, **chosen) for family in families)
+    return Parallel(n_jobs)(delayed(_PAPER_METHODS[method])(family, spans, **chosen) for family in families)

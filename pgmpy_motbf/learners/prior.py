@@ -54,7 +54,7 @@ def with_prior(family: Family, prior: Any, equivalent_sample_size: float) -> Fam
         return family
     child, discrete, continuous = family.child, family.discrete_parents, family.continuous_parents
     states = [parent.states for parent in discrete if parent.states]
-    combinations = prod(own.size for own in states)
+    combinations = prod(axis.size for axis in states)
     power = max(_LEAST_ROWS, _ROWS - int(np.log2(combinations))) if continuous or not child.states else 0
     if combinations * 2**power * (child.states.size if child.states else 1) > MAX_PSEUDO_ROWS:
         raise TooLargeError(
@@ -62,22 +62,22 @@ def with_prior(family: Family, prior: Any, equivalent_sample_size: float) -> Fam
             "combinations of discrete parents. Use fewer parents or states, or no prior."
         )
     # Neighbouring pseudo-rows, which have like parents, get quantiles that are far apart.
-    shares = qmc.Sobol(1, scramble=False).random_base2(power)[:, 0] + 0.5 ** (power + 1)
+    levels = qmc.Sobol(1, scramble=False).random_base2(power)[:, 0] + 0.5 ** (power + 1)
     source = _checked_prior(prior, family)
     keys = np.zeros(len(family.weights), dtype=np.intp)
-    for parent, own in zip(discrete, states):
-        keys = keys * own.size + parent.codes
+    for parent, axis in zip(discrete, states):
+        keys = keys * axis.size + parent.codes
     blocks, weights = [], []
-    for key, codes in enumerate(product(*(range(own.size) for own in states))):
-        donors = _donors(family, keys == key, len(shares))
+    for key, codes in enumerate(product(*(range(axis.size) for axis in states))):
+        donors = _donors(family, keys == key, len(levels))
         numbers = {parent.name: parent.values[donors] for parent in continuous}
-        named = {parent.name: own.names[code] for parent, own, code in zip(discrete, states, codes)}
-        outcome = _outcomes(source, child, {**named, **numbers}, shares)
-        repeats = outcome.size // len(shares)
-        given = {parent.name: np.full(len(shares), code) for parent, code in zip(discrete, codes)} | numbers
-        values = np.tile(np.arange(repeats), len(shares)) if child.states else outcome
+        named = {parent.name: axis.names[code] for parent, axis, code in zip(discrete, states, codes)}
+        outcome = _outcomes(source, child, {**named, **numbers}, levels)
+        repeats = outcome.size // len(levels)
+        given = {parent.name: np.full(len(levels), code) for parent, code in zip(discrete, codes)} | numbers
+        values = np.tile(np.arange(repeats), len(levels)) if child.states else outcome
         blocks.append([values, *(np.repeat(given[parent.name], repeats) for parent in family.parents)])
-        weights.append(outcome.ravel() if child.states else np.ones(len(shares)))
+        weights.append(outcome.ravel() if child.states else np.ones(len(levels)))
     return _extended(family, np.hstack(blocks), np.concatenate(weights), equivalent_sample_size)
 
 
@@ -134,8 +134,8 @@ def _extended(family: Family, values: np.ndarray, weights: np.ndarray, total: fl
     places = np.append((np.arange(real) + 0.5) / real, np.random.default_rng(0).random(len(weights)))
     order = np.argsort(places)
     child, *parents = (
-        replace(column, values=np.append(column.values, _recorded(column, own))[order])
-        for column, own in zip(family.columns, values)
+        replace(column, values=np.append(column.values, _recorded(column, added))[order])
+        for column, added in zip(family.columns, values)
     )
     return Family(child, tuple(parents), np.append(family.weights, weights)[order])
 
@@ -172,14 +172,14 @@ def _checked_prior(prior: Any, family: Family) -> Any:
     return lambda given: norm(intercept + sum(slope * given[parent] for slope, parent in terms), prior.std)
 
 
-def _outcomes(prior: Any, child: Column, given: dict[Hashable, Any], shares: np.ndarray) -> np.ndarray:
-    """Return a continuous child's quantiles `shares`, or a discrete child's (row, state) probabilities."""
+def _outcomes(prior: Any, child: Column, given: dict[Hashable, Any], levels: np.ndarray) -> np.ndarray:
+    """Return a continuous child's quantiles at `levels`, or a discrete child's (row, state) probabilities."""
     if isinstance(prior, MoTBFFactor):
-        result = _from_factor(prior, child, given, shares)
+        result = _from_factor(prior, child, given, levels)
     else:
         # A DistributionCPD may give names to the values 0, 1, ...
         names = getattr(prior, "state_names", {}).get(child.name)
-        result = _from_distribution(prior(given) if callable(prior) else prior, child, shares, names)
+        result = _from_distribution(prior(given) if callable(prior) else prior, child, levels, names)
     if not np.isfinite(result).all() or (child.states and (result < 0).any()):
         raise ValueError(f"The prior of {child.name!r} is not a distribution at some values of its parents.")
     if child.states and not np.allclose(result.sum(axis=1), 1, atol=0.01):
@@ -191,17 +191,17 @@ def _outcomes(prior: Any, child: Column, given: dict[Hashable, Any], shares: np.
 
 
 def _from_distribution(
-    distribution: Any, child: Column, shares: np.ndarray, names: list | None
+    distribution: Any, child: Column, levels: np.ndarray, names: list | None
 ) -> np.ndarray:
     # SciPy's newer distributions call the quantile function `icdf`.
     if not child.states and (ppf := getattr(distribution, "ppf", getattr(distribution, "icdf", None))):
-        return _quantiles(distribution.cdf, ppf, child, shares)
+        return _quantiles(distribution.cdf, ppf, child, levels)
     if child.states and hasattr(distribution, "pmf"):
         numbers = {name: at for at, name in enumerate(names)} if names else {n: n for n in child.states.names}
         if all(isinstance(number, Real) for number in numbers.values()):
             distribution = {name: distribution.pmf(number) for name, number in numbers.items()}
     if child.states and isinstance(distribution, Mapping):
-        table = np.zeros((len(shares), child.states.size))
+        table = np.zeros((len(levels), child.states.size))
         for state, probability in distribution.items():
             table[:, child.states.code(state, child.name)] = probability
         return table
@@ -213,26 +213,26 @@ def _from_distribution(
     raise TypeError(f"The prior of {child.name!r} must be {wanted}; got {type(distribution).__name__}.")
 
 
-def _quantiles(cdf: Callable, ppf: Callable, child: Column, shares: np.ndarray) -> np.ndarray:
+def _quantiles(cdf: Callable, ppf: Callable, child: Column, levels: np.ndarray) -> np.ndarray:
     """Return quantiles of the part of a distribution that lies in the child's declared domain."""
     lower, upper = child.domain
-    below = cdf(np.full(len(shares), np.nextafter(lower, -np.inf))) if lower > -np.inf else 0.0
-    within = (cdf(np.full(len(shares), upper)) if upper < np.inf else 1.0) - below
+    below = cdf(np.full(len(levels), np.nextafter(lower, -np.inf))) if lower > -np.inf else 0.0
+    within = (cdf(np.full(len(levels), upper)) if upper < np.inf else 1.0) - below
     if np.any(within <= 0):
         raise ValueError(
             f"The prior of {child.name!r} has no mass in its declared domain [{lower}, {upper}]."
         )
-    return ppf(below + within * shares)
+    return ppf(below + within * levels)
 
 
 def _from_factor(
-    prior: MoTBFFactor, child: Column, given: dict[Hashable, Any], shares: np.ndarray
+    prior: MoTBFFactor, child: Column, given: dict[Hashable, Any], levels: np.ndarray
 ) -> np.ndarray:
     axes = prior.axes
-    own = axes.pop(child.name)
+    child_axis = axes.pop(child.name)
     # Beyond the prior's domain, a parent acts as at its edge.
     points = {
-        name: np.full(len(shares), axis.code(given[name], name))
+        name: np.full(len(levels), axis.code(given[name], name))
         if isinstance(axis, States)
         else np.clip(given[name], *axis.domain)
         for name, axis in axes.items()
@@ -245,7 +245,7 @@ def _from_factor(
         coefs = term.coefs[None]
     if not child.states:
         curves = Curves.of(term.basis(child.name), coefs)
-        return _quantiles(curves.cdf, curves.ppf, child, shares)
-    assert isinstance(own, States)
-    coefs = np.broadcast_to(coefs / coefs.sum(axis=1, keepdims=True), (len(shares), own.size))
-    return coefs[:, [own.code(state, child.name) for state in child.states.names]]
+        return _quantiles(curves.cdf, curves.ppf, child, levels)
+    assert isinstance(child_axis, States)
+    coefs = np.broadcast_to(coefs / coefs.sum(axis=1, keepdims=True), (len(levels), child_axis.size))
+    return coefs[:, [child_axis.code(state, child.name) for state in child.states.names]]

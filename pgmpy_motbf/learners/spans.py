@@ -1,13 +1,27 @@
-"""The bounded interval on which the paper's methods model a continuous variable."""
+"""What the paper's methods share: each variable's bounded interval, strata of rows with equal states, and BIC."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from math import prod
+from typing import Any
 
 import numpy as np
 
 from ..bases import Recording
 from ..data import Column, Family, continuous_columns
+from ..engine import Points, Term, restrict
+from ..factors import MoTBFCPD
+from ..limits import TooLargeError, check_coefficients
+from .auto.sample import atom_codes
 
+SMOOTH = -1
+"""The level of a value that has a density, and is neither a state nor an atom."""
+
+BLOCK_ROWS = 10_000
+"""Rows that are evaluated at once, which bounds the memory."""
+
+_MAX_PARENTS = 30
+# The share of the data's range that is added at each end, so that no row lies on the boundary.
 _LEAST_MARGIN = 0.02
 
 
@@ -70,3 +84,85 @@ def _span(column: Column, rows: float) -> Span:
     elif lower >= upper:
         lower -= 2 * margin
     return Span(float(lower), float(upper), recording, float(resolution / (upper - lower)))
+
+
+def level_count(column: Column) -> int:
+    """Return the number of states or atoms."""
+    return len(column.recording.atoms) if column.states is None else column.states.size
+
+
+def least_shape(columns: Sequence[Column]) -> list[int]:
+    """Return the shape of a table that has one function for each level, and one constant for the rest."""
+    return [level_count(column) + (column.states is None) for column in columns]
+
+
+def check_size(columns: Sequence[Column], shape: Sequence[int]) -> None:
+    """Refuse a table that is too large."""
+    names = [column.name for column in columns]
+    check_coefficients(prod(shape), f"The table over {names}", "Use fewer variables or states.")
+
+
+def check_family(family: Family, method: str) -> None:
+    """Refuse a family with too many parents, or whose smallest table is too large."""
+    if len(family.parents) > _MAX_PARENTS:
+        raise TooLargeError(
+            f"{family.child.name!r} has {len(family.parents)} parents; method={method!r} takes "
+            f"{_MAX_PARENTS}. Drop some."
+        )
+    check_size(family.columns, least_shape(family.columns))
+
+
+def levels(column: Column) -> np.ndarray:
+    """Return the position of each row's state or atom, or `SMOOTH`."""
+    return column.codes if column.states else atom_codes(column.values, column.recording.atoms) - 1
+
+
+def strata(columns: Sequence[Column], count: int) -> Iterator[tuple[list[int], np.ndarray]]:
+    """Yield each combination of the columns' levels that one of the `count` rows has, and its rows."""
+    keys = np.array([levels(column) for column in columns], dtype=np.intp).reshape(len(columns), count)
+    order = np.lexsort(keys) if len(columns) else np.arange(count)
+    for rows in np.split(order, 1 + np.flatnonzero(np.diff(keys[:, order]).any(axis=0))):
+        yield keys[:, rows[0]].tolist(), rows
+
+
+def quantiles(values: np.ndarray, weights: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """Return weighted quantiles, each of which is one of the values."""
+    return np.quantile(values, probabilities, weights=weights, method="inverted_cdf")
+
+
+def bic(log_likelihood: float, parameters: float, rows: float) -> float:
+    """Return the Bayesian information criterion with pgmpy's sign: higher is better."""
+    return float(log_likelihood - 0.5 * parameters * np.log(max(rows, 2.0)))
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """Coefficients, with the log-likelihood of their rows and the number that were free to vary."""
+
+    coefs: np.ndarray
+    log_likelihood: float
+    parameters: int
+
+    def bic(self, rows: float) -> float:
+        """Return the BIC on that many rows."""
+        return bic(self.log_likelihood, self.parameters, rows)
+
+
+def report(family: Family, term: Term, parameters: int, **details: Any) -> dict[str, Any]:
+    """Return `details` with the log-likelihood and BIC of `term` on the family's rows, in their own units."""
+    total = 0.0
+    for start in range(0, len(family.weights), BLOCK_ROWS):
+        block = family.take(slice(start, start + BLOCK_ROWS))
+        points = Points({column.name: column.values for column in block.columns})
+        (values,) = restrict([term], points)
+        assert isinstance(values, Term)
+        total += float((block.weights * np.log(values.coefs)).sum())
+    score = bic(total, parameters, family.weights.sum())
+    return {**details, "parameters": parameters, "log_likelihood": total, "bic": score}
+
+
+def as_cpd(family: Family, term: Term, parameters: int, **details: Any) -> MoTBFCPD:
+    """Return `term` as the CPD of the family's child, with its report."""
+    cpd = MoTBFCPD(family.child.name, [term], [parent.name for parent in family.parents])
+    cpd.details = report(family, term, parameters, **details)
+    return cpd

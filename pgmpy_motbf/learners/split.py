@@ -11,26 +11,26 @@ from ..bases import Axis, Splines
 from ..data import Column, Family
 from ..engine import Term, along
 from ..factors import MoTBFCPD
-from .least_squares.equations import fit_marginal
-from .least_squares.families import blend, written
-from .least_squares.rows import Outcomes, outcomes_of
-from .least_squares.sizes import Sizes
-from .spans import Spans
-from .strata import (
+from .least_squares.equations import Outcomes, fit_marginal, outcomes_of
+from .least_squares.families import axis_and_map, blend
+from .least_squares.series import Sizes
+from .spans import (
     SMOOTH,
     Fit,
+    Spans,
+    as_cpd,
     bic,
     check_family,
     check_size,
-    finished,
     least_shape,
     levels,
     quantiles,
     strata,
 )
 
-_CANDIDATES = 32
-_CHILD_BINS = 8
+# Cuts are sought among so many quantiles of a parent, and judged by a histogram of the child with so many bins.
+_CANDIDATES, _CHILD_BINS = 32, 8
+# The rows on each side of a cut: fewer cannot show a density.
 _LEAST_ROWS = 5
 # A cut runs through the whole table, so none is added that would take it past this many hypercubes.
 _MAX_HYPERCUBES = 20_000
@@ -60,9 +60,9 @@ def _candidates(parent: Column, weights: np.ndarray) -> np.ndarray:
     values = np.unique(parent.values[smooth])
     if len(values) < 2:
         return np.empty(0)
-    # The offset keeps a share from falling exactly between two rows, where rounding would pick the side.
-    shares = np.arange(1, _CANDIDATES) / _CANDIDATES - 1e-9
-    below = np.unique(values.searchsorted(quantiles(parent.values[smooth], weights[smooth], shares)))
+    # The offset keeps a quantile from falling exactly between two rows, where rounding would pick the side.
+    probabilities = np.arange(1, _CANDIDATES) / _CANDIDATES - 1e-9
+    below = np.unique(values.searchsorted(quantiles(parent.values[smooth], weights[smooth], probabilities)))
     below = below[below < len(values) - 1]
     return (values[below] + values[below + 1]) / 2
 
@@ -166,10 +166,10 @@ def fit_family(
     table = np.multiply.outer(np.ones(shape), pooled)
     for box in boxes:
         table[tuple(_place(box, axes))] = blend(box.fit.coefs, pooled, family.weights[box.rows].sum())
-    axis, matrix = written(child, size, spans, basis, density=True)
+    axis, matrix = axis_and_map(child, size, spans, basis, density=True)
     names = tuple(column.name for column in family.columns)
     term = Term(names, (axis, *axes), along(np.moveaxis(table, -1, 0), 0, matrix))
     cuts_made = len(boxes) - len({tuple(box.key) for box in boxes})
     parameters = sum(box.fit.parameters for box in boxes) + cuts_made
     highest = max(size - outcomes.count - 1, 0)
-    return finished(family, term, parameters, method="split", degree=highest, hypercubes=len(boxes))
+    return as_cpd(family, term, parameters, method="split", degree=highest, hypercubes=len(boxes))

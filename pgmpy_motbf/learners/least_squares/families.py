@@ -11,25 +11,24 @@ from ...data import Column, Family
 from ...engine import Term, along
 from ...factors import MoTBFCPD, MoTBFFactor
 from ...limits import TooLargeError
-from ..spans import Spans
-from ..strata import SMOOTH, check_size, finished, least_shape, level_count, report, strata
-from .equations import fit_conditional, fit_density, fit_marginal
-from .rows import outcomes_of, scaled_rows
-from .series import series
-from .sizes import Sizes
+from ..spans import SMOOTH, Spans, as_cpd, check_size, least_shape, level_count, report, strata
+from .equations import fit_conditional, fit_density, fit_marginal, outcomes_of, scaled_rows
+from .series import Sizes, series
 
 Place = tuple[int | slice, ...]
 
 
-def blend(own: np.ndarray, pooled: np.ndarray, rows: float) -> np.ndarray:
+def blend(coefs: np.ndarray, pooled: np.ndarray, rows: float) -> np.ndarray:
     """Return coefficients fitted to `rows` rows, mixed with one row's worth of those fitted to all."""
-    shape = np.maximum(own.shape, pooled.shape)
-    own, pooled = (np.pad(part, [(0, gap) for gap in shape - part.shape]) for part in (own, pooled))
-    return (rows * own + pooled) / (rows + 1)
+    shape = np.maximum(coefs.shape, pooled.shape)
+    coefs, pooled = (np.pad(part, [(0, gap) for gap in shape - part.shape]) for part in (coefs, pooled))
+    return (rows * coefs + pooled) / (rows + 1)
 
 
-def written(column: Column, size: int, spans: Spans, basis: str, density: bool) -> tuple[Axis, np.ndarray]:
-    """Return a column's axis, and the matrix from `size` coefficients, levels first, to that axis's own."""
+def axis_and_map(
+    column: Column, size: int, spans: Spans, basis: str, density: bool
+) -> tuple[Axis, np.ndarray]:
+    """Return a column's axis, and the matrix from `size` coefficients, levels first, to those on that axis."""
     count = level_count(column)
     if column.states is not None:
         return column.states, np.eye(count)
@@ -47,7 +46,7 @@ def _term(columns: Sequence[Column], coefs: np.ndarray, spans: Spans, basis: str
     """Return the term that is a density of the first `densities` columns."""
     axes = []
     for at, column in enumerate(columns):
-        axis, matrix = written(column, coefs.shape[at], spans, basis, at < densities)
+        axis, matrix = axis_and_map(column, coefs.shape[at], spans, basis, at < densities)
         coefs = coefs if isinstance(axis, States) else along(coefs, at, matrix)
         axes.append(axis)
     return Term(tuple(column.name for column in columns), tuple(axes), coefs)
@@ -79,10 +78,10 @@ def _table(
 def _check(columns: Sequence[Column], sizes: Sizes, spans: Spans, child_levels: int) -> None:
     """Refuse an oversized problem before any of it is solved, and name its variables."""
     check_size(columns, least_shape(columns))
-    own = [spans[column.name] for column in columns if column.states is None]
+    continuous = [spans[column.name] for column in columns if column.states is None]
     try:
-        if own:
-            sizes.shapes(own, child_levels, columns[0].states is None or not child_levels)
+        if continuous:
+            sizes.shapes(continuous, child_levels, columns[0].states is None or not child_levels)
     except TooLargeError as error:
         raise TooLargeError(f"Cannot fit {[column.name for column in columns]}. {error}") from None
 
@@ -103,18 +102,18 @@ def fit_family(
     pooled = fit_marginal(outcomes, sizes if several else Sizes(basis, 0)).coefs
     blocks, parameters = [], 0
     for key, rows in strata(parents, len(family.weights)):
-        own = family.take(rows)
-        smooth = [parent for parent, level in zip(own.parents, key) if level == SMOOTH]
-        fit = fit_conditional(outcomes_of(own, smooth, spans), sizes, proper)
+        stratum = family.take(rows)
+        smooth = [parent for parent, level in zip(stratum.parents, key) if level == SMOOTH]
+        fit = fit_conditional(outcomes_of(stratum, smooth, spans), sizes, proper)
         coefs = fit.coefs
         if several:
-            coefs = blend(coefs, pooled.reshape(-1, *[1] * len(smooth)), own.weights.sum())
+            coefs = blend(coefs, pooled.reshape(-1, *[1] * len(smooth)), stratum.weights.sum())
         blocks.append(((slice(len(coefs)), *_place(parents, key, coefs.shape[1:])), coefs))
         parameters += fit.parameters
     default = np.multiply.outer(pooled, np.ones(shape))
     table = _table(family.columns, default, blocks)
     term = _term(family.columns, table, spans, basis, densities=1)
-    return finished(family, term, parameters, method="least_squares", degree=_degree(family.columns, table))
+    return as_cpd(family, term, parameters, method="least_squares", degree=_degree(family.columns, table))
 
 
 def fit_joint(
@@ -128,11 +127,11 @@ def fit_joint(
     default = np.full(shape, 1 / prod(shape) / (total + 1))
     blocks, parameters = [], prod(shape) - 1
     for key, rows in strata(columns, len(family.weights)):
-        own = family.take(rows)
-        smooth = [column for column, level in zip(own.columns, key) if level == SMOOTH]
-        fit = fit_density(scaled_rows(smooth, own.weights, spans), sizes)
-        share = own.weights.sum() / (total + 1) + default.flat[0]
-        blocks.append((_place(columns, key, fit.coefs.shape), share * fit.coefs))
+        stratum = family.take(rows)
+        smooth = [column for column, level in zip(stratum.columns, key) if level == SMOOTH]
+        fit = fit_density(scaled_rows(smooth, stratum.weights, spans), sizes)
+        probability = stratum.weights.sum() / (total + 1) + default.flat[0]
+        blocks.append((_place(columns, key, fit.coefs.shape), probability * fit.coefs))
         parameters += fit.parameters
     table = _table(columns, default, blocks)
     term = _term(columns, table, spans, basis, densities=len(columns))

@@ -19,6 +19,7 @@ from ...engine import along
 # points leave open; a program that defeats a solver is one that is nearly singular, and needs more of it.
 _CLARABEL = {"solver": "CLARABEL", "direct_solve_method": "qdldl"}
 _ATTEMPTS = ((_CLARABEL, 1e-10), (_CLARABEL, 1e-6), ({"solver": "SCS"}, 1e-5))
+# Rounds of the active-set search, past which the next solver is tried.
 _ROUNDS = 120
 # So few are imposed all at once. At degree one they are corners, of which a round would find only one.
 _FEW_BOUNDS = 1000
@@ -85,7 +86,7 @@ class Program:
                 free, moves, binding, point = self._searches[ridge]
                 if final and len(binding):
                     point = free + _step_by_cvxpy(binding, self.floor - 1 - binding @ free, settings)
-                return self._lifted(moves @ point)
+                return self._above_floor(moves @ point)
         raise RuntimeError(
             "No solver could solve a least-squares program. Use a lower degree, or method='auto'."
         )
@@ -97,7 +98,7 @@ class Program:
             heights = along(heights, at, matrix)
         return heights
 
-    def _lifted(self, change: np.ndarray) -> np.ndarray:
+    def _above_floor(self, change: np.ndarray) -> np.ndarray:
         """Return the uniform density with as much of a relative `change` as keeps it above the floor."""
         least = 1 + self._heights(change).min()
         # The search stops just within the slack, and cvxpy's solution may lie a little further out.
