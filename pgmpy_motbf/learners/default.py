@@ -1,8 +1,7 @@
-"""Learning all CPDs together: fit the pilots, agree on each variable's knots, then write the tables."""
+"""The default method: choose counts, a table or a regression for each family, and fit them all."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import replace
-from functools import cache
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import cache, partial
 from math import prod
 from typing import Any
 
@@ -10,50 +9,127 @@ import numpy as np
 from joblib import Parallel, delayed
 from threadpoolctl import ThreadpoolController
 
-from ..bases import Axis, Basis, Splines
-from ..data import Column, Family
+from ..data import Family
 from ..factors import MoTBFCPD
 from ..limits import MAX_REGRESSION_SIZE, TooLargeError
 from ..projection.regression import RegressionCPD
-from .auto.calibration import with_atoms
-from .auto.extent import find_extents
+from .auto.extent import Extents, find_extents
 from .auto.gaussian import ConditionalGaussian
-from .auto.knots import Need, Partition
+from .auto.knots import LARGE_TABLE
 from .auto.local import LocalPilot
 from .auto.sample import independent_rows
-from .auto.sketch import LARGE_TABLE, Extents, Sketch, with_unrounded_child
+from .auto.table import TablePlan, plan_table, write_tables
 from .frequencies import frequency_table
 from .regression import fit_regression
 
-_MAX_DENSE_PARENTS, _MAX_COUNTED_PARENTS = 3, 4
+# The most continuous parents of a table; and the discrete ones past which it must have a row for each combination.
+_MAX_CONTINUOUS_PARENTS, _MAX_COUNTED_PARENTS = 3, 4
 # About the fewest B-splines with which a continuous variable can follow its data and their tails.
 _MIN_FUNCTIONS = 14
-# Coefficients up to which a table singles out its parents' heaps; a larger one has too few rows for each.
-_HEAPED_TABLE = 100_000
-# The nats a row by which a law must beat a table, or may fall short of a large one.
-_TABLE_BONUS = 0.05
-# Rows on which a law shows whether it would beat a blurred table.
+# The nats a row that are given up for the form that is quicker to query.
+_MARGIN = 0.05
+# Rows on which a regression shows whether it would beat a blurred table.
 _TRIAL_ROWS = 3000
 
 
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
+def fit_families(
+    families: Sequence[Family],
+    gaussian: bool = False,
+    n_jobs: int = 1,
+    pilots: Mapping[Hashable, LocalPilot] | None = None,
+    tables: bool = False,
+) -> list[Any]:
+    """Return the CPD of each family.
+
+    Parameters
+    ----------
+    families : sequence of Family
+    gaussian : bool
+        Fit only linear Gaussians and linear softmax regressions.
+    n_jobs : int
+        Families that are fitted at once, as in joblib.
+    pilots : mapping, optional
+        Pilots that are already fitted, by the name of the child.
+    tables : bool
+        Keep a table wherever one fits, even if a regression would be sharper.
+    """
+    extents, pilots = find_extents(families, natural_bounds=not gaussian), pilots or {}
+    for name, pilot in pilots.items():
+        # A variance that is shared with another column may be far wider than this one's data.
+        if gaussian and pilot.density and isinstance(line := pilot.density.pilots[0], ConditionalGaussian):
+            extents[name] = extents[name].widened(line.sds.max())
+    fitted = [family for family in families if not _is_counted(family)]
+    for family in fitted:
+        _check_size(family)
+    sampled = not all(map(_fits_one_table, fitted))
+    fit = partial(_fit_family, gaussian=gaussian, tables=tables, sampled=sampled)
+    jobs = [
+        (
+            family,
+            {c.name: extents[c.name] for c in family.columns if not c.states},
+            pilots.get(family.child.name),
+        )
+        for family in fitted
+    ]
+    with Parallel(n_jobs) as parallel:
+        found = dict(zip(fitted, _starmap(parallel, fit, jobs)))
+        plans = {family: plan for family, plan in found.items() if isinstance(plan, TablePlan)}
+        found.update(zip(plans, write_tables(list(plans.values()), extents, partial(_starmap, parallel))))
+    return [
+        found.get(family) or MoTBFCPD(family.child.name, [frequency_table(family)]) for family in families
+    ]
 
 
-def one_thread() -> Any:
-    """Return a context with BLAS on one thread: the matrices are small, and sums then do not depend on the machine."""
-    return _thread_pools().limit(limits=1, user_api="blas")
+def _fit_family(
+    family: Family, extents: Extents, pilot: LocalPilot | None, *, gaussian: bool, tables: bool, sampled: bool
+) -> TablePlan | RegressionCPD:
+    """Return the plan of a family's table, or its regression. Queries are `sampled` if another is a regression."""
+    family = family if gaussian else independent_rows(family)
+    regression = partial(fit_regression, extents=extents, gaussian=gaussian)
+    table = partial(plan_table, family, extents, gaussian, pilot)
+    if not _fits_one_table(family):
+        return regression(family)
+    if tables or family.child.states or not family.continuous_parents:
+        return table()
+    return _table_or_regression(family, table, regression, sampled and not (gaussian or pilot))
 
 
-def _on_one_thread(function: Callable[..., Any], *args: Any) -> Any:
-    with one_thread():
-        return function(*args)
+def _table_or_regression(
+    family: Family,
+    table: Callable[[], TablePlan],
+    regression: Callable[[Family], RegressionCPD],
+    sampled: bool,
+) -> TablePlan | RegressionCPD:
+    """Fit a number with continuous parents in the form that predicts better, or that is quicker if they are close.
+
+    A table keeps queries exact, so it has a rival only if it blurs its pilot. But where queries are `sampled` anyway,
+    a regression is always tried, and is preferred to a table over several continuous parents.
+    """
+    if sampled:
+        rival, several = regression(family), len(family.continuous_parents) > 1
+        if several and rival.law.mixture and rival.law.mixture.is_plain:
+            return rival
+        plan = table()
+        return rival if _gain(rival, plan) > (-_MARGIN if several else _MARGIN) else plan
+    plan = table()
+    if not plan.loss:
+        return plan
+    if np.isfinite(plan.loss) and len(family.weights) >= 2 * _TRIAL_ROWS:
+        trial = regression(family.take(slice(_TRIAL_ROWS)))
+        return regression(family) if _gain(trial, plan) > _MARGIN else plan
+    rival = regression(family)
+    return rival if _gain(rival, plan) > _MARGIN else plan
+
+
+def _gain(regression: RegressionCPD, plan: TablePlan) -> float:
+    """Return the nats a held-out row by which a regression beats a table. A pilot with no score counts as level."""
+    held_out = plan.pilot.density.held_out if plan.pilot.density else None
+    return plan.loss + (0.0 if held_out is None else regression.details["held_out"] - held_out)
 
 
 def _fits_one_table(family: Family) -> bool:
     sizes = [_MIN_FUNCTIONS if column.states is None else column.states.size for column in family.columns]
-    few = len(family.continuous_parents) <= _MAX_DENSE_PARENTS and prod(sizes) <= LARGE_TABLE
+    few = len(family.continuous_parents) <= _MAX_CONTINUOUS_PARENTS and prod(sizes) <= LARGE_TABLE
     return (few and not _mostly_empty(family)) or len(family.parents) < 2
 
 
@@ -77,155 +153,20 @@ def _check_size(family: Family) -> None:
         )
 
 
-def _sketch(
-    family: Family, extents: Extents, pilot: LocalPilot | None, simple: bool, wide: bool, tables: bool
-) -> Sketch | RegressionCPD:
-    """Return the fit of a family as one table or, where that would be too large or too blurred, its CPD as a law."""
-    family, numbers = family if simple else independent_rows(family), len(family.continuous_parents)
-    if not _fits_one_table(family):
-        return fit_regression(family, extents, simple)
-    # A table keeps queries exact. In a `wide` network they are sampled anyway, and a large table only slows them.
-    contested = wide and numbers > 0 and family.child.states is None and not (simple or pilot or tables)
-    law, bonus = fit_regression(family, extents, simple) if contested else None, _TABLE_BONUS
-    if law and numbers > 1:
-        if law.law.mixture and law.law.mixture.is_plain:
-            return law
-        bonus = -bonus
-    table = Sketch(family if simple else with_unrounded_child(family, extents), extents, simple, pilot)
-    if tables or family.child.states is not None or not (law or table.blur):
-        return table
-    trial = (
-        family
-        if law or table.is_exact or len(family.weights) < 2 * _TRIAL_ROWS
-        else family.take(slice(_TRIAL_ROWS))
-    )
-    law, density = law or fit_regression(trial, extents, simple), table.pilot.density
-    gain = (
-        law.details["held_out"] - density.score / density.size
-        if table.polish and density and density.size
-        else 0.0
-    )
-    if gain + table.blur <= bonus:
-        return table
-    return law if trial is family else fit_regression(family, extents, simple)
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
 
 
-def _cpd(
-    family: Family, sketch: Sketch, axes: Mapping[Hashable, Axis], extents: Extents, simple: bool
-) -> MoTBFCPD:
-    term = sketch.term(family if simple else independent_rows(family), axes)
-    cpd = MoTBFCPD(family.child.name, [term], [parent.name for parent in family.parents])
-    cpd.details["ranges"] = {name: (extent.lowest, extent.highest) for name, extent in extents.items()}
-    return cpd
+def one_thread() -> Any:
+    """Return a context with BLAS on one thread: the matrices are small, and sums then do not depend on the machine."""
+    return _thread_pools().limit(limits=1, user_api="blas")
 
 
-def _agreed_axes(
-    families: Sequence[Family], sketches: Sequence[Sketch], extents: Extents
-) -> list[dict[Hashable, Axis]]:
-    """Return each family's axes, cut from one partition of each variable so that they are nested."""
-    needs: dict[Hashable, list[Need]] = {}
-    for sketch in sketches:
-        for name, need in sketch.needs.items():
-            needs.setdefault(name, []).append(need)
-    jumps = {family.child.name: sketch.jumps for family, sketch in zip(families, sketches)}
-    partitions = {name: Partition(extents[name], own, jumps.get(name, ())) for name, own in needs.items()}
-
-    def axis(family: Family, sketch: Sketch, at: int) -> Axis:
-        column = family.columns[at]
-        if column.states is not None:
-            return column.states
-        partition = partitions[column.name]
-        return (partition.parent_axis if at else partition.child_axis)(sketch.needs[column.name])
-
-    return [
-        {column.name: axis(family, sketch, at) for at, column in enumerate(family.columns)}
-        for family, sketch in zip(families, sketches)
-    ]
+def _on_one_thread(function: Callable[..., Any], *args: Any) -> Any:
+    with one_thread():
+        return function(*args)
 
 
-def _found_heaps(cpds: Mapping[Family, MoTBFCPD]) -> dict[Hashable, Family]:
-    """Return each child whose CPD gave it further atoms, with those atoms and its rows."""
-    found = {}
-    for family, cpd in cpds.items():
-        child, axis = family.child, cpd.axes[family.child.name]
-        if isinstance(axis, Basis) and axis.recording != child.recording:
-            found[child.name] = Family(replace(child, recording=axis.recording), (), family.weights)
-    return found
-
-
-def _same_rows(family: Family, column: Column, weights: np.ndarray) -> bool:
-    """Tell whether `column` gives each value the weight that the child of `family` does."""
-    which = np.unique(np.append(family.child.values, column.values), return_inverse=True)[1]
-    return np.allclose(np.bincount(which, np.append(family.weights, -weights)), 0.0, atol=0.01)
-
-
-def _with_heaps(
-    family: Family, sketch: Sketch, axes: dict[Hashable, Axis], heaps: Mapping[Hashable, Family]
-) -> dict[Hashable, Axis]:
-    """Return `axes` with a function for each of the parents' heaps, where one small table can learn from that."""
-    if not sketch.polish:
-        return axes
-    for parent in family.parents:
-        axis, heaped = axes[parent.name], heaps.get(parent.name)
-        # A tied CPD pools the rows of several parents, which need not have the same heaps.
-        if heaped and isinstance(axis, Splines) and _same_rows(heaped, parent, family.weights):
-            wider = {**axes, parent.name: with_atoms(axis, heaped.child.recording.atoms)}
-            if prod(one.size for one in wider.values()) <= _HEAPED_TABLE:
-                axes = wider
-    return axes
-
-
-def fit_families(
-    families: Sequence[Family],
-    simple: bool = False,
-    n_jobs: int = 1,
-    pilots: Mapping[Hashable, LocalPilot] | None = None,
-    tables: bool = False,
-) -> list[Any]:
-    """Return the CPD of each family.
-
-    Parameters
-    ----------
-    families : sequence of Family
-    simple : bool
-        Fit only linear Gaussians and softmax regressions.
-    n_jobs : int
-        Families that are fitted at once, as in joblib.
-    pilots : mapping, optional
-        Pilots that are already fitted, by the name of the child.
-    tables : bool
-        Keep a table wherever one fits, even if a regression would be sharper.
-    """
-    extents = find_extents(families, natural_bounds=not simple)
-    for name, pilot in (pilots or {}).items():
-        # A variance that is shared with another column may be far wider than this one's data.
-        if simple and pilot.density and isinstance(gaussian := pilot.density.pilots[0], ConditionalGaussian):
-            extents[name] = extents[name].widened(gaussian.sds.max())
-    mixed = [family for family in families if not _is_counted(family)]
-    for family in mixed:
-        _check_size(family)
-    own = [{c.name: extents[c.name] for c in family.columns if c.states is None} for family in mixed]
-    wide = not all(map(_fits_one_table, mixed))
-    with Parallel(n_jobs) as parallel:
-        given = [(pilots or {}).get(family.child.name) for family in mixed]
-        fits = parallel(
-            delayed(_on_one_thread)(_sketch, *job, simple, wide, tables) for job in zip(mixed, own, given)
-        )
-        laws = {family: fit for family, fit in zip(mixed, fits) if isinstance(fit, RegressionCPD)}
-        kept = [at for at, family in enumerate(mixed) if family not in laws]
-        mixed, sketches, own = [mixed[at] for at in kept], [fits[at] for at in kept], [own[at] for at in kept]
-        agreed = _agreed_axes(mixed, sketches, extents)
-        cpds: dict[Family, MoTBFCPD] = {}
-        axes, stale = agreed, list(range(len(mixed)))
-        # Heaps come to light as a table is written, and then its children's tables are written again.
-        while stale:
-            jobs = ((mixed[at], sketches[at], axes[at], own[at], simple) for at in stale)
-            written = parallel(delayed(_on_one_thread)(_cpd, *job) for job in jobs)
-            cpds.update(zip((mixed[at] for at in stale), written))
-            heaps = _found_heaps(cpds)
-            used, axes = axes, [_with_heaps(*job, heaps) for job in zip(mixed, sketches, agreed)]
-            stale = [at for at, pair in enumerate(zip(used, axes)) if pair[0] != pair[1]]
-    return [
-        laws.get(family) or cpds.get(family) or MoTBFCPD(family.child.name, [frequency_table(family)])
-        for family in families
-    ]
+def _starmap(parallel: Parallel, function: Callable[..., Any], jobs: Iterable[tuple]) -> list[Any]:
+    return parallel(delayed(_on_one_thread)(function, *job) for job in jobs)

@@ -87,6 +87,6 @@ def learn_cpds(
     """
     chosen = check_options(method, basis, options)
     if method in PILOT_METHODS:
-        return fit_families(families, simple=method == "gaussian", n_jobs=n_jobs, tables=method == "tables")
+        return fit_families(families, gaussian=method == "gaussian", n_jobs=n_jobs, tables=method == "tables")
     spans = find_spans(families)
     return Parallel(n_jobs)(delayed(_PAPER_METHODS[method])(family, spans, **chosen) for family in families)

@@ -6,7 +6,7 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 
-class Place(Protocol):
+class Iterate(Protocol):
     """Coefficients, and the objective there."""
 
     coefs: np.ndarray
@@ -16,22 +16,22 @@ class Place(Protocol):
         """Return the step, and its product with the gradient: twice what it is expected to gain."""
 
 
-P = TypeVar("P", bound=Place)
+P = TypeVar("P", bound=Iterate)
 
 
 def ascend(at: Callable[[np.ndarray], P], start: np.ndarray, enough: float, steps: int = 50) -> P:
-    """Return the first place from which a step promises less than `enough`. A step that loses is halved.
+    """Return the first iterate from which a step promises less than `enough`. A step that loses is halved.
 
     SciPy's minimisers would not hand back the curvature, from which held-out scores are estimated.
     """
-    place = at(start)
-    step, promise = place.newton_step()
+    current = at(start)
+    step, decrement = current.newton_step()
     for _ in range(steps):
-        if promise < enough:
+        if decrement < enough:
             break
-        trial = at(place.coefs + step)
-        if trial.objective >= place.objective:
-            place, (step, promise) = trial, trial.newton_step()
+        trial = at(current.coefs + step)
+        if trial.objective >= current.objective:
+            current, (step, decrement) = trial, trial.newton_step()
         else:
             step = step / 2
-    return place
+    return current

@@ -10,6 +10,7 @@ from .newton import ascend
 
 # Rows times the square of the coefficients, past which the curvature is estimated from the first rows.
 _MAX_WORK = 2e8
+# The states and coefficients up to which a Newton step takes all states at once: it costs their cube.
 _MAX_TIED_STATES, _MAX_TIED_COEFFICIENTS = 12, 2100
 
 
@@ -47,7 +48,7 @@ class SoftmaxFit:
         fit = rows.weights @ ((self.logits * rows.truth).sum(axis=0) - log_norm)
         self.objective = float(fit - 0.5 * (rows.precisions * coefs**2).sum())
 
-    def _pull(self) -> np.ndarray:
+    def _gradient(self) -> np.ndarray:
         features, truth, weights, precisions = self.rows
         self.errors = (truth - self.chances) * weights
         return self.errors @ features.T - precisions * self.coefs
@@ -65,18 +66,19 @@ class SoftmaxFit:
             block = block.reshape(-1, size, size) * (weights.sum() / weights[some].sum())
             hessian[a:, :, a], hessian[a, :, a:] = block, block.transpose(1, 0, 2)
         self.hessian = hessian.reshape(rank * size, -1) + np.diag(np.tile(precisions, rank))
-        pull = (contrasts.T @ self._pull()).ravel()
-        step = np.linalg.solve(self.hessian, pull)
-        return contrasts @ step.reshape(rank, size), float(pull @ step)
+        gradient = (contrasts.T @ self._gradient()).ravel()
+        step = np.linalg.solve(self.hessian, gradient)
+        return contrasts @ step.reshape(rank, size), float(gradient @ step)
 
     def _shifts(self) -> np.ndarray:
-        """Return how far each row has drawn its own (state, row) logits."""
+        """Return how far each row has drawn its (state, row) logits."""
         features, contrasts = self.rows.features, _contrasts(len(self.coefs))
         rank, size = contrasts.shape[1], len(features)
         blocks = np.linalg.inv(self.hessian).reshape(rank, size, rank, size)
         leverage = np.stack(
-            [np.einsum("ibn,in->nb", np.tensordot(own, features, 1), features) for own in blocks], 1
+            [np.einsum("ibn,in->nb", np.tensordot(block, features, 1), features) for block in blocks], 1
         )
+        # The factor keeps the system solvable for a row that alone decides its logit.
         system = np.eye(rank) - 0.98 * self.curvature.transpose(2, 0, 1) @ leverage
         shifts = leverage @ np.linalg.solve(system, (self.errors.T @ contrasts)[..., None])
         return contrasts @ shifts[..., 0].T
@@ -92,13 +94,13 @@ class _StateByState(SoftmaxFit):
 
     def newton_step(self) -> tuple[np.ndarray, float]:
         features, _, weights, precisions = self.rows
-        self.curvature, pull = self.chances * (1 - self.chances) * weights, self._pull()
+        self.curvature, gradient = self.chances * (1 - self.chances) * weights, self._gradient()
         self.inverse = np.linalg.inv(
-            [(own * features) @ features.T + np.diag(precisions) for own in self.curvature]
+            [(state * features) @ features.T + np.diag(precisions) for state in self.curvature]
         )
-        step = np.einsum("sij,sj->si", self.inverse, pull)
+        step = np.einsum("sij,sj->si", self.inverse, gradient)
         # Moving all logits alike changes only the penalty, which these steps would be slow to find.
-        return step - (self.coefs + step).mean(axis=0), float((pull * step).sum()) * 2 / len(step)
+        return step - (self.coefs + step).mean(axis=0), float((gradient * step).sum()) * 2 / len(step)
 
     def _shifts(self) -> np.ndarray:
         features = self.rows.features

@@ -1,7 +1,7 @@
 """Holding a finished table to its own rows.
 
 Pilots are chosen by likelihood, which hardly notices a smeared heap, a shrunk effect or a drifting mean. So the
-table is compared with the rows, and tilted until it has their marginal and their main effects.
+table is compared with the rows: it is raked to their marginal, and tilted exponentially to their main effects.
 """
 
 from collections.abc import Sequence
@@ -20,8 +20,7 @@ from ...projection import stand_ins
 from ..newton import ascend
 from ..softmax import softmax
 from .features import Design, Standardised
-from .local import grid_inputs
-from .sample import Sample
+from .sample import Sample, grid_inputs
 
 # Kolmogorov's distance that chance passes one time in twenty, times the root of the rows; and one too small to
 # matter however many rows there are.
@@ -30,15 +29,16 @@ _KOLMOGOROV, _NEGLIGIBLE_DISTANCE = 1.36, 0.015
 # table gives it.
 _HEAP_ROWS, _HEAP_SHARE, _HEAP_ERRORS = 10, 0.01, 4.5
 # The rows and the share that make a value an atom once a table has failed, and the most values that become so.
-_ATOM_ROWS, _ATOM_SHARE, _MOST_ATOMS = 5, 0.0025, 40
+_ATOM_ROWS, _ATOM_SHARE, MOST_HEAPS = 5, 0.0025, 40
 # Rows' worth of belief in a B-spline's mass, given up only as far as the rows demand. The last still leaves the
 # tails as they are.
 _PRIOR_ROWS = (30.0, 10.0, 3.0, 1.0, 0.1)
+# Steps of EM, which are few so that the counts stay smooth; and of raking, which converges long before.
 _EM_STEPS, _RAKING_STEPS = 5, 50
-# Standard deviations at which a residual is clipped, so that no wild row can drag the others.
-_CLIP = 5.0
-# Rows' worth of belief that an effect needs no tilt: small samples keep some of their pilot's caution.
+CLIP = 5.0
+"""Standard deviations at which a residual is clipped, so that no wild row can drag the others."""
 TILT_ROWS = 10.0
+"""Rows' worth of belief that an effect needs no tilt: small samples keep some of their pilot's caution."""
 # The same for the log-odds of an atom; and the squared standard errors of misfit that are left alone.
 _ATOM_PRECISION, _ENOUGH = 1.0, 0.02
 # The factor by which a tilt may change a probability. Where a relation has no noise, its residuals are the
@@ -83,25 +83,21 @@ def with_atoms(axis: Splines, atoms: Sequence[float]) -> Splines:
     )
 
 
-def calibrated(table: Term, family: Family, blur: csr_array | None = None) -> Term:
-    """Return a `table` of probabilities over the columns of `family`, made to agree with its rows.
-
-    `blur` is the (column, column) matrix of any noise that is added to the parents before the table sees them.
-    """
+def calibrated(table: Term, family: Family) -> Term:
+    """Return a `table` of probabilities over the columns of `family`, made to agree with its rows."""
     (axis, *others), part = table.axes, family.take(slice(_MOST_ROWS))
     rows = Rows.of(table, part)
-    rows = rows if blur is None else rows._replace(design=rows.design @ blur)
-    weights = table.coefs.reshape(axis.size, -1)
+    probabilities = table.coefs.reshape(axis.size, -1)
     if not isinstance(axis, Splines):
-        return table.with_coefs(_with_frequencies(weights, rows).reshape(table.coefs.shape))
-    axis, weights = _with_marginal(axis, weights, rows)
+        return table.with_coefs(_with_frequencies(probabilities, rows).reshape(table.coefs.shape))
+    axis, probabilities = _with_marginal(axis, probabilities, rows)
     effects = Design(Standardised.linear(Sample.of(part)))
     grid = grid_inputs(part.parents, [stand_ins(other) for other in others])
     affordable = len(effects(grid.take(slice(1)))) * grid.rows <= _MOST_ENTRIES
-    # A tilt toward part of the rows would undo what polishing learned from them all.
+    # A tilt toward part of the rows would undo what refinement learned from them all.
     if affordable and family.weights.sum() >= _LEAST_ROWS and len(family.weights) <= _MOST_ROWS:
-        weights = _with_main_effects(axis, weights, rows, effects(grid))
-    return Term(table.variables, (axis, *others), weights.reshape(-1, *table.coefs.shape[1:]))
+        probabilities = _with_main_effects(axis, probabilities, rows, effects(grid))
+    return Term(table.variables, (axis, *others), probabilities.reshape(-1, *table.coefs.shape[1:]))
 
 
 def _with_frequencies(table: np.ndarray, rows: Rows) -> np.ndarray:
@@ -124,7 +120,7 @@ def _with_marginal(axis: Splines, table: np.ndarray, rows: Rows) -> tuple[Spline
     counts, usage = np.bincount(which, rows.weights), rows.weights @ rows.design
     if _agrees(axis, table @ usage, values, counts, rows.child.resolution):
         return axis, table
-    frequent = np.argsort(-counts, kind="stable")[:_MOST_ATOMS]
+    frequent = np.argsort(-counts, kind="stable")[:MOST_HEAPS]
     heaps = values[frequent[counts[frequent] >= max(_ATOM_ROWS, _ATOM_SHARE * counts.sum())]]
     atoms = np.union1d(axis.recording.atoms, heaps)
     on_atoms = (axis.design(atoms) / axis.integrals) @ table
@@ -145,14 +141,14 @@ def _agrees(
 ) -> bool:
     """Tell whether the `counts` of increasing `values` could be a sample, given each function's `expected` count."""
     size, unit, atoms = counts.sum(), axis.recording.unit, np.array(axis.recording.atoms)
-    smooth, lumps = np.split(expected / axis.integrals, [axis.smooth_size])
+    smooth, on_atoms = np.split(expected / axis.integrals, [axis.smooth_size])
     integral = BSpline.construct_fast(axis.padded, smooth, axis.degree).antiderivative()
-    lumps = np.append(0.0, lumps.cumsum())
+    on_atoms = np.append(0.0, on_atoms.cumsum())
 
     def around(width: float) -> np.ndarray:
         """Return the (2, value) expected count below each value's step of this width, and up to its end."""
         ends = np.clip(values + np.array([[-0.5], [0.5]]) * width, *axis.knots[[0, -1]])
-        return integral(ends) + lumps[[atoms.searchsorted(values), atoms.searchsorted(values, "right")]]
+        return integral(ends) + on_atoms[[atoms.searchsorted(values), atoms.searchsorted(values, "right")]]
 
     distance = np.abs(around(unit) - [counts.cumsum() - counts, counts.cumsum()]).max() / size
     steps = np.diff(around(unit or resolution), axis=0)[0].clip(min=0)
@@ -172,15 +168,18 @@ def _counts(
     index, local = axis.local(values)
     densities, found = local / axis.integrals[index], expected
     for _ in range(_EM_STEPS):
-        shares = densities * found[index]
-        shares *= (counts / shares.sum(axis=1))[:, None]
-        found = np.bincount(index.ravel(), shares.ravel(), axis.size)
+        responsibilities = densities * found[index]
+        responsibilities *= (counts / responsibilities.sum(axis=1))[:, None]
+        found = np.bincount(index.ravel(), responsibilities.ravel(), axis.size)
         found = expected * (found + prior) / (expected + prior)
     return found * (counts.sum() / found.sum())
 
 
 def _raked(table: np.ndarray, usage: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """Rescale each function until columns that sum to one, used so often, give it its `wanted` count."""
+    """Return a (function, column) table after iterative proportional fitting to each function's `wanted` count.
+
+    `usage` is the rows in each column. Columns still sum to one, and all odds ratios stay as they were.
+    """
     scales = np.ones(len(table))
     for _ in range(_RAKING_STEPS):
         scales = wanted / (table @ (usage / (scales @ table)))
@@ -191,9 +190,9 @@ def _with_main_effects(axis: Splines, table: np.ndarray, rows: Rows, features: n
     """Return a (function, column) table whose residuals are uncorrelated with (feature, column) `features`.
 
     These are the normal equations of least squares. The least change that meets them is an exponential tilt of
-    each column, linear in the features, and fitted by maximum likelihood. Atoms are held to their counts.
+    each column, ``table * exp(residual * (slopes @ features))``, by maximum likelihood. Atoms keep their counts.
     """
-    by_function, by_row = residuals(axis, table, rows)
+    by_function, by_row = _residuals(axis, table, rows)
     on_atoms = [rows.weights @ (rows.child.values == atom) for atom in axis.recording.atoms]
     observed = np.append(features @ ((rows.weights * by_row) @ rows.design), on_atoms)
     family = _Tilts(table, by_function, features, rows.weights @ rows.design, observed)
@@ -202,7 +201,7 @@ def _with_main_effects(axis: Splines, table: np.ndarray, rows: Rows, features: n
     return tilted / tilted.sum(axis=0)
 
 
-def residuals(axis: Splines, table: np.ndarray, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+def _residuals(axis: Splines, table: np.ndarray, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     """Return the clipped residual of each (function, column) and of each row, in typical standard deviations."""
     origin, moments = axis.first_moments
     # The rows say nothing of what lies past them, so a tilt must not reach for it.
@@ -211,11 +210,11 @@ def residuals(axis: Splines, table: np.ndarray, rows: Rows) -> tuple[np.ndarray,
     )
     means = centres @ table
     by_function, by_row = centres[:, None] - means, rows.child.values - origin - rows.design @ means
-    # A function's own width counts, as a sharp column may have only one function.
+    # A function's width counts, as a sharp column may have only one function.
     widths = np.append(axis.integrals[: axis.smooth_size], np.zeros(len(axis.recording.atoms)))
     variances = np.einsum("ij,ij,ij->j", by_function, by_function, table) + widths**2 / 3 @ table
     unit = np.sqrt(np.average(rows.design @ variances, weights=rows.weights))
-    limits = _CLIP * np.sqrt(variances)
+    limits = CLIP * np.sqrt(variances)
     at_rows = rows.design @ limits
     return by_function.clip(-limits, limits) / unit, by_row.clip(-at_rows, at_rows) / unit
 
@@ -245,12 +244,12 @@ class _Tilt:
 
     def __init__(self, tilts: _Tilts, coefs: np.ndarray) -> None:
         self.tilts, self.coefs, self.table, self.objective = tilts, coefs, tilts.table, 0.0
-        slopes, lifts = np.split(coefs, [len(tilts.features)])
-        self.atoms = slice(len(tilts.table) - len(lifts), None)
-        self.precisions = np.repeat([TILT_ROWS, _ATOM_PRECISION], [len(slopes), len(lifts)])
+        slopes, log_odds = np.split(coefs, [len(tilts.features)])
+        self.atoms = slice(len(tilts.table) - len(log_odds), None)
+        self.precisions = np.repeat([TILT_ROWS, _ATOM_PRECISION], [len(slopes), len(log_odds)])
         if coefs.any():
             logs = np.log(tilts.table) + tilts.residuals * (slopes @ tilts.features)
-            logs[self.atoms] += lifts[:, None]
+            logs[self.atoms] += log_odds[:, None]
             self.table, log_norm = softmax(logs)
             self.objective = float(
                 coefs @ tilts.observed - tilts.usage @ log_norm - self.precisions @ coefs**2 / 2
@@ -258,16 +257,18 @@ class _Tilt:
 
     def newton_step(self) -> tuple[np.ndarray, float]:
         _, residuals, features, usage, observed = self.tilts
-        weighted, lumps = self.table * residuals, self.table[self.atoms]
+        weighted, on_atoms = self.table * residuals, self.table[self.atoms]
         means = weighted.sum(axis=0)
         variances = np.einsum("ij,ij->j", weighted, residuals) - means**2
-        crossed = (features * usage) @ (weighted[self.atoms] - lumps * means).T
+        crossed = (features * usage) @ (weighted[self.atoms] - on_atoms * means).T
         hessian = np.block(
             [
                 [(features * (usage * variances)) @ features.T, crossed],
-                [crossed.T, np.diag(lumps @ usage) - (lumps * usage) @ lumps.T],
+                [crossed.T, np.diag(on_atoms @ usage) - (on_atoms * usage) @ on_atoms.T],
             ]
         )
-        pull = observed - np.append(features @ (usage * means), lumps @ usage) - self.precisions * self.coefs
-        step = np.linalg.solve(hessian + np.diag(self.precisions), pull)
-        return step, float(pull @ step)
+        gradient = (
+            observed - np.append(features @ (usage * means), on_atoms @ usage) - self.precisions * self.coefs
+        )
+        step = np.linalg.solve(hessian + np.diag(self.precisions), gradient)
+        return step, float(gradient @ step)

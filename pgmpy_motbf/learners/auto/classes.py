@@ -1,26 +1,33 @@
-"""The pilot of a discrete child: softmax regressions, on the parents and on local bumps, mixed."""
+"""The pilot of a discrete child: softmax regressions, on the parents and on Gaussian bumps, stacked."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import cast
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
 from ..frequencies import frequencies
 from ..softmax import Rows, fit_softmax, softmax
-from .features import Design, Standardised
-from .pilot import Candidate, Chances, stack
-from .regression import stacked
-from .ripples import missed_ripples, ripple_price
+from .features import Design, Standardised, missed_waves, parent_scales, wave_penalty
+from .pilot import Candidate, Classifier, cautious_stack
 from .sample import Inputs, Sample
 
 Features = Callable[[Inputs], np.ndarray]
 
 # Coefficients in one Newton step, and rows times their square: what keeps a fit near a second.
 _MAX_COEFFICIENTS, _MAX_WORK = 700, 2e9
+# The ridges that are tried in turn. The first ones are so alike that only a clear loss ends the path there.
+_RIDGES, _STRONG_RIDGE = 30.0 / 3.0 ** np.arange(10), 3.0
 # The strongest ridge on a main effect. For two even classes it is seven rows' worth of belief in no effect.
 _EFFECT_RIDGE = 30 / 9
+# The ridge on an intercept, and on a line beside bumps: they only keep a separated logit finite.
+_INTERCEPT_RIDGE, _LINE_RIDGE = 0.05, 0.1
+# The widths of bumps, in the parents' standard deviations; and the rows that can show one.
+_WIDTHS, _BUMP_ROWS = (1.6, 0.7, 0.3), 30
+# The bumps that a continuous and a discrete parent can use, and the most in all.
+_BUMPS_A_NUMBER, _BUMPS_A_CODE, _MAX_BUMPS = 25, 8, 70
+# Minus the log prior probability of bumps or cosines, against the linear regression.
+_CURVE_PENALTY = 2.0
 
 
 @dataclass(frozen=True)
@@ -36,16 +43,13 @@ class Softmax:
 
 @dataclass(frozen=True)
 class MixedChances:
-    """A weighted mix of pilots, and the log-likelihood of held-out rows under it."""
+    """Some `pilots` of a discrete child, mixed with `weights`."""
 
-    pilots: list[Chances]
-    shares: np.ndarray
-    score: float = 0.0
+    pilots: list[Classifier]
+    weights: np.ndarray
 
     def probabilities(self, inputs: Inputs) -> np.ndarray:
-        return np.sum(
-            [share * pilot.probabilities(inputs) for pilot, share in zip(self.pilots, self.shares)], axis=0
-        )
+        return np.tensordot(self.weights, [pilot.probabilities(inputs) for pilot in self.pilots], 1)
 
 
 @dataclass(frozen=True)
@@ -69,113 +73,106 @@ class Frequencies:
         return self.table[:, inputs.configurations[0]]
 
 
-def _best_on_path(
-    sample: Sample,
-    states: int,
-    features: Features,
-    fixed: np.ndarray,
-    shrunk: np.ndarray,
-    most: np.ndarray | float = np.inf,
+def _best_ridge(
+    sample: Sample, states: int, features: Features, precisions: Callable[[float], np.ndarray]
 ) -> Candidate:
-    """Fit with prior precisions `fixed` plus ever less of `shrunk`, but at `most` these; return the best fit.
-
-    The path ends when held-out rows no longer gain.
-    """
+    """Fit with the (feature,) `precisions` of ever weaker ridges while held-out rows gain; return the best fit."""
     values, truth = features(sample.inputs), 1.0 * (sample.x == np.arange(states)[:, None])
     coefs, last, path = np.zeros((states, len(values))), -np.inf, []
-    for strength in 30.0 / 3.0 ** np.arange(10):
-        fit = fit_softmax(
-            Rows(values, truth, sample.weights, np.minimum(fixed + strength * shrunk, most)), coefs
-        )
+    for ridge in _RIDGES:
+        fit = fit_softmax(Rows(values, truth, sample.weights, precisions(ridge)), coefs)
         path.append(Candidate(Softmax(features, fit.coefs), fit.held_out()))
         score = sample.weights @ path[-1].held_out
-        if score < last + (0.1 if strength < 3 else -0.5):
+        if score < last + (0.1 if ridge < _STRONG_RIDGE else -0.5):
             break
         coefs, last = fit.coefs, score
     return max(path, key=lambda candidate: sample.weights @ candidate.held_out)
 
 
-def best_softmax(sample: Sample, states: int, design: Design, select: bool = False) -> Candidate:
-    """Return the softmax regression on `design` with the ridge that best predicts held-out rows.
-
-    Only with `select` may that ridge shrink main effects to next to nothing.
-    """
-    groups = stacked(design.groups(sample.inputs.take(slice(1))))[1]
-    # An indicator has a quarter of a standardised number's variance.
-    most = np.select(
-        [groups == 1, groups < 2 + len(sample.inputs.sizes)], [_EFFECT_RIDGE, _EFFECT_RIDGE / 4], np.inf
-    )
-    return _best_on_path(
-        sample, states, design, np.where(groups == 0, 0.05, 0.0), groups > 0, np.inf if select else most
+def _on_design(sample: Sample, states: int, design: Design, keep_effects: bool = True) -> Candidate:
+    """Return the softmax regression on `design`. With `keep_effects` its main effects are shrunk only a little."""
+    groups = design.grouped(sample.inputs.take(slice(1)))[1]
+    most = np.full(len(groups), np.inf)
+    if keep_effects:
+        # An indicator has a quarter of a standardised number's variance.
+        most[groups < 2 + len(sample.inputs.sizes)], most[groups == 1] = _EFFECT_RIDGE / 4, _EFFECT_RIDGE
+    return _best_ridge(
+        sample, states, design, lambda ridge: np.where(groups == 0, _INTERCEPT_RIDGE, np.minimum(ridge, most))
     )
 
 
+def _points(linear: np.ndarray, numbers: int, width: float) -> np.ndarray:
+    """Return linear features without their intercept, and with the first `numbers` of them in units of `width`."""
+    return np.concatenate([linear[1 : 1 + numbers] / width, linear[1 + numbers :]])
+
+
+def _kernel(centres: np.ndarray, points: np.ndarray) -> np.ndarray:
+    return np.exp(-0.5 * np.minimum(cdist(centres.T, points.T, "sqeuclidean"), 100.0))
+
+
+@dataclass(frozen=True)
 class _Bumps:
-    """Linear features, and Gaussian bumps spread over the rows, scaled to act as a Gaussian process."""
+    """Linear features, and Gaussian bumps at (coordinate, bump) `centres`: Nystrom's form of a Gaussian process."""
 
-    def __init__(self, sample: Sample, curves: Standardised, count: int, width: float) -> None:
-        self.linear, self.curves, self.width = Design(curves, reach=0.0), curves, width
-        points = self._points(sample.inputs.take(slice(1000)))
-        chosen: list[np.intp] = []
-        distance = np.sqrt((points**2).sum(axis=0))
-        # Each new centre is the row farthest from the others, sparing the wildest rows.
+    linear: Design
+    width: float
+    centres: np.ndarray
+    whitener: np.ndarray
+
+    @classmethod
+    def of(cls, sample: Sample, linear: Design, count: int, width: float) -> "_Bumps":
+        """Take as each new centre the row that is farthest from the others, sparing the wildest 2%."""
+        points = _points(linear(sample.inputs.take(slice(1000))), len(sample.inputs.numbers), width)
+        distance, chosen = np.sqrt((points**2).sum(axis=0)), list[np.intp]()
         nearest = np.where(distance <= np.quantile(distance, 0.98), 1e9 - distance, 0.0)
         while len(chosen) < count and nearest.max() > 0.1:
             chosen.append(nearest.argmax())
             nearest = np.minimum(nearest, ((points - points[:, chosen[-1:]]) ** 2).sum(axis=0))
-        self.centres = points[:, chosen]
-        values, vectors = np.linalg.eigh(self._kernel(self.centres))
-        self.whiten = (vectors / np.sqrt(np.maximum(values, 1e-6))).T
+        values, vectors = np.linalg.eigh(_kernel(points[:, chosen], points[:, chosen]))
+        # The factor gives a logit a prior standard deviation of three at a ridge of one.
+        return cls(linear, width, points[:, chosen], 3 * (vectors / np.sqrt(np.maximum(values, 1e-6))).T)
 
-    def _points(self, inputs: Inputs) -> np.ndarray:
-        features = self.linear(inputs)[1:]
-        features[: len(inputs.numbers)] /= self.width
-        return features
-
-    def _kernel(self, points: np.ndarray) -> np.ndarray:
-        squares = cdist(self.centres.T, points.T, "sqeuclidean")
-        return np.exp(-0.5 * np.minimum(squares, 100.0))
+    def precisions(self, ridge: float) -> np.ndarray:
+        return np.repeat([_LINE_RIDGE, ridge], [1 + len(self.centres), len(self.whitener)])
 
     def __call__(self, inputs: Inputs) -> np.ndarray:
-        return np.concatenate([self.linear(inputs), 3 * self.whiten @ self._kernel(self._points(inputs))])
+        linear = self.linear(inputs)
+        bumps = _kernel(self.centres, _points(linear, len(inputs.numbers), self.width))
+        return np.concatenate([linear, self.whitener @ bumps])
 
 
-def _rippled(sample: Sample, states: int, smooth: list[Candidate]) -> list[Candidate]:
-    """Return a regression on fine waves, if it follows what the best of the `smooth` candidates misses."""
-    best = max(smooth, key=lambda candidate: sample.weights @ candidate.held_out)
-    errors = (sample.x == np.arange(states)[:, None]) - cast(Chances, best.pilot).probabilities(sample.inputs)
-    ripples = missed_ripples(sample, errors, _MAX_COEFFICIENTS // (2 * (states - 1)))
-    if not ripples:
-        return []
-    fine = best_softmax(sample, states, Design(Standardised.linear(sample), reach=0.0, ripples=ripples))
-    gain = sample.weights @ (fine.held_out - best.held_out)
-    return [fine._replace(doubt=2.0)] if gain > ripple_price(sample) else []
-
-
-def fit_chances(sample: Sample, states: int, simple: bool = False) -> MixedChances:
-    """Fit candidates for a discrete child with a few parents, and mix them; if `simple`, only the linear one."""
-    if not len(sample.inputs.numbers) or states == 1:
-        pilot = Frequencies.of(sample, states)
-        own = pilot.probabilities(sample.inputs)[sample.x.astype(np.intp), np.arange(len(sample.x))]
-        return MixedChances([pilot], np.ones(1), float(sample.weights @ np.log(own)) - pilot.table.size)
-    candidates = [best_softmax(sample, states, Design(Standardised.linear(sample)), select=simple)]
+def _curved(sample: Sample, states: int, best: Candidate) -> list[Candidate]:
+    """Return regressions on ever narrower bumps while they beat the `best` so far, and on any cosines that it needs."""
+    inputs, weights, found = sample.inputs, sample.weights, []
     room = min(_MAX_COEFFICIENTS, (_MAX_WORK / len(sample.x)) ** 0.5) // (states - 1)
-    useful = 25 * len(sample.inputs.numbers) + 8 * len(sample.inputs.sizes)
-    count = int(min(room, 8 + 2 * sample.size**0.5, useful, 70))
-    if not simple and count >= 4 and sample.size >= 30:
-        curves, best = Standardised.symmetric(sample), sample.weights @ candidates[0].held_out
-        for width in 1.6, 0.7, 0.3:
-            bumps = _Bumps(sample, curves, count, width)
-            one = sample.inputs.take(slice(1))
-            shrunk = np.arange(len(bumps(one))) >= len(bumps.linear(one))
-            candidates.append(
-                _best_on_path(sample, states, bumps, np.where(shrunk, 0.0, 0.1), shrunk)._replace(doubt=2.0)
-            )
-            score = sample.weights @ candidates[-1].held_out
-            if score < best + 1 and width < 1:
-                break
-            best = max(best, score)
-        candidates += _rippled(sample, states, candidates)
-    shares, held_out = stack(candidates, sample.weights)
-    pilots: list = [candidate.pilot for candidate, share in zip(candidates, shares) if share]
-    return MixedChances(pilots, shares[shares > 0], float(sample.weights @ held_out))
+    useful = _BUMPS_A_NUMBER * len(inputs.numbers) + _BUMPS_A_CODE * len(inputs.sizes)
+    count = int(min(room, 8 + 2 * sample.size**0.5, useful, _MAX_BUMPS))
+    if count < 4 or sample.size < _BUMP_ROWS:
+        return []
+    linear = Design(
+        Standardised.of(sample, [scales.symmetric for scales in parent_scales(sample)]), reach=0.0
+    )
+    for width in _WIDTHS:
+        bumps = _Bumps.of(sample, linear, count, width)
+        found.append(_best_ridge(sample, states, bumps, bumps.precisions))
+        gain = weights @ (found[-1].held_out - best.held_out)
+        best = found[-1] if gain > 0 else best
+        if gain < 1 and width < _WIDTHS[0]:
+            break
+    errors = (sample.x == np.arange(states)[:, None]) - best.pilot.probabilities(inputs)
+    if cosines := missed_waves(sample, errors, _MAX_COEFFICIENTS // (2 * (states - 1))):
+        fine = _on_design(sample, states, Design(Standardised.linear(sample), reach=0.0, cosines=cosines))
+        found += [fine] if weights @ (fine.held_out - best.held_out) > wave_penalty(sample) else []
+    return [candidate._replace(penalty=_CURVE_PENALTY) for candidate in found]
+
+
+def fit_classifier(sample: Sample, states: int, linear: bool = False) -> MixedChances:
+    """Fit candidates for a discrete child with a few parents, and stack them; if `linear`, only the first."""
+    if not len(sample.inputs.numbers) or states == 1:
+        return MixedChances([Frequencies.of(sample, states)], np.ones(1))
+    first = _on_design(sample, states, Design(Standardised.linear(sample)), keep_effects=not linear)
+    candidates = [first] if linear else [first, *_curved(sample, states, first)]
+    mix = cautious_stack(candidates, sample.weights)
+    return MixedChances(
+        [candidate.pilot for candidate, weight in zip(candidates, mix) if weight], mix[mix > 0]
+    )

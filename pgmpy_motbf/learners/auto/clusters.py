@@ -19,6 +19,7 @@ from .sample import Inputs, Sample, quantiles
 
 # A row that belongs to a class less than this has no say in its shape.
 _NEGLIGIBLE = 1e-3
+# A class with fewer rows stays Gaussian; and so do all, if they are too many to fit one by one.
 _MIN_ROWS, _MAX_CLASSES = 20, 40
 
 
@@ -40,21 +41,21 @@ class ByClass:
         classes, rest = split_codes(inputs, self.places)
         rows = [np.flatnonzero(classes == at) for at in range(len(self.densities))]
         return [
-            (density or self.fallback, own, (inputs if density is None else rest).take(own))
-            for density, own in zip(self.densities, rows)
-            if len(own)
+            (density or self.fallback, members, (inputs if density is None else rest).take(members))
+            for density, members in zip(self.densities, rows)
+            if len(members)
         ]
 
     def logpdf(self, x: np.ndarray, inputs: Inputs) -> np.ndarray:
         logs = np.empty(len(x))
-        for density, rows, own in self._parts(inputs):
-            logs[rows] = density.logpdf(x[rows], own)
+        for density, rows, given in self._parts(inputs):
+            logs[rows] = density.logpdf(x[rows], given)
         return logs
 
     def masses(self, edges: np.ndarray, inputs: Inputs) -> np.ndarray:
         masses = np.empty((len(edges) - 1, inputs.rows))
-        for density, rows, own in self._parts(inputs):
-            masses[:, rows] = density.masses(edges, own)
+        for density, rows, given in self._parts(inputs):
+            masses[:, rows] = density.masses(edges, given)
         return masses
 
 
@@ -62,14 +63,14 @@ def split_codes(inputs: Inputs, places: list[int]) -> tuple[np.ndarray, Inputs]:
     """Return the combination of the codes at `places` in each row, and the inputs without them."""
     others = [at for at in range(len(inputs.sizes)) if at not in places]
     chosen, rest = (
-        Inputs(inputs.numbers, inputs.codes[own], tuple(inputs.sizes[at] for at in own))
-        for own in (places, others)
+        Inputs(inputs.numbers, inputs.codes[kept], tuple(inputs.sizes[at] for at in kept))
+        for kept in (places, others)
     )
     return chosen.configurations[0], rest
 
 
 def tamed(table: Table) -> Table:
-    """Return `table` with wild values drawn in, since a Gaussian search would spend a whole class on one."""
+    """Return `table` winsorised 1.5 times its central 95% past that: Gaussians would spend a class on a wild value."""
     columns = dict(table.columns)
     for name, column in table.columns.items():
         smooth = column.smooth
@@ -83,7 +84,7 @@ def tamed(table: Table) -> Table:
 
 def class_pilot(family: Family, hidden: list[int], extent: Extent | None, freedom: Freedom) -> LocalPilot:
     """Fit a family whose rows are weighted by class; `hidden` are the places of those among its discrete parents."""
-    pilot = LocalPilot.fit(family, extent, simple=True)
+    pilot = LocalPilot.fit(family, extent, gaussian=True)
     sizes = [family.discrete_parents[at].states.size for at in hidden]  # type: ignore[union-attr]
     if freedom is Freedom.GAUSSIAN or extent is None or prod(sizes) > _MAX_CLASSES:
         return pilot
@@ -92,11 +93,13 @@ def class_pilot(family: Family, hidden: list[int], extent: Extent | None, freedo
     classes, rest = split_codes(sample.inputs, hidden)
     sample, densities = replace(sample, inputs=rest), []
     for at in range(prod(sizes)):
-        own = sample.take(classes == at)
-        own = own.take(np.flatnonzero(own.weights > _NEGLIGIBLE * own.weights.max(initial=0))[:PILOT_ROWS])
-        enough = own.size >= _MIN_ROWS and len(own.x) >= _MIN_ROWS
+        members = sample.take(classes == at)
+        members = members.take(
+            np.flatnonzero(members.weights > _NEGLIGIBLE * members.weights.max(initial=0))[:PILOT_ROWS]
+        )
+        enough = members.size >= _MIN_ROWS and len(members.x) >= _MIN_ROWS
         densities.append(
-            fit_density(own, extent.support, freedom is Freedom.ONE_PEAK, guess_edges=False)
+            fit_density(members, extent.support, freedom is Freedom.ONE_PEAK, guess_edges=False)
             if enough
             else None
         )

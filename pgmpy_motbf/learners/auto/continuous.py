@@ -1,134 +1,122 @@
-"""The pilot of a continuous child: many quick candidates, mixed as held-out rows prefer."""
+"""The pilot of a continuous child: many quick candidates, stacked by their leave-one-out densities."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..softmax import softmax
+from .additive import Regression, fit_additive, fit_curved
 from .edges import LogPolynomial, edge_candidates
-from .experts import Gating, grow_experts
-from .features import Design, Standardised
-from .pilot import Candidate, Density, stack
-from .regression import Regression, curved_regression, plain_regression
+from .experts import COUNTS, Gating, Search, grow_experts
+from .features import Design, Standardised, candidate_scales, linear_scale, parent_scales, straightest
+from .pilot import Candidate, Density, cautious_stack, mixed_logs
 from .sample import Inputs, Sample
-from .scales import Scale, best_scale, candidate_scales, log_scale
 
-# The share of a conditional's mass that is kept for wild values when the data are plainly Gaussian. More
-# would outweigh the Gaussian's own tail two standard deviations past the data, and turn posterior means back.
-GAUSSIAN_OUTLIERS = 1e-10
+# The probability that is kept for wild values when the data are plainly Gaussian. More would outweigh the
+# Gaussian's tail two standard deviations past the data, and turn posterior means back.
+_GAUSSIAN_OUTLIERS = 1e-10
+# Minus the log prior probability of another scale for the child, or for the parents, of curves, and of gates.
+_CHILD_SCALE, _PARENT_SCALE, _CURVES, _GATES = 1.5, 0.5, 2.0, 2.0
+# Fewer rows than this cannot show a curve.
+_CURVE_ROWS = 20
+# The rows' worth of weight, and the most weight, that a smooth pilot gets for new rows past a guessed edge.
+_ROWS_PAST_EDGE, _MOST_PAST_EDGE = 3, 0.03
 
 
 @dataclass(frozen=True)
 class Mixture:
-    """A weighted mix of pilots.
+    """Some `pilots`, mixed with `weights`.
 
     Attributes
     ----------
     outliers : float
         The probability to keep for values that no pilot expects.
-    edges : tuple of float
-        Where the density jumps.
-    score, size : float
-        The log-likelihood of held-out rows, and their weight.
+    jumps : tuple of float
+        Where the density starts or ends abruptly.
+    held_out : float or None
+        The mean leave-one-out log density of a row, if it was estimated.
     """
 
     pilots: list[Density]
-    shares: np.ndarray
-    outliers: float = GAUSSIAN_OUTLIERS
-    edges: tuple[float, ...] = ()
-    score: float = 0.0
-    size: float = 0.0
+    weights: np.ndarray
+    outliers: float = _GAUSSIAN_OUTLIERS
+    jumps: tuple[float, ...] = ()
+    held_out: float | None = None
 
     def logpdf(self, x: np.ndarray, inputs: Inputs) -> np.ndarray:
         logs = np.array([pilot.logpdf(x, inputs) for pilot in self.pilots])
-        return softmax(logs + np.log(self.shares)[:, None])[1]
+        return softmax(logs + np.log(self.weights)[:, None])[1]
 
     def masses(self, edges: np.ndarray, inputs: Inputs) -> np.ndarray:
-        total = np.zeros((len(edges) - 1, inputs.rows))
-        for pilot, share in zip(self.pilots, self.shares):
-            own = pilot.masses(edges, inputs)
-            total += own * (share / own.sum(axis=0))
-        return total
+        total = np.zeros((inputs.rows, len(edges) - 1)).T
+        for pilot, weight in zip(self.pilots, self.weights):
+            masses = pilot.masses(edges, inputs)
+            masses *= weight / masses.sum(axis=0)
+            total += masses
+        return np.ascontiguousarray(total)
 
 
-def best_scales(sample: Sample, curves: Standardised) -> tuple[Scale, Standardised]:
-    """Return the scale of the child and those of the parents between which the relation is most nearly linear."""
-    part = sample.take(slice(3000))
-    own = candidate_scales(part.x, part.weights)
-    others = [candidate_scales(z, part.weights) for z in part.inputs.numbers]
-    choices = dict.fromkeys(
-        [tuple(s[0] for s in others), tuple(map(log_scale, others)), tuple(curves.scales)]
+def _search(regression: Regression, gating: Gating, most: int) -> Search:
+    penalty = _CHILD_SCALE * (not regression.scale.linear) + _CURVES * bool(regression.spread_design)
+    penalty += _PARENT_SCALE * any(not scale.linear for scale in regression.design.trend.scales)
+    return Search(regression, gating, most, penalty + _GATES * bool(gating.parents))
+
+
+def _searches(sample: Sample, one_peak: bool) -> list[Search]:
+    """Fit up to three regressions, and say how many experts to try on each. The first is the linear Gaussian."""
+    scales = parent_scales(sample)
+    scale, kind = straightest(sample, candidate_scales(sample.x, sample.weights), scales)
+    trend = Standardised.of(sample, [getattr(parent, kind) for parent in scales])
+    linear = fit_additive(sample, linear_scale(sample.x, sample.weights), Design(Standardised.linear(sample)))
+    rescaled = [] if scale.linear and kind == "linear" else [fit_additive(sample, scale, Design(trend))]
+    if one_peak or not (scales or sample.inputs.sizes):
+        return [_search(line, Gating(), 1 if one_peak else COUNTS[-1]) for line in (linear, *rescaled)]
+    searches = [_search(linear, Gating(), 2), *(_search(line, Gating(), 1) for line in rescaled)]
+    if sample.size < _CURVE_ROWS:
+        return searches
+    # Sines enough for a smoothing spline, whose degrees of freedom grow about as the fourth root of the rows.
+    sines = int(np.clip(1.6 * sample.size**0.25, 3, 16))
+    curves = Standardised.of(sample, [parent.symmetric for parent in scales])
+    mean, spread = (
+        Design(trend, curves, sines, interactions=True),
+        Design(curves, curves, sines // 2 + 1, reach=0.0),
     )
-    trends = [Standardised(sample, scales) for scales in choices]
-    found = [best_scale(own, part.x, part.weights, Design(trend)(part.inputs)) for trend in trends]
-    best = int(np.argmax([score - 1.0 * (at > 0) for at, (_, score) in enumerate(found)]))
-    return found[best][0], trends[best]
+    curved, gates = fit_curved(sample, scale, mean, spread), Gating(curves, sample.inputs.sizes)
+    gated = [_search(regression, gates, COUNTS[-1]) for regression in (curved, [linear, *rescaled][-1])]
+    return [*searches, _search(curved, Gating(), 3), *gated]
 
 
-def _plain_serves(sample: Sample, plain: Scale, other: Scale, design: Design) -> bool:
-    part = sample.take(slice(3000))
-    return best_scale([plain, other], part.x, part.weights, design(part.inputs))[0].linear
+def _outliers(gaussian_weight: float, size: float) -> float:
+    """Return the probability of a wild value: up to two rows' worth, as the data depart from a Gaussian."""
+    # A handful of rows leaves the spread itself uncertain, which gives a prediction long tails.
+    uncertain_spread = (3.5 / max(size, 3.5)) ** 4 / (1 + (size / 100) ** 4)
+    return _GAUSSIAN_OUTLIERS + 2 * (1 - gaussian_weight) ** 6 / (size + 10) + uncertain_spread
 
 
-def waves(sample: Sample) -> int:
-    """Return how many smooth terms a parent is worth."""
-    return int(np.clip(1.6 * sample.size**0.25, 3, 16))
+def _stacked(candidates: list[Candidate], sample: Sample, jumps: tuple[float, ...]) -> Mixture:
+    mix = cautious_stack(candidates, sample.weights)
+    held_out = float(np.average(mixed_logs(candidates, mix), weights=sample.weights))
+    outliers, truncated = (
+        _outliers(mix[0], sample.size),
+        np.array([type(c.pilot) is LogPolynomial for c in candidates]),
+    )
+    if jumps := jumps if mix[truncated].any() else ():
+        scores = np.where(
+            truncated, -np.inf, [sample.weights @ candidate.held_out for candidate in candidates]
+        )
+        wanted = min(_ROWS_PAST_EDGE / sample.size, _MOST_PAST_EDGE)
+        mix[scores.argmax()] += max(wanted - mix[~truncated].sum(), 0.0)
+    pilots = [candidate.pilot for candidate, weight in zip(candidates, mix) if weight]
+    return Mixture(pilots, mix[mix > 0] / mix.sum(), outliers, jumps, held_out)
 
 
 def fit_density(
     sample: Sample, support: tuple[float, float], one_peak: bool = False, guess_edges: bool = True
 ) -> Mixture:
-    """Fit candidates for a child within `support` and a few parents, and mix them.
+    """Fit candidates for a child within `support` and a few parents, and stack them.
 
     With `one_peak` they are only linear regressions on a fitting scale. Without `guess_edges` none ends abruptly.
     """
-    inputs, weights = sample.inputs, sample.weights
-    conditional, alone = bool(len(inputs.numbers) or inputs.sizes), Gating(None)
-    curves = Standardised.symmetric(sample)
-    gating = Gating(curves, inputs.sizes)
-    scale, trend = best_scales(sample, curves)
-    plain = plain_regression(sample)
-    changed = not all(own.linear for own in (scale, *trend.scales))
-    straight = Regression(sample, scale, Design(trend)) if changed else plain
-    if one_peak:
-        runs = [(base, alone, 1) for base in dict.fromkeys([plain, straight])]
-        return _mixed(grow_experts(runs, sample, support), weights, ())
-    runs = [(plain, alone, 2 if conditional else 18)]
-    if changed:
-        runs.append((straight, alone, 1 if conditional else 18))
-    if conditional and sample.size >= 20:
-        design = Design(trend, curves, waves(sample), interactions=True)
-        spread_design = Design(curves, curves, waves(sample) // 2 + 1, reach=0.0)
-        # A scale that merely straightens a bend would distort the noise about a curve that follows it.
-        tested = not scale.linear and sample.size >= 200
-        needless = tested and _plain_serves(sample, plain.scale, scale, design)
-        curved = curved_regression(sample, plain.scale if needless else scale, design, spread_design)
-        runs += [(curved, alone, 3), (curved, gating, 18), (straight, gating, 18)]
-    candidates = grow_experts(runs, sample, support)
-    if not guess_edges:
-        return _mixed(candidates, weights, ())
-    edges, edged = edge_candidates(sample, Design(plain.design.trend, reach=0.0), support)
-    return _mixed([*candidates, *edged], weights, edges)
-
-
-def _mixed(candidates: list[Candidate], weights: np.ndarray, edges: tuple[float, ...]) -> Mixture:
-    size = weights.sum()
-    shares, held_out = stack(candidates, weights)
-    outliers = GAUSSIAN_OUTLIERS + 2 * (1 - shares[0]) ** 6 / (size + 10)
-    # A handful of rows leaves the spread itself in doubt, which gives a prediction long tails.
-    outliers += (3.5 / max(size, 3.5)) ** 4 / (1 + (size / 100) ** 4)
-    edged = np.array([isinstance(candidate.pilot, LogPolynomial) for candidate in candidates])
-    if shares[edged].any():
-        # A new row falls past the sample's edge about once in as many rows as the sample has.
-        smooth = np.where(edged, -np.inf, [weights @ candidate.held_out for candidate in candidates])
-        shares[smooth.argmax()] += max(min(3 / size, 0.03) - shares[~edged].sum(), 0.0)
-    used = np.flatnonzero(shares)
-    pilots: list = [candidates[at].pilot for at in used]
-    return Mixture(
-        pilots,
-        shares[used] / shares.sum(),
-        outliers,
-        edges if edged[used].any() else (),
-        weights @ held_out,
-        size,
-    )
+    candidates = grow_experts(_searches(sample, one_peak), sample, support)
+    jumps, truncated = edge_candidates(sample, support) if guess_edges else ((), [])
+    return _stacked([*candidates, *truncated], sample, jumps)

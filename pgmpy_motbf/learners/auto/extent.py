@@ -1,18 +1,20 @@
 """Where a continuous variable lives: its data, the values it can plausibly take, and its domain."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ...data import Column, Family, continuous_columns
-from .sample import moments
+from .sample import moments, unrounded
 
-# The domain reaches this many of the data's ranges past them, so that a wild new value still has a density.
 DOMAIN_RANGES = 12
+"""The domain reaches this many of the data's ranges past them, so that a wild new value still has a density."""
+
 # The whole of a proportion and of a percentage, each with the value from which a row is near it and the rows that
 # must be. Ages and weights also come close to 100, so that asks for nearer ones.
 _WHOLES = ((1.0, 0.5, 10), (100.0, 97.0, 4))
+# In a large table, this share of the rows must be near it.
 _NEAR_SHARE = 0.01
 
 
@@ -20,9 +22,8 @@ def _whole(values: np.ndarray, weights: np.ndarray) -> float:
     """Return 1 or 100 if non-negative values come near it and never pass it; else infinity."""
     for whole, near, rows in _WHOLES:
         if values.max() <= whole:
-            return (
-                whole if weights[values >= near].sum() >= max(rows, _NEAR_SHARE * weights.sum()) else np.inf
-            )
+            enough = max(rows, _NEAR_SHARE * weights.sum())
+            return whole if weights[values >= near].sum() >= enough else np.inf
     return np.inf
 
 
@@ -105,6 +106,21 @@ class Extent:
         return max(self.reach[0], self.domain[0]), min(self.reach[1], self.domain[1])
 
 
+Extents = Mapping[Hashable, Extent]
+
+
 def find_extents(families: Sequence[Family], natural_bounds: bool) -> dict[Hashable, Extent]:
     """Return the extent of each continuous variable, over its rows in all `families`."""
     return {c.name: Extent.of(c, weights, natural_bounds) for c, weights in continuous_columns(families)}
+
+
+def data_ranges(extents: Extents) -> dict[Hashable, tuple[float, float]]:
+    """Return the range of each variable's data, as a CPD's `details` keep it."""
+    return {name: (extent.lowest, extent.highest) for name, extent in extents.items()}
+
+
+def with_unrounded_child(family: Family, extent: Extent | None) -> Family:
+    """Return the family with equal values of its child spread over their rounding; a discrete one has no `extent`."""
+    if extent is None:
+        return family
+    return replace(family, child=replace(family.child, values=unrounded(family.child, extent.support)))

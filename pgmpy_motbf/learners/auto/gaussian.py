@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .features import TREND_REACH, Standardised, one_hot
-from .pilot import LOG_ROOT_TWO_PI, normal_masses
-from .regression import MIN_SPREAD, ridge, unproven_variance
+from ...cpds import LOG_ROOT_TWO_PI
+from .additive import MIN_SPREAD, ridge, unproven_variance
+from .features import TREND_REACH, Standardised, linear_scale, one_hot
+from .pilot import normal_masses
 from .sample import Inputs, Sample
-from .scales import linear_scale
 
+# The least rows' worth of the pooled fit in a combination: it only keeps collinear parents solvable.
 _LEAST_LEAN = 1e-9
 # Up to this many combinations, a product of matrices for each is quicker than a pass for each pair of columns.
 _FEW_COMBINATIONS = 2
@@ -136,9 +137,7 @@ class ConditionalGaussian:
     def lines(self, origins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return each combination's mean at its (parent, combination) `origins`, and slopes of that shape."""
         trend, scale = self.form.trend, self.form.scale
-        centres, widths = (
-            np.array([(own.centre, own.width) for own in trend.scales]).reshape(-1, 2).T[:, :, None]
-        )
+        centres, widths = np.array([parent[:2] for parent in trend.scales]).reshape(-1, 2).T[:, :, None]
         slopes = scale.width * self.coefs[:, 1:].T / (widths * trend.sd)
         rises = slopes * (origins - centres - widths * trend.mean)
         return scale.centre + scale.width * self.coefs[:, 0] + rises.sum(axis=0), slopes

@@ -10,6 +10,7 @@ import numpy as np
 from ...data import Column, Family
 from ...data.rows import SPARSE_COLUMN, count_places
 
+# Multiples of the golden ratio fill the unit interval evenly, however many are taken.
 _GOLDEN = (5**0.5 - 1) / 2
 # Copies that merged rows may be spread over: enough to draw the shape of a few dozen distinct values.
 _MAX_COPIES = 4000
@@ -40,14 +41,14 @@ class Inputs(NamedTuple):
     def of(cls, parents: Sequence[Column], values: Sequence[np.ndarray], rows: int) -> "Inputs":
         """Arrange the `values` of each of `parents`."""
         pairs = list(zip(parents, values))
-        numbers = [own for parent, own in pairs if parent.states is None]
-        coded = [(own, parent.states.size) for parent, own in pairs if parent.states is not None]
-        for parent, own in pairs:
+        numbers = [z for parent, z in pairs if parent.states is None]
+        coded = [(z, parent.states.size) for parent, z in pairs if parent.states is not None]
+        for parent, z in pairs:
             if atoms := parent.recording.atoms:
-                coded.append((atom_codes(own, atoms), len(atoms) + 1))
+                coded.append((atom_codes(z, atoms), len(atoms) + 1))
         return cls(
             np.array(numbers, dtype=float).reshape(len(numbers), rows),
-            np.array([own for own, _ in coded], dtype=np.intp).reshape(len(coded), rows),
+            np.array([codes for codes, _ in coded], dtype=np.intp).reshape(len(coded), rows),
             tuple(size for _, size in coded),
         )
 
@@ -66,6 +67,12 @@ class Inputs(NamedTuple):
     def take(self, rows: np.ndarray | slice) -> "Inputs":
         """Return some of the rows."""
         return Inputs(self.numbers[:, rows], self.codes[:, rows], self.sizes)
+
+
+def grid_inputs(parents: Sequence[Column], points: Sequence[np.ndarray]) -> Inputs:
+    """Return every combination of each parent's `points`, in the order of a table's columns."""
+    grids = np.meshgrid(*points, indexing="ij")
+    return Inputs.of(parents, [grid.ravel() for grid in grids], prod(map(len, points)))
 
 
 @dataclass(frozen=True)
@@ -98,11 +105,11 @@ def moments(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
     return float(mean), float(np.sqrt(weights @ (values - mean) ** 2 / weights.sum()))
 
 
-def quantiles(values: np.ndarray, weights: np.ndarray, shares: Sequence[float] | np.ndarray) -> np.ndarray:
+def quantiles(values: np.ndarray, weights: np.ndarray, levels: Sequence[float] | np.ndarray) -> np.ndarray:
     """Return weighted quantiles, interpolated between the values."""
     order = np.argsort(values)
     return np.interp(
-        np.multiply(shares, weights.sum()), weights[order].cumsum() - weights[order] / 2, values[order]
+        np.multiply(levels, weights.sum()), weights[order].cumsum() - weights[order] / 2, values[order]
     )
 
 

@@ -12,14 +12,15 @@ Loss = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]
 """From (function, row) changes to their weighted gradient and curvature, and each row's log-likelihood."""
 
 # In a round, each fold's booster tries to split so many terms, and takes this share of the best few splits.
-_FOLDS, _BASES, _KEPT, _RATE = 4, 60, 4, 0.25
+_FOLDS, _BASES, _KEPT, _RATE = 4, 60, 8, 0.4
 # Rounds: at the most, before the first gain, and after the last.
-_ROUNDS, _FIRST_ROUNDS, _PATIENCE = 120, 3, 12
+_ROUNDS, _FIRST_ROUNDS, _PATIENCE = 36, 2, 4
 # Rows' worth of belief that a term has no effect.
 _RIDGE = 3.0
 # Rows from which boosting is tried, and the nats a row and in all that it must gain: its terms slow every query.
 _LEAST_ROWS, _GAIN_A_ROW, _GAIN = 500, 0.004, 3.0
-_LEAST_PROMISE = 0.9
+# It is tried only if the best single term gained nearly what chance would give the best of so many.
+_LEAST_GAIN = 0.9
 
 
 class Boosted(NamedTuple):
@@ -49,15 +50,15 @@ class _Booster:
         known = (
             [self.pool[at] for at in rng.integers(len(self.pool), size=2 * _BASES // 3)] if self.pool else []
         )
-        bases = list(dict.fromkeys([(), *((own,) for own in fresh), *known]))
+        bases = list(dict.fromkeys([(), *((factor,) for factor in fresh), *known]))
         left = self.dictionary.evaluate(bases, np.float32)
-        pulls, weights = (
+        gradients, weights = (
             left * (gradient * self.used).astype(np.float32),
             left * left * (curvature * self.used).astype(np.float32),
         )
         # Each base is split by each step in turn, as the node of a regression tree is.
-        upper, first = pulls @ rising.T, weights @ rising.T
-        total, whole = pulls.sum(axis=1)[:, None], weights.sum(axis=1)[:, None] + 1e-12
+        upper, first = gradients @ rising.T, weights @ rising.T
+        total, whole = gradients.sum(axis=1)[:, None], weights.sum(axis=1)[:, None] + 1e-12
         ridge = _RIDGE * float(curvature.mean())
         # A step is 0 or 1 in nearly all rows, and so is about its own square.
         gains = (upper - total * first / whole) ** 2 / (np.maximum(first - first**2 / whole, 0.0) + ridge)
@@ -73,16 +74,16 @@ class _Booster:
         return products, coefs, coefs @ values
 
 
-def boost(dictionary: Dictionary, loss: Loss, functions: int, promise: float) -> Boosted | None:
+def boost(dictionary: Dictionary, loss: Loss, functions: int, best_gain: float) -> Boosted | None:
     """Return the mean of a booster for each fold, at the round that is best on the rows that each has left out.
 
-    It is not tried where the `promise` of single terms was no more than chance.
+    `best_gain` is that of the `SparseFit` that came before.
     """
     ramps, rows = (
         np.flatnonzero(np.isin(dictionary.shapes, (Shape.STEP, Shape.LEVEL))),
         len(dictionary.weights),
     )
-    if rows < _LEAST_ROWS or promise < _LEAST_PROMISE or len(np.unique(dictionary.places[ramps])) < 2:
+    if rows < _LEAST_ROWS or best_gain < _LEAST_GAIN or len(np.unique(dictionary.places[ramps])) < 2:
         return None
     rising = dictionary.evaluate([((ramp, RISING),) for ramp in ramps.tolist()], np.float32)
     folds = np.arange(rows) % _FOLDS
@@ -91,10 +92,10 @@ def boost(dictionary: Dictionary, loss: Loss, functions: int, promise: float) ->
     start = best = float(loss(changes[0])[2].sum())
     found, waited = None, 0
     for _ in range(_ROUNDS):
-        for booster, own in zip(boosters, changes):
-            for function, (gradient, curvature) in enumerate(zip(*loss(own)[:2])):
+        for booster, fold_changes in zip(boosters, changes):
+            for function, (gradient, curvature) in enumerate(zip(*loss(fold_changes)[:2])):
                 products, coefs, change = booster.step(gradient, curvature)
-                own[function] += change
+                fold_changes[function] += change
                 added += [(product, function, coef / _FOLDS) for product, coef in zip(products, coefs)]
         held_out = changes[folds, :, np.arange(rows)].T
         score, waited = float(loss(held_out)[2].sum()), waited + 1

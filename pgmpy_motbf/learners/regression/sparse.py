@@ -10,7 +10,7 @@ from ...cpds.additive import MAX_FACTORS, Reading
 from .dictionary import CENTRED, FALLING, RISING, Dictionary, Product, Shape
 
 # Degrees of freedom that a group must earn, so that noise is not fitted, and those below which it is dropped.
-_DOUBT, _DEAD = 0.4, 0.08
+_UNEARNED, _IDLE = 0.4, 0.08
 # An edge is not selected away: the prior on an effect of up to so many terms is worth this share of the rows for each
 # main effect that the fit has.
 _SMALL_EFFECT, _SHRINKING = 4, 2.0
@@ -19,10 +19,10 @@ _SHORTLIST, _BASES = 24, 40
 # The terms that one round may add.
 _NEW_TERMS = 8
 # The degrees of freedom of a t prior on main effects, by which they are drawn to a common size.
-_LENT = 4.0
+_EFFECT_DEGREES = 4.0
 
 
-def inverse(matrix: np.ndarray) -> np.ndarray:
+def _inverse(matrix: np.ndarray) -> np.ndarray:
     """Return the inverse of a positive definite matrix, whatever the scales of its rows."""
     scales = matrix.diagonal() ** -0.5
     scaled = matrix * scales * scales[:, None]
@@ -60,7 +60,7 @@ class SparseFit:
     coefs: np.ndarray
     least: float
     covariance: np.ndarray = field(init=False)
-    promise: float = 0.0
+    best_gain: float = 0.0
 
     @classmethod
     def start(
@@ -71,14 +71,14 @@ class SparseFit:
         With `main_effects`, trends and levels are never dropped. No `precision` falls below the `least`.
         """
         shapes, places = dictionary.shapes, dictionary.places
-        doubted = ~np.isin(shapes, (Shape.TREND, Shape.LEVEL)) | (not main_effects)
+        optional = ~np.isin(shapes, (Shape.TREND, Shape.LEVEL)) | (not main_effects)
         ramps = np.flatnonzero(shapes != Shape.STEP)
-        keys = (doubted * len(Shape) + shapes) * (places.max(initial=0) + 1) + places
+        keys = (optional * len(Shape) + shapes) * (places.max(initial=0) + 1) + places
         groups = np.append(0, 1 + np.unique(keys[ramps], return_inverse=True)[1])
         features = np.vstack([np.ones(len(dictionary.weights)), dictionary.values[ramps]])
-        precisions = precision * np.append(1e-4, np.where(doubted[ramps], 10.0, 1.0))
+        precisions = precision * np.append(1e-4, np.where(optional[ramps], 10.0, 1.0))
         products = [(), *(((ramp, CENTRED),) for ramp in ramps.tolist())]
-        sure = int(groups[1:][~doubted[ramps]].max(initial=0))
+        sure = int(groups[1:][~optional[ramps]].max(initial=0))
         return cls(dictionary, products, features, groups, sure, precisions, np.zeros(len(groups)), least)
 
     @property
@@ -87,25 +87,25 @@ class SparseFit:
         return self.coefs @ self.features
 
     def held_out(self, errors: np.ndarray, weights: np.ndarray, most: float) -> np.ndarray:
-        """Return errors as they would be without each row's own leverage, which counts up to `most`."""
+        """Return errors as they would be without each row's leverage, which counts up to `most`."""
         variances = np.einsum("ij,ij->j", self.covariance @ self.features, self.features)
         return errors / (1 - np.minimum(variances * weights, most))
 
     def update(self, errors: np.ndarray, weights: np.ndarray, rounds: int) -> None:
         """Fit the present values plus `errors`, which have precisions `weights`, in some rounds of the evidence."""
         scaled = self.features * np.sqrt(weights)
-        gram, pull, start = scaled @ scaled.T, self.features @ (weights * errors), self.coefs
+        gram, gradient, start = scaled @ scaled.T, self.features @ (weights * errors), self.coefs
         kept, information = np.arange(len(start)), gram.diagonal()
         if self.least:
             # Rows that are classified with certainty have no curvature, and would leave a logit with no prior.
             information = np.maximum(information, self.features**2 @ self.dictionary.weights / 4)
         for turn in range(rounds + 1):
-            own, precisions = gram[np.ix_(kept, kept)], self.precisions[kept]
-            self.covariance = inverse(own + np.diag(precisions))
+            kept_gram, precisions = gram[np.ix_(kept, kept)], self.precisions[kept]
+            self.covariance = _inverse(kept_gram + np.diag(precisions))
             # Solving for the change keeps the digits of a relation that has next to no noise.
             dropped = np.delete(np.arange(len(start)), kept)
-            force = pull[kept] + gram[np.ix_(kept, dropped)] @ start[dropped] - precisions * start[kept]
-            self.coefs = start[kept] + self.covariance @ force
+            target = gradient[kept] + gram[np.ix_(kept, dropped)] @ start[dropped] - precisions * start[kept]
+            self.coefs = start[kept] + self.covariance @ target
             if turn < rounds:
                 self.precisions[kept], alive = self._evidence(
                     self.groups[kept], precisions, information[kept]
@@ -119,21 +119,21 @@ class SparseFit:
         self, groups: np.ndarray, precisions: np.ndarray, information: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return MacKay's update of each term's precision, and whether the term still earns its place."""
-        used = np.bincount(groups, np.maximum(1 - precisions * self.covariance.diagonal(), 0.0))
+        degrees = np.bincount(groups, np.maximum(1 - precisions * self.covariance.diagonal(), 0.0))
         squares, main = np.bincount(groups, self.coefs**2) + 1e-30, slice(1, self.sure + 1)
-        found = (used + _DOUBT) / squares
+        found = (degrees + _UNEARNED) / squares
         if self.sure:
             typical = 1 / precisions[(groups > 0) & (groups <= self.sure)].mean()
-            found[main] = (used[main] + _LENT) / (squares[main] + _LENT * typical)
+            found[main] = (degrees[main] + _EFFECT_DEGREES) / (squares[main] + _EFFECT_DEGREES * typical)
         found = np.maximum(found, self.least)
         found[0] = precisions[0]
         sure = groups <= self.sure
         share = min(_SHRINKING * sure.sum() / self.dictionary.weights.sum(), 1.0)
         small = sure & (np.bincount(groups)[groups] <= _SMALL_EFFECT)
         most = np.where(small, share * information + 1e-12, np.inf)
-        return np.minimum(found[groups], most), sure | (used[groups] > _DEAD)
+        return np.minimum(found[groups], most), sure | (degrees[groups] > _IDLE)
 
-    def _bases(self, weights: np.ndarray) -> list[Product]:
+    def _bases(self) -> list[Product]:
         """Return the terms that may be multiplied by a ramp: those that matter most, and the inputs themselves."""
         shapes = self.dictionary.shapes
         strengths = self.coefs**2 / self.covariance.diagonal()
@@ -142,18 +142,22 @@ class SparseFit:
             ((ramp, CENTRED),)
             for ramp in np.flatnonzero(np.isin(shapes, (Shape.TREND, Shape.LEVEL))).tolist()
         ]
-        return list(dict.fromkeys([own for own in ranked + plain if 0 < len(own) < MAX_FACTORS]))[:_BASES]
+        return list(dict.fromkeys([product for product in ranked + plain if 0 < len(product) < MAX_FACTORS]))[
+            :_BASES
+        ]
 
     def _shortlist(self, errors: np.ndarray, weights: np.ndarray) -> tuple[list[Product], float]:
         """Return the products that correlate most with the errors, and the log of how many were compared."""
-        dictionary, bases = self.dictionary, self._bases(weights)
-        shares = (weights / weights.sum()).astype(np.float32)
+        dictionary, bases = self.dictionary, self._bases()
+        normalised = (weights / weights.sum()).astype(np.float32)
         left, right = dictionary.evaluate(bases, np.float32), dictionary.singles
-        left -= (left @ shares)[:, None]
-        right = right - (right @ shares)[:, None]
-        left = np.vstack([np.ones(len(shares), np.float32), left])
-        pulls = (left * (shares * (errors / (np.abs(errors).max() + 1e-300)).astype(np.float32))) @ right.T
-        scores = pulls**2 / ((left * left * shares) @ (right * right).T + 1e-12)
+        left -= (left @ normalised)[:, None]
+        right = right - (right @ normalised)[:, None]
+        left = np.vstack([np.ones(len(normalised), np.float32), left])
+        covariances = (
+            left * (normalised * (errors / (np.abs(errors).max() + 1e-300)).astype(np.float32))
+        ) @ right.T
+        scores = covariances**2 / ((left * left * normalised) @ (right * right).T + 1e-12)
         for row, base in zip(scores[1:], bases):
             for ramp, _ in base:
                 row[dictionary.places == dictionary.places[ramp]] *= (
@@ -168,7 +172,9 @@ class SparseFit:
             ramp = int(starts[place] + (scores[at, starts[place] :] == peaks[at, place]).argmax())
             found += self._variants(bases[at - 1] if at else (), ramp)
         known = set(self.products)
-        return [own for own in dict.fromkeys(found) if own not in known], float(np.log(scores.size))
+        return [product for product in dict.fromkeys(found) if product not in known], float(
+            np.log(scores.size)
+        )
 
     def _variants(self, base: Product, ramp: int) -> list[Product]:
         """Return the products of a term and a ramp, with their zeros at either end of each bounded ramp."""
@@ -182,13 +188,14 @@ class SparseFit:
 
         lone = len(base) == 1 and base[0][1] == CENTRED
         bases = [((base[0][0], zero),) for zero in zeros(base[0][0])] if lone else [base]
-        return [tuple(sorted((*own, (ramp, zero)))) for own in bases for zero in zeros(ramp)]
+        return [tuple(sorted((*factors, (ramp, zero)))) for factors in bases for zero in zeros(ramp)]
 
     def grow(
-        self, errors: np.ndarray, weights: np.ndarray, price: float, by_state_only: bool = False
+        self, errors: np.ndarray, weights: np.ndarray, threshold: float, by_state_only: bool = False
     ) -> bool:
-        """Add the terms that raise the evidence by `price` times what the best would by chance; tell if any did.
+        """Add the terms that raise the evidence by `threshold` times what the best would by chance; tell if any did.
 
+        A term of sparsity s and quality q gains ``(r - 1 - log r) / 2``, where r = q^2 / s (Tipping and Faul 2003).
         With `by_state_only`, no term multiplies two numbers.
         """
         if not len(self.dictionary.values):
@@ -196,21 +203,23 @@ class SparseFit:
         candidates, choices = self._shortlist(errors, weights)
         if by_state_only:
             shapes = self.dictionary.shapes
-            candidates = [own for own in candidates if sum(shapes[r] != Shape.LEVEL for r, _ in own) < 2]
+            candidates = [term for term in candidates if sum(shapes[r] != Shape.LEVEL for r, _ in term) < 2]
         values = self.dictionary.evaluate(candidates)
         weighted = values * weights
-        crossed, own = weighted @ self.features.T, weighted @ values.T
-        sparsity, quality = own - crossed @ self.covariance @ crossed.T, weighted @ errors
-        floor, chosen, precisions, first = 1e-9 * own.diagonal() + 1e-300, list[int](), [], 0.0
+        crossed, gram = weighted @ self.features.T, weighted @ values.T
+        sparsity, quality = gram - crossed @ self.covariance @ crossed.T, weighted @ errors
+        floor, chosen, precisions, first = 1e-9 * gram.diagonal() + 1e-300, list[int](), [], 0.0
         for _ in range(_NEW_TERMS * bool(candidates)):
             s = np.maximum(sparsity.diagonal(), floor)
             ratios = np.maximum(quality**2 / s, 1.0) * (s > floor)
             ratios[chosen] = 0.0
             best = int(ratios.argmax())
             ratio = max(ratios[best], 1.0)
-            self.promise = max(self.promise, (gain := (ratio - 1 - np.log(ratio)) / 2) / max(choices, 1.0))
+            self.best_gain = max(
+                self.best_gain, (gain := (ratio - 1 - np.log(ratio)) / 2) / max(choices, 1.0)
+            )
             # A term far weaker than the first waits for the next round, whose shortlist may hold a better one.
-            if ratio <= max(first / 8, 1) or gain < price * choices:
+            if ratio <= max(first / 8, 1) or gain < threshold * choices:
                 break
             first = first or ratio
             chosen.append(best)

@@ -5,9 +5,8 @@ from scipy.special import expit, log_expit
 
 from ...cpds.additive import Additive
 from ...cpds.mixture import softmax
-from .boosting import boost
-from .dictionary import Product
-from .parents import BELL, Parents
+from .boosting import Boosted, boost
+from .dictionary import Parents
 from .sparse import SparseFit
 
 # Turns through the states: before any term is added, at the most, and once none is added any more.
@@ -16,8 +15,8 @@ _FIRST_TURNS, _MOST_TURNS, _LAST_TURNS = 4, 20, 3
 _LEAST_PRECISION = 0.003
 # The most states whose logits are boosted: each takes as long as a number.
 _BOOSTED_STATES = 8
-# The price of a new term. A logit's evidence is only approximate, so weak terms are left to boosting.
-_TERM_PRICE = 3.0
+# What a new term must gain, over what chance would. A logit's evidence is approximate, so this is high.
+_TERM_THRESHOLD = 3.0
 
 
 def _newton_step(
@@ -42,15 +41,15 @@ def _newton_step(
 
 def _working(log_odds: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the errors and weights of iteratively reweighted least squares."""
-    chances = expit(log_odds)
+    probabilities = expit(log_odds)
     # A row that is badly wrong has next to no curvature, and would make any term that singles it out look certain.
-    curvature = np.maximum(chances * (1 - chances), 0.1 * np.abs(truth - chances) + 1e-9)
-    return (truth - chances) / curvature, weights * curvature
+    curvature = np.maximum(probabilities * (1 - probabilities), 0.1 * np.abs(truth - probabilities) + 1e-9)
+    return (truth - probabilities) / curvature, weights * curvature
 
 
-def fit_logits(parents: Parents, codes: np.ndarray, states: int, simple: bool) -> Additive:
+def fit_logits(parents: Parents, codes: np.ndarray, states: int) -> Additive:
     """Return the logit of each of some `states`, which the rows have by their `codes`."""
-    weights, dictionary = parents.family.weights, parents.dictionary(BELL, simple)
+    weights, dictionary = parents.family.weights, parents.dictionary("symmetric")
     truth = 1.0 * (codes == np.arange(states)[:, None])
     counts = truth @ weights + 0.5
     # Of two states only the second moves. A state that no row has keeps the half count that it starts with.
@@ -59,13 +58,13 @@ def fit_logits(parents: Parents, codes: np.ndarray, states: int, simple: bool) -
     fits = {state: SparseFit.start(dictionary, True, 1.0, _LEAST_PRECISION) for state in moving}
     for state, fit in fits.items():
         fit.coefs[0] = logits[state, 0]
-    growing, settled = set() if simple else set(moving), 0
+    growing, settled = set() if parents.linear else set(moving), 0
     for turn in range(_MOST_TURNS):
         for state, fit in fits.items():
             others = softmax(np.delete(logits, state, axis=0))[1]
             _newton_step(fit, truth[state], others, weights, rounds=min(turn // 2, 2))
             if state in growing and _FIRST_TURNS <= turn < _MOST_TURNS - _LAST_TURNS:
-                if fit.grow(*_working(fit.fitted - others, truth[state], weights), _TERM_PRICE):
+                if fit.grow(*_working(fit.fitted - others, truth[state], weights), _TERM_THRESHOLD):
                     for _ in range(2):
                         _newton_step(fit, truth[state], others, weights, rounds=0)
                 else:
@@ -74,14 +73,23 @@ def fit_logits(parents: Parents, codes: np.ndarray, states: int, simple: bool) -
         settled += not growing and turn >= _FIRST_TURNS
         if settled > _LAST_TURNS:
             break
-    parts: list[dict[Product, np.ndarray]] = [
-        {(): np.log(counts / counts[0]) * ~np.isin(np.arange(states), moving)}
+    fixed, one_hot = np.log(counts / counts[0]) * ~np.isin(np.arange(states), moving), np.eye(states)
+    parts = [
+        {term: coef * one_hot[state] for term, coef in fit.terms().items()} for state, fit in fits.items()
     ]
-    parts += [
-        {p: own * (np.arange(states) == state) for p, own in fit.terms().items()}
-        for state, fit in fits.items()
-    ]
+    if (
+        not parents.linear
+        and 0 < len(moving) <= _BOOSTED_STATES
+        and (boosted := _boosted(fits, logits, truth))
+    ):
+        parts.append({term: coefs @ one_hot[moving] for term, coefs in boosted.terms.items()})
+    return dictionary.additive({(): fixed}, *parts)
 
+
+def _boosted(fits: dict[int, SparseFit], logits: np.ndarray, truth: np.ndarray) -> Boosted | None:
+    """Return further terms for the states that have `fits`, given the (state, row) logits and indicators."""
+    moving, dictionary, logits = list(fits), next(iter(fits.values())).dictionary, logits.copy()
+    weights = dictionary.weights
     for state, fit in fits.items():
         # Boosting should see the errors that new rows will have.
         errors, working = _working(
@@ -92,14 +100,8 @@ def fit_logits(parents: Parents, codes: np.ndarray, states: int, simple: bool) -
     def loss(changes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         moved = logits.copy()
         moved[moving] += changes
-        chances, log_norm = softmax(moved)
-        gradient, curvature = (truth - chances)[moving], (chances * (1 - chances))[moving]
+        probabilities, log_norm = softmax(moved)
+        gradient, curvature = (truth - probabilities)[moving], (probabilities * (1 - probabilities))[moving]
         return gradient * weights, curvature * weights, ((moved * truth).sum(axis=0) - log_norm) * weights
 
-    if (
-        boosted := not simple
-        and 0 < len(moving) <= _BOOSTED_STATES
-        and boost(dictionary, loss, len(moving), max(fit.promise for fit in fits.values()))
-    ):
-        parts.append({product: own @ np.eye(states)[moving] for product, own in boosted.terms.items()})
-    return dictionary.additive(*parts)
+    return boost(dictionary, loss, len(moving), max(fit.best_gain for fit in fits.values()))
