@@ -32,7 +32,7 @@ _MANY_ROWS = 2500
 # Steps of EM: for one expert, for several, and for several on many rows.
 _FIRST_STEPS, _STEPS, _STEPS_ON_MANY = 5, 20, 14
 # EM stops when a step gains less than these nats, in all and for each row.
-_ENOUGH, _ENOUGH_A_ROW = 0.02, 2e-5
+_ENOUGH, _ENOUGH_A_ROW = 0.05, 4e-4
 # The longest step in (gate, mean, log sd), and the momentum, which more than halves the steps that EM needs.
 _LONGEST_STEP, _MOMENTUM = np.array([3.0, 30.0, 1.0])[:, None, None], 0.6
 # One row's worth of this spread, over the number of experts, keeps an expert from closing in on a few points.
@@ -187,7 +187,7 @@ def _fit(rows: _Rows, coefs: np.ndarray, start: np.ndarray | None, steps: int) -
             # The momentum has overshot.
             coefs, stride = plain, 0.0 * stride
             continue
-        if turn > 4 and objective - last < _ENOUGH + _ENOUGH_A_ROW * len(rows.weights):
+        if turn > 3 and objective - last < _ENOUGH + _ENOUGH_A_ROW * len(rows.weights):
             break
         sums = found.gradient.reshape(3 * count, -1) @ rows.features.T
         gradient = sums.reshape(coefs.shape) - rows.precisions * coefs
@@ -273,7 +273,7 @@ def _growing(search: Search, sample: Sample, support: tuple[float, float]) -> It
         coefs = _fit(rows, coefs, start, _FIRST_STEPS if count == 1 else _STEPS_ON_MANY if many else _STEPS)
         found = rows.e_step(rows.values(coefs))
         logs = _held_out(rows, coefs, found, bounds) + log_jacobians
-        yield Candidate(Experts(regression, gating, coefs), logs, penalty + (count > 1) * count / 2, count)
+        yield Candidate(Experts(regression, gating, coefs), logs, penalty + (count > 1) * count / 2)
         # A step must gain a nat, and a little for each expert and row. One miss is forgiven while fits are cheap.
         score = sample.weights @ logs
         misses += score < best + 1 + 3e-4 * count * sample.size

@@ -51,7 +51,7 @@ class Candidate(NamedTuple):
     penalty : float
         Minus its log prior probability, against the plainest candidates', which is zero.
     components : int
-        The Gaussians that it mixes.
+        The Gaussians that it adds to every query. A pilot that will be tabulated counts as one.
     """
 
     pilot: Any
