@@ -16,7 +16,7 @@ from ...cpds import LOG_ROOT_TWO_PI
 from ..softmax import softmax
 from .additive import MIN_SPREAD, Regression
 from .features import Standardised, one_hot
-from .pilot import Candidate, normal_masses
+from .pilot import MANY_ROWS, Candidate, normal_masses
 from .sample import Inputs, Sample
 
 GATE, MEAN, LOG_SD = range(3)
@@ -27,12 +27,10 @@ _INTERCEPT, _SLOPE, _BEND, _STATE = (0.05, 0.01, 0.2), (0.1, 1.0, 15.0), (0.5, 3
 _MAX_STATE_FEATURES = 40
 # The numbers of experts that are tried, and the rows that each needs.
 COUNTS, _ROWS_AN_EXPERT = (1, 2, 3, 5, 8, 12, 18), 12
-# From these rows on, time counts and averaging gains little, so the search is shorter.
-_MANY_ROWS = 2500
 # Steps of EM: for one expert, for several, and for several on many rows.
 _FIRST_STEPS, _STEPS, _STEPS_ON_MANY = 5, 20, 14
 # EM stops when a step gains less than these nats, in all and for each row.
-_ENOUGH, _ENOUGH_A_ROW = 0.05, 4e-4
+_ENOUGH, _ENOUGH_A_ROW = 0.02, 1.5e-4
 # The longest step in (gate, mean, log sd), and the momentum, which more than halves the steps that EM needs.
 _LONGEST_STEP, _MOMENTUM = np.array([3.0, 30.0, 1.0])[:, None, None], 0.6
 # One row's worth of this spread, over the number of experts, keeps an expert from closing in on a few points.
@@ -57,10 +55,14 @@ class Gating:
         ]
 
     @property
+    def numbers(self) -> int:
+        """The number of continuous parents."""
+        return len(self.parents.scales) if self.parents else 0
+
+    @property
     def precisions(self) -> np.ndarray:
         """The (3, 1, feature) precisions of the prior."""
-        numbers = len(self.parents.scales) if self.parents else 0
-        states = sum(len(one_hot(np.zeros(1), size)) for size in self._coded)
+        numbers, states = self.numbers, sum(len(one_hot(np.zeros(1), size)) for size in self._coded)
         return np.array([_INTERCEPT, *[_SLOPE] * numbers, *[_BEND] * numbers, *[_STATE] * states]).T[:, None]
 
     def __call__(self, inputs: Inputs) -> np.ndarray:
@@ -114,7 +116,8 @@ class _Rows:
     Attributes
     ----------
     residuals, weights : ndarray, (row,)
-    features : ndarray, (feature, row)
+    features, numbers : ndarray, (feature, row)
+        All features, and those that are the continuous parents.
     products : ndarray, (pair, row)
         Of each pair of features, so that all Gram matrices come from one matrix product.
     pairs : ndarray of int, (feature, feature)
@@ -125,6 +128,7 @@ class _Rows:
     residuals: np.ndarray
     weights: np.ndarray
     features: np.ndarray
+    numbers: np.ndarray
     products: np.ndarray
     pairs: np.ndarray
     precisions: np.ndarray
@@ -135,7 +139,8 @@ class _Rows:
         weights, features = sample.weights.astype(np.float32), gating(sample.inputs).astype(np.float32)
         (first, second), pairs = np.triu_indices(len(features)), np.empty((len(features),) * 2, np.intp)
         pairs[first, second] = pairs[second, first] = np.arange(len(first))
-        return cls(residuals, weights, features, features[first] * features[second], pairs, gating.precisions)
+        numbers, products = features[1 : 1 + gating.numbers], features[first] * features[second]
+        return cls(residuals, weights, features, numbers, products, pairs, gating.precisions)
 
     def values(self, coefs: np.ndarray) -> np.ndarray:
         """Return the logits, means and log sds. With only an intercept, one column serves for all rows."""
@@ -229,25 +234,39 @@ def _held_out(
     return logs - LOG_ROOT_TWO_PI - np.log(np.maximum(inside, 0.05)) - penalty
 
 
+def _best_cut(errors: np.ndarray, weights: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    """Return how far each row lies to one side of the cut that would mend most of one expert's misfit.
+
+    The cut is between left and right errors, between small and large ones, or across one of the parents' `numbers`.
+    Each is judged by score tests on the Hermite polynomials that it could follow, in nats a row.
+    """
+    weights, excess = weights / weights.sum(), errors * errors - 1
+    skew, kurtosis = weights @ (errors * (excess - 2)), weights @ (excess * (excess - 4) - 2)
+    gains = [skew**2 / 12 + min(kurtosis, 0) ** 2 / 48, max(kurtosis, 0) ** 2 / 48]
+    sides = [errors - min(max(float(skew), -0.7), 0.7), np.abs(errors) - 1.1]
+    for t in numbers:
+        t = t - weights @ t
+        t /= np.sqrt(weights @ t**2) + 1e-9
+        bend = np.minimum(t * t, 6) - 1
+        # A wave or a bend in the mean, a bend or a slope in the variance, and a slope in the skew; each over its sd.
+        tests = np.array([errors * t * bend, errors * bend, excess * bend, excess * t, errors * excess * t])
+        gains.append(0.5 * float(((tests @ weights / [3, 1.4, 2, 1.4, 3]) ** 2).sum()))
+        sides.append(t)
+    return sides[int(np.argmax(gains))]
+
+
 def _split(
     rows: _Rows, coefs: np.ndarray, responsibilities: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Cut the heaviest experts in two until there are `count`; return the coefficients and responsibilities.
-
-    Skewed or flat residuals are cut into left and right, and long-tailed ones into centre and tails. Their
-    Gram-Charlier series says which mends more.
-    """
+    """Cut the heaviest experts softly in two until there are `count`; return the coefficients and responsibilities."""
     chosen = np.argsort(-(responsibilities @ rows.weights), kind="stable")[: count - len(responsibilities)]
     _, means, log_sds = rows.values(coefs[:, chosen])
     errors = np.clip((rows.residuals - means) * np.exp(-_bounded(log_sds)), -5, 5)
-    weights, squares = responsibilities[chosen] * rows.weights + 1e-12, errors * errors
-    skew, kurtosis = (
-        np.average(hermite, axis=1, weights=weights, keepdims=True)
-        for hermite in (errors * (squares - 3), squares * (squares - 6) + 3)
-    )
-    long_tailed = kurtosis * np.abs(kurtosis) / 48 > skew**2 / 12
-    side = np.where(long_tailed, np.abs(errors) - 1.1, errors - skew.clip(-0.7, 0.7))
-    halves = responsibilities[chosen] * expit(4 * side)
+    sides = [
+        _best_cut(*expert, rows.numbers)
+        for expert in zip(errors, responsibilities[chosen] * rows.weights + 1e-12)
+    ]
+    halves = responsibilities[chosen] * expit(4 * np.clip(sides, -5, 5))
     coefs, responsibilities = coefs.copy(), responsibilities.copy()
     coefs[GATE, chosen, 0] -= np.log(2)
     responsibilities[chosen] -= halves
@@ -265,7 +284,7 @@ class Search(NamedTuple):
 
 def _growing(search: Search, sample: Sample, support: tuple[float, float]) -> Iterator[Candidate]:
     """Yield mixtures of ever more experts, until more of them no longer help."""
-    (regression, gating, most, penalty), many = search, len(sample.x) > _MANY_ROWS
+    (regression, gating, most, penalty), many = search, len(sample.x) > MANY_ROWS
     rows, log_jacobians = _Rows.of(regression, gating, sample), regression.log_jacobians(sample.x)
     bounds = [(sign, regression.residuals(end)) for sign, end in zip((1, -1), support) if np.isfinite(end)]
     coefs, start, best, misses = np.zeros((3, 1, len(rows.features))), None, -np.inf, 0
@@ -289,7 +308,7 @@ def grow_experts(searches: Sequence[Search], sample: Sample, support: tuple[floa
     for count in COUNTS:
         latest = [(run, found) for run in growing if (found := next(run, None)) is not None]
         candidates += [found for _, found in latest]
-        if count >= 5 and len(sample.x) > _MANY_ROWS:
+        if count >= 5 and len(sample.x) > MANY_ROWS:
             latest = sorted(latest, key=lambda pair: sample.weights @ pair[1].held_out)[-1:]
         growing = [run for run, _ in latest]
     return candidates

@@ -9,10 +9,15 @@ from scipy.special import expit, ndtr
 from ..softmax import softmax
 from .sample import Inputs
 
-# Steps of EM on the weights. Stopping early spreads them over candidates that are about as good.
-_STACKING_STEPS = 20
-# The nats that each component must gain, in all and for each row: it slows every use of the mixture.
-_COMPONENT_PENALTY, _COMPONENT_PENALTY_A_ROW = 0.04, 2e-4
+MANY_ROWS = 2500
+"""From these rows on, time counts and averaging gains little, so fewer pilots are tried and kept."""
+
+# Steps of EM on the weights, and those before the lightest pilots begin to leave.
+_STEPS, _STEPS_WITH_ALL = 60, 25
+# The pilots that are kept: each must be tabulated.
+_MOST_PILOTS, _MOST_PILOTS_ON_MANY = 5, 3
+# Where any number may be kept, EM stops after these steps, which spreads the weight over those about as good.
+_EARLY_STOP = 20
 # Rows at which stacking and model averaging count equally.
 _FEW_ROWS = 60
 # The mix must beat the plainest pilot by these nats, and these times the log of the rows, as in BIC.
@@ -50,14 +55,11 @@ class Candidate(NamedTuple):
         The log density of each row under the fit to the other rows.
     penalty : float
         Minus its log prior probability, against the plainest candidates', which is zero.
-    components : int
-        The Gaussians that it adds to every query. A pilot that will be tabulated counts as one.
     """
 
     pilot: Any
     held_out: np.ndarray
     penalty: float = 0.0
-    components: int = 1
 
 
 def mixed_logs(candidates: Sequence[Candidate], mix: np.ndarray) -> np.ndarray:
@@ -65,10 +67,21 @@ def mixed_logs(candidates: Sequence[Candidate], mix: np.ndarray) -> np.ndarray:
     return softmax(np.array([c.held_out + np.log(weight) for c, weight in zip(candidates, mix) if weight]))[1]
 
 
-def stack(candidates: Sequence[Candidate], weights: np.ndarray) -> np.ndarray:
-    """Return the weights w that maximise ``sum_i log(sum_k w[k] * p[k, i])``, for leave-one-out densities p.
+def _densities(candidates: Sequence[Candidate]) -> np.ndarray:
+    """Return the (candidate, row) leave-one-out densities, relative to each row's best."""
+    logs = np.array([candidate.held_out for candidate in candidates], dtype=float)
+    return np.exp(np.maximum(logs - logs.max(axis=0), -300.0))
 
-    This is the stacking of Smyth and Wolpert, by EM. Candidates that do not pay for their components then leave.
+
+def _em_ratios(mixes: np.ndarray, densities: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return the factors by which a step of EM multiplies the weights of one mix, or of each of several."""
+    return (weights / (mixes @ densities)) @ densities.T / weights.sum()
+
+
+def stack(candidates: Sequence[Candidate], weights: np.ndarray) -> np.ndarray:
+    """Return a few weights w that maximise ``sum_i log(sum_k w[k] * p[k, i])``, for leave-one-out densities p.
+
+    This is the stacking of Smyth and Wolpert, by EM with steps of twice the length.
 
     Examples
     --------
@@ -76,22 +89,30 @@ def stack(candidates: Sequence[Candidate], weights: np.ndarray) -> np.ndarray:
     >>> stack([Candidate(None, first), Candidate(None, second)], np.array([70.0, 30.0])).round(2)
     array([0.75, 0.25])
     """
-    logs, size = np.array([candidate.held_out for candidate in candidates], dtype=float), weights.sum()
-    densities = np.exp(np.maximum(logs - logs.max(axis=0), -300.0))
-    costs = np.array([c.components for c in candidates]) * (
-        _COMPONENT_PENALTY + _COMPONENT_PENALTY_A_ROW * size
-    )
+    densities, mix = _densities(candidates), np.full(len(candidates), 1 / len(candidates))
+    most = _MOST_PILOTS if weights.sum() < MANY_ROWS else _MOST_PILOTS_ON_MANY
+    for step in range(_STEPS):
+        mix *= _em_ratios(mix, densities, weights) ** 2
+        used = np.flatnonzero(mix)
+        if step >= _STEPS_WITH_ALL and len(used) > most:
+            mix[used[np.argsort(mix[used])[: max((len(used) - _MOST_PILOTS_ON_MANY) // 4, 1)]]] = 0.0
+        mix /= mix.sum()
+    return mix
+
+
+def stack_with_costs(candidates: Sequence[Candidate], weights: np.ndarray, costs: np.ndarray) -> np.ndarray:
+    """Like `stack`, but keep every candidate that gains its cost in nats, by backward elimination."""
+    densities = _densities(candidates)
 
     def improved(mixes: np.ndarray, steps: int) -> np.ndarray:
-        """Take steps of EM from one mix, or from each of several at once."""
         for _ in range(steps):
-            mixes = mixes * ((weights / (mixes @ densities)) @ densities.T) / size
+            mixes = mixes * _em_ratios(mixes, densities, weights)
         return mixes
 
     def score(mixes: np.ndarray) -> np.ndarray:
         return np.log(mixes @ densities) @ weights - (mixes > 0) @ costs
 
-    mix = improved(np.ones(len(logs)), _STACKING_STEPS)
+    mix = improved(np.ones(len(candidates)), _EARLY_STOP)
     while np.count_nonzero(mix) > 1:
         without_each = improved(mix * (1 - np.eye(len(mix))[mix > 0]), 2)
         scores = score(without_each)

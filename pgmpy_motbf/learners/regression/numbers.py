@@ -14,7 +14,7 @@ from ...cpds.additive import Additive, Reading
 from ...cpds.mixture import Experts, Mixture
 from ...projection.clusters import Clusters, Coordinates, fit_clusters, seeded, sliced
 from ..auto.extent import Extent
-from ..auto.pilot import Candidate, mixed_logs, stack
+from ..auto.pilot import Candidate, mixed_logs, stack_with_costs
 from ..auto.sample import moments
 from .boosting import boost
 from .dictionary import IDENTITY, Dictionary, Parents, Product, Shape, curve_ramps, trend_ramp
@@ -44,6 +44,8 @@ _MIXTURE_ROWS, _MIXTURE_READINGS, _CLUSTER_ROWS = 4000, 10, 12
 _NOISE_SIZES, _RESIDUAL_EXPERTS, _CHILD_EXPERTS = (1, 2, 3, 5, 8), (3, 8), (2, 5, 10, 20)
 # Steps of EM. Experts that are stopped early predict new rows better.
 _NOISE_STEPS, _EXPERT_STEPS = 20, 5
+# The nats that each component must gain, in all and for each row: it slows every query.
+_COMPONENT_COST, _COMPONENT_COST_A_ROW = 0.04, 2e-4
 # Wider noise, which lets a new row be wilder than any so far: its spread, and its weight times the rows.
 _TAILS = ((4.0, 0.6), (50.0, 1e-3))
 # On a log scale: the widest that it may be, unless that is less than so many times the usual spread.
@@ -92,8 +94,11 @@ def fit_mixture(parents: Parents, extent: Extent) -> tuple[Mixture, float]:
         fine = _location_and_spread(finer, y, kind)
         fit = fine if np.average(fit.log_spreads - fine.log_spreads, weights=weights) > _WAVE_GAIN else fit
     candidates = list(_candidates(parents, y, fit))
-    mix = stack(candidates, weights[:_MIXTURE_ROWS])
-    held_out = np.average(mixed_logs(candidates, mix), weights=weights[:_MIXTURE_ROWS])
+    used, components = weights[:_MIXTURE_ROWS], np.array([len(c.pilot.clusters.sizes) for c in candidates])
+    mix = stack_with_costs(
+        candidates, used, components * (_COMPONENT_COST + _COMPONENT_COST_A_ROW * used.sum())
+    )
+    held_out = np.average(mixed_logs(candidates, mix), weights=used)
     held_out += np.average(scale.log_slope(x), weights=weights) - np.log(standard.width)
     tails = np.empty((3, 0)) if parents.linear else _tails(fit, scale, standard, weights.sum())
     noise, experts = _noise_and_experts(candidates, mix, tails, standard)
@@ -214,7 +219,7 @@ def _candidates(parents: Parents, y: np.ndarray, fit: _Fit) -> Iterator[Candidat
             # Leaving a row out does not undo its say in where the clusters are, which is worth about this.
             logs = clusters.held_out(points) - 2 * len(coordinates.points) / weights.sum()
             logs -= np.log(units.width) + relative * fit.log_spreads[rows]
-            yield Candidate(_Clustering(coordinates, clusters, units, relative), logs, components=size)
+            yield Candidate(_Clustering(coordinates, clusters, units, relative), logs)
             if size > 2 and weights @ logs < last + (coordinates is alone):
                 break
             last = weights @ logs

@@ -18,6 +18,8 @@ _SMALL_EFFECT, _SHRINKING = 4, 2.0
 _SHORTLIST, _BASES = 24, 40
 # The terms that one round may add.
 _NEW_TERMS = 8
+# The degrees of freedom of a t prior on main effects, by which they are drawn to a common size.
+_EFFECT_DEGREES = 4.0
 
 
 def _inverse(matrix: np.ndarray) -> np.ndarray:
@@ -118,7 +120,12 @@ class SparseFit:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return MacKay's update of each term's precision, and whether the term still earns its place."""
         degrees = np.bincount(groups, np.maximum(1 - precisions * self.covariance.diagonal(), 0.0))
-        found = np.maximum((degrees + _UNEARNED) / (np.bincount(groups, self.coefs**2) + 1e-30), self.least)
+        squares, main = np.bincount(groups, self.coefs**2) + 1e-30, slice(1, self.sure + 1)
+        found = (degrees + _UNEARNED) / squares
+        if self.sure:
+            typical = 1 / precisions[(groups > 0) & (groups <= self.sure)].mean()
+            found[main] = (degrees[main] + _EFFECT_DEGREES) / (squares[main] + _EFFECT_DEGREES * typical)
+        found = np.maximum(found, self.least)
         found[0] = precisions[0]
         sure = groups <= self.sure
         share = min(_SHRINKING * sure.sum() / self.dictionary.weights.sum(), 1.0)
