@@ -86,11 +86,11 @@ def comparisons(rows, draws, continuous):
             values = np.unique(groups)
             above = values.searchsorted(groups.quantile([1 / 3, 2 / 3]), "right").clip(max=len(values) - 1)
             cuts = np.unique(values[above] + values[above - 1]) / 2
-            groups, drawn = (pd.Series(cuts.searchsorted(own), own.index) for own in (groups, drawn))
+            groups, drawn = (pd.Series(cuts.searchsorted(column), column.index) for column in (groups, drawn))
         sizes = groups.value_counts().loc[lambda size: size >= LEAST_GROUP]
         for group in sizes.index:
-            own = draws[name][drawn == group]
-            p = within(rows[name][groups == group], own) if len(own) > 1 else 0.0
+            in_group = draws[name][drawn == group]
+            p = within(rows[name][groups == group], in_group) if len(in_group) > 1 else 0.0
             yield f"{name} given {other}", p * len(sizes)
 
 

@@ -89,7 +89,8 @@ def gaps():
         ours, filling = timed(model.predict, gappy, show_progress=False)
         theirs = IterativeImputer(random_state=0).fit(train / unit).transform(gappy / unit) * unit.to_numpy()
         errors = [
-            np.sqrt((((own - test) / unit) ** 2).to_numpy()[gappy.isna()].mean()) for own in (ours, theirs)
+            np.sqrt((((filled - test) / unit) ** 2).to_numpy()[gappy.isna()].mean())
+            for filled in (ours, theirs)
         ]
         refitted, refitting = timed(
             model.copy().fit, masked(train, 0.2), HybridEstimator(show_progress=False)

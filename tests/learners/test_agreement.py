@@ -78,8 +78,8 @@ def test_tied_children_of_differently_heaped_parents_make_a_network():
     heaps = [[10, 25, 30, 55, 70], *[[15, 20, 40, 45, 65]] * 3]
     data = pd.DataFrame(
         {
-            at: np.where(rng.random(600) < 0.3, rng.choice(own, 600), rng.integers(5, 80, 600))
-            for at, own in enumerate(heaps)
+            at: np.where(rng.random(600) < 0.3, rng.choice(values, 600), rng.integers(5, 80, 600))
+            for at, values in enumerate(heaps)
         }
     )
     model = HybridBayesianNetwork([(0, 1), (1, 2), (2, 3)]).fit(data, HybridEstimator(tied=[[1, 2, 3]]))
@@ -131,7 +131,7 @@ def test_a_class_follows_many_cycles():
 
 def effect(model):
     answers = [ask(model, "y", do={"treated": state}) for state in (False, True)]
-    untreated, treated = (own.mean() if "y" in model.domains else own.values[1] for own in answers)
+    untreated, treated = (answer.mean() if "y" in model.domains else answer.values[1] for answer in answers)
     return treated - untreated
 
 

@@ -62,7 +62,7 @@ def test_the_coefficients_can_be_read_and_hold_at_any_distance(noise):
 
 def test_its_polynomials_come_on_demand():
     rng = np.random.default_rng(0)
-    rows = pd.DataFrame({"x": rng.normal(size=300)}).assign(y=lambda own: rng.normal(own.x))
+    rows = pd.DataFrame({"x": rng.normal(size=300)}).assign(y=lambda frame: rng.normal(frame.x))
     cpd = HybridBayesianNetwork([("x", "y")]).fit(rows, HybridEstimator(method="gaussian")).get_cpds("y")
     assert cpd.to_motbf().pdf(rows) == pytest.approx(cpd.pdf(rows), abs=5e-3)
     assert cpd.is_valid_cpd() and cpd.to_sympy().is_Piecewise
@@ -70,6 +70,8 @@ def test_its_polynomials_come_on_demand():
 
 def test_repeated_values_are_fitted_by_least_squares_like_any_other():
     rng = np.random.default_rng(0)
-    rows = pd.DataFrame({"x": rng.normal(size=500)}).assign(y=lambda own: np.maximum(rng.normal(own.x), 0))
+    rows = pd.DataFrame({"x": rng.normal(size=500)}).assign(
+        y=lambda frame: np.maximum(rng.normal(frame.x), 0)
+    )
     cpd = HybridBayesianNetwork([("x", "y")]).fit(rows, HybridEstimator(method="gaussian")).get_cpds("y")
     assert cpd.beta == pytest.approx(np.polyfit(rows.x, rows.y, 1)[::-1])

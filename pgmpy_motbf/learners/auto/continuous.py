@@ -8,7 +8,16 @@ from ..softmax import softmax
 from .additive import Regression, fit_additive, fit_curved
 from .edges import LogPolynomial, edge_candidates
 from .experts import COUNTS, Gating, Search, grow_experts
-from .features import Design, Standardised, candidate_scales, linear_scale, parent_scales, straightest
+from .features import (
+    SCALE_ROWS,
+    Design,
+    Standardised,
+    best_scale,
+    candidate_scales,
+    linear_scale,
+    parent_scales,
+    straightest,
+)
 from .pilot import Candidate, Density, cautious_stack, mixed_logs
 from .sample import Inputs, Sample
 
@@ -17,8 +26,8 @@ from .sample import Inputs, Sample
 _GAUSSIAN_OUTLIERS = 1e-10
 # Minus the log prior probability of another scale for the child, or for the parents, of curves, and of gates.
 _CHILD_SCALE, _PARENT_SCALE, _CURVES, _GATES = 1.5, 0.5, 2.0, 2.0
-# Fewer rows than this cannot show a curve.
-_CURVE_ROWS = 20
+# The rows that can show a curve, and those that can tell a curve from a change of scale.
+_CURVE_ROWS, _RETEST_ROWS = 20, 200
 # The rows' worth of weight, and the most weight, that a smooth pilot gets for new rows past a guessed edge.
 _ROWS_PAST_EDGE, _MOST_PAST_EDGE = 3, 0.03
 
@@ -81,6 +90,10 @@ def _searches(sample: Sample, one_peak: bool) -> list[Search]:
         Design(trend, curves, sines, interactions=True),
         Design(curves, curves, sines // 2 + 1, reach=0.0),
     )
+    if not scale.linear and sample.size >= _RETEST_ROWS:
+        # A scale that merely straightens a bend would distort the noise about a curve that follows it.
+        part = sample.take(slice(SCALE_ROWS))
+        scale = best_scale([linear.scale, scale], part.x, part.weights, mean(part.inputs))[0]
     curved, gates = fit_curved(sample, scale, mean, spread), Gating(curves, sample.inputs.sizes)
     gated = [_search(regression, gates, COUNTS[-1]) for regression in (curved, [linear, *rescaled][-1])]
     return [*searches, _search(curved, Gating(), 3), *gated]

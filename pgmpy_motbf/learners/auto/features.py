@@ -58,7 +58,7 @@ def log_scale(scales: Sequence[Scale]) -> Scale:
     return scales[1] if len(scales) > 1 and scales[1].centre == 0 else scales[0]
 
 
-def _best_scale(
+def best_scale(
     scales: Sequence[Scale], x: np.ndarray, weights: np.ndarray, features: np.ndarray
 ) -> tuple[Scale, float]:
     """Return the scale on which `features` explain `x` best, and its profile log-likelihood, as Box and Cox do.
@@ -87,7 +87,7 @@ class Scales(NamedTuple):
     def among(cls, candidates: Sequence[Scale], x: np.ndarray, weights: np.ndarray) -> "Scales":
         """Pick them from a column's `candidate_scales`."""
         x, weights = x[:SCALE_ROWS], weights[:SCALE_ROWS]
-        symmetric = _best_scale(candidates, x, weights, np.ones((1, len(x))))[0]
+        symmetric = best_scale(candidates, x, weights, np.ones((1, len(x))))[0]
         return cls(candidates[0], log_scale(candidates), symmetric)
 
 
@@ -101,7 +101,7 @@ def straightest(sample: Sample, child: Sequence[Scale], parents: Sequence[Scales
             trends = [scale(values) for scale, values in zip(scales, part.inputs.numbers)]
             # More indicators than a quarter of the rows would fit any scale well.
             features = np.array([np.ones(rows), *trends, *states[: rows // 4]])
-            scale, score = _best_scale(child, part.x, part.weights, features)
+            scale, score = best_scale(child, part.x, part.weights, features)
             found[scales] = score - _LOG_PENALTY * (kind != "linear"), scale, kind
     return max(found.values(), key=lambda entry: entry[0])[1:]
 
