@@ -113,7 +113,7 @@ class BruteForce:
     @classmethod
     def of(cls, model, evidence=None, without=(), **options):
         """Take a network with the CPDs of `without` left out, given states and numbers."""
-        network = model.compiled()
+        network = model._network()
         points = {
             v: model.states[v].index(value) if v in model.states else value
             for v, value in (evidence or {}).items()

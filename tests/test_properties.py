@@ -109,7 +109,7 @@ def test_rescaling_a_column_rescales_the_answer(problem, method, exponent):
     scaled = data.copy()
     scaled[numbers] *= scale
     plain, moved = fitted(data, edges, method), fitted(scaled, edges, method)
-    densities = sum((~data[node].isin(plain.compiled().axes[node].recording.atoms) for node in numbers), 0)
+    densities = sum((~data[node].isin(plain._network().axes[node].recording.atoms) for node in numbers), 0)
     np.testing.assert_allclose(
         moved.score_samples(scaled) + densities * np.log(scale), plain.score_samples(data), atol=0.02
     )

@@ -23,8 +23,8 @@ from ..data.rows import read_weights
 from ..estimators import Estimator, HybridEstimator
 from ..estimators.record import recorded_rows
 from ..estimators.update import estimator_of
-from ..inference.batch import run_jobs
 from ..inference.evidence import ExtrapolationWarning
+from ..inference.rows.table import run_jobs
 from ..model import HybridBayesianNetwork
 from ..structure.search import learn_graph, learn_network
 from .pooling import check_confidence, stacked
@@ -75,7 +75,7 @@ def _is_fitted(model: HybridBayesianNetwork) -> bool:
 def _as_fitted(model: HybridBayesianNetwork) -> Estimator:
     """Return an estimator with the settings, types and states of the model's fit."""
     fitted, memory = model.__networkx_cache__.get("motbf_memory", (None, None))
-    return estimator_of(model, memory if fitted is model.compiled() else None, 1)
+    return estimator_of(model, memory if fitted is model._network() else None, 1)
 
 
 def _refit(
@@ -184,7 +184,7 @@ class Bootstrap:
 
     def plot(self, threshold: float = 0.5, ax: Any = None) -> Any:
         """Draw the graph of `averaged`, with each edge as heavy as it is strong, and return the ``Axes``."""
-        from ..plotting.uncertainty import plot_strengths
+        from ..plotting import plot_strengths
 
         return plot_strengths(self._consensus(threshold), self.model.latents, ax)
 

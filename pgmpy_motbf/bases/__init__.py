@@ -9,9 +9,8 @@ from .cells import Cells, common_cells, common_recording, flat_axis, product_cel
 from .curves import Curves
 from .gauss import gauss_legendre, gauss_nodes, legendre_transform
 from .moments import RARE, UnresolvedWarning, check_moment, has_moment, means, rough_moments
-from .reals import Reals, Stretch
+from .reals import Reals, Scale, Stretch
 from .recording import REAL, Recording
-from .scale import Scale
 from .splines import Splines
 from .states import States
 

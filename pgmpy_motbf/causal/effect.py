@@ -75,7 +75,7 @@ class CausalEffect(Estimate):
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the `response` as a curve with its band, or as points with their intervals; return the ``Axes``."""
-        from ..plotting.uncertainty import plot_response
+        from ..plotting import plot_response
 
         return plot_response(self.response, self.quantity, self.confidence, self._is_dose, ax)
 

@@ -51,13 +51,13 @@ class Conditional:
 
     def density(self, rows: Rows) -> np.ndarray:
         """Return the density, or probability, of each row's child."""
-        law, points = self.network.compiled().laws[self.child], self._points(rows)
+        law, points = self.network._network().laws[self.child], self._points(rows)
         with np.errstate(divide="ignore"):
             return np.exp(law.log_density(points[self.child], points))
 
     def mean(self, rows: Rows, scores: np.ndarray | None) -> np.ndarray:
         """Return the mean of the child in each row; of a discrete one, whose states count as these `scores`."""
-        law = self.network.compiled().laws[self.child]
+        law = self.network._network().laws[self.child]
         points = self._points({name: rows[name] for name in law.parents})
         if isinstance(law.axis, States):
             return scores @ law.probabilities(points)

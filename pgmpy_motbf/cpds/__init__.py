@@ -12,8 +12,7 @@ Read `laws` first, for what inference asks of a node. Then, by the kind of CPD:
 
 from .families import LOG_ROOT_TWO_PI, Kind, agree
 from .functions import DeterministicCPD, DistributionCPD, FunctionCPD, SavedFunction, saved_form
-from .gaussian import gaussian_law
-from .laws import FunctionLaw, Law, Line, Values
+from .laws import FunctionLaw, Law, Line, Values, gaussian_law
 from .prior import TIER, Prior
 from .reading import function_law, invalid_law
 from .regression import RegressionLaw

@@ -43,12 +43,12 @@ class FunctionCPD:
         return False
 
     @property
-    def has_function(self) -> bool:
+    def _has_function(self) -> bool:
         """False if `fn` is the distribution itself."""
         return not self._is_constant(self.fn)
 
     def __call__(self, parents: Mapping[Hashable, Any]) -> Any:
-        return self.fn(parents) if self.has_function else self.fn
+        return self.fn(parents) if self._has_function else self.fn
 
     @property
     def variables(self) -> list[Hashable]:

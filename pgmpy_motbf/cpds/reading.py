@@ -15,8 +15,7 @@ from ..limits import MAX_SETTINGS, TooLargeError
 from .expression import Expression
 from .families import Categorical, Family, Formula, Kind, read_distribution
 from .functions import DeterministicCPD, FunctionCPD, SavedFunction
-from .gaussian import strides_of
-from .laws import FunctionLaw, Traced, Untraced
+from .laws import FunctionLaw, Traced, Untraced, strides_of
 from .prior import TIER, Prior
 from .tracing import Proxy, trace, with_proxies
 
@@ -92,7 +91,7 @@ class _Reader:
         states = None if self.names is None else States(self.names)
 
         def call(fn: Any, given: Sequence[Any]) -> tuple[Family, Sequence[Any]]:
-            result = fn(dict(zip(self.cpd.parents, given))) if self.cpd.has_function else self.cpd.fn
+            result = fn(dict(zip(self.cpd.parents, given))) if self.cpd._has_function else self.cpd.fn
             return self._read(result.original if isinstance(result, Proxy) else result)
 
         return Traced(*trace(partial(call, with_proxies(self.cpd.fn)), inputs, states))

@@ -72,7 +72,7 @@ class RegressionLaw(Law):
             lambda points, count, *block: function(self.read(points, count), *block), _BLOCK_POINTS, given, *x
         )
 
-    def chances(self, inputs: Inputs) -> np.ndarray:
+    def outcomes(self, inputs: Inputs) -> np.ndarray:
         """Return the (outcome, point) probabilities: of each state, or of being on no atom and then on each."""
         if self.logits is None:
             return np.ones((1, inputs.size))
@@ -86,11 +86,11 @@ class RegressionLaw(Law):
         return softmax(logits)[0] * (1 - STRAY) + STRAY / len(logits)
 
     def probabilities(self, given: Values) -> np.ndarray:
-        return self._evaluate(self.chances, given)
+        return self._evaluate(self.outcomes, given)
 
     def log_density(self, x: Any, given: Values) -> Any:
         def logs(inputs: Inputs, x: np.ndarray) -> np.ndarray:
-            outcomes = self.chances(inputs)
+            outcomes = self.outcomes(inputs)
             if self.mixture is None:
                 return np.log(outcomes[x.astype(np.intp), np.arange(len(x))])
             return self.log_density_of(x, outcomes, self.mixture.components(inputs))
@@ -117,7 +117,7 @@ class RegressionLaw(Law):
     def score(self, x: Any, given: Values) -> Any:
         def scores(inputs: Inputs, x: np.ndarray) -> np.ndarray:
             assert self.mixture
-            parts = self.chances(inputs), self.mixture.components(inputs)
+            parts = self.outcomes(inputs), self.mixture.components(inputs)
             below, above = (self._tail(x, upper, *parts) for upper in (False, True))
             return np.where(below < above, 1, -1) * ndtri(np.minimum(below, above))
 
@@ -126,7 +126,7 @@ class RegressionLaw(Law):
     def quantile(self, scores: Any, given: Values) -> Any:
         def values(inputs: Inputs, scores: np.ndarray) -> np.ndarray:
             assert self.mixture
-            outcomes, components = self.chances(inputs), self.mixture.components(inputs)
+            outcomes, components = self.outcomes(inputs), self.mixture.components(inputs)
             tails, upper = ndtr(-np.abs(scores)), scores > 0
             smooth, on_atom = tails.copy(), np.full(inputs.size, np.nan)
             for atom, probability in zip(self.atoms, outcomes[1:]):
@@ -145,7 +145,7 @@ class RegressionLaw(Law):
 
         def means(inputs: Inputs) -> np.ndarray:
             assert self.mixture
-            outcomes = self.chances(inputs)
+            outcomes = self.outcomes(inputs)
             return (
                 outcomes[0] * self.mixture.mean(self.mixture.components(inputs)) + self.atoms @ outcomes[1:]
             )
@@ -154,7 +154,7 @@ class RegressionLaw(Law):
 
     def draw(self, given: Values, count: int, rng: np.random.Generator) -> np.ndarray:
         def values(inputs: Inputs, uniforms: np.ndarray) -> np.ndarray:
-            outcome, uniforms = pick(self.chances(inputs), uniforms)
+            outcome, uniforms = pick(self.outcomes(inputs), uniforms)
             if self.mixture is None:
                 return outcome
             smooth = self.mixture.scale.inverse(self.mixture.components(inputs).draw(uniforms)[0])

@@ -13,11 +13,11 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from ..data import Column, equal_rows
-from ..inference.batch import TableAnswers
-from ..inference.blocks import Group, group_rows
 from ..inference.network import Component
 from ..inference.question import warn_if_poor
-from ..inference.summaries import Summary
+from ..inference.rows.by_contraction import Summary
+from ..inference.rows.groups import Group, group_rows
+from ..inference.rows.table import TableAnswers
 from ..limits import TooLargeError
 from .series import Series
 from .slices import Node, Slices

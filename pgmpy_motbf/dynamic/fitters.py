@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..cpds import DistributionCPD, Law, TableLaw, gaussian_law
-from ..cpds.gaussian import strides_of
+from ..cpds.laws import strides_of
 from ..data import Family
 from ..engine import Term
 from ..factors import MoTBFCPD

@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from ..data import Family
 from ..estimators import HybridEstimator
-from ..estimators.driver import Climb, climb
+from ..estimators.driver import Run, iterate
 from ..factors import MoTBFCPD
 from ..factors.cpd import as_tabular
 from ..inference.question import ImpossibleEvidenceError
@@ -130,9 +130,9 @@ class _EM:
         score, chunks = self.e_step(self.slices.with_laws(laws))
         return _Iterate(fits, score, self.m_step(chunks, fitters or self.moving))
 
-    def start(self, fits: Fits) -> Climb[_Iterate]:
+    def start(self, fits: Fits) -> Run[_Iterate]:
         """Return a run that has had its first E-step."""
-        return Climb(first := self.iterate(fits), [first.score])
+        return Run(first := self.iterate(fits), [first.score])
 
     def step(self, last: _Iterate) -> tuple[_Iterate, float]:
         """Take one step."""
@@ -156,10 +156,10 @@ class _EM:
             a /= _BACKTRACK
         return second, second.score
 
-    def run(self, step: Any, start: Climb[_Iterate], most: int) -> Climb[_Iterate]:
+    def run(self, step: Any, start: Run[_Iterate], most: int) -> Run[_Iterate]:
         """Take at `most` so many steps, until they gain too little."""
         enough = _PARAMETRIC_GAIN * self.problem.settings.tol * len(self.series)
-        return start if start.converged else climb(step, start, most, enough)
+        return start if start.converged else iterate(step, start, most, enough)
 
 
 def _stretches(series: Series) -> Series:
@@ -191,7 +191,7 @@ def _starts(em: _EM, settled: Fits) -> list[Fits]:
     return [em.m_step(em.e_step(problem.slices(settled | _cpds(starts[0]) | cpds))[1], em.moving)]
 
 
-def _fit_parametric(problem: Problem, settled: Fits) -> tuple[_EM, Climb[_Iterate], Fits]:
+def _fit_parametric(problem: Problem, settled: Fits) -> tuple[_EM, Run[_Iterate], Fits]:
     """Fit each CPD that is not `settled` as a table, a linear Gaussian or a softmax; also return all the CPDs."""
     free, most = [fitter for fitter in problem.fitters if fitter not in settled], problem.settings.max_iter
     # A first slice that is learned from all rows does not maximise the likelihood, so EM holds it: at first blank.
@@ -208,7 +208,7 @@ def _fit_parametric(problem: Problem, settled: Fits) -> tuple[_EM, Climb[_Iterat
     return em, run, settled | _cpds(run.state.fits)
 
 
-def _fit_shapes(em: _EM, parametric: Fits, score: float, shaped: Sequence[Fitter]) -> Climb[Fits]:
+def _fit_shapes(em: _EM, parametric: Fits, score: float, shaped: Sequence[Fitter]) -> Run[Fits]:
     """Give the `shaped` fitters any shape that the method can, by EM from the `parametric` CPDs and their `score`."""
     problem, settings, count = em.problem, em.problem.settings, len(em.series)
     others = [fitter for fitter in em.moving if fitter.has_statistics and fitter not in shaped]
@@ -228,14 +228,14 @@ def _fit_shapes(em: _EM, parametric: Fits, score: float, shaped: Sequence[Fitter
 
     state, first = step((parametric, em.e_step(problem.slices(parametric), level=1)[1]))
     most = min(_SHAPE_STEPS, settings.max_iter) if first > -np.inf else 0
-    run = climb(step, Climb(state, [first]), most, _SHAPE_GAIN * settings.tol * count)
+    run = iterate(step, Run(state, [first]), most, _SHAPE_GAIN * settings.tol * count)
     # A linear Gaussian has a closed form and holds wherever a hidden number wanders: a shape must be worth that loss.
     has_numbers = any(not problem.types[name].states for name in problem.hidden)
     no_better = run.trace[-1] < score + has_numbers * _CHANCE_LEAD * count**0.5
     may_stay = settings.method in ("auto", "tables") and all(fitter.is_parametric for fitter in shaped)
     if no_better and may_stay and (has_numbers or first > -np.inf):
-        return Climb(parametric)
-    return Climb(run.state[0], run.trace if first > -np.inf else ())
+        return Run(parametric)
+    return Run(run.state[0], run.trace if first > -np.inf else ())
 
 
 def _fit_by_em(problem: Problem, settled: Fits) -> Fits:
@@ -247,7 +247,7 @@ def _fit_by_em(problem: Problem, settled: Fits) -> Fits:
         if fitter not in settled and not fitter.is_hidden and not all(c.states for c in fitter.columns)
         if settings.method != "gaussian" or not fitter.is_parametric
     ]
-    final = _fit_shapes(em, cpds, run.state.score, shaped) if shaped else Climb(cpds)
+    final = _fit_shapes(em, cpds, run.state.score, shaped) if shaped else Run(cpds)
     settings.warm_start_log_likelihoods_ = list(run.trace)
     settings.log_likelihoods_ = list(final.trace or run.trace)
     settings.converged_, settings.n_iter_ = run.converged, len(settings.log_likelihoods_)

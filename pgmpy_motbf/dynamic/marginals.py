@@ -14,7 +14,7 @@ from ..bases import States, rough_moments
 from ..engine import Term
 from ..factors.algebra import add
 from ..inference.question import as_factor
-from ..inference.summaries import row_count
+from ..inference.rows.by_contraction import row_count
 from ..projection.draws import REPLICATES, Draws, estimate
 from ..projection.normals import NormalMixture, mixture_term
 from .blocks import Block, groups_of, summed_to

@@ -198,7 +198,7 @@ class DynamicHybridNetwork:
     def _slices(self) -> Slices:
         if not len(self._static):
             raise ValueError("The model has no nodes. Give it edges, or use `add_node`.")
-        network, cache = self._static.compiled(), self._static.__networkx_cache__
+        network, cache = self._static._network(), self._static.__networkx_cache__
         if cache.get("motbf_slices", (None,))[0] is not network:
             cache["motbf_slices"] = network, Slices.of(self._static)
         return cache["motbf_slices"][1]
@@ -392,7 +392,7 @@ class DynamicHybridNetwork:
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the graph of two slices, side by side, and return the matplotlib ``Axes``."""
-        from ..plotting.time import plot_slices
+        from ..plotting import plot_slices
 
         return plot_slices(self._static, self.latents, ax)
 
@@ -403,10 +403,10 @@ class DynamicHybridNetwork:
 
         A number is a smoothed mean in a band of this `coverage`. A discrete name is its states' probabilities.
         """
-        from ..plotting.time import plot_band, plot_shares
+        from ..plotting import plot_band, plot_probabilities
 
         past = self.smooth(data, variables=[variable], coverage=coverage)
         future = self.forecast(data, steps, variables=[variable], coverage=coverage) if steps else past[:0]
         if variable in self.states:
-            return plot_shares(variable, self.states[variable], past, future, ax)
+            return plot_probabilities(variable, self.states[variable], past, future, ax)
         return plot_band(variable, coverage, past, future, ax)

@@ -12,8 +12,8 @@ from ..bases import Reals, States
 from ..cpds import FunctionCPD, Kind, Law, SavedFunction, TableLaw
 from ..engine import ROWS, Points, along, restrict
 from ..inference.network import Answers, on_parents_axes
-from ..projection.guides import Guides
 from ..projection.renaming import renamed
+from ..projection.surrogates import Surrogates
 
 Node = tuple[Hashable, int]
 """A name and a slice. Slice 0 is the first step or, as a parent of slice 1, the step before."""
@@ -32,7 +32,7 @@ class Slices:
     @classmethod
     def of(cls, static: Any) -> "Slices":
         """Check a static network of two slices, in which slice 1 must also be able to follow itself."""
-        network = static.compiled()
+        network = static._network()
         names = tuple(name for name, at in network.order if at == 0)
         # From the third step on, a parent in slice 0 takes the values of slice 1.
         later = copy(network)
@@ -59,7 +59,7 @@ class Slices:
         """Return the same slices with other laws, on the same axes, for some nodes. They are not checked."""
         network = copy(self.network)
         network.laws, network.answers = {**network.laws, **laws}, Answers()
-        network.guides = Guides(network.laws, network.rank)
+        network.surrogates = Surrogates(network.laws, network.rank)
         network.terms = {node: terms for node, terms in network.terms.items() if node not in laws}
         network.terms.update({node: law.terms for node, law in laws.items() if isinstance(law, TableLaw)})
         return replace(self, network=network)
@@ -141,7 +141,7 @@ def moved(cpd: Any, slices: int) -> Any:
     fn, (variable, *parents) = cpd.fn, names.values()
     if isinstance(fn, SavedFunction):
         fn = fn._replace(states={names[v]: states for v, states in fn.states.items()})
-    elif cpd.has_function:
+    elif cpd._has_function:
         fn = partial(_with_names, fn, {v: names[v] for v in cpd.parents})
     state_names: dict = {names[v]: states for v, states in cpd.state_names.items() if v in names}
     return type(cpd)(variable, fn, parents, state_names)

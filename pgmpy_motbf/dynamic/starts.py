@@ -7,7 +7,7 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 
 from ..data import Column
-from ..estimators.guesses import coordinates, soft_clusters, standardised
+from ..estimators.kmeans import coordinates, soft_kmeans, standardised
 from .passes import Expectation
 from .problem import Problem
 from .series import Series
@@ -69,7 +69,7 @@ def _clusters(points: np.ndarray, size: int, number: int, rng: np.random.Generat
         points = np.log(uniform_filter1d(changes, window).clip(0) + _LEAST_VARIANCE * changes.mean() + 1e-300)
     elif kind == "mean":
         points = uniform_filter1d(points, window)
-    return soft_clusters(standardised(points, weights), weights, size, rng, settle=kind != "random")
+    return soft_kmeans(standardised(points, weights), weights, size, rng, settle=kind != "random")
 
 
 def guess(problem: Problem, series: Series, number: int, rng: np.random.Generator) -> Guess:

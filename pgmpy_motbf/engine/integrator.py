@@ -84,7 +84,7 @@ class Integrator:
         outcome = self.solve(terms, Job(keep=tuple(keep), order=order))
         return Integral(outcome.terms[0], outcome.log_total)
 
-    def shares(
+    def expected_counts(
         self, terms: Terms, positions: Sequence[int], weights: np.ndarray
     ) -> tuple[list[np.ndarray], np.ndarray]:
         """Return the expected counts of some terms' coefficients over weighted rows, and the log totals.

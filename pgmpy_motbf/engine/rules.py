@@ -8,15 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.interpolate import BSpline, PchipInterpolator
 
-from ..bases import (
-    Basis,
-    Cells,
-    Splines,
-    common_recording,
-    gauss_legendre,
-    gauss_nodes,
-    legendre_transform,
-)
+from ..bases import Basis, Cells, Splines, common_recording, gauss_legendre, gauss_nodes, legendre_transform
 from .banded import Banded
 from .terms import along
 

@@ -15,12 +15,12 @@ import numpy as np
 from ..bases import States, sparse_rows
 from ..cpds import LOG_ROOT_TWO_PI
 from ..data import Column, Family, Table
-from ..learners.auto.clusters import Freedom, class_pilot
 from ..learners.auto.extent import Extent
 from ..learners.auto.local import LocalPilot
 from ..learners.auto.sample import Inputs, Sample, unrounded
 from ..learners.frequencies import frequencies
 from ..limits import check_coefficients
+from .class_pilots import Freedom, class_pilot
 from .problem import concatenated, unit_of
 
 Latents = tuple[Hashable, ...]

@@ -11,17 +11,15 @@ from tqdm.auto import tqdm
 
 from ..data import Family, Table
 from ..engine import ROW_AXIS, ROWS, Integrator, Term
-from ..inference.blocks import log_densities
 from ..inference.network import Network
-from ..learners.auto.clusters import Freedom, tamed
+from ..inference.rows.groups import log_densities
 from ..learners.auto.extent import Extent, find_extents
 from ..learners.softmax import softmax
 from .class_fitters import ByLatents, HiddenFamily, Latents, PilotFitter, fitters_of, with_one_variance
-from .driver import Climb, climb
-from .guesses import kmeans_starts, split_merge_starts
+from .class_pilots import Freedom, winsorised
+from .driver import Run, iterate
+from .kmeans import kmeans_starts, split_merge_starts
 from .problem import CPDs, Problem, concatenated
-
-Run = Climb[ByLatents]
 
 # Mixtures cross long plateaus, so Gaussian classes are taken to this share of `tol`.
 _GAUSSIAN_TOL = 0.1
@@ -37,13 +35,13 @@ _TRIAL_ROWS = 1500
 
 def find_classes(
     problem: Problem, table: Table, previous: Network | None, progress: tqdm
-) -> tuple[Climb[CPDs], float]:
+) -> tuple[Run[CPDs], float]:
     """Fit every CPD to `table`, from the classes of a `previous` network or afresh. Also return the BIC.
 
     Free densities would swallow one another. So classes are found as Gaussians, then get skew and long tails, and
     take any shape only in the last M-step.
     """
-    em = ClassEM(problem, table if problem.is_gaussian else tamed(table))
+    em = ClassEM(problem, table if problem.is_gaussian else winsorised(table))
     _check_shared_variance(em)
     em, starts = _starts(em, previous, progress)
     run = _best_gaussian_run(em, starts, progress)
@@ -58,7 +56,7 @@ def find_classes(
         pilots = with_one_variance({v: em.pilot_fitter(v, Freedom.GAUSSIAN).fit(run.state) for v in shared})
     cpds = problem.learn(problem.families(table, em.weighted_families(run.state)), pilots, final=False)
     bic = run.trace[-1] - 0.5 * float(np.log(table.weights.sum())) * em.parameter_count(shaped)
-    return Climb(cpds, run.trace, run.converged), bic
+    return Run(cpds, run.trace, run.converged), bic
 
 
 def _starts(em: "ClassEM", previous: Network | None, progress: tqdm) -> tuple["ClassEM", list[ByLatents]]:
@@ -86,9 +84,9 @@ def _starts(em: "ClassEM", previous: Network | None, progress: tqdm) -> tuple["C
     return em, [{latents: np.pad(p, [(0, 0), (0, count - few)]) for latents, p in found.items()}]
 
 
-def _best_gaussian_run(em: "ClassEM", starts: Sequence[ByLatents], progress: tqdm) -> Run:
+def _best_gaussian_run(em: "ClassEM", starts: Sequence[ByLatents], progress: tqdm) -> Run[ByLatents]:
     """Try each start for a few steps, take the best to its end, and try to improve it by splits and merges."""
-    most, runs = em.problem.settings.max_iter, [em.iterate(Climb(start), _TRIAL_STEPS) for start in starts]
+    most, runs = em.problem.settings.max_iter, [em.iterate(Run(start), _TRIAL_STEPS) for start in starts]
     progress.update(sum(len(run.trace) for run in runs))
     best = max(runs, key=lambda run: run.trace[-1] - _TIE * (run is not runs[0]))
     best = best if best.converged else em.iterate(best, most - _TRIAL_STEPS)
@@ -98,13 +96,13 @@ def _best_gaussian_run(em: "ClassEM", starts: Sequence[ByLatents], progress: tqd
     return _split_and_merge(em, best, progress)
 
 
-def _split_and_merge(em: "ClassEM", run: Run, progress: tqdm) -> Run:
+def _split_and_merge(em: "ClassEM", run: Run[ByLatents], progress: tqdm) -> Run[ByLatents]:
     """Move classes from where two share a cluster to where one covers two, which EM's steps never do."""
     [latents], settings, failures = run.state, em.problem.settings, 0
     rng = np.random.default_rng(settings.seed or 0)
     while failures < _FAILED_MOVES:
         starts = split_merge_starts(em.problem, em.table, run.state[latents], failures, rng)
-        if not (trials := [em.iterate(Climb({latents: start}), _MOVE_STEPS) for start in starts]):
+        if not (trials := [em.iterate(Run({latents: start}), _MOVE_STEPS) for start in starts]):
             break
         best = em.iterate(max(trials, key=lambda trial: trial.trace[-1]), _TRIAL_STEPS)
         progress.update(len(best.trace))
@@ -163,7 +161,7 @@ class ClassEM:
     def _gaussian_fitters(self) -> list[Any]:
         return self._fitters(Freedom.GAUSSIAN)
 
-    def iterate(self, run: Run, steps: int, freedom: Freedom = Freedom.GAUSSIAN) -> Run:
+    def iterate(self, run: Run[ByLatents], steps: int, freedom: Freedom = Freedom.GAUSSIAN) -> Run[ByLatents]:
         """Go on from `run` for up to so many `steps`, and never more than `max_iter`."""
         settings, gaussian = self.problem.settings, freedom is Freedom.GAUSSIAN
         fitters = self._gaussian_fitters if gaussian else self._fitters(freedom)
@@ -173,7 +171,7 @@ class ClassEM:
             return self.expect(refitted + self.fixed_logs)
 
         enough = settings.tol * self.table.weights.sum() * (_GAUSSIAN_TOL if gaussian else 1)
-        return climb(step, run, min(steps, settings.max_iter), enough)
+        return iterate(step, run, min(steps, settings.max_iter), enough)
 
     def expect(self, logs: Iterable[tuple[Latents, np.ndarray]]) -> tuple[ByLatents, float]:
         """The E-step: return the posteriors and the log-likelihood. A family that has no `logs` says nothing."""
@@ -188,7 +186,7 @@ class ClassEM:
         if len(posteriors) > 1:
             # Families with different latents are joined by variable elimination.
             integrator, terms = self._integrator, [self._term(*each) for each in posteriors.items()]
-            found, log_total = integrator.shares(terms, range(len(terms)), np.ones(len(weights)))
+            found, log_total = integrator.expected_counts(terms, range(len(terms)), np.ones(len(weights)))
             posteriors = {latents: p.reshape(len(weights), -1).T for latents, p in zip(posteriors, found)}
             log_totals = log_totals + log_total
         return posteriors, float(weights @ log_totals)

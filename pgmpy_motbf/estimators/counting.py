@@ -12,14 +12,14 @@ from tqdm.auto import tqdm
 from ..bases import States
 from ..data import Table
 from ..engine import ROWS, Points, Term, condition, restrict, row_design, scaled
-from ..inference.blocks import blocks, group_rows
-from ..inference.hubs import find_hub, normalised, state_logs
-from ..inference.law_rows import fixed_terms, parts
 from ..inference.network import Network
 from ..inference.part import TooCostlyError
 from ..inference.question import ImpossibleEvidenceError
+from ..inference.rows.by_routes import fixed_terms, parts
+from ..inference.rows.groups import blocks, group_rows
+from ..inference.rows.hubs import find_hub, normalised, state_logs
 from ..learners.frequencies import smoothing
-from .driver import Climb, climb
+from .driver import Run, iterate
 from .problem import CPDs, Problem
 
 Tables = list[np.ndarray]
@@ -32,7 +32,7 @@ _CENSORED_STRENGTH = 1.0
 _TINY = 1e-300
 
 
-def exact_steps(problem: Problem, cpds: CPDs, progress: tqdm) -> Climb[CPDs]:
+def exact_steps(problem: Problem, cpds: CPDs, progress: tqdm) -> Run[CPDs]:
     """Run MAP-EM from `cpds`: each table becomes its expected counts plus its Dirichlet pseudo-counts, normalised.
 
     Only CPDs that are one table move: Gaussians and regressions stay as they are.
@@ -40,11 +40,11 @@ def exact_steps(problem: Problem, cpds: CPDs, progress: tqdm) -> Climb[CPDs]:
     settings = problem.settings
     single = [group for group in problem.groups if len(getattr(cpds[group[0]], "terms", ())) == 1]
     groups = [group for group in single if not (problem.is_gaussian and cpds[group[0]].domains)]
-    counter = Counter(problem.network(cpds), problem.table, groups)
+    counter = ExpectedCounts(problem.network(cpds), problem.table, groups)
     try:
         counts = counter.expect(counter.probabilities())[0]
     except TooCostlyError:
-        counter = Counter(problem.network(cpds, as_tables=True), problem.table, groups)
+        counter = ExpectedCounts(problem.network(cpds, as_tables=True), problem.table, groups)
         counts = counter.expect(counter.probabilities())[0]
     tables = counter.probabilities()
     priors = [_pseudo_counts(problem, *each) for each in zip(counter.firsts, tables, counts)]
@@ -67,12 +67,12 @@ def exact_steps(problem: Problem, cpds: CPDs, progress: tqdm) -> Climb[CPDs]:
 
     as_pgmpy = not settings.smoothing or settings.m_step_estimator is not None
     enough = 0.0 if as_pgmpy else settings.tol * problem.table.weights.sum()
-    run = climb(step, Climb((tables, counts)), settings.max_iter, enough, is_still)
+    run = iterate(step, Run((tables, counts)), settings.max_iter, enough, is_still)
     moved = {}
     for node, term in counter.terms(run.state[0]).items():
         moved[node] = cpds[node].copy()
         moved[node].terms = (term,)
-    return Climb(cpds | moved, run.trace, run.converged)
+    return Run(cpds | moved, run.trace, run.converged)
 
 
 def _pseudo_counts(problem: Problem, term: Term, table: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -107,7 +107,7 @@ class _Batch(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Counter:
+class ExpectedCounts:
     """The exact E-step over a `table`, for the single-table CPDs of the nodes in `groups`.
 
     It raises `TooCostlyError` if one of them meets a law at a continuous unknown, or the laws need sampling.
@@ -168,7 +168,9 @@ class Counter:
             posteriors = [weights] * len(moving)
             if terms and (batch.component.hidden or len(terms) > len(moving)):
                 terms += [messages[at]] if at in messages else []
-                posteriors, log_total = self.network.integrator.shares(terms, range(len(moving)), weights)
+                posteriors, log_total = self.network.integrator.expected_counts(
+                    terms, range(len(moving)), weights
+                )
                 log_scale = log_scale + log_total
             if not (np.isfinite(log_scale).all() and np.isfinite(logs[batch.rows]).all()):
                 raise ImpossibleEvidenceError(

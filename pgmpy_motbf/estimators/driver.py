@@ -8,7 +8,7 @@ State = TypeVar("State")
 
 
 @dataclass(frozen=True)
-class Climb(Generic[State]):
+class Run(Generic[State]):
     """Where EM has got to, the objective after each step, and whether it has converged."""
 
     state: State
@@ -16,31 +16,31 @@ class Climb(Generic[State]):
     converged: bool = False
 
 
-def climb(
+def iterate(
     step: Callable[[State], tuple[State, float]],
-    start: Climb[State],
+    start: Run[State],
     steps: int,
-    enough: float,
+    min_gain: float,
     is_still: Callable[[State, State], bool] | None = None,
-) -> Climb[State]:
-    """Take up to `steps` steps, until one gains less than `enough` nats. A step that loses is undone.
+) -> Run[State]:
+    """Take up to `steps` steps, until one gains less than `min_gain` nats. A step that loses is undone.
 
     `step` is an M-step and then an E-step: it returns the next state and its objective. The loop also ends once
     `is_still` holds for two successive states.
 
     Examples
     --------
-    >>> climb(lambda x: (x / 2, -x / 2), Climb(8.0), 100, enough=1.5)
-    Climb(state=1.0, trace=[-4.0, -2.0, -1.0], converged=True)
+    >>> iterate(lambda x: (x / 2, -x / 2), Run(8.0), 100, min_gain=1.5)
+    Run(state=1.0, trace=[-4.0, -2.0, -1.0], converged=True)
     """
     state, trace = start.state, list(start.trace)
     for _ in range(steps):
         following, objective = step(state)
         gain = objective - trace[-1] if trace else float("inf")
         if not gain > 0:
-            return Climb(state, trace, converged=True)
+            return Run(state, trace, converged=True)
         previous, state = state, following
         trace.append(objective)
-        if gain < enough or (is_still and is_still(previous, state)):
-            return Climb(state, trace, converged=True)
-    return Climb(state, trace)
+        if gain < min_gain or (is_still and is_still(previous, state)):
+            return Run(state, trace, converged=True)
+    return Run(state, trace)

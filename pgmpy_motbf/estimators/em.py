@@ -144,7 +144,7 @@ equivalent_sample_size, weighting
         return self._solve(read_problem(model, data, sample_weight, self, given.values()))
 
     def _solve(self, problem: Problem) -> "HybridEM":
-        if not hasattr(problem.model, "compiled"):
+        if not hasattr(problem.model, "_network"):
             raise TypeError("EM needs a HybridBayesianNetwork; convert the model with its `from_pgmpy`.")
         self.warm_start_log_likelihoods_: list[float] = []
         self.bic_: float | None = None
@@ -191,7 +191,9 @@ def _given_tables(problem: Problem) -> CPDs | None:
         axes = tuple(problem.states[name] for name in members)
         if isinstance(start, Mapping) and node in start:
             given = start[node]
-            term = (from_discrete(given) if isinstance(given, TabularCPD) else given.dense()).ordered(members)
+            term = (from_discrete(given) if isinstance(given, TabularCPD) else given._dense()).ordered(
+                members
+            )
             for name, axis in zip(members, axes):
                 term = with_states(term, name, axis)
         else:

@@ -17,8 +17,8 @@ from scipy.special import chdtrc
 from scipy.stats import rankdata
 
 from ..data import Column, Table
-from ..inference.completion import TAIL, complete_rows, filled
 from ..inference.network import Network
+from ..inference.rows.completion import TAIL, complete_rows, filled
 from ..learners.auto.sample import atom_codes, whole_copies
 from ..learners.censored import NORMAL, Bounded, CensoredRegression, Covariates, Truncated, best_regression
 from ..learners.softmax import Rows, SoftmaxFit, fit_softmax, softmax
@@ -66,7 +66,7 @@ def posterior_draws(network: Network, table: Table, copies: int = 1, every_gap: 
         return table
     # The same random numbers in every round make the rounds converge, and not wander.
     rng = np.random.default_rng(0)
-    found = complete_rows(network, table.take(rows).columns, len(rows), rng, every_gap, steady=True)[0]
+    found = complete_rows(network, table.take(rows).columns, len(rows), rng, every_gap, stratified=True)[0]
     columns = {name: filled(column, rows, found[name].values) for name, column in table.columns.items()}
     return replace(table, columns={name: replace(column, intervals=None) for name, column in columns.items()})
 
@@ -144,7 +144,7 @@ def selected_by_children(problem: Problem) -> dict[Hashable, bool]:
         features = np.vstack([np.ones(len(rows)), x.bounded, *x.curves])
         fit, constant = (_logistic(empty, features[:count], weights) for count in (len(features), 1))
         if chdtrc(len(features), 2 * max(fit.objective - constant.objective, 0.0)) < _FALSE_ALARM:
-            selected[name] = bool(np.average(fit.chances[0] < _UNSEEN, weights=weights) > _BLIND_SHARE)
+            selected[name] = bool(np.average(fit.probabilities[0] < _UNSEEN, weights=weights) > _BLIND_SHARE)
     return selected
 
 

@@ -15,11 +15,11 @@ from tqdm.auto import tqdm
 
 from ..data import Column, Table
 from ..learners.auto.sample import unrounded
-from ..learners.links import Form, HeapedLink, Link, NumberLink, StateLink
-from .driver import Climb
-from .guesses import kmeans_starts
+from .driver import Run
+from .kmeans import kmeans_starts
 from .latent_steps import Block, Links, Posterior, check_size
 from .latent_units import FixedLink, Unit, Units, anchored
+from .links import Form, HeapedLink, Link, NumberLink, StateLink
 from .problem import Problem
 from .quadrature import AdaptiveRule, normal_rule
 
@@ -150,7 +150,7 @@ class LinkSearch:
             line, bent = (block.iterate(start, _BENT_STEPS, settings.tol).state for start in (line, bent))
         return max(line, bent, key=penalised).links
 
-    def optimise(self, links: Links, table: Table) -> Climb[Posterior]:
+    def optimise(self, links: Links, table: Table) -> Run[Posterior]:
         """Take links to their optimum, and again while any of them changes its form."""
         settings, block = self.problem.settings, self.block(links, table)
         options = {node: forms for node, link in links.items() if (forms := self.options(link))}

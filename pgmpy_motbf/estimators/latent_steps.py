@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..learners.links import Form, Link, NumberLink
 from ..learners.softmax import softmax
 from ..limits import check_coefficients
-from .driver import Climb, climb
+from .driver import Run, iterate
+from .links import Form, Link, NumberLink
 from .quadrature import AdaptiveRule, Grid, normal_rule, sobol
 
 Links = dict[Hashable, Link]
@@ -170,7 +170,7 @@ class Block:
             found = self.expect(second, first.nodes)
         return found, found.objective
 
-    def iterate(self, start: Posterior, steps: int, tol: float) -> Climb[Posterior]:
+    def iterate(self, start: Posterior, steps: int, tol: float) -> Run[Posterior]:
         """Take up to `steps` steps, until one gains less than `tol` nats a row."""
         plain = not (self.classes or self.present) and all(x.dtype == float for x in self.cells.values())
         many = len(self.weights) > _ROWS_A_COLUMN * len(self.cells)
@@ -178,7 +178,7 @@ class Block:
             few = self._sigma_points()
             run = few.iterate(few.posterior(start.links), steps, tol)
             return replace(run, state=self.posterior(run.state.links, start))
-        return climb(self.step, Climb(start, [start.objective]), steps, tol * self.weights.sum())
+        return iterate(self.step, Run(start, [start.objective]), steps, tol * self.weights.sum())
 
     def _sigma_points(self) -> "Block":
         """Return two rows for each column, with the same weight, mean and covariance: all that a Gaussian sees."""
@@ -212,8 +212,8 @@ class Block:
                 blank = links[node].blank(links[node].form ^ form)
                 if blank.size == links[node].blank(links[node].form).size and form is not Form.SHAPE:
                     continue
-                start = Climb((self.refit(blank, values, masses), masses))
-                trial = climb(partial(step, others), start, _TRIAL_STEPS, _TRIAL_GAIN * self.weights.sum())
+                start = Run((self.refit(blank, values, masses), masses))
+                trial = iterate(partial(step, others), start, _TRIAL_STEPS, _TRIAL_GAIN * self.weights.sum())
                 if trial.trace and trial.trace[-1] > best:
                     (links[node], masses), best = trial.state, trial.trace[-1]
             joint = others + self.logs(links[node], values)

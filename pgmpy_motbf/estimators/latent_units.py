@@ -15,10 +15,10 @@ from ..cpds import DistributionCPD, Law, SavedFunction, Values
 from ..cpds.families import Categorical, Normal
 from ..cpds.laws import Traced
 from ..cpds.tracing import trace
-from ..learners.links import Form, Link, NumberLink, StateLink
 from ..limits import MAX_SETTINGS
 from ..projection.gaussian import GaussianCPD
 from .latent_steps import Block, Links, Posterior
+from .links import Form, Link, NumberLink, StateLink
 
 # Stands for the log of zero, so that a quadratic can still be fitted to a row's logs.
 _LEAST_LOG = -1e6

@@ -18,14 +18,14 @@ from tqdm.auto import tqdm
 from ..cpds import DistributionCPD, Kind
 from ..data import Column, Table
 from ..inference.network import Network
-from ..learners.auto.clusters import tamed
-from ..learners.links import Form, Link, StateLink
 from ..projection.gaussian import GaussianCPD
-from .driver import Climb
+from .class_pilots import winsorised
+from .driver import Run
 from .imputation import posterior_draws, regression_draws, selected_by_children, split_rows
 from .latent_search import LinkSearch
 from .latent_steps import Block, Links, Posterior
 from .latent_units import FixedLink, Unit, Units, as_cpd, standardising
+from .links import Form, Link, StateLink
 from .problem import CPDs, Problem, unit_of
 
 # Further fits, before each of which the gaps in parents and the censored cells are drawn anew. More gain nothing.
@@ -36,7 +36,7 @@ _NULL_STEPS = 6
 _FLAT, _MOVES = 1e-10, 1e-6
 
 
-def fit_latents(problem: Problem, progress: tqdm) -> tuple[Climb[CPDs], float]:
+def fit_latents(problem: Problem, progress: tqdm) -> tuple[Run[CPDs], float]:
     """Fit a problem that has continuous latents. Return the CPDs with the trace of EM, and the BIC."""
     linked, rng = _linked(problem), np.random.default_rng(problem.settings.seed or 0)
     # An empty cell of a leaf integrates to one. Other gaps are imputed.
@@ -57,7 +57,7 @@ def fit_latents(problem: Problem, progress: tqdm) -> tuple[Climb[CPDs], float]:
         jacobian, size = _jacobian_and_size(search, block, run.state.links, table)
         trace += np.pad(run.trace, (0, len(trace) - len(run.trace)), "edge") - jacobian
         bic += run.state.log_likelihood - jacobian - 0.5 * size * np.log(block.weights.sum())
-    return Climb(cpds, trace.tolist(), all(run.converged for run in runs)), float(bic)
+    return Run(cpds, trace.tolist(), all(run.converged for run in runs)), float(bic)
 
 
 def _linked(problem: Problem) -> list[list[Hashable]]:
@@ -96,7 +96,7 @@ def _fixed_network(problem: Problem, nodes: list[Hashable]) -> Network:
             _, least, greatest, _ = problem.table.columns[node].reach
             cpd = DistributionCPD(node, uniform(least, greatest - least or 1.0))
         model.add_cpds(problem.fixed[node] if node in nodes else cpd)
-    network = model.compiled()
+    network = model._network()
     if formulas := [node for node in nodes if network.laws[node].kind is Kind.FORMULA]:
         raise ValueError(f"The fixed CPD of {formulas[0]!r} is a formula of a latent. Give it some noise.")
     return network
@@ -152,7 +152,7 @@ def _completed(search: LinkSearch, found: Posterior, table: Table, nodes: list, 
     return {v: source.conditional(v, problem.members(v)[1:]) for v, source in sources.items()}
 
 
-def _cpds(search: LinkSearch, runs: Sequence[Climb[Posterior]], table: Table) -> CPDs:
+def _cpds(search: LinkSearch, runs: Sequence[Run[Posterior]], table: Table) -> CPDs:
     """Return the CPDs of the links, and of all other nodes that are learned."""
     problem, units, cpds, families = search.problem, search.units, dict[Hashable, Any](), {}
     order = list(nx.topological_sort(problem.model))[::-1]
@@ -200,7 +200,7 @@ def _why_unidentified(problem: Problem, block: Block, found: Posterior) -> str |
 
 def _units(problem: Problem, table: Table) -> Units:
     """Return the mean and deviation of the bulk of each column of numbers, and plain units for the latents."""
-    units, table = dict.fromkeys(problem.factors, Unit()), tamed(table)
+    units, table = dict.fromkeys(problem.factors, Unit()), winsorised(table)
     for name in (v for v, column in table.columns.items() if column.states is None):
         seen = table.family(name, [])
         units[name] = Unit(*unit_of(seen.child, seen.weights))

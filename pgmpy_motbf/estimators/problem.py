@@ -124,7 +124,7 @@ class Problem:
         model = self._scratch_model
         model.remove_cpds(*model.cpds)
         model.add_cpds(*cpds.values(), *self.fixed.values())
-        return (model.to_motbf() if as_tables else model).compiled()
+        return (model.to_motbf() if as_tables else model)._network()
 
     @cached_property
     def _scratch_model(self) -> Any:

@@ -99,14 +99,14 @@ def _read_new(model: Any, memory: Memory | None, data: pd.DataFrame, fixed: list
     needed = {v for node in model if node not in fixed for v in (node, *model.predecessors(node))}
     observed = [node for node in model if node not in model.latents]
     find_columns(data, [node for node in observed if node in needed], required=True)
-    axes = model.compiled().axes
+    axes = model._network().axes
     columns = encode(data, {node: axes[node] for node in (memory.table.columns if memory else observed)})
     return Table(columns, np.ones(len(data)))
 
 
 def _simulated(model: Any, like: Table, earlier: float) -> Table:
     """Return draws from a model, with the columns of the table `like`, to stand for so many `earlier` rows."""
-    count, axes = int(np.clip(_DRAWS_A_ROW * earlier, _MIN_DRAWS, _MAX_DRAWS)), model.compiled().axes
+    count, axes = int(np.clip(_DRAWS_A_ROW * earlier, _MIN_DRAWS, _MAX_DRAWS)), model._network().axes
     # Another seed for each update, or the same chance features would be learned again and again.
     draws = model.simulate(count, seed=int(earlier), show_progress=False)
     return Table(encode(draws, {node: axes[node] for node in like.columns}), np.ones(count))
@@ -124,7 +124,7 @@ def updated(
     model: Any, memory: Memory | None, data: pd.DataFrame, n_prev_samples: float | None, n_jobs: int
 ) -> tuple[list[Any], Records, Memory | None]:
     """Return the CPDs of a fit to `data` and to the earlier rows, the record of that fit, and what to remember."""
-    data, network, estimator = as_frame(data), model.compiled(), estimator_of(model, memory, n_jobs)
+    data, network, estimator = as_frame(data), model._network(), estimator_of(model, memory, n_jobs)
     new, seen = _read_new(model, memory, data, estimator.fixed), recorded_rows(model)
     earlier = seen or len(data) if n_prev_samples is None else n_prev_samples
     if not len(data) or not 0 < earlier < np.inf:

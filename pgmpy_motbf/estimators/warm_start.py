@@ -8,10 +8,10 @@ from tqdm.auto import tqdm
 
 from ..cpds import RegressionLaw
 from ..data import Table
-from ..inference.batch import answer_rows
 from ..inference.network import Network
+from ..inference.rows.table import answer_rows
 from .classes import find_classes
-from .driver import Climb, climb
+from .driver import Run, iterate
 from .imputation import posterior_draws, regression_draws, selected_by_children
 from .problem import CPDs, Problem
 
@@ -116,9 +116,9 @@ def _monte_carlo_em(problem: Problem, start: WarmStart, progress: tqdm) -> tuple
         imputed = posterior_draws(state[1], table, _GAUSSIAN_DRAWS if gaussian else 1)
         return scored(_fit(problem, imputed, progress, state[1]).cpds)
 
-    (state, score), enough = scored(start.cpds), settings.tol * table.weights.sum()
-    steps, enough = (settings.max_iter, enough) if gaussian else (_ROUNDS, _NOISY_TOL * enough)
-    run = climb(step, Climb(state, [score]), steps, enough)
+    (state, score), min_gain = scored(start.cpds), settings.tol * table.weights.sum()
+    steps, min_gain = (settings.max_iter, min_gain) if gaussian else (_ROUNDS, _NOISY_TOL * min_gain)
+    run = iterate(step, Run(state, [score]), steps, min_gain)
     converged = start.converged and (run.converged or not gaussian)
     return start._replace(cpds=run.state[0], converged=converged), run.trace[-1]
 

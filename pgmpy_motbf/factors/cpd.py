@@ -55,7 +55,7 @@ class MoTBFCPD(MoTBFFactor, CPDMembers):
         self.variable = variable
         self.variables = [variable, *(parents if evidence is None else evidence)]
         if len(self.terms) == 1:
-            self.terms = (self.dense(),)
+            self.terms = (self._dense(),)
         self._checked: tuple[Terms, str | None] = ((), None)
 
     @classmethod
@@ -80,7 +80,7 @@ class MoTBFCPD(MoTBFFactor, CPDMembers):
     @classmethod
     def from_factor(cls, variable: Hashable, factor: MoTBFFactor) -> "MoTBFCPD":
         """Take `factor` as the CPD of `variable` given its other variables."""
-        return cls(variable, [factor.dense()])
+        return cls(variable, [factor._dense()])
 
     def to_factor(self) -> MoTBFFactor:
         """Return the same function as a plain factor."""
@@ -92,7 +92,7 @@ class MoTBFCPD(MoTBFFactor, CPDMembers):
         return self.variables[1:]
 
     def _tabular_cpd(self) -> TabularCPD:
-        table = self.dense().coefs
+        table = self._dense().coefs
         return TabularCPD(
             self.variable,
             len(table),
@@ -114,9 +114,9 @@ class MoTBFCPD(MoTBFFactor, CPDMembers):
 
     def compact(self, error: float = 0.01, degree: int = 3) -> "MoTBFCPD":
         """Return a CPD of few polynomial pieces that is close to this one; see `MoTBFFactor.compact`."""
-        return compact_cpd(partial(on_grid, self.dense()), self.axes, self.details, error, degree)
+        return compact_cpd(partial(on_grid, self._dense()), self.axes, self.details, error, degree)
 
-    def fault(self) -> str | None:
+    def _fault(self) -> str | None:
         """Say why this is not a proper conditional distribution; None if it is one."""
         if self._checked[0] is not self.terms:
             faults = (improper(term) for term in self.terms if isinstance(term, Term))
@@ -125,7 +125,7 @@ class MoTBFCPD(MoTBFFactor, CPDMembers):
 
     def is_valid_cpd(self) -> bool:
         """Whether this is never negative and integrates to one for every value of the parents."""
-        return self.fault() is None
+        return self._fault() is None
 
     def _joint(self) -> Term:
         if self.evidence:
@@ -133,7 +133,7 @@ class MoTBFCPD(MoTBFFactor, CPDMembers):
                 f"The distribution of {self.variable!r} depends on {self.evidence}. Fix them with `reduce`, or "
                 "query the network."
             )
-        return self.dense()
+        return self._dense()
 
     def _result(self, terms: Terms, variables: Sequence[Hashable], inplace: bool) -> Any:
         if not inplace:
@@ -173,7 +173,7 @@ class MoTBFCPD(MoTBFFactor, CPDMembers):
         """
         kept = self._without(variables)
         even = [self._uniform(parent) for parent in self.evidence if parent not in kept]
-        return self._conditional(MoTBFFactor([MoTBFFactor([*even, *self.terms]).dense(kept)], kept), inplace)
+        return self._conditional(MoTBFFactor([MoTBFFactor([*even, *self.terms])._dense(kept)], kept), inplace)
 
     def _uniform(self, parent: Hashable) -> Term:
         axis = self.axes[parent]

@@ -119,9 +119,9 @@ class MoTBFFactor(Distribution, FactorMembers, BaseFactor):
         return {v: axis.domain for v, axis in self.axes.items() if not isinstance(axis, States)}
 
     def _table(self) -> DiscreteFactor:
-        return algebra.to_discrete(self.dense())
+        return algebra.to_discrete(self._dense())
 
-    def dense(self, variables: Sequence[Hashable] | None = None) -> Term:
+    def _dense(self, variables: Sequence[Hashable] | None = None) -> Term:
         """Return the potential as one table over `variables`, with any others integrated out."""
         kept = self.variables if variables is None else variables
         first = self.terms[0]
@@ -136,7 +136,7 @@ class MoTBFFactor(Distribution, FactorMembers, BaseFactor):
             ) from None
 
     def _joint(self) -> Term:
-        return self.dense()
+        return self._dense()
 
     @property
     def symbols(self) -> dict[Hashable, Any]:
@@ -150,7 +150,7 @@ class MoTBFFactor(Distribution, FactorMembers, BaseFactor):
         """Each hypercube, as a ``(region, function)`` pair with a ``sympy.Poly``; built on demand."""
         from ..symbolic import pieces
 
-        return pieces(self.dense())
+        return pieces(self._dense())
 
     def compact(self, error: float = 0.01, degree: int = 3) -> "MoTBFFactor":
         """Return a density of few polynomial pieces that is close to this one, as for a short `to_sympy`.
@@ -171,7 +171,7 @@ class MoTBFFactor(Distribution, FactorMembers, BaseFactor):
         >>> len(short.pieces), short.details["error"] < 0.01
         (1, True)
         """
-        term = self.normalize(inplace=False).dense()
+        term = self.normalize(inplace=False)._dense()
         term, reached = compacted(partial(on_grid, term), self.axes, len(self.variables), {}, error, degree)
         result = MoTBFFactor([term])
         result.details["error"] = reached
@@ -181,7 +181,7 @@ class MoTBFFactor(Distribution, FactorMembers, BaseFactor):
         """Return the potential as one ``sympy.Piecewise`` in `symbols`."""
         from ..symbolic import to_sympy
 
-        return to_sympy(self.dense())
+        return to_sympy(self._dense())
 
     def plot(
         self,
@@ -242,17 +242,17 @@ class MoTBFFactor(Distribution, FactorMembers, BaseFactor):
 
     def product(self, phi1: "MoTBFFactor | DiscreteFactor | float", inplace: bool = True) -> Any:
         """Multiply by a factor, one of pgmpy's tables or a number."""
-        term = algebra.multiply(self.dense(), _term(phi1))
+        term = algebra.multiply(self._dense(), _term(phi1))
         return self._result([term], term.variables, inplace)
 
     def sum(self, phi1: "MoTBFFactor | DiscreteFactor | float", inplace: bool = True) -> Any:
         """Add a factor, one of pgmpy's tables or a number."""
-        term = algebra.add(self.dense(), _term(phi1))
+        term = algebra.add(self._dense(), _term(phi1))
         return self._result([term], term.variables, inplace)
 
     def divide(self, phi1: "MoTBFFactor | DiscreteFactor | float", inplace: bool = True) -> Any:
         """Divide by a number, or by a factor over some of the discrete variables."""
-        return self._result([algebra.divide(self.dense(), _term(phi1))], self.variables, inplace)
+        return self._result([algebra.divide(self._dense(), _term(phi1))], self.variables, inplace)
 
     def identity_factor(self) -> "MoTBFFactor":
         """Return the factor that is one on the same states and domains."""
@@ -261,7 +261,7 @@ class MoTBFFactor(Distribution, FactorMembers, BaseFactor):
 
     def is_valid_cpd(self) -> bool:
         """Whether this is a distribution of the first variable, for every value of the others."""
-        return bool(self.variables) and improper(self.dense()) is None
+        return bool(self.variables) and improper(self._dense()) is None
 
     def maximize(self, variables: Iterable[Hashable], inplace: bool = True) -> Any:
         """Keep the highest value over `variables`, in a factor with no continuous variable."""
@@ -277,7 +277,7 @@ class MoTBFFactor(Distribution, FactorMembers, BaseFactor):
     def marginalize(self, variables: Iterable[Hashable], inplace: bool = True) -> Any:
         """Integrate out the continuous `variables`, and sum out the discrete ones."""
         kept = self._without(variables)
-        return self._result([self.dense(kept)], kept, inplace)
+        return self._result([self._dense(kept)], kept, inplace)
 
     def reduce(
         self,
@@ -302,7 +302,7 @@ class MoTBFFactor(Distribution, FactorMembers, BaseFactor):
             raise TypeError(
                 f"A factor over {self.variables} is not a number; `marginalize` or `reduce` them."
             )
-        return float(self.dense().coefs)
+        return float(self._dense().coefs)
 
     def __eq__(self, other: object) -> bool:
         """Whether two factors are the same function, to rounding."""
@@ -316,7 +316,7 @@ class MoTBFFactor(Distribution, FactorMembers, BaseFactor):
             ]
         else:
             try:
-                pairs = [(self.dense(), other.dense())]
+                pairs = [(self._dense(), other._dense())]
             except TooLargeError:
                 return False
         try:
@@ -346,15 +346,15 @@ class MoTBFFactor(Distribution, FactorMembers, BaseFactor):
             return None
         from ..symbolic import to_latex
 
-        formula = to_latex(self.dense())
+        formula = to_latex(self._dense())
         return rf"$\displaystyle {formula}$" if len(formula) <= _SHOWN_CHARACTERS else None
 
 
 def _term(operand: object) -> Term:
     if isinstance(operand, MoTBFFactor):
-        return operand.dense()
+        return operand._dense()
     if isinstance(operand, CPDMembers):
-        return operand.to_factor().dense()
+        return operand.to_factor()._dense()
     if isinstance(operand, DiscreteFactor):
         return algebra.from_discrete(operand)
     if not isinstance(operand, Real):

@@ -13,7 +13,7 @@ from ..engine.arithmetic import LOGARITHMIC
 from ..engine.compiler import MAX_ORDER
 from ..engine.rules import GaussRule, shared_edges
 from ..factors.sampling import choose
-from .ancestral import Draws
+from .forward import Draws
 
 # A product of too high a degree is held as a series of this order, on cells cut to the width of its peak.
 _SERIES_ORDER = 24

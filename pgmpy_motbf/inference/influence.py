@@ -8,8 +8,7 @@ from scipy.special import ndtri, softmax
 
 from ..bases import States
 from ..cpds import Kind, Law
-from .ancestral import Draws
-from .noise import chances, value_of
+from .forward import Draws, state_probabilities, value_of
 
 # A mean is the trapezoid rule on so many normal scores, this far out. Gauss's rule is upset by the jumps of a count.
 _SCORES, _REACH = 33, 4.5
@@ -49,7 +48,7 @@ def importances(law: Law, drawn: Draws, rng: np.random.Generator) -> tuple[float
         # The draws are independent, so the row before serves as a fresh one.
         given = {v: np.roll(drawn[v], int(v in moved)) for v in law.parents}
         discrete = isinstance(law.axis, States)
-        return chances(law, given, count) if discrete else value_of(law, noise, given)
+        return state_probabilities(law, given, count) if discrete else value_of(law, noise, given)
 
     before = outcome(())
     if isinstance(law.axis, States):
@@ -75,7 +74,7 @@ def importances(law: Law, drawn: Draws, rng: np.random.Generator) -> tuple[float
 def _mean_and_variance(law: Law, given: Draws, count: int) -> tuple[np.ndarray, float]:
     """Return a node's mean, or its log odds, at each row; and the mean variance about that."""
     if isinstance(law.axis, States):
-        first, second = np.log(chances(law, given, count)).T
+        first, second = np.log(state_probabilities(law, given, count)).T
         return second - first, np.nan
     if law.kind is Kind.FORMULA:
         return np.broadcast_to(law.value(given), count), 0.0

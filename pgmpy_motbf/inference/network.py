@@ -28,8 +28,8 @@ from ..engine import Integrator, Term, Terms, Total
 from ..factors import MoTBFCPD
 from ..factors.algebra import from_discrete, with_states
 from ..factors.checks import improper
-from ..projection.guides import Guides
 from ..projection.regression import RegressionCPD
+from ..projection.surrogates import Surrogates
 
 LAW_TYPES = (LinearGaussianCPD, FunctionCPD, RegressionCPD)
 """The CPDs that are not tables."""
@@ -104,7 +104,7 @@ class Network:
     def __post_init__(self) -> None:
         self.tolerance, self.order = self.integrator.tolerance, list(self.parents)
         self.rank = {node: rank for rank, node in enumerate(self.order)}
-        self.prior, self.guides = Prior(self.laws, self.rank), Guides(self.laws, self.rank)
+        self.prior, self.surrogates = Prior(self.laws, self.rank), Surrogates(self.laws, self.rank)
 
     @cached_property
     def lasting(self) -> set[Term | Total]:
@@ -229,7 +229,7 @@ def checked_law(network: Network, node: Hashable, cpd: Any) -> Law:
     if isinstance(cpd, LinearGaussianCPD):
         return gaussian_law(cpd, network.axes)
     if isinstance(cpd, RegressionCPD):
-        return cpd.law_given(network.axes)
+        return cpd._law_given(network.axes)
     law = function_law(cpd, network.axes, network.prior)
     axes: list = [law.axis, *(network.axes[parent] for parent in law.parents)]
     if all(isinstance(axis, States) for axis in axes) and prod(axis.size for axis in axes) <= _SMALL_TABLE:
@@ -288,7 +288,7 @@ def proper_terms(node: Hashable, cpd: TabularCPD | MoTBFCPD | None, parents: Col
         raise ValueError(f"No CPD associated with {node!r}. Call `fit` or `add_cpds` first.")
     check_parents(node, cpd.variables[1:], parents)
     if isinstance(cpd, MoTBFCPD):
-        terms, fault = cpd.terms, cpd.fault()
+        terms, fault = cpd.terms, cpd._fault()
     else:
         table = from_discrete(cpd)
         terms, fault = (table,), improper(table, _TABLE_NORMALISED_WITHIN)

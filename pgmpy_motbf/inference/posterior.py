@@ -14,15 +14,15 @@ from ..bases import States
 from ..engine import Integrator, Terms
 from ..engine.arithmetic import LOGARITHMIC
 from ..engine.traceback import trace_back
-from .ancestral import Draws, draw_forward
 from .conditional import conditionals, sweep
-from .elimination import drawn as solved
 from .evidence import Evidence
+from .forward import Draws, draw_forward
+from .givens import drawn as solved
 from .network import Network
 from .part import Part
+from .quadrature.tabulation import Tabulation
 from .question import Question
 from .routes import or_sampling, posterior_factors
-from .tabulation import Tabulation
 
 
 def observed(network: Network, evidence: Evidence, count: int) -> Draws:

@@ -14,14 +14,14 @@ from ..cpds import RegressionLaw
 from ..engine import ROW_AXIS, ROWS, Order, Points, Term, Terms, condition, posterior_job
 from ..limits import TooLargeError
 from ..projection.regression import LAW_ERROR, LawAtRows, law_term
-from .elimination import DegenerateError
-from .gaussians import closed_form, whole_block
+from .gaussian import closed_form, whole_block
+from .givens import DegenerateError
 from .network import first_few
 from .part import Answer, Diagnostics, Part, TooCostlyError
-from .quadrature import Quadrature, quadrature
+from .quadrature.adaptive import Quadrature, quadrature
+from .quadrature.tabulation import Tabulation, tabulation
 from .sampling import NoDrawsError, Sampler
 from .sampling.guided import can_be_guided
-from .tabulation import Tabulation, tabulation
 
 # Nanoseconds that quadrature may always take, and the draws that it may take as long as: it is far more accurate.
 _LEAST_BUDGET, _DRAWS = 5e8, 3e5

@@ -241,7 +241,7 @@ def _from_factor(
         term = Integrator().contract(restrict(prior.terms, Points(points)), [child.name])
         coefs = term.ordered([ROWS, child.name]).coefs
     else:
-        term = prior.dense()
+        term = prior._dense()
         coefs = term.coefs[None]
     if not child.states:
         curves = Curves.of(term.basis(child.name), coefs)

@@ -44,20 +44,20 @@ class SoftmaxFit:
 
     def __init__(self, rows: Rows, coefs: np.ndarray) -> None:
         self.rows, self.coefs, self.logits = rows, coefs, coefs @ rows.features
-        self.chances, log_norm = softmax(self.logits)
+        self.probabilities, log_norm = softmax(self.logits)
         fit = rows.weights @ ((self.logits * rows.truth).sum(axis=0) - log_norm)
         self.objective = float(fit - 0.5 * (rows.precisions * coefs**2).sum())
 
     def _gradient(self) -> np.ndarray:
         features, truth, weights, precisions = self.rows
-        self.errors = (truth - self.chances) * weights
+        self.errors = (truth - self.probabilities) * weights
         return self.errors @ features.T - precisions * self.coefs
 
     def newton_step(self) -> tuple[np.ndarray, float]:
         features, _, weights, precisions = self.rows
         contrasts = _contrasts(len(self.coefs))
-        rank, size, mean = contrasts.shape[1], len(features), contrasts.T @ self.chances
-        squares = np.tensordot(contrasts[:, :, None] * contrasts[:, None], self.chances, (0, 0))
+        rank, size, mean = contrasts.shape[1], len(features), contrasts.T @ self.probabilities
+        squares = np.tensordot(contrasts[:, :, None] * contrasts[:, None], self.probabilities, (0, 0))
         self.curvature = (squares - mean[:, None] * mean) * weights
         some = slice(max(2000, int(_MAX_WORK / (rank * size) ** 2)))
         hessian, part = np.empty((rank, size, rank, size)), features[:, some]
@@ -94,7 +94,7 @@ class _StateByState(SoftmaxFit):
 
     def newton_step(self) -> tuple[np.ndarray, float]:
         features, _, weights, precisions = self.rows
-        self.curvature, gradient = self.chances * (1 - self.chances) * weights, self._gradient()
+        self.curvature, gradient = self.probabilities * (1 - self.probabilities) * weights, self._gradient()
         self.inverse = np.linalg.inv(
             [(state * features) @ features.T + np.diag(precisions) for state in self.curvature]
         )
@@ -114,7 +114,7 @@ def fit_softmax(rows: Rows, start: np.ndarray) -> SoftmaxFit:
     Examples
     --------
     >>> rows = Rows(np.ones((1, 2)), np.eye(2), np.array([300.0, 100.0]), np.zeros(1))
-    >>> fit_softmax(rows, np.zeros((2, 1))).chances[:, 0].round(2)
+    >>> fit_softmax(rows, np.zeros((2, 1))).probabilities[:, 0].round(2)
     array([0.75, 0.25])
     """
     tied = len(start) == 2 or (len(start) <= _MAX_TIED_STATES and start.size <= _MAX_TIED_COEFFICIENTS)

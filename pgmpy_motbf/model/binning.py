@@ -18,12 +18,12 @@ from scipy.special import ndtr
 from ..bases import Curves, States
 from ..cpds import FunctionLaw
 from ..engine import Integrator, Term
-from ..inference.ancestral import draw_forward
 from ..inference.evidence import indicators, read_evidence
+from ..inference.forward import draw_forward
 from ..inference.network import Network
 from ..inference.question import Question
 from ..limits import MAX_STATES, TooLargeError, check_coefficients
-from ..projection.cpds import tabulate
+from ..projection.tables import tabulate
 from .graph import copied_nodes
 
 DEFAULT_BINS = 10
@@ -46,11 +46,11 @@ class _Bin:
 
 def to_discrete(model: DAG, bins: int | Mapping[Hashable, Any]) -> DiscreteBayesianNetwork:
     """Return the network of the probabilities of each node's bins, given those of its parents."""
-    network = model.compiled()
+    network = model._network()
     if functions := {v: model._cpds[v] for v, law in network.laws.items() if isinstance(law, FunctionLaw)}:
         twin = model.copy()
         twin._cpds.update(tabulate(network.laws, network.prior, network.terms, functions, model.tolerance))
-        network = twin.compiled()
+        network = twin._network()
     continuous = [node for node in model if not isinstance(network.axes[node], States)]
     wanted = dict(bins) if isinstance(bins, Mapping) else dict.fromkeys(continuous, bins)
     for node in wanted:

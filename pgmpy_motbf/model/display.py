@@ -13,10 +13,9 @@ from pgmpy.base import DAG
 from ..bases import Cells, States, UnresolvedWarning
 from ..engine import Term
 from ..factors.distribution import labels
-from ..inference.ancestral import Draws, draw_forward
-from ..inference.evidence import Evidence, read_evidence
+from ..inference.evidence import Evidence, read_evidence, read_situation
+from ..inference.forward import Draws, draw_forward
 from ..inference.influence import importances, linear_fit
-from ..inference.intervention import read_situation
 from ..inference.network import Network
 from ..inference.question import Question
 from .graph import known_axes
@@ -49,7 +48,7 @@ class SummaryTable(pd.DataFrame):
 
 def summary(model: DAG) -> SummaryTable:
     """Return each node's type and range, and what its parents do to it on the model's draws."""
-    network, ranges = model.compiled(), _data_ranges(model)
+    network, ranges = model._network(), _data_ranges(model)
     count = int(np.clip(_DRAWS // max(len(model) + model.number_of_edges(), 1), _LEAST_DRAWS, _MOST_DRAWS))
     drawn = draw_forward(network, network.order, {}, count, np.random.default_rng(0))
     rows: list[Any] = [(v, *row) for v in model for row in _summary_rows(network, v, drawn, ranges.get(v))]
@@ -146,8 +145,8 @@ def plot(model: DAG, evidence: Mapping | None, do: Mapping | None, ax: Any) -> A
     latents = model.latents
     if evidence is None and do is None and len(model.cpds) < len(model):
         return plot_network([Monitor(node, node in latents) for node in model], model.edges, ax)
-    original, (changed, held), do = model.compiled(), model.intervened(do), do or {}
-    network, seen = read_situation(changed.compiled(), evidence, None, held)
+    original, (changed, held), do = model._network(), model._intervened(do), do or {}
+    network, seen = read_situation(changed._network(), evidence, None, held)
     posteriors = _marginals(network, seen, model)
     priors = _marginals(original, read_evidence(original, None), model) if seen.variables or do else {}
     findings = {node: "shifted" if is_shift(value) else "new CPD" for node, value in do.items()}

@@ -34,7 +34,7 @@ def update(model: DAG, data: pd.DataFrame, n_prev_samples: float | None, n_jobs:
     """Update `model` in place. The rows of its fit are used only if it has not been edited since."""
     fitted, memory = model.__networkx_cache__.get("motbf_memory", (None, None))
     _adopt(
-        model, *updated(model, memory if fitted is model.compiled() else None, data, n_prev_samples, n_jobs)
+        model, *updated(model, memory if fitted is model._network() else None, data, n_prev_samples, n_jobs)
     )
 
 
@@ -52,7 +52,7 @@ def _adopt(model: DAG, cpds: Iterable[Any], records: Records, memory: Memory | N
     """Take new CPDs and the records of their fit, unless they do not make a valid model."""
     before, model._cpds = model._cpds, {cpd.variable: cpd for cpd in cpds}
     try:
-        network = model.compiled()
+        network = model._network()
     except BaseException:
         model._cpds = before
         raise

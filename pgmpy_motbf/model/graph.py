@@ -174,7 +174,7 @@ def partial_network(model: DAG) -> Network:
     """Return the checked network of those nodes that have a CPD, as all their ancestors do."""
     if model._cpds.keys() >= model.nodes.keys():
         with suppress(ValueError):
-            return model.compiled()
+            return model._network()
     cpds: dict[Hashable, Any] = {}
     for node in nx.topological_sort(model):
         if (

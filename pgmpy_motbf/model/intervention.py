@@ -16,8 +16,7 @@ from ..engine import Term
 from ..factors import MoTBFCPD
 from ..factors.algebra import from_discrete, with_states
 from ..factors.cpd import as_tabular
-from ..inference.evidence import read_evidence, warn_if_far
-from ..inference.intervention import forced_position, read_do
+from ..inference.evidence import forced_position, read_do, read_evidence, warn_if_far
 from ..inference.network import Network
 from ..inference.question import Question
 from ..projection.renaming import renamed
@@ -61,7 +60,7 @@ def intervene(model: DAG, nodes: Any, inplace: bool) -> DAG:
 
 def intervention_cpds(model: DAG, do: Mapping, rounded: bool = True) -> list[Any]:
     """Return the CPDs that carry out `do`. If `rounded`, a shift gets its node's value as it is recorded."""
-    network, cpds = model.compiled(), []
+    network, cpds = model._network(), []
     for node, value in do.items():
         axis = network.axis(node)
         if is_cpd(value):
@@ -92,9 +91,9 @@ def rewire(model: DAG, cpds: list[Any], cut: Iterable[Hashable]) -> DAG:
 
 def checked_copy(model: DAG, cpds: list[Any], do: Mapping) -> DAG:
     """Return a copy with the CPDs that carry out `do`, unless it is no valid model of the same variables."""
-    twin, before, held = rewire(model.copy(), cpds, do), model.compiled(), held_values(do)
+    twin, before, held = rewire(model.copy(), cpds, do), model._network(), held_values(do)
     try:
-        after = twin.compiled()
+        after = twin._network()
     except ValueError as error:
         # The advice for a CPD's function is not that for a shift.
         raise (error.__cause__ if isinstance(error.__cause__, _ShiftError) else error) from None
@@ -114,7 +113,7 @@ def _without_parents(model: DAG, node: Hashable) -> TabularCPD | MoTBFCPD:
     cpd = model._cpds[node]
     if isinstance(cpd, TabularCPD):
         return cpd.marginalize(cpd.variables[1:], inplace=False)
-    network = model.compiled()
+    network = model._network()
     return _root_cpd(Question(network, [node], read_evidence(network, None)).joint())
 
 

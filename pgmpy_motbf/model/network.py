@@ -14,11 +14,11 @@ from pgmpy.models import DiscreteBayesianNetwork, DynamicBayesianNetwork
 from ..bases import States
 from ..data import as_frame, frame
 from ..estimators import HybridEstimator
+from ..inference.evidence import read_do
 from ..inference.exact import VariableElimination
-from ..inference.intervention import read_do
 from ..inference.network import Network
 from ..limits import MAX_MEMORY
-from ..projection.cpds import tabulate
+from ..projection.tables import tabulate
 from . import binning, display, fitting, graph, intervention, noise, prediction, simulation, storage
 from .graph import require_node
 from .prediction import read_rows
@@ -151,15 +151,12 @@ class HybridBayesianNetwork(DAG):
         Each node needs a CPD that is never negative, integrates to one for every value of its parents, and
         agrees with the graph and with its parents' states and domains.
         """
-        self.compiled()
+        self._network()
         return True
 
-    def compiled(self, exact: bool = False) -> Network:
+    def _network(self, exact: bool = False) -> Network:
         """Return the checked network that inference works on, made anew only if the model has changed."""
         return graph.cached_network(self, exact)
-
-    def _own_axes(self) -> dict[Hashable, Any]:
-        return graph.known_axes(self)
 
     @property
     def states(self) -> dict[Hashable, list[Hashable]]:
@@ -405,7 +402,7 @@ class HybridBayesianNetwork(DAG):
         """
         return intervention.intervene(self, nodes, inplace)
 
-    def intervened(self, do: Mapping | None) -> tuple[Any, dict[Hashable, Any]]:
+    def _intervened(self, do: Mapping | None) -> tuple[Any, dict[Hashable, Any]]:
         """Return the model on which inference answers under `do`, and the values that it is to hold there.
 
         Holding a value needs no new model, so without a shift or a CPD in `do` it is this one.
@@ -557,7 +554,7 @@ class HybridBayesianNetwork(DAG):
         >>> round(float(model.to_motbf().get_cpds("x").pdf(1.0)), 9)
         0.25
         """
-        network, twin = self.compiled(), self.copy()
+        network, twin = self._network(), self.copy()
         cpds = {node: twin._cpds[node] for node in self}
         twin._cpds.update(tabulate(network.laws, network.prior, network.terms, cpds, self.tolerance))
         return twin

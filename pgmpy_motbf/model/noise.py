@@ -16,10 +16,8 @@ from ..cpds import Kind, Law, agree, invalid_law
 from ..data import decode, in_dtype
 from ..estimators.record import DTYPE
 from ..factors.factor import name_list
-from ..inference.ancestral import Draws
-from ..inference.evidence import warn_if_far
-from ..inference.intervention import forced_position
-from ..inference.noise import LAST_NOISE, chances, noise_of, own_stream, value_of
+from ..inference.evidence import forced_position, warn_if_far
+from ..inference.forward import LAST_NOISE, Draws, independent_rng, noise_of, state_probabilities, value_of
 from ..inference.question import ImpossibleEvidenceError
 from .intervention import checked_copy, held_values, intervention_cpds, is_cpd, is_shift
 from .prediction import Rows, completed
@@ -30,7 +28,7 @@ _CENTRAL_SCORES = ndtri([0.1, 0.3, 0.5, 0.7, 0.9])
 
 def residuals(rows: Rows, variables: Iterable[Hashable] | None, seed: Any) -> tuple[Draws, Draws]:
     """Return the quantile residuals of `variables`, NaN in empty cells, and the completed columns of their families."""
-    network, columns, rng = rows.network, rows.columns, own_stream(seed)
+    network, columns, rng = rows.network, rows.columns, independent_rng(seed)
     usable = [node for node in rows.model if node in columns and not columns[node].empty.all()]
     usable = [node for node in usable if network.laws[node].kind is not Kind.FORMULA]
     nodes = usable if variables is None else name_list(variables)
@@ -58,7 +56,7 @@ def plot_fit(rows: Rows, variables: Iterable[Hashable] | None, seed: Any) -> Any
         given = {parent: values[parent][known] for parent in law.parents}
         fit = NodeFit(node, noise[known], known, bool(law.parents))
         if isinstance(law.axis, States):
-            table = chances(law, given, len(known))
+            table = state_probabilities(law, given, len(known))
             fit = fit._replace(states=law.axis.names, probabilities=table, codes=values[node][known])
         elif law.parents:
             quantiles = [value_of(law, np.full(len(known), score), given) for score in _CENTRAL_SCORES]
@@ -74,11 +72,11 @@ def counterfactual(rows: Rows, do: Mapping, seed: Any) -> pd.DataFrame:
         rows.network,
         rows.data.index,
         held_values(do),
-        own_stream(seed),
+        independent_rng(seed),
     )
     # The cells are recorded values already, so a shift takes them as they are.
     changed = checked_copy(model, intervention_cpds(model, do, rounded=False), do)
-    after, reached = changed.compiled(), set(do).union(*(nx.descendants(changed, node) for node in do))
+    after, reached = changed._network(), set(do).union(*(nx.descendants(changed, node) for node in do))
     nodes = [node for node in after.order if node in reached and node in model]
     families = [(v, *before.parents[v], *after.parents[v]) for v in nodes if v not in held]
     needed = {v for family in families for v in family if v in model}
@@ -133,7 +131,7 @@ def _with_old_noise(
         _refuse_impossible(before, x, given, noise, index[moved])
     given = {parent: new[parent][moved] for parent in after.parents}
     if isinstance(after.axis, States):
-        _finite(after, chances(after, given, len(x)))
+        _finite(after, state_probabilities(after, given, len(x)))
         values[moved] = value_of(after, noise, given)
     else:
         found = _finite(after, value_of(after, noise, given))

@@ -14,15 +14,14 @@ from ..data import Column, as_frame, decode, encode, frame, in_dtype
 from ..engine import Term
 from ..estimators.record import DTYPE
 from ..factors.factor import name_list
-from ..inference.ancestral import Draws
-from ..inference.batch import Answers, answer_rows
-from ..inference.blocks import as_points
-from ..inference.cell_scores import cell_scores
-from ..inference.completion import complete_rows
 from ..inference.evidence import warn_if_far
+from ..inference.forward import Draws
 from ..inference.network import Network
 from ..inference.question import ImpossibleEvidenceError, UnresolvedEvidenceError
-from ..inference.summaries import RowPosteriors, Summary, quantile_functions, row_count
+from ..inference.rows.by_contraction import RowPosteriors, Summary, quantile_functions, row_count
+from ..inference.rows.completion import complete_rows
+from ..inference.rows.groups import as_points
+from ..inference.rows.table import RowAnswers, answer_rows, cell_scores
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class Rows:
     n_jobs: int | None
     show_progress: bool
 
-    def answers(self, wanted: Sequence[Hashable] = (), summary: Summary | None = None) -> Answers:
+    def answers(self, wanted: Sequence[Hashable] = (), summary: Summary | None = None) -> RowAnswers:
         """Return each row's log density, and a `summary` of the posterior of each `wanted` cell that is empty."""
         return answer_rows(
             self.network, self.columns, len(self.data), wanted, summary, self.n_jobs, self.show_progress
@@ -61,7 +60,7 @@ def read_rows(
     model: DAG, data: pd.DataFrame, errors: str = "raise", n_jobs: int | None = 1, show_progress: bool = True
 ) -> Rows:
     """Check a table, and warn of values far outside those that the model was fitted to."""
-    data, network = as_frame(data), model.compiled()
+    data, network = as_frame(data), model._network()
     columns, unread = encode(data, network.axes, errors=errors), np.zeros(len(data), dtype=bool)
     if not len(data):
         raise ValueError("The table has no rows.")
@@ -155,7 +154,7 @@ def _central_interval(posterior: Term | RowPosteriors, tail: float) -> np.ndarra
     return np.column_stack([curves.ppf(tails), curves.isf(tails)])
 
 
-def _drawn(rows: Rows, wanted: list[Hashable], rng: np.random.Generator) -> Answers:
+def _drawn(rows: Rows, wanted: list[Hashable], rng: np.random.Generator) -> RowAnswers:
     """Return joint draws, as they would be recorded, of the `wanted` nodes that have a gap."""
     whole, answers = complete_rows(rows.network, rows.columns, len(rows.data), rng, n_jobs=rows.n_jobs)
     draws = {}
@@ -193,7 +192,7 @@ def _side_by_side(
     return pd.DataFrame(np.where(blank[:, None], np.nan, np.hstack(parts)), rows.data.index, names)
 
 
-def _unanswered(rows: Rows, answers: Answers) -> np.ndarray:
+def _unanswered(rows: Rows, answers: RowAnswers) -> np.ndarray:
     """Flag the rows that have no posterior or, unless errors are coerced, refuse the table for them."""
     impossible = np.isneginf(answers.log_likelihoods)
     if rows.errors == "raise" and impossible.any():

@@ -12,9 +12,8 @@ from ..bases import States
 from ..data import as_frame, decode, encode, frame, in_dtype
 from ..estimators.record import DTYPE
 from ..factors import MoTBFFactor
-from ..inference.ancestral import Draws, check_count, draw_forward
-from ..inference.evidence import Evidence
-from ..inference.intervention import forced_position, read_situation
+from ..inference.evidence import Evidence, forced_position, read_situation
+from ..inference.forward import Draws, check_count, draw_forward
 from ..inference.network import Network
 from ..inference.posterior import draw_posterior, observed
 from .graph import CPD_TYPES, require_node
@@ -42,11 +41,11 @@ def read_scenario(
     factors = _virtual_interventions(virtual_intervention)
     if factors:
         model = model.do([factor.variables[0] for factor in factors])
-    model, held = model.intervened(do)
+    model, held = model._intervened(do)
     missingness = _missingness_cpds(model, missing_prob)
     if missingness:
         model = rewire(model.copy(), list(missingness.values()), ())
-    network, seen = read_situation(model.compiled(), evidence, [*(virtual_evidence or ()), *factors], held)
+    network, seen = read_situation(model._network(), evidence, [*(virtual_evidence or ()), *factors], held)
     return Scenario(network, seen, do or {}, {node: cpd.variable for node, cpd in missingness.items()})
 
 

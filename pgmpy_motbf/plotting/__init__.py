@@ -5,7 +5,7 @@ the `kinds` draw it. A network's starts in `network`, and is laid out by `layers
 numbers. All take their colours and text from `words`.
 """
 
-from .charts import plot_band, plot_response, plot_shares, plot_tornado, plot_waterfall
+from .charts import plot_band, plot_probabilities, plot_response, plot_tornado, plot_waterfall
 from .factor import plot_factor
 from .fit import NodeFit, plot_fits
 from .network import Monitor, check_size, plot_network, plot_slices, plot_strengths
@@ -20,8 +20,8 @@ __all__ = [
     "plot_factor",
     "plot_fits",
     "plot_network",
+    "plot_probabilities",
     "plot_response",
-    "plot_shares",
     "plot_slices",
     "plot_strengths",
     "plot_tornado",

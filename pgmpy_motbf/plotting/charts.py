@@ -149,7 +149,7 @@ def plot_band(
     return ax
 
 
-def plot_shares(
+def plot_probabilities(
     name: Hashable, states: Sequence[Hashable], past: pd.DataFrame, future: pd.DataFrame, ax: Axes | None
 ) -> Axes:
     """Stack the columns of the probabilities of some states through time."""

@@ -210,7 +210,7 @@ def compose(
             f"A plot shows two continuous variables at most, and the factor is over {continuous}. Use "
             "`marginalize`, or hold the others with at={variable: value}."
         )
-    term = (factor.reduce(held, inplace=False) if held else factor).dense(shown)
+    term = (factor.reduce(held, inplace=False) if held else factor)._dense(shown)
     parent_spans = {parent: spans[parent] for parent in numbers[:1]}
     windows = {
         v: Window(term.basis(v), *(spans.get(v) or _child_span(term, v, parent_spans, rows)))

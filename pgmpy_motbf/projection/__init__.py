@@ -7,6 +7,6 @@
 - `guides` fits Gaussian `clusters` to a table, for the sampler.
 """
 
-from .deconvolve import bin_edges, bin_matrix, collocation, deconvolve, stand_ins
+from .deconvolve import bin_edges, bin_matrix, collocation, deconvolve, greville_points
 
-__all__ = ["bin_edges", "bin_matrix", "collocation", "deconvolve", "stand_ins"]
+__all__ = ["bin_edges", "bin_matrix", "collocation", "deconvolve", "greville_points"]

@@ -15,7 +15,7 @@ from ..bases import Axis, Splines, States
 from ..engine.banded import Banded
 
 
-def stand_ins(axis: Axis) -> np.ndarray:
+def greville_points(axis: Axis) -> np.ndarray:
     """Return the Greville point of each spline and then the atoms; or the positions of the states."""
     if isinstance(axis, States):
         return np.arange(axis.size)
@@ -31,7 +31,7 @@ def stand_ins(axis: Axis) -> np.ndarray:
 
 def collocation(axis: Axis) -> np.ndarray | None:
     """Return a parent's functions at their Greville points, (point, function); None for states."""
-    return None if isinstance(axis, States) else axis.design(stand_ins(axis))
+    return None if isinstance(axis, States) else axis.design(greville_points(axis))
 
 
 def bin_edges(axis: Splines) -> np.ndarray:

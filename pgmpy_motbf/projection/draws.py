@@ -19,7 +19,7 @@ from ..engine import Term
 from ..factors.tails import Posterior
 from ..limits import check_coefficients
 from .mesh import Mesh, atoms_basis, never_negative
-from .normals import tidy
+from .normals import without_rounding_error
 
 REPLICATES = 16
 """Independent sets of draws, whose spread gives the error. Draw i belongs to set i modulo this."""
@@ -237,7 +237,7 @@ def _polynomials(
         below, above = on_atoms[[0, -1]] < _AIMED_TAIL
         cut = bool(below and atoms[0] > axis.lower), bool(above and atoms[-1] < axis.upper)
         return atoms_basis(replace(recording, unit=0.0, cut=cut)), np.append(0.0, on_atoms), 0.0
-    lowest, highest = tidy(rest.values[[0, -1]])
+    lowest, highest = without_rounding_error(rest.values[[0, -1]])
     if not (rest.values % 1).any() and isinstance(axis, Reals) and highest < 2**50:
         # A count of very many values is a density, rounded. Steps of the golden ratio spread them evenly.
         shifts = (np.arange(len(rest.values)) * 0.6180339887) % 1 - 0.5
@@ -261,7 +261,7 @@ def estimate(variable: Hashable, axis: States | Basis | Reals, draws: Draws, cou
         return Estimate(term, float(_relative_errors(sums, totals).max()))
     draws = draws.take(np.argsort(draws.values))
     is_atom = _atoms(draws.values, axis, countable)
-    atoms, places = np.unique(tidy(draws.values[is_atom]), return_inverse=True)
+    atoms, places = np.unique(without_rounding_error(draws.values[is_atom]), return_inverse=True)
     of_atoms = _binned(draws.take(is_atom), places, len(atoms))
     on_atoms = np.bincount(places, draws.weights[is_atom], len(atoms))
     basis, coefs, misfit = _polynomials(axis, draws.take(~is_atom) if len(atoms) else draws, atoms, on_atoms)

@@ -104,7 +104,7 @@ def mixture_term(variable: Hashable, mixture: NormalMixture) -> Posterior:
     )
     weights = np.bincount(places.ravel(), mixture.weights[0, held])
     points = ~(sds > _NARROWEST * np.abs(means))
-    atoms, places = np.unique(tidy(means[points]), return_inverse=True)
+    atoms, places = np.unique(without_rounding_error(means[points]), return_inverse=True)
     on_atoms = np.bincount(places, weights[points], len(atoms))
     recording = replace(mixture.recording, atoms=tuple(atoms.tolist()))
     if points.all():
@@ -128,7 +128,7 @@ def mixture_term(variable: Hashable, mixture: NormalMixture) -> Posterior:
     return Posterior((variable,), (cells,), np.append(values, on_atoms), errors)
 
 
-def tidy(values: np.ndarray) -> np.ndarray:
+def without_rounding_error(values: np.ndarray) -> np.ndarray:
     """Round to 13 digits the values that differ from such a number only by rounding, as 0.1 + 0.2 does from 0.3."""
     distinct, places = np.unique(values, return_inverse=True)
     short = np.array([float(f"{value:.13g}") for value in distinct])

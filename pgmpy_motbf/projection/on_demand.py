@@ -15,7 +15,7 @@ from ..engine import Integrator, Term
 from ..factors import MoTBFCPD
 from ..factors.distribution import read_points
 from ..factors.tabular import CPDMembers, Refused
-from .cpds import tabulate
+from .tables import tabulate
 
 # Polynomials are for looking at, so a picture's accuracy will do.
 _TOLERANCE = 2e-3

@@ -13,7 +13,7 @@ from scipy.special import ndtr
 from ..bases import Axis, Splines, States, Stretch
 from ..cpds import Law, Values
 from ..engine.banded import Banded
-from .deconvolve import bin_edges, stand_ins
+from .deconvolve import bin_edges, greville_points
 from .mesh import Mesh
 
 Axes = dict[Hashable, Axis]
@@ -140,7 +140,7 @@ def formula_errors(law: Law, axes: Axes, draws: Values) -> dict[Hashable, np.nda
     """
     (_, child), *parents = axes.items()
     weights = [_function_probabilities(axis, draws[v]) for v, axis in parents]
-    grid = np.ix_(*(stand_ins(axis) for _, axis in parents))
+    grid = np.ix_(*(greville_points(axis) for _, axis in parents))
     values = np.broadcast_to(law.value(dict(zip(law.parents, grid))), [len(each) for each in weights])
     errors, results = {}, draws[law.variable]
     for at, (parent, axis) in enumerate(parents):

@@ -29,7 +29,7 @@ _SPREAD_NODES = 24
 def law_term(law: RegressionLaw, given: Values) -> Term:
     """Return a law at one value of each parent, as polynomials on cells that follow each of its components."""
     inputs = law.read(given, 1)
-    outcomes = law.chances(inputs)[:, 0]
+    outcomes = law.outcomes(inputs)[:, 0]
     if law.mixture is None:
         return Term((law.variable,), (law.axis,), outcomes)
     scale, components = law.mixture.scale, law.mixture.components(inputs)
@@ -135,7 +135,7 @@ class RegressionCPD(OnDemand):
     def _root_term(self) -> Term:
         return law_term(self.law, {})
 
-    def law_given(self, axes: Mapping[Hashable, Any]) -> RegressionLaw:
+    def _law_given(self, axes: Mapping[Hashable, Any]) -> RegressionLaw:
         """Return the law for parents that have these axes, or refuse them."""
         codes = {}
         for parent in self.law.parents:

@@ -16,7 +16,7 @@ from scipy.special import expit, ndtr, ndtri
 from ..bases import Axis, Splines, States
 from ..cpds import Law, RegressionLaw, Values
 from ..engine import Hidden, Term, Total, index_axis
-from .deconvolve import bin_edges, bin_masses, stand_ins
+from .deconvolve import bin_edges, bin_masses, greville_points
 
 # Spreading is not quite Gaussian: if it is a fraction f of the noise of n parents, the error is about this f**2 / n.
 _SHAPE_ERROR = 0.05
@@ -46,7 +46,7 @@ def _location(law: Law, given: Values, count: int) -> np.ndarray:
     if not isinstance(law, RegressionLaw):
         return law.line((), given).intercept
     inputs = law.read(given, count)
-    return law.mixture.locate(inputs)[0] if law.mixture else np.diff(np.log(law.chances(inputs)), axis=0)[0]
+    return law.mixture.locate(inputs)[0] if law.mixture else np.diff(np.log(law.outcomes(inputs)), axis=0)[0]
 
 
 def _effect(law: Law, parent: Hashable, x: np.ndarray, draws: Values) -> np.ndarray:
@@ -136,7 +136,7 @@ def single_index(law: Law, parents: Mapping[Hashable, Axis], draws: Values, tole
     """Return a law as a function of one sum, on a grid that is fine enough for the `tolerance`."""
     count, traces = len(draws[law.parents[0]]), {}
     for parent, axis in parents.items():
-        x = stand_ins(axis)
+        x = greville_points(axis)
         if isinstance(axis, Splines) and axis.degree:
             x = np.interp(np.linspace(0, 1, _TRACED), np.linspace(0, 1, len(axis.knots)), axis.knots)
         traces[parent] = x, np.append(0.0, np.abs(np.diff(_effect(law, parent, x, draws))).cumsum())
@@ -156,7 +156,7 @@ def single_index(law: Law, parents: Mapping[Hashable, Axis], draws: Values, tole
             x, variation = traces[parent]
             inner = np.interp(np.arange(step, variation[-1] - step / 2, step), variation, x)
             axis = Splines(np.unique([x[0], *inner, x[-1]]), 3, (axis.lower, axis.upper), axis.recording)
-        effects = _effect(law, parent, stand_ins(axis), draws)
+        effects = _effect(law, parent, greville_points(axis), draws)
         lowest = effects.min() - step / 2
         table = _spread((effects - lowest) / step)
         terms.append(Term((Hidden(law.variable, len(terms)), parent), (index_axis(len(table)), axis), table))

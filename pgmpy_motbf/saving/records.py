@@ -204,7 +204,7 @@ def _regression(law: RegressionLaw, state_names: dict, details: dict) -> Regress
     _require(isinstance(law, RegressionLaw) and isinstance(details, dict), "a regression has bad details")
     given = dict.fromkeys(law.parents, np.zeros(1))
     outcomes = law.axis.size if law.mixture is None else len(law.atoms) + 1
-    _require(len(law.chances(law.read(given, 1))) == outcomes, "a regression has bad logits")
+    _require(len(law.outcomes(law.read(given, 1))) == outcomes, "a regression has bad logits")
     _require(law.mixture is None or np.isfinite(law.mean(given)).all(), "a regression has a bad density")
     cpd = RegressionCPD(law, state_names)
     cpd.details = details

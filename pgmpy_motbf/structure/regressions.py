@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import lapack
 from scipy.special import ndtri
 
-from ..estimators.copula import roughly_filled
+from .copula import copula_draws
 from .score import FamilyScores, variables_of
 
 # A number's features: its three scales, the square of its normal scores and four cosines.
@@ -98,7 +98,7 @@ class Regressions:
         censored = [column.bounds is not None for column in columns]
         penalties[censored], penalties[:, censored] = _NEVER, _NEVER
         if scores.gappy or rows < len(scores.table.weights):
-            columns = variables_of(roughly_filled(table), scores.names)
+            columns = variables_of(copula_draws(table), scores.names)
         blocks = [column.features[_FEATURES] if column.scales else column.features for column in columns]
         blocks = [_standardised(block if len(block) else np.zeros((1, rows)))[0] for block in blocks]
         features, owners = np.concatenate(blocks), np.repeat(np.arange(len(blocks)), list(map(len, blocks)))

@@ -132,9 +132,9 @@ class _NetworkEstimator(BaseEstimator):
         """Return the features of `X` as the network can take them."""
         check_is_fitted(self, "network_")
         data = self._features(X, reset=False)
-        axes, domains, columns = self.network_.compiled().axes, self.network_.domains, dict(data.items())
+        axes, domains, columns = self.network_._network().axes, self.network_.domains, dict(data.items())
         encoded = encode(data, axes, errors="coerce")
-        warn_if_far(self.network_.compiled(), {v: c.values for v, c in encoded.items()}, stacklevel=4)
+        warn_if_far(self.network_._network(), {v: c.values for v, c in encoded.items()}, stacklevel=4)
         for name, column in encoded.items():
             unread = np.isinf(column.values)
             if name not in domains:
@@ -154,7 +154,7 @@ class _NetworkEstimator(BaseEstimator):
         if self.handle_unknown == "error" or (self.handle_unknown == "auto" and name not in self._guessed):
             raise ValueError(
                 f"{found} (rows {listed(np.flatnonzero(unseen).tolist())}). Its states are "
-                f"{self.network_.compiled().axes[name]}. Correct the cells, or pass handle_unknown='ignore'."
+                f"{self.network_._network().axes[name]}. Correct the cells, or pass handle_unknown='ignore'."
             )
         remedy = "If the feature is a number, name it in `continuous=`."
         warnings.warn(f"{found}; these cells count as empty. {remedy}", UserWarning, stacklevel=4)

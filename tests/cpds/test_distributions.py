@@ -214,7 +214,7 @@ def test_the_model_keeps_what_was_added_and_follows_changes():
     cpd = LinearGaussianCPD("x", [0.0], 1.0)
     model = build(cpd)
     assert model.get_cpds("x") is cpd
-    assert model.compiled() is model.compiled()
+    assert model._network() is model._network()
     cpd.beta[0] = 5.0
     assert ask(model, "x").mean() == pytest.approx(5)
     model.add_edge("x", "unfinished")

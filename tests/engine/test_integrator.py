@@ -88,7 +88,7 @@ def test_rows_of_evidence_with_an_atom_among_them():
 @pytest.mark.parametrize("scale", [1.0, 1e-60])
 @pytest.mark.parametrize("points", [{}, {"y": 0.7}, {"y": 0.2, "a": 0.5}, {"y": 0.4, "a": 0.1, "c": 0.9}])
 def test_a_sum_of_hidden_indices(points, scale):
-    network = sum_network().compiled()
+    network = sum_network()._network()
     terms = network.terms_of(network.order)
     assert any(isinstance(term, Total) for term in terms)
     brute, free = BruteForce(terms, points), [v for v in "abcy" if v not in points]

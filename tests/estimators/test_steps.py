@@ -14,7 +14,7 @@ from sklearn.mixture import GaussianMixture
 from pgmpy_motbf import GaussianCPD, HybridBayesianNetwork, HybridEM, ImpossibleEvidenceError
 from pgmpy_motbf.estimators import classes
 from pgmpy_motbf.estimators.classes import ClassEM
-from pgmpy_motbf.estimators.driver import Climb, climb
+from pgmpy_motbf.estimators.driver import Run, iterate
 from pgmpy_motbf.estimators.reading import read_problem
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -28,7 +28,7 @@ def class_em(edges, data, weights=None, latents="c", **settings):
 
 
 @pytest.mark.parametrize(
-    ("objectives", "enough", "steps", "converged"),
+    ("objectives", "min_gain", "steps", "converged"),
     [
         ([1, 3, 3.5, 9], 1.0, 3, True),
         ([1, 3, 2, 9], 0.0, 2, True),
@@ -37,9 +37,9 @@ def class_em(edges, data, weights=None, latents="c", **settings):
     ],
     ids=["small gain", "loss", "nan", "out of steps"],
 )
-def test_the_loop_stops_at_a_small_gain_and_undoes_a_loss(objectives, enough, steps, converged):
-    run = climb(lambda at: (at + 1, objectives[at]), Climb(0), 4, enough)
-    assert run == Climb(steps, objectives[:steps], converged)
+def test_the_loop_stops_at_a_small_gain_and_undoes_a_loss(objectives, min_gain, steps, converged):
+    run = iterate(lambda at: (at + 1, objectives[at]), Run(0), 4, min_gain)
+    assert run == Run(steps, objectives[:steps], converged)
 
 
 @pytest.mark.parametrize("shared", [None, ["u", "v"]])
@@ -68,7 +68,7 @@ def test_a_step_for_classes_is_weighted_least_squares_and_then_bayes_rule(shared
         # A root's table is smoothed by half a row.
         joint[k] += np.log((w.sum() + 0.25) / (weights.sum() + 0.5))
 
-    run = em.iterate(Climb({("c",): start}), 1)
+    run = em.iterate(Run({("c",): start}), 1)
     assert run.state["c",] == pytest.approx(softmax(joint, axis=0), abs=1e-7)
     assert run.trace == pytest.approx([weights @ logsumexp(joint, axis=0)])
 
@@ -90,7 +90,7 @@ def test_the_posteriors_of_several_latents_are_those_of_their_joint():
 def test_a_class_of_one_row_borrows_the_spread_of_the_others():
     x = np.append(np.random.default_rng(0).normal(size=200), 50.0)
     em, rows, _ = class_em([("c", "x")], pd.DataFrame({"x": x}))
-    total = em.iterate(Climb({("c",): 1.0 * np.array([rows.x < 50, rows.x == 50])}), 1).trace[0]
+    total = em.iterate(Run({("c",): 1.0 * np.array([rows.x < 50, rows.x == 50])}), 1).trace[0]
     bulk = stats.norm.logpdf(x[:-1], *stats.norm.fit(x[:-1])).sum()
     # Left to itself, its density would be a spike that is worth eight nats more.
     assert total == pytest.approx(bulk + np.log(1 / 201) - 1 + stats.norm.logpdf(0), abs=1)

@@ -7,8 +7,8 @@ from pgmpy.factors.discrete import TabularCPD
 
 from pgmpy_motbf import HybridBayesianNetwork, ImpossibleEvidenceError, VariableElimination
 from pgmpy_motbf.data import Table, encode
-from pgmpy_motbf.estimators.counting import Counter
-from pgmpy_motbf.inference.hubs import find_hub
+from pgmpy_motbf.estimators.counting import ExpectedCounts
+from pgmpy_motbf.inference.rows.hubs import find_hub
 from tests.networks import random_network
 
 GRAPH = {"r": "", "C": "r", "a": "C", "b": "Ca", "D": "Cb", "e": "C", "f": "Ce", "G": "C", "h": "f"}
@@ -24,7 +24,7 @@ def gappy(model):
     rows = model.simulate(60, seed=0).astype({"a": object})
     rows = rows.mask(np.random.default_rng(0).random(rows.shape) < [0.7 if v == "C" else 0.4 for v in rows])
     rows.loc[0], rows.loc[1, "a"] = np.nan, pd.Interval(0.2, 0.6)
-    network = model.compiled()
+    network = model._network()
     assert find_hub(network, encode(rows, network.axes), len(rows)).name == "C"
     return rows
 
@@ -45,9 +45,9 @@ def test_every_row_gets_the_answer_of_its_own_query(model, gappy):
 
 
 def test_expected_counts_are_those_of_the_rows_posteriors(model, gappy):
-    network, inference, rows = model.compiled(), VariableElimination(model), gappy[gappy.G.notna()]
+    network, inference, rows = model._network(), VariableElimination(model), gappy[gappy.G.notna()]
     weights = np.arange(1.0, len(gappy) + 1)
-    counter = Counter(network, Table(encode(gappy, network.axes), weights), [["G"], ["b"]])
+    counter = ExpectedCounts(network, Table(encode(gappy, network.axes), weights), [["G"], ["b"]])
     (counts, _), likelihood = counter.expect(counter.probabilities())
     assert counter.hub and likelihood == pytest.approx(weights @ model.score_samples(gappy))
     expected, states = np.zeros(counts.shape), model.states

@@ -131,7 +131,7 @@ def test_the_best_path_of_a_long_hidden_markov_model():
 def test_the_mode_of_whole_numbers_is_never_a_step_past_an_edge():
     x, y = sp.symbols("x y")
     falling = sp.Piecewise((40 - x, x >= 29.45), (sp.Rational(1, 1000), True))
-    term = MoTBFFactor.from_sympy(falling * y * (1 - y), {"x": (20, 40), "y": (0, 1)}).dense().ordered("xy")
+    term = MoTBFFactor.from_sympy(falling * y * (1 - y), {"x": (20, 40), "y": (0, 1)})._dense().ordered("xy")
     steps = Cells(term.axes[0].edges, term.axes[0].order, recording=Recording(unit=1.0))
     factor = MoTBFFactor([Term(term.variables, (steps, term.axes[1]), term.coefs)])
     assert factor.mode() == pytest.approx({"x": 30, "y": 0.5})

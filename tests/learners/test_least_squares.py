@@ -91,7 +91,7 @@ def test_a_joint_in_three_dimensions_with_a_discrete_column():
     rng = np.random.default_rng(2)
     data = pd.DataFrame(rng.beta(2, 1, (3000, 3)), columns=list("abc")).assign(g=rng.random(3000) < 0.1)
     joint = learn_joint(data, degree=1, domains=dict.fromkeys("abc", (0, 1)), **METHOD)
-    assert negative_point(joint.dense()) is None
+    assert negative_point(joint._dense()) is None
     shares = joint.marginalize(list("abc"), inplace=False).values
     assert shares.sum() == pytest.approx(1, abs=1e-9) and shares[1] == pytest.approx(
         data["g"].mean(), abs=1e-3

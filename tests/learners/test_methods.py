@@ -30,7 +30,7 @@ each_method = pytest.mark.parametrize("choice", CHOICES, ids=lambda choice: "-".
 
 
 def assert_proper(cpd):
-    assert improper(cpd.dense(), within=1e-9) is None
+    assert improper(cpd._dense(), within=1e-9) is None
 
 
 def sloped(size, seed=0):

@@ -40,7 +40,7 @@ def test_the_score_of_a_table_is_its_distribution_function():
     x, z = sympy.symbols("x z")
     unit = {"x": (0, 1), "z": (0, 1)}
     root = MoTBFCPD.from_sympy("z", 1, domains={"z": (0, 1)})
-    law = network(root, MoTBFCPD.from_sympy("x", 1 + z * (2 * x - 1), ["z"], unit)).compiled().laws["x"]
+    law = network(root, MoTBFCPD.from_sympy("x", 1 + z * (2 * x - 1), ["z"], unit))._network().laws["x"]
     points, given = np.array([1e-9, 0.3, 0.9, 1 - 1e-9]), {"z": np.array([0.0, 0.5, 1.0, 0.2])}
     truth = stats.norm.ppf(points + given["z"] * (points**2 - points))
     assert law.score(points, given) == pytest.approx(truth, abs=1e-5)

@@ -201,10 +201,10 @@ def test_a_model_is_checked_again_only_after_an_edit():
         lambda: setattr(line, "std", 2.0),
         lambda: setattr(model, "tolerance", 1e-3),
     ):
-        before = model.compiled()
-        assert model.compiled() is before
+        before = model._network()
+        assert model._network() is before
         edit()
-        assert model.compiled() is not before
+        assert model._network() is not before
 
 
 def test_a_fit_that_gives_no_valid_model_is_not_taken():

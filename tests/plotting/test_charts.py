@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pgmpy_motbf.plotting import plot_response, plot_shares, plot_waterfall
+from pgmpy_motbf.plotting import plot_probabilities, plot_response, plot_waterfall
 
 
 def test_a_waterfall_gives_the_findings_without_room_one_bar():
@@ -31,5 +31,5 @@ def test_a_response_to_states_has_an_interval_for_each():
 )
 def test_steps_lie_at_their_times_or_else_in_order(index, label, last):
     past = pd.DataFrame([[0.2, 0.8], [0.6, 0.4]], index)
-    ax = plot_shares("sky", ["clear", "wet"], past, past[:0], None)
+    ax = plot_probabilities("sky", ["clear", "wet"], past, past[:0], None)
     assert (ax.get_xlabel(), ax.get_xlim()[1]) == (label, last)

@@ -205,7 +205,7 @@ def test_each_family_draws_in_the_kinds_of_the_manual(family, conditional, joint
     child, *parents = family
     recordings = {"x": Recording(0.125, 0.0625), "y": Recording(atoms=(0.0,))}
     model = random_network(0, {**dict.fromkeys(parents, ""), child: parents}, recordings)
-    data, cpd = model.simulate(60, seed=0), MoTBFCPD(child, model.compiled().terms[child])
+    data, cpd = model.simulate(60, seed=0), MoTBFCPD(child, model._network().terms[child])
     cases = [(cpd, conditional), *([(VariableElimination(model).query(list(model)), joint)] if joint else [])]
     for factor, kinds in cases:
         with pytest.raises(ValueError, match=re.escape(f"`kind` is one of {kinds.split()}")):

@@ -8,7 +8,7 @@ from scipy import stats
 from scipy.interpolate import BSpline
 
 from pgmpy_motbf.bases import Splines
-from pgmpy_motbf.projection import bin_edges, bin_matrix, collocation, deconvolve, stand_ins
+from pgmpy_motbf.projection import bin_edges, bin_matrix, collocation, deconvolve, greville_points
 from pgmpy_motbf.projection.deconvolve import bin_masses
 
 
@@ -24,7 +24,7 @@ def test_a_spline_is_recovered_from_its_bins(seed):
 
 def test_the_blur_of_child_and_parent_is_taken_out():
     child, parent = Splines(np.arange(-9, 9.1, 0.5)), Splines(np.arange(-3, 3.1, 0.5))
-    masses = bin_masses(bin_edges(child)[:, None] - stand_ins(parent))
+    masses = bin_masses(bin_edges(child)[:, None] - greville_points(parent))
     weights = deconvolve(masses, [bin_matrix(child), collocation(parent)], 12)
     x = np.linspace(-3, 3, 25)
     found = child.design(x) @ (weights / child.integrals[:, None]) @ parent.design([0.3])[0]

@@ -213,7 +213,7 @@ class Particles:
         queries, law, slots = self.queries, self.queries.law(at), self.queries.slots[at, rows]
         surrogate, given = queries.surrogate(at), queries.given(at, rows, self.values)
         inputs, mixture = surrogate.law.read(given, len(uniforms)), surrogate.mixture
-        outcomes, plain = surrogate.law.chances(inputs), mixture.components(inputs)
+        outcomes, plain = surrogate.law.outcomes(inputs), mixture.components(inputs)
         outcome, possible, cut, log_within = np.zeros(len(uniforms), np.intp), np.ones(1), plain, 0.0
         if law.variable in queries.allowed:
             allowed = self._each_draw(queries.allowed[law.variable][:, rows])

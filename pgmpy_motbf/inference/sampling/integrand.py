@@ -10,8 +10,8 @@ import numpy as np
 from ...bases import States, Stretch
 from ...cpds import LOG_ROOT_TWO_PI, Kind, Law, invalid_law
 from ...cpds.families import picked
-from ..elimination import drawn
-from ..gaussians import EQUATION_COST, GaussianBlock
+from ..gaussian import EQUATION_COST, GaussianBlock
+from ..givens import drawn
 from ..part import Part
 from .proposal import Choices
 

@@ -16,7 +16,7 @@ from scipy.special import ndtri
 from ...bases import States
 from ...cpds import Law
 from ...cpds.mixture import pick
-from ...projection.guides import Surrogate
+from ...projection.surrogates import Surrogate
 from ..network import Network
 from .points import sobol_points
 
@@ -105,7 +105,7 @@ class Queries:
 
     def surrogate(self, at: int) -> Surrogate:
         """Return the mixture of Gaussians that stands for a number's law."""
-        return self.network.guides[self.nodes[at]]
+        return self.network.surrogates[self.nodes[at]]
 
     def is_number(self, at: int) -> bool:
         """Whether a node is continuous."""

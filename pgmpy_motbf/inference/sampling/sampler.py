@@ -19,7 +19,7 @@ from ...projection.draws import (
     joint_estimate,
     standard_errors,
 )
-from ..elimination import DegenerateError
+from ..givens import DegenerateError
 from ..part import Answer, Diagnostics, Part, of_draws
 from .adaptation import MAX_FOCUSED, NoDrawsError, adapted
 from .fitting import effective_size

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...bases import Reals, Stretch
 from ...cpds import Kind
-from ..gaussians import drawn_blocks
+from ..gaussian import drawn_blocks
 from ..part import Part
 from .equations import Equations
 from .fitting import Batch

@@ -16,7 +16,7 @@ from scipy.sparse import csr_array
 from ...bases import Splines
 from ...data import Column, Family
 from ...engine import Points, Term, row_design
-from ...projection import stand_ins
+from ...projection import greville_points
 from ..newton import ascend
 from ..softmax import softmax
 from .features import Design, Standardised
@@ -92,7 +92,7 @@ def calibrated(table: Term, family: Family) -> Term:
         return table.with_coefs(_with_frequencies(probabilities, rows).reshape(table.coefs.shape))
     axis, probabilities = _with_marginal(axis, probabilities, rows)
     effects = Design(Standardised.linear(Sample.of(part)))
-    grid = grid_inputs(part.parents, [stand_ins(other) for other in others])
+    grid = grid_inputs(part.parents, [greville_points(other) for other in others])
     affordable = len(effects(grid.take(slice(1)))) * grid.rows <= _MOST_ENTRIES
     # A tilt toward part of the rows would undo what refinement learned from them all.
     if affordable and family.weights.sum() >= _LEAST_ROWS and len(family.weights) <= _MOST_ROWS:

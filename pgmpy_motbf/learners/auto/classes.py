@@ -42,7 +42,7 @@ class Softmax:
 
 
 @dataclass(frozen=True)
-class MixedChances:
+class MixedClassifier:
     """Some `pilots` of a discrete child, mixed with `weights`."""
 
     pilots: list[Classifier]
@@ -166,13 +166,13 @@ def _curved(sample: Sample, states: int, best: Candidate) -> list[Candidate]:
     return [candidate._replace(penalty=_CURVE_PENALTY) for candidate in found]
 
 
-def fit_classifier(sample: Sample, states: int, linear: bool = False) -> MixedChances:
+def fit_classifier(sample: Sample, states: int, linear: bool = False) -> MixedClassifier:
     """Fit candidates for a discrete child with a few parents, and stack them; if `linear`, only the first."""
     if not len(sample.inputs.numbers) or states == 1:
-        return MixedChances([Frequencies.of(sample, states)], np.ones(1))
+        return MixedClassifier([Frequencies.of(sample, states)], np.ones(1))
     first = _on_design(sample, states, Design(Standardised.linear(sample)), keep_effects=not linear)
     candidates = [first] if linear else [first, *_curved(sample, states, first)]
     mix = cautious_stack(candidates, sample.weights)
-    return MixedChances(
+    return MixedClassifier(
         [candidate.pilot for candidate, weight in zip(candidates, mix) if weight], mix[mix > 0]
     )

@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from ...data import Column, Family
-from .classes import MixedChances, fit_classifier
+from .classes import MixedClassifier, fit_classifier
 from .continuous import Mixture, fit_density
 from .extent import Extent
 from .gaussian import ConditionalGaussian
@@ -34,7 +34,7 @@ def _subsample(sample: Sample, count: int) -> Sample:
     return sample.take(np.sort(np.argpartition(keys, count)[:count]))
 
 
-def _classifier(sample: Sample, states: int, linear: bool) -> MixedChances:
+def _classifier(sample: Sample, states: int, linear: bool) -> MixedClassifier:
     rows = max(min(PILOT_ROWS, _SOFTMAX_WORK // states**2), _LEAST_SOFTMAX_ROWS)
     return fit_classifier(_subsample(sample, rows) if len(sample.inputs.numbers) else sample, states, linear)
 
@@ -47,7 +47,7 @@ class LocalPilot:
     ----------
     parents : tuple of Column
         The parents, without their rows.
-    chances : MixedChances or None
+    classifier : MixedClassifier or None
         Of a discrete child's states; or of a continuous one being on no atom, then on each atom.
     density : Mixture or None
         Of a continuous child, off its atoms.
@@ -57,7 +57,7 @@ class LocalPilot:
     """
 
     parents: tuple[Column, ...]
-    chances: MixedChances | None
+    classifier: MixedClassifier | None
     density: Mixture | None
     probe: Sample | None = None
     size: float = 0.0
@@ -86,8 +86,8 @@ class LocalPilot:
         """Return the log density or probability of each row."""
         which = x.astype(np.intp) if self.density is None else atom_codes(x, atoms)
         logs = np.zeros(len(x))
-        if self.chances is not None:
-            logs += np.log(self.chances.probabilities(inputs)[which, np.arange(len(x))])
+        if self.classifier is not None:
+            logs += np.log(self.classifier.probabilities(inputs)[which, np.arange(len(x))])
         if self.density is not None:
             logs += np.where(which == 0, self.density.logpdf(x, inputs), 0.0)
         return logs

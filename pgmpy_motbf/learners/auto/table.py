@@ -13,7 +13,7 @@ from ...data import Column, Family
 from ...engine import Term
 from ...factors import MoTBFCPD
 from ...limits import check_coefficients
-from ...projection import bin_edges, bin_matrix, collocation, deconvolve, stand_ins
+from ...projection import bin_edges, bin_matrix, collocation, deconvolve, greville_points
 from .calibration import calibrated, with_atoms
 from .extent import DOMAIN_RANGES, Extent, Extents, data_ranges, with_unrounded_child
 from .knots import TREND_SDS, MeshSizes, Partition, pilot_sizes, within_budget
@@ -169,11 +169,11 @@ def tabulated(pilot: LocalPilot, axes: Sequence[Axis], extent: Extent | None) ->
     splines' width. `deconvolve` takes the blur out.
     """
     axis, *others = axes
-    points, blurs = list(map(stand_ins, others)), list(map(collocation, others))
+    points, blurs = list(map(greville_points, others)), list(map(collocation, others))
     shape, inputs, outcomes = tuple(map(len, points)), grid_inputs(pilot.parents, points), np.ones((1, 1))
-    if pilot.chances:
+    if pilot.classifier:
         outcomes = deconvolve(
-            _by_blocks(pilot.chances.probabilities, inputs).reshape(-1, *shape), [None, *blurs]
+            _by_blocks(pilot.classifier.probabilities, inputs).reshape(-1, *shape), [None, *blurs]
         )
     if pilot.density is None:
         return (1 - _STRAY) * outcomes + _STRAY / len(outcomes)
@@ -196,7 +196,7 @@ def tabulated(pilot: LocalPilot, axes: Sequence[Axis], extent: Extent | None) ->
     # A B-spline that reaches across a declared domain far wider than the data must not add to the variance.
     usual = DOMAIN_RANGES * 4 * (extent.highest - extent.lowest)
     table[: axis.smooth_size] *= np.clip(usual / axis.integrals[: axis.smooth_size, None], 1e-70, 1.0) ** 2
-    if pilot.chances:
+    if pilot.classifier:
         outcomes = outcomes.reshape(len(outcomes), -1) + _STRAY
         table[inside] *= outcomes[0]
         table[axis.smooth_size :] = outcomes[1:]

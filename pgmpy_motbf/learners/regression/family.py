@@ -109,7 +109,7 @@ def _with_heaps(law: RegressionLaw, family: Family) -> RegressionLaw:
     if not len(frequent):
         return law
     values, counts, rows = values[frequent], counts[frequent], len(weights)
-    outcomes, components = law.chances(inputs), law.mixture.components(inputs)
+    outcomes, components = law.outcomes(inputs), law.mixture.components(inputs)
     step, smooth = axis.recording.unit or child.resolution, float(outcomes[0] @ weights)
     expected = step * np.array(
         [np.exp(law.log_density_of(np.full(rows, x), outcomes, components)) @ weights for x in values]
@@ -133,7 +133,7 @@ def _with_heaps(law: RegressionLaw, family: Family) -> RegressionLaw:
             logits=replace(logits, coefs=coefs.copy()),
             heaps=tuple(np.flatnonzero(new).tolist()),
         )
-        totals = law.chances(inputs) @ weights
+        totals = law.outcomes(inputs) @ weights
         wanted = np.maximum(counts - share * expected, 0.5)[found]
         coefs[new, 0] += np.log(wanted / totals[new]) + np.log(totals[0] / max(smooth - wanted.sum(), 0.5))
     return law

@@ -1,0 +1,5 @@
+"""A look at how a table's columns will be typed, before any fit."""
+
+from .data import read_table
+
+__all__ = ["read_table"]
