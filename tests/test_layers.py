@@ -10,7 +10,7 @@ import networkx as nx
 import pgmpy_motbf
 
 PACKAGE = Path(pgmpy_motbf.__file__).parent
-LAYERS = """limits bases engine data symbolic plotting factors cpds projection inference learners estimators
+LAYERS = """limits bases engine data tables symbolic plotting factors cpds projection inference learners estimators
 saving model structure dynamic analysis causal wrappers handover __init__ __main__""".split()  # noqa: SIM905
 
 

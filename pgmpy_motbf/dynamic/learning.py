@@ -17,7 +17,7 @@ from ..factors import MoTBFCPD
 from ..factors.cpd import as_tabular
 from ..inference.question import ImpossibleEvidenceError
 from ..learners.gaussian import fit_gaussians
-from ..learners.methods import learn_cpds
+from ..learners.methods import FREE_FORM_METHODS, learn_cpds
 from ..limits import TooLargeError
 from ..projection.gaussian import GaussianCPD
 from .blocks import Plan, plan_of
@@ -232,7 +232,7 @@ def _fit_shapes(em: _EM, parametric: Fits, score: float, shaped: Sequence[Fitter
     # A linear Gaussian has a closed form and holds wherever a hidden number wanders: a shape must be worth that loss.
     has_numbers = any(not problem.types[name].states for name in problem.hidden)
     no_better = run.trace[-1] < score + has_numbers * _CHANCE_LEAD * count**0.5
-    may_stay = settings.method in ("auto", "tables") and all(fitter.is_parametric for fitter in shaped)
+    may_stay = settings.method in FREE_FORM_METHODS and all(fitter.is_parametric for fitter in shaped)
     if no_better and may_stay and (has_numbers or first > -np.inf):
         return Run(parametric)
     return Run(run.state[0], run.trace if first > -np.inf else ())

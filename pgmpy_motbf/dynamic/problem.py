@@ -18,6 +18,7 @@ from ..estimators import HybridEM, HybridEstimator
 from ..factors.factor import name_list
 from ..learners.gaussian import without_atoms
 from ..learners.methods import check_options
+from ..model.graph import known_axes
 from .fitters import Fitter
 from .sampling import with_formulas
 from .series import Series, as_series, check_steps
@@ -143,7 +144,7 @@ def _implied_states(static: Any, data: pd.DataFrame, cpd: Any, has_states: bool)
     if not isinstance(cpd, FunctionCPD):
         return {node[0]: getattr(cpd, "state_names", {}).get(node) for node in cpd.variables}
     node: Any = cpd.variable
-    axis, cells = static._own_axes().get(node), find_columns(data, node[:1], required=False).get(node[0])
+    axis, cells = known_axes(static).get(node), find_columns(data, node[:1], required=False).get(node[0])
     if states := getattr(axis, "names", None) or cpd.state_names.get(node):
         return {node[0]: states}
     # Until its parents have CPDs it has no axis. Only a dict or a Bernoulli would have states.

@@ -4,7 +4,7 @@ A fit starts in `hybrid`. `reading` makes a `problem` of the model, the table an
 `record` keep the results. With gaps or latents `em` takes over, and every loop of it runs through `driver`:
 
 - `warm_start` fits the first CPDs. `imputation` fills the gaps; `classes` finds the discrete latents,
-  from the k-means starts of `guesses` and with the M-steps of `class_fitters`.
+  from the starts of `kmeans` and with the M-steps of `class_fitters` and `class_pilots`.
 - `counting` then takes exact steps on the tables.
 - Continuous latents go through `latents` instead, which says how to read its helpers.
 

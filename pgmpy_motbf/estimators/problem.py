@@ -13,7 +13,7 @@ from ..inference.network import Network
 from ..learners.auto.sample import moments
 from ..learners.default import fit_families
 from ..learners.gaussian import fit_gaussians
-from ..learners.methods import learn_cpds
+from ..learners.methods import PILOT_METHODS, learn_cpds
 from ..learners.prior import with_prior
 from ..projection.renaming import renamed
 
@@ -82,7 +82,7 @@ class Problem:
     @property
     def uses_paper_method(self) -> bool:
         """Whether the method is one of those that can only be fitted to complete rows."""
-        return self.settings.method not in ("auto", "tables", "gaussian")
+        return self.settings.method not in PILOT_METHODS
 
     def families(self, table: Table, given: Mapping[Hashable, Family] | None = None) -> list[Family]:
         """Return each group's family: as `given` for its nodes, or else on the complete rows of `table`."""

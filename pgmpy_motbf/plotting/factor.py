@@ -80,7 +80,7 @@ def _legend(ax: Axes, headroom: bool) -> None:
 
 def _prior_scene(prior: Any, scene: Scene, kind: str, domains: Mapping) -> Scene:
     shown = [*scene.term.variables, *scene.held]
-    if not hasattr(prior, "dense") or set(prior.variables) != set(shown):
+    if not hasattr(prior, "_dense") or set(prior.variables) != set(shown):
         raise ValueError(f"`prior` must be an MoTBFFactor over the same variables, {shown}; got {prior!r}.")
     if kind in ("heatmap", "surface"):
         raise ValueError(f"One {kind} would hide the other; use kind='contour' with `prior`.")

@@ -38,12 +38,14 @@ def test_a_diagnosis_that_is_verified_only_after_a_high_test(seed):
 
 
 def test_a_relation_that_folds_back_is_not_straightened():
-    rng = np.random.default_rng(0)
-    y = rng.normal(size=1000)
-    x = rng.normal(y**2, 0.3)
-    model = fitted(y, x, (x > 0.7) & (rng.random(1000) < 0.7))[0]
-    whole = pd.DataFrame({"child": x, "parent": y})
-    assert model.score_samples(whole).mean() > fitted(y, x, x > np.inf)[0].score_samples(whole).mean() - 0.05
+    losses = []
+    for rng in map(np.random.default_rng, range(5)):
+        y = rng.normal(size=1000)
+        x = rng.normal(y**2, 0.3)
+        model = fitted(y, x, (x > 0.7) & (rng.random(1000) < 0.7))[0]
+        whole = pd.DataFrame({"child": x, "parent": y})
+        losses.append((fitted(y, x, x > np.inf)[0].score_samples(whole) - model.score_samples(whole)).mean())
+    assert np.mean(losses) < 0.05
 
 
 def problem_of(**columns):

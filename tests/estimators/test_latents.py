@@ -22,7 +22,7 @@ from pgmpy_motbf import (
 )
 from pgmpy_motbf.estimators import latents
 from pgmpy_motbf.estimators.latents import unidentified
-from pgmpy_motbf.inference import batch
+from pgmpy_motbf.inference.rows import table as row_answers
 
 pytestmark = pytest.mark.filterwarnings("error:The data cannot identify")
 
@@ -329,9 +329,9 @@ def test_rows_with_many_patterns_of_gaps_are_answered_together_as_they_are_apart
     )
     model = fit(data)
     gappy = data[:25].astype(float).mask(np.random.default_rng(0).random((25, 6)) < 0.3)
-    parts, answer_part = [], batch.answer_part
+    parts, answer_part = [], row_answers.answer_part
     monkeypatch.setattr(
-        batch, "answer_part", lambda part, summary: parts.append(part) or answer_part(part, summary)
+        row_answers, "answer_part", lambda part, summary: parts.append(part) or answer_part(part, summary)
     )
 
     def results():
@@ -344,7 +344,7 @@ def test_rows_with_many_patterns_of_gaps_are_answered_together_as_they_are_apart
         return np.column_stack(found), len(parts)
 
     together, few = results()
-    monkeypatch.setattr(batch, "pooled", lambda network, columns, groups: groups)
+    monkeypatch.setattr(row_answers, "pooled", lambda network, columns, groups: groups)
     apart, many = results()
     assert together == pytest.approx(apart, abs=1e-3)
     assert few < many / 5

@@ -106,7 +106,7 @@ def test_softmax_and_its_leave_one_out_match_refitting(states):
         return peer.predict_log_proba(features.T[[row]])[0, codes[row]]
 
     exact = np.array([refitted(row) for row in range(8)])
-    optimism = np.log(fit.chances[codes[:8], np.arange(8)]) - exact
+    optimism = np.log(fit.probabilities[codes[:8], np.arange(8)]) - exact
     assert np.abs(fit.held_out()[:8] - exact).sum() < 0.3 * optimism.sum()
 
 

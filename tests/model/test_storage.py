@@ -42,7 +42,7 @@ def answers(model):
     for node in (node for node in model if node not in ("larger", "cost")):
         others = [other for other in model if other != node]
         posteriors = VariableElimination(model).query(others, {node: rows[node].iloc[0]}, joint=False)
-        found += [p._dense().coefs if hasattr(p, "dense") else p.values for p in posteriors.values()]
+        found += [p._dense().coefs if hasattr(p, "_dense") else p.values for p in posteriors.values()]
     return [np.asarray(part).tobytes() for part in found]
 
 

@@ -16,7 +16,7 @@ from pgmpy_motbf import (
 )
 from pgmpy_motbf.bases import States
 from pgmpy_motbf.cpds import RegressionLaw
-from pgmpy_motbf.projection import cpds
+from pgmpy_motbf.projection import tables
 from tests.regressions import linear, regression
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -126,7 +126,7 @@ def test_a_comparison_keeps_its_probability(fn, wanted):
 
 
 def test_a_table_that_has_no_room_reports_what_it_misses(monkeypatch):
-    monkeypatch.setattr(cpds, "MAX_TABULATED", 20_000)
+    monkeypatch.setattr(tables, "MAX_TABULATED", 20_000)
     with pytest.warns(UnresolvedWarning, match="miss the tolerance of 0.0001.*'x'"):
         cpd = pair(stats.uniform(), lambda p: stats.uniform(0, p["z"])).to_motbf().get_cpds("x")
     error = total_variation(cpd, stats.uniform(0, LEVELS[0]), {"z": LEVELS[0]})

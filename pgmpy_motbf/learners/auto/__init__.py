@@ -8,5 +8,5 @@ Read `table` first: it runs the steps, which are
 2. `knots`, as dense as the pilot is sharp, within each variable's `extent`.
 3. `refinement` and `calibration`, in which the rows correct the table.
 
-`gaussian` and `clusters` are the plainer pilots of ``method="gaussian"`` and of EM.
+`gaussian` is the plain pilot of ``method="gaussian"``.
 """
