@@ -7,6 +7,7 @@ Read `terms` and `restrict` for what is integrated, and then `integrator`, which
 3. `program` runs the plan on numbers, in forward and backward `passes` whose steps are each a `contraction`.
 
 Where the exact rule is slow, `refinement` repeats these with fewer nodes. `traceback` draws from a finished pass.
+Small discrete tables need none of this, and go straight to `buckets`.
 """
 
 from .integrator import Integrator, posterior_job

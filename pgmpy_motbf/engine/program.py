@@ -17,7 +17,7 @@ from .rules import Rule
 from .terms import ROW_AXIS, ROWS, Term, Terms, row_count
 
 # With every leaf near one, a total within these bounds has lost nothing to underflow or overflow.
-_SAFE_TOTAL = 1e-100, 1e100
+SAFE_TOTAL = 1e-100, 1e100
 # Entries of an array from which it pays to skip the zeros of a matrix that is applied to it.
 _WORTH_BANDING = 20_000
 # Entries held for one block of rows: enough to spread the cost of a step, few enough to stay in cache.
@@ -288,7 +288,7 @@ class Program:
         for axis in reversed(result.axes[bool(layout.rows) :]):
             total = total @ axis.integrals
         least, most = (total.min(), total.max()) if layout.rows else (total, total)
-        if not (in_logs or (least > _SAFE_TOTAL[0] and most < _SAFE_TOTAL[1])):
+        if not (in_logs or (least > SAFE_TOTAL[0] and most < SAFE_TOTAL[1])):
             return None
         log_total = np.log(total) + shift
         divisor = np.where(total > 0, total, np.inf) if in_logs else total

@@ -25,6 +25,7 @@ from ..cpds import (
     gaussian_law,
 )
 from ..engine import Integrator, Term, Terms, Total
+from ..engine.buckets import elimination_turns
 from ..factors import MoTBFCPD
 from ..factors.algebra import from_discrete, with_states
 from ..factors.checks import improper
@@ -110,6 +111,15 @@ class Network:
     def lasting(self) -> set[Term | Total]:
         """The terms of all the tables. Work on them alone serves any evidence."""
         return set(self.terms_of(self.terms))
+
+    @cached_property
+    def turns(self) -> dict[Hashable, int] | None:
+        """If every CPD is one table of states, each node's turn in an order of elimination for any question."""
+        terms: list = self.terms_of(self.terms)
+        discrete = len(terms) == len(self.terms) and all(
+            isinstance(axis, States) for axis in self.axes.values()
+        )
+        return elimination_turns(terms) if discrete and not self.has_laws else None
 
     @property
     def has_laws(self) -> bool:

@@ -4,14 +4,15 @@
 """
 
 from contextlib import suppress
-from math import prod
+from math import log, prod
 from typing import Any
 
 import numpy as np
 
 from ..bases import States
 from ..cpds import RegressionLaw
-from ..engine import ROW_AXIS, ROWS, Order, Points, Term, Terms, condition, posterior_job
+from ..engine import ROW_AXIS, ROWS, Order, Points, Term, Terms, condition, posterior_job, restrict
+from ..engine.buckets import eliminate
 from ..limits import TooLargeError
 from ..projection.regression import LAW_ERROR, LawAtRows, law_term
 from .gaussian import closed_form, whole_block
@@ -33,8 +34,23 @@ _EXACT_BUDGET, _MAX_BUDGET, _NODE_BUDGET = 2e10, 5e9, 5e6
 _MESH_NODES, _MOST_NODES, _MOST_ROW_NODES = 300, 4000, 128
 
 
+def _small_tables(part: Part) -> Answer | None:
+    """Return the joint posterior in a discrete network whose tables stay small."""
+    network, targets = part.network, tuple(part.targets)
+    if part.likelihoods or not network.turns:
+        return None
+    terms: Any = restrict(network.terms_of(part.nodes), Points(part.points))
+    if (masses := eliminate(terms, targets, network.turns)) is None:
+        return None
+    axes: Any = tuple([network.axes[target] for target in targets])
+    posteriors = [Term(targets, axes, masses / masses.sum())] if targets else []
+    return Answer(posteriors, log(masses.sum()), Diagnostics("contraction", 0.0))
+
+
 def _contraction(part: Part, joint: bool, order: Order) -> Answer:
     """Answer a part that has only tables: put the evidence into them, and integrate their product."""
+    if order == "greedy" and (joint or len(part.targets) < 2) and (answer := _small_tables(part)):
+        return answer
     network = part.network
     terms, log_scale = condition([*network.terms_of(part.nodes), *part.likelihoods], Points(part.points))
     if not terms or log_scale == -np.inf:

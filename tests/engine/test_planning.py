@@ -8,11 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pgmpy_motbf import TooLargeError
+from pgmpy_motbf import TooLargeError, VariableElimination
 from pgmpy_motbf.bases import Splines, States
 from pgmpy_motbf.engine import ROW_AXIS, ROWS, Integrator, Job, Term, compiler, passes, search
 from pgmpy_motbf.engine.banded import Banded
-from tests.networks import BruteForce, random_splines, random_term
+from pgmpy_motbf.engine.buckets import eliminate, elimination_turns
+from tests.networks import BruteForce, network_of, random_splines, random_term
 
 SCOPES = ["xA", "yxA", "zxy", "Bzy", "wBx", "wyz", "x"]
 
@@ -102,3 +103,27 @@ def test_a_banded_matrix_acts_as_its_dense_form(rows, columns, at, data):
     np.testing.assert_allclose(
         banded.along(array, at), np.moveaxis(np.tensordot(dense, array, (1, at)), 0, at), atol=1e-12
     )
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(st.integers(0, 10**6), st.integers(0, 3))
+def test_buckets_in_one_order_for_any_question_agree_with_einsum(seed, kept):
+    rng, names = np.random.default_rng(seed), list("ABCDEFG")
+    axes = {name: States(range(rng.integers(1, 5))) for name in names}
+    scopes = ["".join([name, *rng.permutation(names[:at])[:2]]) for at, name in enumerate(names)]
+    terms = [random_term(rng, scope, [axes[name] for name in scope]) for scope in scopes]
+    keep, used = rng.permutation(names[:5])[:kept].tolist(), [*terms[:5], terms[6]]
+    wanted = np.einsum(
+        ",".join([*scopes[:5], scopes[6]]) + "->" + "".join(keep), *(term.coefs for term in used)
+    )
+    assert eliminate(used, keep, elimination_turns(terms)) == pytest.approx(wanted, rel=1e-12)
+
+
+def test_small_discrete_tables_need_no_plan_unless_their_product_underflows(monkeypatch):
+    coin, tosses = States("ht"), range(400)
+    tables = {t: [Term((t, t - 1), (coin, coin), np.array([[0.9, 0.1], [0.1, 0.9]]))] for t in tosses[1:]}
+    inference = VariableElimination(network_of({0: [Term((0,), (coin,), np.full(2, 0.5))], **tables}))
+    flips = {t: "ht"[t % 2] for t in tosses}
+    assert inference.log_evidence(flips) == pytest.approx(np.log(0.5) + 399 * np.log(0.1))
+    monkeypatch.setattr(compiler.Compiler, "program", None)
+    assert inference.query([2], {0: "h"}).values == pytest.approx([0.82, 0.18])
