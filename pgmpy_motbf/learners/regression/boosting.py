@@ -12,9 +12,10 @@ Loss = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]
 """From (function, row) changes to their weighted gradient and curvature, and each row's log-likelihood."""
 
 # In a round, each fold's booster tries to split so many terms, and takes this share of the best few splits.
-_FOLDS, _BASES, _KEPT, _RATE = 4, 60, 8, 0.4
+# A larger share is quicker, and costs classes up to a tenth of their log-loss.
+_FOLDS, _BASES, _KEPT, _RATE = 4, 60, 6, 0.25
 # Rounds: at the most, before the first gain, and after the last.
-_ROUNDS, _FIRST_ROUNDS, _PATIENCE = 36, 3, 4
+_ROUNDS, _FIRST_ROUNDS, _PATIENCE = 80, 3, 8
 # Rows' worth of belief that a term has no effect.
 _RIDGE = 3.0
 # Rows from which boosting is tried, and the nats a row and in all that it must gain: its terms slow every query.
