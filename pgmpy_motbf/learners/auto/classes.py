@@ -65,10 +65,6 @@ class Frequencies:
         counts = np.bincount(sample.x.astype(np.intp) * count + combination, sample.weights, states * count)
         return cls(frequencies(counts.reshape(states, count)))
 
-    def natural_parameters(self) -> np.ndarray:
-        """Return the log of each entry, in a row."""
-        return np.log(self.table).ravel()
-
     def probabilities(self, inputs: Inputs) -> np.ndarray:
         return self.table[:, inputs.configurations[0]]
 

@@ -121,13 +121,6 @@ class ConditionalGaussian:
             sums[:] = [(weighted * (combination == at)) @ columns.T for at in range(count)]
         return form.fit(sums)
 
-    def natural_parameters(self) -> np.ndarray:
-        """Return the (combination, column, column) coefficients of the log density in the products of columns."""
-        errors = _errors(self.coefs) * (self.form.scale.width / self.sds)[:, None]
-        parameters = -0.5 * errors[:, :, None] * errors[:, None]
-        parameters[:, 0, 0] -= np.log(self.sds) + LOG_ROOT_TWO_PI
-        return parameters
-
     def locate(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and standard deviation at each row."""
         combination, scale = inputs.configurations[0], self.form.scale
