@@ -83,15 +83,21 @@ def warm_start(problem: Problem, progress: tqdm) -> WarmStart:
 def _first_fit(problem: Problem, selected: Collection[Hashable], progress: tqdm) -> WarmStart:
     """Fit each family to its complete rows, once censored cells and the `selected` columns are imputed.
 
-    The columns of a family that has few complete rows are imputed too.
+    A family that has few complete rows takes imputed ones. The others do not, since rough draws would blur them.
     """
-    table, scarce = problem.table, set()
+    table, scarce = problem.table, {}
     for node in problem.free:
         observed = [name for name in problem.members(node) if name in table.columns]
         empty = np.any([table.columns[name].empty for name in observed if name not in selected], axis=0)
         if len(table.weights) - empty.sum() < min(_ROWS_A_MEMBER * len(observed), len(table.weights) / 2):
-            scarce.update(observed)
-    return _fit(problem, regression_draws(problem, selected, scarce), progress)
+            scarce[node] = observed
+    rough = regression_draws(problem, selected, set().union(*scarce.values()))
+    if problem.classes or not scarce:
+        return _fit(problem, rough, progress)
+    progress.update()
+    given = {node: rough.conditional(node, problem.members(node)[1:]) for node in scarce}
+    families = problem.families(regression_draws(problem, selected, ()), given)
+    return WarmStart(problem.learn(families, final=False), table)
 
 
 def _fit(problem: Problem, table: Table, progress: tqdm, previous: Network | None = None) -> WarmStart:
