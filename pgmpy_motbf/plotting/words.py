@@ -42,14 +42,14 @@ def percent(probability: float) -> str:
 
     Examples
     --------
-    >>> [percent(p) for p in (0, 1e-9, 0.0123, 0.5, 0.9999, 1)]
-    ['0%', '<0.1%', '1.2%', '50%', '>99.9%', '100%']
+    >>> [percent(p) for p in (0, 1e-9, 0.0123, 0.09999, 0.9999, 1)]
+    ['0%', '<0.1%', '1.2%', '10%', '>99.9%', '100%']
     """
     if probability <= 0 or probability >= 1 - 1e-15:
         return f"{abs(probability):.0%}"
     if not 0.001 <= probability <= 0.999:
         return "<0.1%" if probability < 0.5 else ">99.9%"
-    return f"{probability:.0%}" if 0.1 <= probability <= 0.9 else f"{probability:.1%}"
+    return f"{probability:.0%}" if 0.1 <= round(probability, 3) <= 0.9 else f"{probability:.1%}"
 
 
 def assignment(values: Mapping[Hashable, Any]) -> str:

@@ -143,7 +143,9 @@ class Dictionary:
     def additive(self, *parts: Mapping[Product, np.ndarray]) -> Additive:
         """Return the sum of some functions, each given by the (function,) coefficients of its products."""
         products = list(dict.fromkeys([(), *(product for part in parts for product in part)]))
-        coefs = np.transpose([sum(part.get(product, 0.0) for part in parts) for product in products])
+        coefs = np.transpose(
+            np.broadcast_arrays(*(sum(part.get(p, 0.0) for part in parts) for p in products))
+        )
         order = sorted(range(len(products)), key=lambda at: len(products[at]))
         terms = [products[at] for at in order[1:]]
         ramps = {factor: at for at, factor in enumerate(dict.fromkeys(f for term in terms for f in term))}
