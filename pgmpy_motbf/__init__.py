@@ -28,6 +28,7 @@ from .wrappers import MoTBFClassifier, MoTBFRegressor
 
 install()
 
+__version__ = "0.2.0"
 __all__ = [
     "ApproxInference",
     "BeliefPropagation",
