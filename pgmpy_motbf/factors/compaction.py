@@ -56,6 +56,12 @@ class _Grid(NamedTuple):
         return Splines(self.edges[list(knots)], degree, recording=recording)
 
 
+def _rounded(edges: np.ndarray) -> np.ndarray:
+    """Return `edges` as short decimals, which read better as knots. None moves by over a twentieth of a cell."""
+    width = max(np.diff(edges).min(), np.spacing(np.abs(edges).max()))
+    return edges.round(1 - int(np.floor(np.log10(width))))
+
+
 def _through(values: np.ndarray, matrices: Sequence[np.ndarray]) -> np.ndarray:
     for at, matrix in enumerate(matrices):
         values = along(values, at, matrix)
@@ -101,9 +107,8 @@ class _Target:
                 kept = slice(first, below.searchsorted(below[-1] - min(tail, below[-1] / 4)) + 1)
                 edges, below = edges[kept], below[kept]
                 places = below / below[-1] + (edges - edges[0]) / np.ptp(edges)
-                grids[at] = _Grid(
-                    axis, np.interp(np.linspace(places[0], places[-1], cells + 1), places, edges)
-                )
+                edges = np.interp(np.linspace(places[0], places[-1], cells + 1), places, edges)
+                grids[at] = _Grid(axis, _rounded(edges).clip(*grids[at].edges[[0, -1]]))
         return replace(self, grids=grids)
 
     def fit(self, axes: Sequence[Axis], steps: int) -> tuple[np.ndarray, np.ndarray]:
@@ -168,7 +173,7 @@ def _first_target(
         else:
             low, high = ranges.get(variable, (axis.lower, axis.upper))
             low, high = (low, high) if low < high else (axis.lower, axis.upper)
-            edges = np.linspace(low, high, coarse + 1)
+            edges = np.r_[low, _rounded(np.linspace(low, high, coarse + 1))[1:-1], high]
         grids.append(_Grid(axis, edges))
     tail = _TAIL_SHARE * error
     return _Target(grids, leading, density).focused(tail / 4, fine).focused(tail, fine)

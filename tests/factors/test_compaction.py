@@ -37,6 +37,11 @@ def test_a_density_is_within_its_error_of_the_truth(law, error, degree):
     assert integrate.quad(short.pdf, *short.domains["x"], points=short.axes["x"].edges)[0] == pytest.approx(1)
 
 
+def test_knots_are_short_decimals():
+    knots = posterior(stats.norm(np.pi * 30, 3)).compact(0.01).axes["x"].edges
+    assert len(knots) > 2 and (knots == knots.round(4)).all()
+
+
 def variation(cpd, short, data, count=60):
     """Return the mean total variation at random values of the parents, by the trapezoid rule."""
     rng, y = np.random.default_rng(0), data[cpd.variable]
