@@ -1,14 +1,15 @@
-"""The highest point of a product of terms: max-product on a grid, then gradient ascent from its best points."""
+"""The highest point of a product of terms: max-product on grids that close in on it, then gradient ascent."""
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from functools import cache, partial
-from math import ceil
+from math import ceil, log
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import Bounds, minimize
 
-from ..bases import Basis, Cells, common_recording, rough_moments
+from ..bases import Basis, Cells, Recording, common_recording, rough_moments
 from ..engine import Integrator, Job, Points, Term, Terms, posterior_job, restrict, visible
 from ..engine.arithmetic import MAXIMAL
 from ..engine.program import Program
@@ -17,17 +18,22 @@ from ..engine.terms import continuous_axes
 from ..engine.traceback import trace_back
 
 Point = dict[Hashable, float]
-Starts = dict[Hashable, np.ndarray]
-"""For each variable, its number or the position of its state at each start."""
+"""For each variable, its number or the position of its state."""
 
-# A peak that the grid straddles may be higher than the grid's best, so rivals within this many nats are tried too.
-_RIVALS, _RIVAL_GAP = 3, 1.5
+# A peak that a grid straddles may be higher than the grid's best point, so any within so many nats is a rival. Each
+# further grid is three times as fine around the rivals, which leaves a ninth of the error.
+_RIVAL_GAPS, _FINER = (4.0, 1.0, 0.2, 0.04), 3
 # Grid points in a cell, and the most nanoseconds that a plan of four terms on them may cost. Each is tried in turn.
 _GRIDS = ((12, 2e4), (6, 5e4), (3, 2e5), (2, 3e6), (1, 3e6), (0.5, np.inf))
+# The breaks that even a coarse grid has points at. A learned basis has four.
+_FEW_BREAKS = 8
+# The share of a domain by which a point keeps off an atom that it must not be taken for.
+_OFF_ATOM = 1e-12
 # The nanoseconds that a search for a better plan on a grid is taken to save.
 _STAKE = 1e7
-# The step of a finite difference, in cells; and the slope, in nats a cell, that counts as level.
-_STEP, _LEVEL = 1e-4, 1e-6
+# The step of a finite difference, in cells; the slope, in nats a cell, that counts as level; and the relative gain that
+# counts as none.
+_STEP, _LEVEL, _STALLED = 1e-4, 1e-6, 1e-13
 # A function jumps where its two sides differ by this share.
 _JUMP = 0.01
 # Keeps the ascent finite where it overshoots into a zero.
@@ -39,7 +45,18 @@ def _grid(bases: Sequence[Basis], density: float) -> Rule:
     edges = edges if density >= 1 else np.union1d(edges[::2], edges[-1:])
     order = min(ceil(density), 1 + 4 * sum(basis.degree for basis in bases))
     cells = Cells(edges, order, recording=common_recording(bases))
-    return Rule(cells.recording.round(cells.nodes.ravel()), np.ones(cells.smooth_size), cells)
+    # Nodes within the cells would miss a peak at a kink or a jump by far more than they miss a smooth one.
+    rough = [basis for basis in bases if len(basis.breaks) <= _FEW_BREAKS or density > 1]
+    breaks = [basis.breaks for basis in rough] + [np.nextafter(basis.jumps, -np.inf) for basis in rough]
+    nodes = np.concatenate([cells.nodes.ravel(), edges[[0, -1]], *breaks]).clip(cells.lower, cells.upper)
+    nodes += (
+        _OFF_ATOM
+        * np.ptp(edges)
+        * np.isin(nodes, cells.recording.atoms)
+        * np.where(nodes < cells.upper, 1, -1)
+    )
+    nodes = np.unique(cells.recording.round(nodes))
+    return Rule(nodes, np.ones(len(nodes)), cells)
 
 
 def _grid_program(terms: Terms, job: Job, integrator: Integrator) -> Program:
@@ -59,42 +76,75 @@ def _grid_program(terms: Terms, job: Job, integrator: Integrator) -> Program:
     return compiler.affordable(program, whole=True)
 
 
+def atom_height(recording: Recording, sd: float) -> float:
+    """Return the log that makes an atom a density, by spreading it over one unit or else a tenth of the sd."""
+    return -log(recording.unit or sd / 10 or 1.0)
+
+
 def _atom_heights(
     terms: Terms, grids: Mapping[Hashable, Rule], integrator: Integrator
 ) -> dict[Hashable, float]:
-    """Return logs that make each atom a density, by spreading it over one unit or else a tenth of the sd."""
     with_atoms, heights = [variable for variable, grid in grids.items() if len(grid.atoms)], {}
     marginals = integrator.solve(terms, posterior_job(with_atoms, joint=False)).terms if with_atoms else []
     for variable, marginal in zip(with_atoms, marginals):
         basis = marginal.basis(variable)
-        heights[variable] = -np.log(
-            basis.recording.unit or rough_moments(basis, marginal.coefs)[1] / 10 or 1.0
-        )
+        heights[variable] = atom_height(basis.recording, float(rough_moments(basis, marginal.coefs)[1]))
     return heights
 
 
-def _best_on_grid(
-    program: Program, slots: list, coupled: Collection[Hashable]
-) -> list[dict[Hashable, np.ndarray]]:
-    """Return the grid's best point, then the best ones through other states or local peaks of `coupled` variables."""
-    if (best := program.fill(slots, MAXIMAL)) == -np.inf:
-        return []
-    found, rivals, weight_slots = [trace_back(program, slots)], [], program.layout.weight_slots
-    for variable, message in program.messages(slots, MAXIMAL).items() if coupled else ():
-        heights = message + slots[weight_slots[variable]]
-        peaks = (heights > best - _RIVAL_GAP) & (variable in coupled)
-        if variable in program.rules:
-            smooth = heights[: program.rules[variable].cells.smooth_size]
-            peaks[1 : len(smooth)] &= smooth[1:] > smooth[:-1]
-            peaks[: len(smooth) - 1] &= smooth[:-1] >= smooth[1:]
-        rivals += [(heights[at], variable, at) for at in peaks.nonzero()[0]]
-    for _, variable, at in sorted(rivals, key=lambda rival: -rival[0]):
-        if len(found) <= _RIVALS and all(start[variable] != at for start in found):
-            held, slot = list(slots), weight_slots[variable]
-            held[slot] = np.where(np.arange(len(slots[slot])) == at, 0.0, -np.inf)
-            program.fill(held, MAXIMAL)
-            found.append(trace_back(program, held))
-    return found
+def _has_rival(heights: np.ndarray, grid: Rule | None, floor: float) -> bool:
+    """Whether a variable's max-marginal passes `floor` at several states, atoms or local peaks."""
+    peaks = heights > floor
+    if grid:
+        smooth = heights[: grid.size - len(grid.atoms)]
+        peaks[1 : len(smooth)] &= smooth[1:] > smooth[:-1]
+        peaks[: len(smooth) - 1] &= smooth[:-1] >= smooth[1:]
+    return bool(peaks.sum() > 1)
+
+
+def _finer_nodes(grid: Rule, heights: np.ndarray, floor: float, best: int) -> np.ndarray:
+    """Return closer nodes around those whose max-marginal is highest, and above `floor`. The `best` one stays.
+
+    They are never more than those within the cells of the first grid, so no later grid costs much more.
+    """
+    count, cells = grid.size - len(grid.atoms), grid.cells
+    nodes = np.concatenate([[cells.lower], grid.nodes[:count], [cells.upper]])
+    padded = np.concatenate([[-np.inf], heights[:count], [-np.inf]])
+    places = np.arange(1, _FINER * (count + 1)) / _FINER
+    nearby = np.maximum(padded[np.floor(places).astype(int)], padded[np.ceil(places).astype(int)])
+    highest = np.argsort(-nearby)[: min(np.count_nonzero(nearby > floor), cells.smooth_size)]
+    kept = np.append(places[highest], min(best + 1, count))
+    return np.unique(cells.recording.round(np.interp(kept, np.arange(count + 2), nodes)))
+
+
+def _best_on_grids(
+    terms: Terms, program: Program, coupled: Collection[Hashable], integrator: Integrator
+) -> Point:
+    """Return the best point of ever finer grids, once no `coupled` variable has a rival; nothing if all are zero."""
+    compiler, bases = integrator.compiler, continuous_axes(terms)
+    atom_heights = _atom_heights(terms, program.rules, integrator)
+    for gap in (*_RIVAL_GAPS, 0.0):
+        grids, weight_slots = program.rules, program.layout.weight_slots
+        slots = program.load(terms, MAXIMAL)
+        for v, height in atom_heights.items():
+            slots[weight_slots[v]] = height * (np.arange(-grids[v].size, 0) >= -len(grids[v].atoms))
+        if (top := float(program.fill(slots, MAXIMAL))) == -np.inf:
+            return {}
+        best = {v: at.item() for v, at in trace_back(program, slots).items()}
+        if not (gap and coupled):
+            break
+        heights = {v: logs + slots[weight_slots[v]] for v, logs in program.messages(slots, MAXIMAL).items()}
+        if not any(_has_rival(heights[v], grids.get(v), top - gap) for v in coupled):
+            break
+        finer = {}
+        for v, grid in grids.items():
+            nodes = _finer_nodes(grid, heights[v], top - gap, best[v])
+            finer[v] = compiler.rule(
+                bases[v], nodes.tobytes(), partial(Rule, nodes, np.ones(len(nodes)), grid.cells)
+            )
+        job = program.job._replace(varying=None)
+        program = compiler.program(terms, job, finer, frozenset(range(len(terms))), program.plan, stake=0.0)
+    return {v: float(grids[v].nodes[at]) if v in grids else at for v, at in best.items()}
 
 
 def _jumps(term: Term, variable: Hashable) -> np.ndarray:
@@ -111,21 +161,21 @@ def _jumps(term: Term, variable: Hashable) -> np.ndarray:
     return np.append(inner, [basis.lower, basis.upper])
 
 
-def _box(terms: Sequence[Term], variable: Hashable, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the least and greatest values around each `x` between which none of a variable's `terms` jumps."""
-    bases, x = [term.basis(variable) for term in terms], x[:, None]
-    recording, each = common_recording(bases), [_jumps(term, variable) for term in terms]
-    jumps = np.concatenate(each)
+def _box(terms: Sequence[Term], variable: Hashable, x: float) -> tuple[float, float]:
+    """Return the least and greatest values around `x` between which none of a variable's `terms` jumps."""
+    bases = [term.basis(variable) for term in terms]
+    recording, jumps = common_recording(bases), np.concatenate([_jumps(term, variable) for term in terms])
+    if x in recording.atoms:
+        return x, x
     # A cell holds its lower edge, and the last one its upper edge too.
     ends = np.where(jumps == min(basis.upper for basis in bases), jumps, np.nextafter(jumps, -np.inf))
     # An end must not be taken for an atom, and a value must not be rounded to a step beyond it.
-    margin = 1e-12 * np.ptp(jumps) * (jumps[:, None] == recording.atoms).any(axis=1) + 1e-5 * recording.unit
-    starts, ends = recording.steps_within(jumps + margin, ends - margin)
-    lower, upper = (
-        np.where(jumps <= x, starts, -np.inf).max(axis=1),
-        np.where(jumps > x, ends, np.inf).min(axis=1),
+    margin = (
+        _OFF_ATOM * np.ptp(jumps) * (jumps[:, None] == recording.atoms).any(axis=1) + 1e-5 * recording.unit
     )
-    return np.minimum(lower, x[:, 0]), np.where(upper < np.inf, np.maximum(upper, x[:, 0]), x[:, 0])
+    starts, ends = recording.steps_within(jumps + margin, ends - margin)
+    lower, upper = starts[jumps <= x].max(initial=-np.inf), ends[jumps > x].min(initial=np.inf)
+    return min(lower, x), max(upper, x) if upper < np.inf else x
 
 
 @cache
@@ -134,60 +184,46 @@ def _stencil(count: int) -> np.ndarray:
     return np.pad(np.kron(np.eye(count, dtype=int), [1, 2]), [(0, 0), (1, 0)])
 
 
-def _values(terms: Terms, points: Mapping[Hashable, np.ndarray], integrator: Integrator) -> np.ndarray:
-    rows: Any = restrict(terms, Points(points))
-    return (rows[0] if len(rows) == 1 else integrator.contract(rows)).coefs
-
-
 def _ascend(
-    factors: Sequence[Terms], starts: Starts, grids: Mapping[Hashable, Rule], integrator: Integrator
-) -> tuple[Starts, np.ndarray]:
-    """Move the variables of `grids` from each start to a local peak, short of any jump; return the log heights too.
-
-    The starts are independent, so one run of L-BFGS on the sum of their heights moves them all.
-    """
-    count, place = len(next(iter(starts.values()))), {variable: at for at, variable in enumerate(grids)}
+    factors: Sequence[Terms], start: Point, grids: Mapping[Hashable, Rule], integrator: Integrator
+) -> tuple[float, Point]:
+    """Move the variables of `grids` to a local peak by L-BFGS, short of any jump. Return its log height, and it."""
+    place = {variable: at for at, variable in enumerate(grids)}
     holders: dict[Hashable, list] = {variable: [] for variable in grids}
-    moving, constant = [], np.zeros(count)
+    stencils = []
     for terms in factors:
         scope = visible(terms)
-        if free := [variable for variable in scope if variable in grids]:
-            fixed = {v: starts[v].repeat(1 + 2 * len(free)) for v in scope if v not in grids}
-            moving.append((terms, free, np.array([place[v] for v in free]), fixed))
-        else:
-            constant += np.log(np.maximum(_values(terms, {v: starts[v] for v in scope}, integrator), _FLOOR))
+        free = [variable for variable in scope if variable in grids]
+        fixed = {v: np.full(1 + 2 * len(free), start[v]) for v in scope if v not in grids}
+        stencils.append((terms, free, np.array([place[v] for v in free], dtype=int), fixed))
         for term in terms:
             for variable in grids.keys() & term.variables:
                 holders[variable].append(term)
-    if not grids:
-        return starts, constant
-    origin, (lower, upper, scale) = np.array([starts[v] for v in grids]), np.empty((3, len(grids), count))
-    for at, (variable, grid) in enumerate(grids.items()):
-        x, edges = origin[at], grid.cells.edges
-        lower[at], upper[at] = np.where(
-            (x[:, None] == grid.atoms).any(axis=1), x, _box(holders[variable], variable, x)
-        )
-        scale[at] = np.diff(edges)[edges[1:-1].searchsorted(x, "right")]
-    tried = {}
+    origin = np.array([start[v] for v in grids])
+    lower, upper = np.reshape([_box(holders[v], v, start[v]) for v in grids], (-1, 2)).T
+    edges = [grid.cells.edges for grid in grids.values()]
+    scale = np.array([np.diff(each)[each[1:-1].searchsorted(x, "right")] for each, x in zip(edges, origin)])
+    tried = []
 
     def descent(steps: np.ndarray) -> tuple[float, np.ndarray]:
-        shifts = steps.reshape(origin.shape) + _STEP * np.array([0, -1, 1])[:, None, None]
-        trios = np.clip(origin + scale * shifts, lower, upper)
-        heights, rise = constant.copy(), np.zeros(origin.shape)
-        for terms, free, at, fixed in moving:
-            points = trios[_stencil(len(at)), at[:, None]].swapaxes(1, 2).reshape(len(at), -1)
-            values = _values(terms, {**fixed, **dict(zip(free, points))}, integrator).reshape(count, -1).T
-            heights += np.log(centre := np.maximum(values[0], _FLOOR))
+        trios = np.clip(origin + scale * (steps + _STEP * np.array([[0], [-1], [1]])), lower, upper)
+        height, rise = 0.0, np.zeros(len(origin))
+        for terms, free, at, fixed in stencils:
+            points = Points({**fixed, **dict(zip(free, trios[_stencil(len(at)), at[:, None]]))})
+            rows: Any = restrict(terms, points)
+            values = (rows[0] if len(rows) == 1 else integrator.contract(rows)).coefs
+            height += log(centre := max(values[0], _FLOOR))
             rise[at] += (values[2::2] - values[1::2]) * (centre > _FLOOR) / centre
-        tried[steps.tobytes()] = trios[0], heights
-        return -heights.sum(), (-rise * scale / np.maximum(trios[2] - trios[1], _FLOOR)).ravel()
+        tried.append((height, {**start, **dict(zip(grids, trios[0].tolist()))}))
+        return -height, -rise * scale / np.maximum(trios[2] - trios[1], _FLOOR)
 
-    bounds = np.column_stack([((end - origin) / scale).ravel() for end in (lower, upper)])
-    options = {"ftol": 1e-13, "gtol": _LEVEL}
-    minimize(descent, np.zeros(origin.size), method="L-BFGS-B", jac=True, bounds=bounds, options=options)
-    points, heights = (np.array(each) for each in zip(*tried.values()))
-    best, rows = heights.argmax(axis=0), np.arange(count)
-    return {**starts, **dict(zip(grids, points[best, :, rows].T))}, heights[best, rows]
+    if grids:
+        bounds = Bounds((lower - origin) / scale, (upper - origin) / scale)
+        options = {"ftol": _STALLED, "gtol": _LEVEL}
+        minimize(descent, np.zeros(len(origin)), method="L-BFGS-B", jac=True, bounds=bounds, options=options)
+    else:
+        descent(origin)
+    return max(tried, key=itemgetter(0))
 
 
 def highest_point(factors: Sequence[Terms], integrator: Integrator, lasting: Collection[Any] = ()) -> Point:
@@ -207,30 +243,20 @@ def highest_point(factors: Sequence[Terms], integrator: Integrator, lasting: Col
     terms = [term for factor in factors for term in factor]
     varying = tuple(at for at, term in enumerate(terms) if term not in lasting) if lasting else None
     program = _grid_program(terms, Job(marginals=tuple(visible(terms)), varying=varying), integrator)
-    grids, atom_heights = program.rules, _atom_heights(terms, program.rules, integrator)
+    grids = program.rules
     coupled = {v for scope in map(visible, factors) if not grids.keys().isdisjoint(scope) for v in scope}
     with np.errstate(divide="ignore"):
-        slots = program.load(terms, MAXIMAL)
-        for variable, height in atom_heights.items():
-            is_atom = np.arange(grids[variable].size) >= grids[variable].cells.smooth_size
-            slots[program.layout.weight_slots[variable]] = height * is_atom
-        if not (found := _best_on_grid(program, slots, coupled)):
-            return {}
-    starts = {v: np.concatenate([start[v] for start in found]) for v in found[0]}
-    starts.update({variable: grid.nodes[starts[variable]] for variable, grid in grids.items()})
-    heights = np.zeros(1)
-    if grids:
-        starts, heights = _ascend(factors, starts, grids, integrator)
-    if stepped := [variable for variable, grid in grids.items() if grid.cells.recording.unit]:
-        starts.update(
-            {variable: grids[variable].cells.recording.round(starts[variable]) for variable in stepped}
-        )
-        starts, heights = _ascend(
-            factors, starts, {v: grids[v] for v in grids if v not in stepped}, integrator
-        )
-    for variable, height in atom_heights.items():
-        heights += height * np.isin(starts[variable], grids[variable].atoms)
-    return {variable: values[heights.argmax()].item() for variable, values in starts.items()}
+        start = _best_on_grids(terms, program, coupled, integrator)
+    if not (start and grids):
+        return start
+    _, peak = _ascend(factors, start, grids, integrator)
+    steps = {v: float(r.round(np.array(peak[v]))) for v in grids if (r := grids[v].cells.recording).unit}
+    if not steps:
+        return peak
+    # The steps that are nearest to a peak need not be the highest, so those of the grid get their chance too.
+    starts = [{**peak, **steps}] + [start] * any(start[v] != step for v, step in steps.items())
+    smooth = {v: grid for v, grid in grids.items() if v not in steps}
+    return max((_ascend(factors, each, smooth, integrator) for each in starts), key=itemgetter(0))[1]
 
 
 def joint_mode(term: Term) -> Point:

@@ -1,31 +1,31 @@
 """The most probable values of some variables, with all others integrated out."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import replace
 from math import prod
 from typing import Any
 
 import networkx as nx
 import numpy as np
-from scipy.optimize import minimize
 
 from ..bases import Curves, States
-from ..cpds import Kind
 from ..engine import Hidden, Job, Order, Term, Terms, Total, axes_by_variable
 from ..engine.arithmetic import MAXIMAL
 from ..factors.modes import Point, highest_point, joint_mode
+from .ascent import highest_peak
 from .gaussian import whole_block
 from .givens import drawn
+from .marginal_mode import can_search, marginal_mode
 from .part import Answer, Diagnostics, Part
-from .question import Question
+from .question import Question, warn_if_poor
 from .routes import or_sampling, posterior_factors
 
 # A CPD of many parents that would pass this size as one table stays a chain of terms.
 _DENSE_ENTRIES = 2_000_000
-# Posterior draws from which the best are improved where there are no tables, and how many are.
-_CANDIDATES, _STARTS = 4000, 4
-# The step of a finite difference, in standard deviations; and the nats that an impossible point loses.
-_STEP, _WALL = 1e-5, 1e3
+# Posterior draws among which the search starts where there are no tables.
+_DRAWS = 4000
+# The numbers whose mode a histogram of draws shows to within about 0.1 nats. With one more it can miss by 2.
+_HISTOGRAM_NUMBERS = 2
 
 
 def _over_targets(question: Question, order: Order) -> list[Terms]:
@@ -60,51 +60,6 @@ def _over_targets(question: Question, order: Order) -> list[Terms]:
     return factors
 
 
-def _log_joint(part: Part, values: dict[Hashable, Any]) -> np.ndarray:
-    """Return the log density of the nodes that are drawn, and give `values` the formulas."""
-    logs = 0.0
-    for node in part.nodes:
-        law = part.network.laws[node]
-        if law.kind is Kind.FORMULA and node not in part.points:
-            values[node] = law.value(values)
-        else:
-            logs = logs + law.log_density(values[node], values)
-        if node in part.weighted:
-            logs = logs + part.log_likelihood(node, values[node])
-    return np.where(logs < np.inf, logs, -np.inf)
-
-
-def _ascended(part: Part, draws: Mapping[Hashable, np.ndarray]) -> dict[Hashable, float]:
-    """Return the highest peak above the likeliest of some posterior draws. States and counts stay as drawn."""
-    count = len(next(iter(draws.values())))
-    heights = np.broadcast_to(_log_joint(part, {**part.points, **draws}), count)
-    free = [v for v in part.unknown if part.network.laws[v].kind is Kind.DENSITY]
-    scales = np.array([draws[v].std() for v in free])
-    moves = np.hstack([np.zeros((len(free), 1)), np.eye(len(free)), -np.eye(len(free))])
-
-    def moved(row: int, steps: np.ndarray) -> tuple[np.ndarray, dict]:
-        values = {**part.points, **{v: drawn[row] for v, drawn in draws.items()}}
-        values.update({v: draws[v][row] + scale * step for v, scale, step in zip(free, scales, steps)})
-        return _log_joint(part, values), values
-
-    def descent(steps: np.ndarray, row: int) -> tuple[float, np.ndarray]:
-        logs = moved(row, steps[:, None] + _STEP * moves)[0]
-        if not np.isfinite(logs[0]):
-            return _WALL - heights[row] + np.abs(steps).sum(), np.sign(steps)
-        # Against a bound the slope is taken from the side that is possible.
-        up, down = np.split(np.where(np.isfinite(logs[1:]), logs[1:], logs[0]), 2)
-        return -logs[0], (down - up) / (2 * _STEP)
-
-    peaks = []
-    for row in np.argsort(-heights)[:_STARTS]:
-        steps = (
-            minimize(descent, np.zeros(len(free)), (row,), "L-BFGS-B", jac=True).x if free else np.empty(0)
-        )
-        peaks.append(moved(row, steps))
-    best = max(peaks, key=lambda peak: float(peak[0]))[1]
-    return {node: float(best[node]) for node in part.unknown}
-
-
 def _mode(question: Question, order: Order) -> Point:
     """Return the mode: of one density, of a Gaussian, of a product of polynomials, or else of the laws themselves."""
     part = question.part(question.nodes)
@@ -124,10 +79,24 @@ def _mode(question: Question, order: Order) -> Point:
         ):
             return point
         raise question.impossible(part.nodes)
-    if len(part.targets) < len(part.unknown):
-        return joint_mode(question.joint(order))
-    with np.errstate(all="ignore"):
-        return _ascended(part, question.draws(part, _CANDIDATES, seed=0))
+    return _sampled_mode(question, part, order)
+
+
+def _sampled_mode(question: Question, part: Part, order: Order) -> Point:
+    """Return the mode where there are no tables to search."""
+    is_whole = len(part.targets) == len(part.unknown)
+    many = sum(not isinstance(part.network.axes[v], States) for v in part.targets) > _HISTOGRAM_NUMBERS
+    if is_whole or (many and can_search(part)):
+        with np.errstate(all="ignore"):
+            return (highest_peak if is_whole else marginal_mode)(part, question.draws(part, _DRAWS, seed=0))
+    point = joint_mode(question.joint(order))
+    if many and question.diagnostics.method == "sampling":
+        question.reports.append(rough := question.diagnostics._replace(error=None, converged=False))
+        warn_if_poor(
+            rough,
+            "It is the mode of a histogram. Ask for two numbers at most, or for every unknown.",
+        )
+    return point
 
 
 def most_probable(question: Question, order: Order = "greedy") -> dict[Hashable, Any]:

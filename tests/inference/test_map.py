@@ -10,11 +10,13 @@ from scipy.optimize import minimize
 
 from pgmpy_motbf import HybridBayesianNetwork, MoTBFFactor
 from pgmpy_motbf.bases import Cells, Recording, Splines, States
-from pgmpy_motbf.engine import Hidden, Term, Total, index_axis
+from pgmpy_motbf.engine import Hidden, Integrator, Term, Total, index_axis
+from pgmpy_motbf.factors.modes import highest_point
 from tests.networks import (
     LOOP,
     bell_term,
     conditional,
+    design,
     discrete_network,
     gaussian_network,
     network_of,
@@ -144,3 +146,27 @@ def test_a_peak_between_the_grids_points_beats_a_lower_one_upon_them():
     line[[20, 21]], line[90] = 0.9, 1.0
     peaks = MoTBFFactor([Term(("x", "y"), (axis, axis), np.outer(line, line * (axis.greville > 50)))])
     assert peaks.mode() == pytest.approx({"x": 90, "y": 90}, abs=1e-3)
+
+
+@pytest.mark.parametrize(("seed", "degree"), [(0, 3), (1, 3), (2, 2), (3, 1)])
+def test_every_link_of_a_rough_chain_finds_its_own_peak(seed, degree):
+    rng, axis = np.random.default_rng(seed), Splines(np.linspace(0, 1, 21), degree)
+    tables = rng.uniform(0.2, 1, (20, axis.size, axis.size)) ** 2
+    found = highest_point([[Term((t, t + 1), (axis, axis), c)] for t, c in enumerate(tables)], Integrator())
+    grid, at_mode = (
+        design(axis, np.linspace(0, 1, 401)),
+        design(axis, np.array([found[t] for t in range(21)])),
+    )
+    viterbi = np.zeros(len(grid))
+    for table in tables:
+        viterbi = (viterbi[:, None] + np.log(grid @ table @ grid.T)).max(axis=0)
+    assert sum(np.log(at_mode[t] @ c @ at_mode[t + 1]) for t, c in enumerate(tables)) > viterbi.max() - 0.01
+
+
+def test_a_peak_at_a_kink_beats_broad_ones_that_are_lower():
+    axis = Splines(np.arange(41.0), 3, (-50, 90))
+    line = np.full(axis.size, 1e-3)
+    line[0], line[10:30] = 1.0, 0.99
+    falling = Term(("x",), (Splines([-50, 90], 1),), np.array([0.999, 1.0]))
+    link = Term(("x", "y", "z"), (axis,) * 3, np.einsum("i,j,k->ijk", line, *[1 + np.sin(axis.greville)] * 2))
+    assert highest_point([[link], [falling]], Integrator())["x"] == pytest.approx(0, abs=1e-6)

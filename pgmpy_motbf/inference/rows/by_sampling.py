@@ -111,7 +111,7 @@ def _summaries(
 
 
 def _sample(
-    queries: Queries, wanted: Collection[Hashable], summary: Summary | None
+    queries: Queries, wanted: Collection[Hashable], summary: Summary | None, rounds: tuple[int, ...] = _TRIES
 ) -> tuple[Found, np.ndarray]:
     """Return what is found for each query, and its effective draws."""
     rng = summary and summary.rng
@@ -120,7 +120,7 @@ def _sample(
     left, (ahead, belief) = np.arange(queries.count), look_ahead(queries)
     # With no evidence below any unknown, all draws weigh the same.
     even = aim == _FOR_SHAPES and not (queries.hidden & queries.informed).any()
-    for tries in (1,) * even + _TRIES:
+    for tries in (1,) * even + rounds:
         pilots = []
         for block, particles in _batches(queries, ahead, 1 << (tries * aim - 1).bit_length(), rng):
             rows, totals = left[block], logsumexp(particles.logs, axis=1)
@@ -134,11 +134,17 @@ def _sample(
                 found[node][rows[places]] = values
             pilots.append(particles.pilot())
         short = np.flatnonzero(sizes[left] < aim)
-        if not len(short) or tries == _TRIES[-1]:
+        if not len(short) or tries == rounds[-1]:
             break
         left, queries = left[short], queries.take(short)
         ahead, belief = adapted(queries, belief.take(short), pilots, short)
     return (logs, found), sizes
+
+
+def log_totals(queries: Queries) -> np.ndarray:
+    """Return a quick estimate of the log probability of each query's evidence, which is the same in every call."""
+    (logs, _), _ = _sample(queries, (), None, _TRIES[:-1])
+    return logs
 
 
 def sample_groups(

@@ -296,6 +296,16 @@ def _allowed(part: Part) -> dict:
     return allowed
 
 
+def queries_of(part: Part) -> Queries:
+    """Return a part as one query or, if some of its points are arrays, as one for each of their values."""
+    network, among = part.network, set(part.nodes)
+    nodes = sorted(among.union(*(network.parents[node] for node in among)), key=network.rank.__getitem__)
+    known = np.array(np.broadcast_arrays(*(np.atleast_1d(part.points.get(v, np.nan)) for v in nodes)), float)
+    active = np.array([[v in among and v not in network.forced] for v in nodes])
+    allowed = {v: table.repeat(known.shape[1], axis=1) for v, table in _allowed(part).items()}
+    return Queries(network, nodes, known, active.repeat(known.shape[1], axis=1), allowed)
+
+
 @dataclass(eq=False)
 class GuidedSource:
     """What `Source` is to a model written by hand, for one that was learned. Its proposal is a `LookAhead`."""
@@ -316,12 +326,7 @@ class GuidedSource:
     @classmethod
     def piloted(cls, part: Part, rng: np.random.Generator) -> tuple["GuidedSource", LookAhead]:
         """Return the source of a part, and the best of a few look-aheads."""
-        network, among = part.network, set(part.nodes)
-        nodes = sorted(among.union(*(network.parents[node] for node in among)), key=network.rank.__getitem__)
-        known, active = np.array(
-            [[part.points.get(v, np.nan), v in among and v not in network.forced] for v in nodes], float
-        ).T[:, :, None]
-        source = cls(part, queries := Queries(network, nodes, known, active > 0, _allowed(part)), rng)
+        source = cls(part, queries := queries_of(part), rng)
         (ahead, belief), tried = look_ahead(queries), []
         for _ in range(_PILOTS * part.has_evidence):
             particles = draw_particles(queries, ahead, source.points().take(_PILOT_DRAWS)[:, None])
