@@ -20,7 +20,7 @@ _POINTS, _AXIS_POINTS, _PIECE_POINTS = 400_000, 2000, 3
 # A density varies faster along its own variables than along its parents, so those get so many times the points.
 _FINER = 3
 # The stated limits.
-_MAX_NUMBERS, _MAX_PIECES, _MAX_DEGREE = 3, 5000, 10
+_MAX_NUMBERS, _MAX_PIECES, _MAX_DEGREE = 4, 5000, 10
 # The share of the error that may be spent on each tail, and the steps of EM: after each new knot, and to try one.
 _TAIL_SHARE, _EM_STEPS, _TRIAL_STEPS = 0.05, 15, 4
 # The share of its peak by which a density's polynomials may dip below zero.
@@ -39,7 +39,9 @@ class _Grid(NamedTuple):
     def points(self) -> np.ndarray:
         if isinstance(self.axis, States):
             return np.arange(self.axis.size)
-        return np.append((self.edges[:-1] + self.edges[1:]) / 2, self.axis.recording.atoms)
+        middles, atoms = (self.edges[:-1] + self.edges[1:]) / 2, self.axis.recording.atoms
+        # On an atom the density would read as that atom's probability.
+        return np.append(np.where(np.isin(middles, atoms), np.nextafter(middles, np.inf), middles), atoms)
 
     def weights(self, is_parent: bool) -> np.ndarray:
         """Return the measure of each point. A parent's sum to one."""
@@ -207,8 +209,8 @@ def compacted(
         ]
         if not trials or target.unseen > 2 * float(error) or _pieces(knots) > _MAX_PIECES:
             raise TooLargeError(
-                f"The density over {list(axes)} has too much detail for a compact one within {error}. Allow a larger "
-                "`error`, or fix some variables with `reduce` first."
+                f"The density over {list(axes)} has too much detail for a compact one within {error}: the closest is "
+                f"off by {found:.2g}. Allow a larger `error`, or fix some variables with `reduce` first."
             )
         knots = _best(trials, knots, lambda places: float(target.fit(bases(places), _TRIAL_STEPS)[1].sum()))
 

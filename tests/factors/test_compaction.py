@@ -10,11 +10,14 @@ from sklearn.datasets import load_diabetes
 from pgmpy_motbf import (
     DistributionCPD,
     HybridBayesianNetwork,
+    MoTBFCPD,
     MoTBFFactor,
     TooLargeError,
     VariableElimination,
     learn_conditional,
 )
+from pgmpy_motbf.bases import Recording, Splines
+from pgmpy_motbf.engine import Term
 
 
 def posterior(law):
@@ -77,11 +80,12 @@ def test_a_regression_is_compacted_from_its_own_law():
     data = pd.DataFrame(np.random.default_rng(0).uniform(-1, 1, (800, 5)), columns=list("abcde"))
     data["y"] = np.random.default_rng(1).normal(data.a * data.b + data.c + data.d, 0.3)
     whole = learn_conditional(data, "y", list("abcd"))
-    with pytest.raises(TooLargeError, match=r"up to 3 continuous.*reduce"):
+    with pytest.raises(TooLargeError, match=r"up to 4 continuous.*reduce"):
         whole.compact()
-    cpd = whole.reduce({"b": 0.5, "c": 0.0, "d": 0.1}, inplace=False)
-    short = cpd.compact(0.02)
-    assert variation(cpd, short, data) == pytest.approx(short.details["error"], abs=0.004)
+    for given, error in ({"b": 0.5, "c": 0.0, "d": 0.1}, 0.02), ({"d": 0.1}, 0.05):
+        cpd = whole.reduce(given, inplace=False)
+        short = cpd.compact(error)
+        assert variation(cpd, short, data) == pytest.approx(short.details["error"], abs=0.004)
 
 
 def test_a_signed_factor_is_refused():
@@ -102,8 +106,24 @@ def test_atoms_and_states_keep_their_probabilities():
 
 @pytest.mark.parametrize(
     "settings, message",
-    [({"error": 0}, "`error`"), ({"degree": 1.5}, "`degree`"), ({"error": 1e-9}, "larger `error`")],
+    [
+        ({"error": 0}, "`error`"),
+        ({"degree": 1.5}, "`degree`"),
+        ({"error": 1e-9}, "closest is off by.*larger `error`"),
+    ],
 )
 def test_what_cannot_be_done_is_refused(settings, message):
     with pytest.raises(ValueError, match=message):
         posterior(stats.norm()).compact(**settings)
+
+
+def test_atoms_at_round_numbers_are_not_taken_for_the_density_between_them():
+    axis, flat = (
+        Splines([0, 400], 0, recording=Recording(atoms=tuple(np.arange(1.0, 400)))),
+        Splines([0, 1], 0),
+    )
+    coefs = np.append(0.9 / 400, np.full(399, 0.1 / 399)).reshape(-1, 1, 1)
+    cpd = MoTBFCPD("y", [Term(("y", "a", "b"), (axis, flat, flat), coefs)])
+    short = cpd.compact(0.02)
+    assert short.pdf({"y": 202.5, "a": 0.5, "b": 0.5}) == pytest.approx(0.9 / 400, rel=0.01)
+    assert short.details["error"] < 0.002
