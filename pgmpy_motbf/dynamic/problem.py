@@ -23,6 +23,7 @@ from .fitters import Fitter
 from .sampling import with_formulas
 from .series import Series, as_series, check_steps
 from .slices import Node, Slices
+from .units import suiting_unit
 
 _NOT_IN_TIME = "tied", "priors", "equivalent_sample_size", "weighting", "shared_variance", "m_step_estimator"
 # From this many series on, their first steps are enough to learn the first slice from.
@@ -62,13 +63,27 @@ class Problem:
         return anchors
 
     @cached_property
-    def fitters(self) -> list[Fitter]:
-        """One for each CPD that is learned."""
-        static, types, fitters, scales = self.static, self.types, [], dict.fromkeys(self.types, (0.0, 1.0))
+    def scales(self) -> dict[Hashable, tuple[float, float]]:
+        """About the mean and standard deviation of each number."""
+        static, scales = self.static, dict.fromkeys(self.types, (0.0, 1.0))
         for name, values in self.series.values.items():
-            if not types[name].states and len(known := values[~np.isnan(values)]):
+            if not self.types[name].states and len(known := values[~np.isnan(values)]):
                 scales[name] = known.mean(), known.std() or abs(known[0]) or 1.0
         scales.update({name: scales[child] for name, child in self.anchors.items()})
+        for name in (name for name in self.hidden if not self.types[name].states):
+            children = [v for at in (0, 1) for v in static.succ[name, at] if v[1] and v[0] not in self.hidden]
+            if fixed := [child for child in dict.fromkeys(children) if child in self.fixed]:
+                blank = self._slices(self._fitters(scales), {})
+                scales[name] = suiting_unit(blank, self.series, name, fixed, scales)
+        return scales
+
+    @cached_property
+    def fitters(self) -> list[Fitter]:
+        """One for each CPD that is learned."""
+        return self._fitters(self.scales)
+
+    def _fitters(self, scales: Mapping[Hashable, tuple[float, float]]) -> list[Fitter]:
+        static, types, fitters = self.static, self.types, []
         for name, at in (node for node in static if node not in self.fixed):
             family, is_hidden = [(name, at), *static.pred[name, at]], (name, at) in static.latents
             twin = [(v, 1 - at) for v, _ in family]
@@ -89,8 +104,11 @@ class Problem:
 
     def slices(self, learned: Mapping[Fitter, Any]) -> Slices:
         """Return the checked slices with these CPDs, and blank ones for any other fitters."""
+        return self._slices(self.fitters, learned)
+
+    def _slices(self, fitters: Iterable[Fitter], learned: Mapping[Fitter, Any]) -> Slices:
         cpds = dict(self.fixed)
-        for fitter in self.fitters:
+        for fitter in fitters:
             cpds.update(fitter.shared(learned[fitter] if fitter in learned else fitter.blank()))
         self.static._cpds = {node: cpds[node] for node in self.static}
         return Slices.of(self.static)

@@ -87,7 +87,8 @@ def guess(problem: Problem, series: Series, number: int, rng: np.random.Generato
             path = values[near[0]] if near else rng.standard_normal(len(series))
             path = np.diff(path, prepend=path[0]) if near and near[0] in hidden else path
             path = uniform_filter1d(path, window)
-            path = (path - path.mean()) / (path.std() or 1.0)
+            centre, scale = problem.scales[name]
+            path = centre + scale * (path - path.mean()) / (path.std() or 1.0)
         values[name] = path + _JITTER * np.diff(path, prepend=path[0]).std() * rng.standard_normal(len(path))
         guessed.add(name)
     for place, name in enumerate(name for name in hidden if states[name]):

@@ -1,6 +1,6 @@
 """Between standardised links and the user's units: each latent's scale and sign, fixed CPDs, and the learned ones."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from math import prod
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from zlib import crc32
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import fminbound, minimize
 
 from ..bases import States
 from ..cpds import DistributionCPD, Law, SavedFunction, Values
@@ -21,13 +21,15 @@ from .latent_steps import Block, Links, Posterior
 from .links import Form, Link, NumberLink, StateLink
 
 # Stands for the log of zero, so that a quadratic can still be fitted to a row's logs.
-_LEAST_LOG = -1e6
+LEAST_LOG = -1e6
 # A child that correlates less with a latent might take the other sign in another sample.
 _TELLING = 0.2
 # Nats a row by which the other sign must lead. A symmetric prior thus leaves the sign to the start.
 _SIGN_CHANGE = 0.02
 # A unit is only a start for EM, so Nelder-Mead may stop early.
 _ROUGHLY = {"initial_simplex": [[0, 0], [1, 0], [0, 1]], "xatol": 0.01, "fatol": 1e-3, "maxiter": 60}
+# The sizes among which the values of a latent are looked for.
+_MAGNITUDES = 4.0 ** np.arange(-20, 21)
 
 
 class Unit(NamedTuple):
@@ -62,7 +64,22 @@ class FixedLink(Link):
         }
         with np.errstate(all="ignore"):
             logs = self.law.log_density(given[self.node], given)
-        return np.fmax(logs, _LEAST_LOG) + np.log(abs(self.units.get(self.node, Unit()).scale))
+        return np.fmax(logs, LEAST_LOG) + np.log(abs(self.units.get(self.node, Unit()).scale))
+
+
+def natural_unit(loss: Callable[[float], float]) -> Unit:
+    """Return the one value of a latent that best suits some fixed CPDs, and how far from it `loss` is half a nat more.
+
+    A user's law may be written in any units, so every order of magnitude is tried.
+    """
+    values = np.concatenate([-_MAGNITUDES[::-1], [0.0], _MAGNITUDES])
+    # Of equal losses, that nearest to zero wins.
+    at = int(np.lexsort([np.abs(values), [loss(x) for x in values]])[0].clip(1, len(values) - 2))
+    ends = values[at - 1], values[at + 1]
+    centre = min(values[at], fminbound(loss, *ends, xtol=1e-9 * np.ptp(ends)), key=loss)
+    level = loss(centre) + 0.5
+    wide = (step for step in _MAGNITUDES if min(loss(centre - step), loss(centre + step)) > level)
+    return Unit(float(centre), float(next(wide, 1.0)))
 
 
 def anchored(block: Block, links: Links, name: Hashable, values: Values, guesses: Sequence[Unit]) -> Unit:
@@ -76,6 +93,11 @@ def anchored(block: Block, links: Links, name: Hashable, values: Values, guesses
         moved = [replace(link, units={**link.units, name: unit(move, guess)}) for link in fixed]
         return -sum(float(np.mean(block.logs(link, values))) for link in moved)
 
+    def at_one_value(x: float) -> float:
+        moved = (replace(link, units={**link.units, name: Unit(x, 1.0)}) for link in fixed)
+        return -sum(float(np.mean(block.logs(link, {**values, name: 0 * values[name]}))) for link in moved)
+
+    guesses = [*guesses, natural_unit(at_one_value)]
     signed = [Unit(guess.centre, sign * guess.scale) for sign in (1, -1) for guess in guesses]
     fits = [(minimize(loss, [0, 0], (guess,), "Nelder-Mead", options=_ROUGHLY), guess) for guess in signed]
     best, guess = min(fits, key=lambda fit: fit[0].fun + _SIGN_CHANGE * (fit[1].scale < 0))

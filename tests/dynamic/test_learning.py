@@ -213,3 +213,16 @@ def test_bad_settings_are_named_and_leave_the_model_as_it_was():
     with pytest.raises(ValueError, match="no step to learn from"):
         model.fit(data, groups=range(9))
     assert model == before
+
+
+@pytest.mark.parametrize("unit", [1e-4, 100.0])
+def test_a_fixed_sensor_in_any_units_sets_those_of_the_state(unit):
+    rng, x = np.random.default_rng(0), np.zeros(400)
+    for step in range(1, len(x)):
+        x[step] = 0.9 * x[step - 1] + 4 * rng.normal()
+    data = pd.DataFrame({"y": unit * (50 + x + 5 * rng.standard_t(5, len(x)))})
+    model = DynamicHybridNetwork([(("x", 0), X1), (X1, Y1)], latents=["x"])
+    model.add_cpds(DistributionCPD(Y1, lambda p: stats.t(5, p[X1], 5 * unit), [X1]))
+    move = model.fit(data, HybridEM(continuous=["x"], fixed=["y"])).get_cpds(X1)
+    found = [move.beta[0] / (1 - move.beta[1]) / unit, move.beta[1], move.std / unit]
+    assert found == pytest.approx([50, 0.9, 4], rel=0.1)

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import stats
 from scipy.optimize import minimize
 from scipy.special import expit, log_softmax, logsumexp
 from scipy.stats import multivariate_normal, norm
@@ -348,3 +349,17 @@ def test_rows_with_many_patterns_of_gaps_are_answered_together_as_they_are_apart
     apart, many = results()
     assert together == pytest.approx(apart, abs=1e-3)
     assert few < many / 5
+
+
+@pytest.mark.parametrize("unit", [1e-3, 0.1, 1e4])
+def test_a_fixed_measurement_in_any_units_sets_the_latents_own(unit):
+    rng = np.random.default_rng(0)
+    x = rng.normal(50, 10, 500)
+    data = pd.DataFrame(
+        {"y": rng.normal(0.2 * x), "z": rng.normal(x, 5), "r": unit * (x + 5 * rng.standard_t(5, 500))}
+    )
+    model = HybridBayesianNetwork([("x", column) for column in data], latents={"x"})
+    model.add_cpds(DistributionCPD("r", lambda p: stats.t(5, unit * p["x"], 5 * unit), ["x"]))
+    model.fit(data, HybridEM(continuous=["x"], fixed=["r"], method="gaussian"))
+    prior, child = model.get_cpds("x"), model.get_cpds("y")
+    assert [prior.beta[0], prior.std, child.beta[1]] == pytest.approx([x.mean(), x.std(), 0.2], rel=0.06)
