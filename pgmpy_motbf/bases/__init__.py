@@ -1,7 +1,7 @@
 """The functions of one variable that a coefficient axis stands for.
 
 An axis is `states`, or a `basis`: B-`splines` for learned tables, and `cells` of node values for results.
-`curves` and `moments` read a density on one.
+`curves` and `moments` read a density on one, and `steps` the values that it is rounded to.
 """
 
 from .basis import Basis, sparse_rows
@@ -13,6 +13,7 @@ from .reals import Reals, Scale, Stretch
 from .recording import REAL, Recording
 from .splines import Splines
 from .states import States
+from .steps import narrow_steps, recorded_moments, rounding_shift
 
 Axis = States | Basis
 
@@ -39,7 +40,10 @@ __all__ = [
     "has_moment",
     "legendre_transform",
     "means",
+    "narrow_steps",
     "product_cells",
+    "recorded_moments",
     "rough_moments",
+    "rounding_shift",
     "sparse_rows",
 ]

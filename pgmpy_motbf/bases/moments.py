@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 
 from .basis import Basis
+from .steps import recorded_moments
 
 RARE = 1e-3
 """Probabilities under this are checked in relative terms."""
@@ -23,10 +24,10 @@ class UnresolvedWarning(UserWarning):
 
 
 def means(basis: Basis, coefs: np.ndarray) -> np.ndarray:
-    """Return the means of normalised (..., function) densities."""
+    """Return the means of normalised (..., function) densities, as their values are recorded."""
     check_moment(basis, coefs, 1)
     centre, moments = basis.first_moments
-    return centre + coefs @ moments
+    return centre + coefs @ (recorded_moments(basis, 1, centre) if basis.recording.unit else moments)
 
 
 def rough_moments(basis: Basis, coefs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -49,7 +50,9 @@ def far_share(basis: Basis, coefs: np.ndarray, power: int) -> np.ndarray:
         far |= (
             cut & (tails < np.minimum(np.maximum(last, _DEEPEST) ** _FAR_DECADES, _LEAST_DEPTH))[..., ::step]
         )
-    return (parts[..., : basis.smooth_size] * far).sum(axis=-1) / np.maximum(parts.sum(axis=-1), 1e-300)
+    # Where nearly all the mass is on one step, a tail is measured against that step's own spread.
+    least = max((basis.recording.unit / 4 / distances.max()) ** power, 1e-300)
+    return (parts[..., : basis.smooth_size] * far).sum(axis=-1) / np.maximum(parts.sum(axis=-1), least)
 
 
 def cut_share(basis: Basis, coefs: np.ndarray, power: int) -> float:

@@ -105,6 +105,11 @@ class Expression:
                 slots[slot] = None
         return [slots[slot] for slot in self.outputs]
 
+    @property
+    def may_jump(self) -> bool:
+        """Whether a step compares or rounds."""
+        return any(name in _JUMPING or name.endswith("pmf") for name, *_ in self.steps)
+
     def degrees(self, unknown: Collection[int]) -> list[int]:
         """Return each output's degree in the `unknown` inputs: 0 if it is constant, 1 if linear, and else more."""
         degrees = [int(at in unknown) for at in range(self.inputs)] + [0] * len(self.constants)
@@ -137,6 +142,10 @@ class Expression:
         return [slots[slot] for slot in self.outputs], slopes.get(self.outputs[0], {})
 
 
+_JUMPING = frozenset(
+    "ceil equal floor floor_divide fmod greater greater_equal heaviside less less_equal not_equal remainder rint "  # noqa: SIM905
+    "sign trunc".split()
+)
 # The operands in which an operation is linear, while it holds the others.
 _LINEAR_IN = {
     "add": (0, 1),

@@ -30,6 +30,8 @@ QUICK = frozenset(
     "cauchy expon genextreme genpareto gumbel_l gumbel_r halfcauchy laplace logistic lognorm loguniform pareto "  # noqa: SIM905
     "rayleigh triang uniform weibull_max weibull_min".split()
 )
+# The counts whose upper tail SciPy works out itself, and not as a complement.
+_SOUND_COUNTS = frozenset(["binom", "geom", "hypergeom", "nbinom", "planck", "poisson"])
 
 
 class Kind(Enum):
@@ -145,7 +147,9 @@ class Scipy:
     def quantile(self, scores: Any, *parameters: Any) -> Any:
         finite = self._finite(parameters)
         if self.kind is Kind.COUNT:
-            return count_quantile(self, scores, finite, *self.distribution.stats(*finite, moments="mv"))
+            mean, variance = self.distribution.stats(*finite, moments="mv")
+            reach = MAX_SCORE if self.name in _SOUND_COUNTS else LAST_SCORE
+            return count_quantile(self, scores, finite, mean, variance, reach)
         *shapes, loc, scale = finite
         if any(np.ndim(shape) for shape in shapes):
             standard = self._exact((*shapes, 0.0, 1.0), scores)

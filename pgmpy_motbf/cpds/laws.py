@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 from pgmpy.factors.continuous import LinearGaussianCPD
 from scipy.special import log_ndtr
 
-from ..bases import REAL, Basis, Reals, States
+from ..bases import REAL, Basis, Reals, Recording, States
 from ..factors.sampling import choose
 from .expression import Expression
 from .families import (
@@ -168,6 +168,8 @@ class FunctionLaw(Law):
     branches : tuple of Traced or Untraced
     branch_of : tuple of int
         The branch of each setting.
+    steps : dict
+        The `Recording` of each parent that has a density, but is rounded before the function gets it.
     """
 
     variable: Hashable
@@ -176,6 +178,7 @@ class FunctionLaw(Law):
     strides: tuple[int, ...]
     branches: tuple[Traced | Untraced, ...]
     branch_of: tuple[int, ...]
+    steps: Mapping[Hashable, Recording] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         families = [branch.family for branch in self.branches]
@@ -189,11 +192,15 @@ class FunctionLaw(Law):
     @property
     def expression(self) -> Expression | None:
         """The one expression that serves every setting, if there is one."""
-        return self.branches[0].expression if self._is_one_expression and not any(self.strides) else None  # type: ignore[union-attr]
+        is_whole = self._is_one_expression and not (any(self.strides) or self.steps)
+        return self.branches[0].expression if is_whole else None  # type: ignore[union-attr]
+
+    def _recorded(self, parent: Hashable, given: Values) -> Any:
+        return self.steps[parent].round(given[parent])[()] if parent in self.steps else given[parent]
 
     def _apply(self, method: str, given: Values, *x: Any) -> Any:
         """Call a method of the family, with the parameters at `given`."""
-        inputs = [given[parent] for parent in self.parents]
+        inputs = [self._recorded(parent, given) for parent in self.parents]
         setting = setting_of(self.strides, inputs)
         if self._is_one_expression:
             family, parameters = self.branches[0](inputs, setting)
@@ -238,6 +245,8 @@ class FunctionLaw(Law):
     def is_linear(self, unknown: Collection[Hashable]) -> bool:
         if self.plain_line:
             return True
+        if any(parent in unknown for parent in self.steps):
+            return False
         places = tuple([at for at, parent in enumerate(self.parents) if parent in unknown])
         if places not in self._is_linear:
             self._is_linear[places] = all(_is_linear(branch, places) for branch in self.branches)
@@ -246,9 +255,7 @@ class FunctionLaw(Law):
     @cached_property
     def plain_line(self) -> Line | None:
         """The law as one `Line` of plain numbers in all its parents, if it is one."""
-        if any(self.strides) or not (
-            self._is_one_expression and _is_linear(self.branches[0], range(len(self.parents)))
-        ):
+        if not (self.expression and _is_linear(self.branches[0], range(len(self.parents)))):
             return None
         intercept, slopes, variance = self._line(self.parents, {})
         return Line(float(intercept), {v: float(slope) for v, slope in slopes.items()}, float(variance))
@@ -268,7 +275,7 @@ class FunctionLaw(Law):
         places = [at for at, parent in enumerate(self.parents) if parent in unknown]
         if self.kind is Kind.FORMULA and not places:
             return Line(self.value(given), {}, 0.0)
-        inputs = [None if parent in unknown else given[parent] for parent in self.parents]
+        inputs = [None if parent in unknown else self._recorded(parent, given) for parent in self.parents]
         setting, merged = setting_of(self.strides, inputs), list[Any]()
         for number, branch in enumerate(self.branches):
             assert isinstance(branch, Traced)

@@ -62,13 +62,14 @@ def interpolated(
 
 
 def count_quantile(
-    family: Any, scores: Any, parameters: Sequence[Any], mean: Any, variance: Any
+    family: Any, scores: Any, parameters: Sequence[Any], mean: Any, variance: Any, reach: float = LAST_SCORE
 ) -> np.ndarray:
     """Return the least count whose score reaches `scores`: a normal guess, a bracket that grows, and then halving.
 
-    SciPy's own search is slow for most families, and for some fails in the tails.
+    SciPy's own search is slow for most families, and for some fails in the tails. Higher scores than `reach` count as
+    that: a family whose `sf` is one minus a sum never gets further.
     """
-    scores = np.clip(scores, -LAST_SCORE, LAST_SCORE)
+    scores = np.clip(scores, -MAX_SCORE, reach)
     guess = np.nan_to_num(np.floor(mean + np.sqrt(variance) * scores), posinf=0.0, neginf=0.0)
     scores, guess, lower, upper, *spread = np.broadcast_arrays(
         scores, guess, *family.support(*parameters), *parameters

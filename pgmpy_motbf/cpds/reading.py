@@ -23,6 +23,8 @@ from .tracing import Proxy, trace, with_proxies
 _FEW_SETTINGS = 64
 # The rows on which a function of such symbols is checked, one call each; and how many get random states as well.
 _CHECKED_ROWS, _RANDOM_ROWS = np.arange(0, 3 * TIER, 8), 32
+# The steps in a standard deviation from which half a step holds under 0.002 of the probability.
+_FINE = 100
 
 
 class _Reader:
@@ -275,6 +277,32 @@ def _axis(law: FunctionLaw, states: Sequence[States | None], prior: Prior) -> St
     )
 
 
+def _with_steps(
+    law: FunctionLaw, axes: Mapping[Hashable, Any], states: Sequence[States | None], prior: Prior
+) -> FunctionLaw:
+    """Return a checked law that rounds those of its parents whose steps would show.
+
+    A learned column of whole numbers is a density, rounded. A smooth distribution hardly tells the two apart, and
+    keeps its exact routes without the steps; a formula or a threshold does tell, unless they are very fine.
+    """
+    stepped = {
+        v: axes[v].recording
+        for v, axis in zip(law.parents, states)
+        if not axis and axes[v].recording.unit and (axes[v].recording.round(prior[v]) != prior[v]).any()
+    }
+    tells = law.kind is Kind.FORMULA or any(
+        isinstance(branch, Untraced) or branch.expression.may_jump for branch in law.branches
+    )
+    coarse = {
+        v: steps for v, steps in stepped.items() if tells and prior[v][:TIER].std() < _FINE * steps.unit
+    }
+    try:
+        return replace(rounding := replace(law, steps=coarse), axis=_axis(rounding, states, prior))
+    except ValueError:
+        # Such as the number of a binomial's trials.
+        return replace(rounding := replace(law, steps=stepped), axis=_axis(rounding, states, prior))
+
+
 def function_law(cpd: FunctionCPD, axes: Mapping[Hashable, Any], prior: Prior) -> FunctionLaw:
     """Return the law of a CPD whose parents have these axes and draws, or refuse a function that is not one."""
     reader = _Reader(cpd, axes)
@@ -282,5 +310,4 @@ def function_law(cpd: FunctionCPD, axes: Mapping[Hashable, Any], prior: Prior) -
         saved = isinstance(cpd.fn, SavedFunction)
         parts = cpd.fn.parts(cpd, reader.states) if saved else _branches(reader, prior)
         law = FunctionLaw(cpd.variable, tuple(cpd.parents), Reals(), *parts)
-        law.axis = _axis(law, reader.states, prior)
-    return law
+        return _with_steps(law, axes, reader.states, prior)

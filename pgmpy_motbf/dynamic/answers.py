@@ -1,5 +1,6 @@
 """Beliefs as users get them, in a frame or as one factor: about a series, the steps after it, or a row at a time."""
 
+import warnings
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
+from ..bases import UnresolvedWarning
 from ..data import frame
 from ..data.coding import index_of
 from ..engine import Term
@@ -108,6 +110,9 @@ class Beliefs(NamedTuple):
         table = np.concatenate(parts, dtype=float)
         for found in self.found:
             rows = list(found.summary)
+            if found.density and np.isinf(rows[1]).any():
+                message = f"{found.name!r} has an infinite variance, and perhaps no mean. Use its `coverage=` interval."
+                warnings.warn(message, UnresolvedWarning, stacklevel=3)
             if coverage and found.name not in self.slices.discrete:
                 rows += list(self._intervals(found, coverage))
             for row, values in enumerate(rows, first_row[found.name]):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
-from ..bases import States, rough_moments
+from ..bases import States, has_moment, rough_moments
 from ..engine import Term
 from ..factors.algebra import add
 from ..inference.question import as_factor
@@ -31,7 +31,8 @@ _SMOOTH_GAP, _ROUGH_MASS = 1.6, 0.01
 def _moments(weights: Any, means: np.ndarray, sds: np.ndarray | float = 0.0) -> np.ndarray:
     """Return the mean and standard deviation of mixtures whose components lie along a first axis."""
     mean = (weights * means).sum(axis=0)
-    return np.array([mean, np.sqrt((weights * (np.square(means - mean) + np.square(sds))).sum(axis=0))])
+    squares = np.where(weights > 0, np.square(means - mean) + np.square(sds), 0.0)
+    return np.array([mean, np.sqrt((weights * squares).sum(axis=0))])
 
 
 def _summarise(posterior: Any) -> np.ndarray:
@@ -41,7 +42,10 @@ def _summarise(posterior: Any) -> np.ndarray:
     if not isinstance(posterior, Term):
         return np.c_[posterior.mean(), posterior.std()]
     axis = posterior.axes[1]
-    return posterior.coefs if isinstance(axis, States) else np.transpose(rough_moments(axis, posterior.coefs))
+    if isinstance(axis, States):
+        return posterior.coefs
+    means, sds = rough_moments(axis, posterior.coefs)
+    return np.c_[means, sds if has_moment(axis, posterior.coefs, 2) else np.full(len(sds), np.inf)]
 
 
 def _each_row(posterior: Any) -> np.ndarray:
@@ -136,7 +140,7 @@ def _of_component(block: Block, group: Any, node: Node, weights: np.ndarray) -> 
         parts = np.multiply.outer(block.substituted(group)[node], [1.0, 0.0])
     else:
         parts = block.solve(group, node, _summarise)
-    parts = np.broadcast_to(np.nan_to_num(parts), (*weights.shape, parts.shape[-1]))
+    parts = np.broadcast_to(np.nan_to_num(parts, posinf=np.inf), (*weights.shape, parts.shape[-1]))
     flat_weights, flat = weights.reshape(-1, len(group.rows)), parts.reshape(-1, *parts.shape[-2:])
     if node[0] in block.slices.discrete:
         return Marginals(node[0], group.rows, np.einsum("nt,nts->st", flat_weights, flat))

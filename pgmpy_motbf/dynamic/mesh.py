@@ -194,8 +194,9 @@ class Mesh:
         nodes, weights = self._rule
         smooth, at_atoms = masses[: len(nodes)], masses[len(nodes) :]
         if self.is_count:
-            cells = Cells(np.append(nodes, nodes[-1] + 1) - 0.5, 1, recording=self.recording)
-            return Term((name,), (cells,), smooth)
+            return Term(
+                (name,), (atoms_basis(Recording(atoms=tuple(nodes.tolist()))),), np.append(0.0, smooth)
+            )
         recording = Recording(self.recording.unit, self.recording.origin, self.recording.atoms)
         if len(held := np.flatnonzero(smooth > _NO_MASS)) < 2:
             return Term((name,), (atoms_basis(recording),), np.append(0.0, at_atoms))

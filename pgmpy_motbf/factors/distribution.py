@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ..bases import Axis, Basis, Curves, States, check_moment, gauss_nodes, means
+from ..bases import Axis, Basis, Curves, States, check_moment, gauss_nodes, means, recorded_moments
 from ..data import as_pandas, decode, frame
 from ..engine import ROWS, Integrator, Points, Term, Total, restrict
 from .modes import joint_mode
@@ -164,7 +164,9 @@ class Distribution(ABC):
         if first == second:
             check_moment(term.basis(first), term.coefs, 2)
         for variable, power in powers.items():
-            term = term.weighted(variable, term.basis(variable).moments(power, self._mean(variable)))
+            term = term.weighted(
+                variable, recorded_moments(term.basis(variable), power, self._mean(variable))
+            )
         return float(term.coefs)
 
     def mean(self) -> Any:
@@ -296,7 +298,8 @@ def expectation(
     """Return the integral of a function under a normalised density from `lower` to `upper`, and the mass there."""
     recording = basis.recording
     if recording.unit and (basis.upper - basis.lower) / recording.unit < _MAX_STEPS:
-        steps = recording.round(np.arange(basis.lower, basis.upper + recording.unit, recording.unit))
+        first = recording.round(np.array(basis.lower)) - recording.unit
+        steps = recording.round(np.arange(first, basis.upper + recording.unit, recording.unit))
         points = np.union1d(steps, recording.atoms)
         masses, edges = np.diff(curves.cdf(points), prepend=0.0), np.empty(0)
     else:

@@ -1,7 +1,6 @@
 """What every inference class can be asked, and the checks on a question."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +10,8 @@ from ..engine import Order
 from ..engine.order import HEURISTICS
 from ..factors.factor import name_list
 from .evidence import read_situation
-from .explanation import explanation, measure, pair_information, ranking, swings
+from .explanation import explanation, measure, swings
+from .information import mutual_information
 from .network import Network
 from .part import Diagnostics, worst
 from .question import Question, as_factor, ask
@@ -98,11 +98,7 @@ class HybridInference:
         By default `variables` are all other nodes that are not observed.
         """
         question = self._with_others(target, variables, evidence, virtual_evidence)
-
-        def nats(other: Hashable) -> float:
-            return pair_information(replace(question, targets=[target, other]).joint())
-
-        return self._noted(question, ranking(question.targets[1:], nats))
+        return self._noted(question, mutual_information(question))
 
     def _with_others(
         self,

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from pgmpy.factors.discrete import DiscreteFactor
 
-from ..bases import Axis, Basis, Cells, Reals, States
+from ..bases import Axis, Basis, Cells, Reals, States, narrow_steps
 from ..engine import Term
 from ..factors import MoTBFFactor
 from ..factors.algebra import from_discrete, with_states
@@ -129,7 +129,21 @@ def _virtual(network: Network, factor: object) -> Term:
         term = with_states(term, variable, axis)
     if not np.isfinite(term.coefs).all() or negative_point(term):
         raise ValueError(f"Virtual evidence on {variable!r} must be finite and never negative.")
-    return term
+    return term if isinstance(axis, States) or not axis.recording.unit else _at_steps(term, axis)
+
+
+def _at_steps(likelihood: Term, axis: Basis | Reals) -> Term:
+    """Return a likelihood of a recorded value as one of the number before rounding. A count is never between steps."""
+    if not isinstance(axis, Basis):
+        return likelihood
+    basis = likelihood.basis(likelihood.variables[0])
+    edges, is_narrow = narrow_steps(axis.edges, axis.recording)
+    cells = Cells(
+        np.union1d(edges, basis.edges.clip(*axis.domain)), basis.degree + 1, recording=axis.recording
+    )
+    nodes = cells.nodes.ravel()
+    values = np.append(np.where(is_narrow(nodes), axis.recording.round(nodes), nodes), axis.recording.atoms)
+    return Term(likelihood.variables, (cells,), basis.design(values) @ likelihood.coefs)
 
 
 def read_evidence(

@@ -125,5 +125,12 @@ def max_marginal(question: Question, order: Order = "greedy") -> float:
             logs = program.value(terms, MAXIMAL)
         question.require(logs.max(), question.nodes)
         return float(1 / np.exp(logs - logs.max()).sum())
-    at_peak = evidence._replace(points={**evidence.points, **_mode(question, order)})
+    mode = _mode(question, order)
+    peak = {target: mode[target] for target in question.targets}
+    # A target's interval says nothing more once its value is known.
+    at_peak = evidence._replace(
+        points={**evidence.points, **peak},
+        likelihoods=[term for term in evidence.likelihoods if term.variables[0] not in peak],
+        intervals={v: interval for v, interval in evidence.intervals.items() if v not in peak},
+    )
     return float(np.exp(Question(network, [], at_peak).log_evidence() - question.log_evidence()))

@@ -134,6 +134,12 @@ class Question:
         self.check_evidence()
         return self._answer(self.part(self.nodes), True, order).posteriors[0]
 
+    def joint_without_sampling(self) -> Term | None:
+        """Return `joint`, or None if it would be sampled."""
+        self.check_evidence()
+        answer = _remembered(part := self.part(self.nodes), True, "greedy")
+        return answer and self.accept(answer, part.nodes).posteriors[0]
+
     def marginals(self, order: Order = "greedy") -> dict[Hashable, Term]:
         """Return the posterior of each target."""
         self.check_evidence()
@@ -189,7 +195,7 @@ class Question:
         self.reports.append(answer.diagnostics)
         warn_if_poor(answer.diagnostics)
         if method not in ("contraction", "closed_form"):
-            for term in answer.posteriors:
+            for term in (term for term in answer.posteriors if term.variables[0] not in self.evidence.given):
                 _warn_of_unreached_states(term, method, len(answer.posteriors) > 1)
         return answer
 

@@ -77,13 +77,21 @@ def all_discrete(model: DAG, method: str) -> DiscreteBayesianNetwork:
     return model.to_discrete()
 
 
+def _has_density(prior: Term) -> bool:
+    """Whether a number has more than atoms, as a count has not."""
+    return bool(prior.coefs[: prior.basis(prior.variables[0]).smooth_size].any())
+
+
 def _cuts(node: Hashable, prior: Term, bins: Any) -> np.ndarray:
-    """Return the inner edges of a node's bins: those given, or quantiles of its prior without the atoms."""
+    """Return the inner edges of a node's bins: those given, or quantiles of its prior's density or else its counts."""
     basis = prior.basis(node)
     if isinstance(bins, Integral) and 1 <= int(bins) <= MAX_STATES:
+        if not _has_density(prior):
+            cuts = np.unique(Curves.of(basis, prior.coefs).ppf(np.arange(1, int(bins)) / int(bins)))
+            return (
+                cuts[cuts < basis.recording.atoms[-1]] if len(basis.recording.atoms) > bins else np.empty(0)
+            )
         smooth = np.where(np.arange(basis.size) < basis.smooth_size, prior.coefs, 0.0)
-        if not smooth @ basis.integrals > 0:
-            return np.empty(0)
         cuts = np.unique(Curves.of(basis, smooth).ppf(np.arange(1, int(bins)) / int(bins)))
         ends = basis.recording.boundary(cuts, inclusive=True)
         return cuts[(ends > basis.lower) & (ends < basis.upper)]
@@ -96,16 +104,18 @@ def _cuts(node: Hashable, prior: Term, bins: Any) -> np.ndarray:
 
 
 def _named_bins(node: Hashable, prior: Term, bins: Any) -> Bins:
-    """Return the intervals between the cuts, with a bin of one point for each atom."""
+    """Return the intervals between the cuts, with a bin of one point for each atom but those of a binned count."""
     basis = prior.basis(node)
     cuts, atoms = _cuts(node, prior, bins).tolist(), basis.recording.atoms
+    is_count = not _has_density(prior)
+    atoms = () if is_count and cuts else atoms
     spelled, intervals, named = _spellings([*cuts, *atoms]), [], {}
     for lower, upper in pairwise([-np.inf, *sorted({*cuts, *atoms}), np.inf]):
         intervals.append(pd.Interval(lower, upper, "neither" if upper in atoms else "right"))
         if upper in atoms:
             intervals.append(pd.Interval(upper, upper, "both"))
     for interval, coefs in zip(intervals, indicators(basis, intervals)[1]):
-        if coefs.any():
+        if coefs[-len(basis.recording.atoms) * is_count :].any():
             named[_name(interval, spelled)] = interval
         elif interval.left not in atoms and interval.right not in atoms:
             raise ValueError(

@@ -9,6 +9,7 @@ from pgmpy.base import DAG
 from pgmpy.factors.discrete import DiscreteFactor
 
 from ..bases import States
+from ..cpds import Kind
 from ..data import as_frame, decode, encode, frame, in_dtype
 from ..estimators.record import DTYPE
 from ..factors import MoTBFFactor
@@ -50,7 +51,7 @@ def read_scenario(
 
 
 def draw(scenario: Scenario, count: int, partial_samples: Any, rng: np.random.Generator) -> Draws:
-    """Return `count` draws of each node, rounded as they would be recorded."""
+    """Return `count` draws of each node, rounded as they would be recorded. Formulas agree with the rounded values."""
     check_count(count)
     network = scenario.network
     known = observed(network, scenario.evidence, count)
@@ -59,9 +60,15 @@ def draw(scenario: Scenario, count: int, partial_samples: Any, rng: np.random.Ge
     else:
         known.update(_partial_samples(scenario, as_frame(partial_samples), count))
         drawn = draw_forward(network, network.order, known, count, rng)
-    for node, axis in network.axes.items():
-        if not (isinstance(axis, States) or node in known):
+    moved, seen = set[Hashable](), set(scenario.evidence.variables)
+    for node in (node for node in network.order if node not in known):
+        law, axis = network.laws[node], network.axes[node]
+        if law.kind is Kind.FORMULA and node not in seen and not moved.isdisjoint(law.parents):
+            drawn[node] = np.array(np.broadcast_to(law.value(drawn), count))
+            moved.add(node)
+        elif not isinstance(axis, States) and axis.recording.unit:
             drawn[node] = axis.recording.round(drawn[node])
+            moved.add(node)
     return drawn
 
 

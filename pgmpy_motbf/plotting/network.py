@@ -13,7 +13,7 @@ from matplotlib.patches import FancyArrowPatch, PathPatch, Polygon, Rectangle, S
 from matplotlib.path import Path
 from matplotlib.ticker import MaxNLocator
 
-from ..bases import Basis, Curves, States, has_moment, means
+from ..bases import Basis, Curves, States, has_moment, means, recorded_moments
 from ..engine import Term
 from ..limits import TooLargeError
 from .layers import arrange
@@ -194,7 +194,7 @@ def _moments(term: Any, variable: Hashable) -> str:
         lower, median, upper = Curves.of(basis, term.coefs).ppf(np.array([0.25, 0.5, 0.75]))
         return f"median {spell(rounded(median, upper - lower or 1.0))}"
     mean = float(means(basis, term.coefs))
-    sd = np.sqrt(max(term.coefs @ basis.moments(2, mean), 0.0))
+    sd = np.sqrt(max(term.coefs @ recorded_moments(basis, 2, mean), 0.0))
     return f"{spell(rounded(mean, sd))} ± {spell(rounded(sd, sd))}" if sd else spell(mean)
 
 

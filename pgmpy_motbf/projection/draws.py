@@ -6,6 +6,7 @@ score is a monotone cubic on a scale that is logarithmic in the tails, and the d
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from itertools import combinations_with_replacement
 from math import prod
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from scipy.interpolate import PchipInterpolator
 from scipy.special import ndtr, ndtri
 
 from ..bases import Basis, Cells, Reals, Recording, States, Stretch, gauss_nodes, has_moment, rough_moments
+from ..cpds.families import HUGE
 from ..cpds.quantiles import MAX_SCORE
 from ..engine import Term
 from ..factors.tails import Posterior
@@ -53,6 +55,8 @@ _MAX_STRETCH, _MAX_SQUARED_SCORE, _MAX_PARTS = 0.6, 5, 40
 _JOINT_ENTRIES, _LEAST_FUNCTIONS = 4_000_000, 8
 # The states of one variable whose ends may cut the cells of a joint table.
 _MAX_THRESHOLDS = 16
+# A joint whose boxes make some sum of its variables half as wide again has lost what the draws show of their link.
+_BLURRED = 2 / 3
 
 
 class Draws(NamedTuple):
@@ -110,10 +114,12 @@ def _relative_errors(sums: np.ndarray, totals: np.ndarray) -> np.ndarray:
 
 def _atoms(x: np.ndarray, axis: Basis | Reals, countable: bool) -> np.ndarray:
     """Return which of some sorted values have a probability of their own."""
-    if isinstance(axis, Basis):
-        return np.isin(x, axis.recording.atoms)
     starts = np.flatnonzero(np.append(True, x[1:] != x[:-1]))
     counts = np.diff(np.append(starts, len(x)))
+    if isinstance(axis, Basis):
+        # A table has only its own atoms, unless an observed formula pins it to some roots.
+        pinned, on_atom = counts[counts >= _REPEATS].sum() == len(x), np.isin(x, axis.recording.atoms)
+        return on_atom | pinned | (np.count_nonzero(~on_atom[starts]) < 2)
     apart = np.diff(x[starts]) > _ROUNDING * np.spacing(np.abs(x[starts[1:]]))
     repeated = (counts >= _REPEATS) & (
         (np.append(apart, True) & np.append(True, apart)) | (counts > _COMMON * len(x))
@@ -259,7 +265,9 @@ def estimate(variable: Hashable, axis: States | Basis | Reals, draws: Draws, cou
         sums = _binned(draws, draws.values, axis.size)
         term = Term((variable,), (axis,), sums.sum(axis=0) / sums.sum())
         return Estimate(term, float(_relative_errors(sums, totals).max()))
-    draws = draws.take(np.argsort(draws.values))
+    # Two draws can round to the same end of their range, where a formula such as log(a - b) has no value.
+    order, overflows = np.argsort(draws.values), np.abs(draws.values) >= HUGE
+    draws = draws.take(order[~overflows[order]] if 0 < draws.weights @ overflows < _FAINT else order)
     is_atom = _atoms(draws.values, axis, countable)
     atoms, places = np.unique(without_rounding_error(draws.values[is_atom]), return_inverse=True)
     of_atoms = _binned(draws.take(is_atom), places, len(atoms))
@@ -268,7 +276,7 @@ def estimate(variable: Hashable, axis: States | Basis | Reals, draws: Draws, cou
 
     # Each replicate's probability below and above each edge gives the errors. An atom's draws may differ by rounding.
     points = np.union1d(basis.edges, atoms)
-    ends = draws.values.searchsorted(points + 16 * np.spacing(np.abs(points)), "right")
+    ends = draws.values.searchsorted(np.maximum.accumulate(points + 16 * np.spacing(np.abs(points))), "right")
     bins = np.repeat(np.arange(len(points) + 1), np.diff(ends, prepend=0, append=len(draws.values)))
     sums = _binned(draws, bins, len(points) + 1)
     tails = np.array([sums.cumsum(axis=1)[:, :-1], sums[:, ::-1].cumsum(axis=1)[:, -2::-1]])
@@ -373,15 +381,18 @@ def _covariance_gap(joint: Term, values: Mapping[Hashable, np.ndarray], weights:
     numbers = [v for v, axis in zip(joint.variables, joint.axes) if isinstance(axis, Cells)]
     marginals = {v: joint.summed([other for other in joint.variables if other != v]) for v in numbers}
     numbers = [v for v in numbers if has_moment(joint.basis(v), marginals[v].coefs, 2)]
+    values = {v: np.clip(values[v], *joint.basis(v).domain) for v in numbers}
     centres = {v: weights @ values[v] for v in numbers}
-    sds, gaps = {v: np.sqrt(weights @ (values[v] - centres[v]) ** 2) for v in numbers}, [0.0]
-    for at, first in enumerate(numbers):
-        for second in numbers[: at + 1]:
-            term = joint
-            for v, power in ({first: 2} if first == second else {first: 1, second: 1}).items():
-                term = term.weighted(v, term.basis(v).moments(power, centres[v]))
-            drawn = weights @ ((values[first] - centres[first]) * (values[second] - centres[second]))
-            gaps.append(
-                abs(float(term.summed(term.variables).coefs) - drawn) / (2 * sds[first] * sds[second])
-            )
-    return float(max(gaps))
+    deviations, own = np.array([values[v] - centres[v] for v in numbers]), np.empty((len(numbers),) * 2)
+    for (i, first), (j, second) in combinations_with_replacement(enumerate(numbers), 2):
+        term = joint
+        for v, power in ({first: 2} if first == second else {first: 1, second: 1}).items():
+            term = term.weighted(v, term.basis(v).moments(power, centres[v]))
+        own[i, j] = own[j, i] = term.summed(term.variables).coefs
+    if not numbers:
+        return 0.0
+    drawn = deviations * weights @ deviations.T
+    scales = np.outer(*[np.sqrt(np.maximum(drawn, own).diagonal())] * 2)
+    # The least ratio of the draws' standard deviation to the term's, in any direction.
+    sharpest = np.sqrt(np.linalg.eigvals(np.linalg.pinv(own / scales) @ (drawn / scales)).real.min().clip(0))
+    return float(max(np.abs((own - drawn) / scales).max() / 2, (1 - sharpest) * (sharpest < _BLURRED)))

@@ -5,9 +5,9 @@ from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
-from ..bases import Cells, Splines, States
+from ..bases import Basis, Cells, Splines, States, rounding_shift
 from ..cpds import RegressionLaw, Values
 from ..engine import Term
 from ..factors.cpd import MoTBFCPD, compact_cpd
@@ -59,7 +59,11 @@ class LawAtRows(RowPosteriors):
 
     def mean(self) -> np.ndarray:
         """Return the mean of each row."""
-        return np.broadcast_to(self.law.mean(self.given), self.rows)
+        means, axis = np.broadcast_to(self.law.mean(self.given), self.rows), self.law.axis
+        assert isinstance(axis, Basis)
+        if np.diff(axis.edges).min() > axis.recording.unit:
+            return means
+        return means + rounding_shift(axis.recording, means, lambda x: ndtr(self.law.score(x, self.given)))
 
     def std(self) -> np.ndarray:
         """Return about the standard deviation of each row."""

@@ -361,3 +361,14 @@ def test_a_sampled_joint_keeps_a_threshold():
 def test_a_picture_shows_the_median_of_a_node_with_no_mean():
     ax = build(DistributionCPD("x", stats.cauchy(3))).plot()
     assert "median 3" in [text.get_text() for text in ax.texts]
+
+
+def test_a_formula_that_saturates_to_the_last_digit():
+    law = stats.norm(0.5, 4)
+    model = build(DistributionCPD("x", law), of("y", np.tanh, "x"))
+    assert ask(model, "y").mean() == pytest.approx(law.expect(np.tanh), abs=1e-3)
+
+
+def test_a_formula_that_is_infinite_where_two_far_draws_round_to_one_value():
+    found = ask(formula(lambda p: np.log(abs(p["a"] - p["b"])), stats.uniform(), stats.uniform()), "y")
+    assert (found.mean(), found.var()) == pytest.approx((-1.5, 1.25), abs=5e-3)

@@ -528,3 +528,28 @@ def test_a_forecast_learns_from_a_known_value_that_is_yet_to_come():
     model, data = hidden_markov()[0], pd.DataFrame({"y": [0.1, None, None, 2.2]})
     ahead = model.forecast(data[:1], 3, inputs=data[1:], variables=["s"])
     assert np.allclose(ahead, model.smooth(data, variables=["s"])[1:])
+
+
+def test_a_belief_about_a_count_is_on_whole_numbers():
+    before, now = ("n", 0), ("n", 1)
+    model = DynamicHybridNetwork([(before, now)])
+    model.add_cpds(
+        DistributionCPD(before, stats.poisson(1)),
+        DistributionCPD(now, lambda p: stats.poisson(0.3 + 0.5 * p[before]), [before]),
+    )
+    belief = model.belief(pd.DataFrame({"n": [1, 0, 0]}), "n", 3)
+    assert [belief.var(), belief.pdf(0.3), belief.pdf(1)] == pytest.approx(
+        [0.3, 0, stats.poisson(0.3).pmf(1)]
+    )
+
+
+def test_a_forecast_says_when_it_has_no_variance():
+    before, now, seen = ("x", 0), ("x", 1), ("y", 1)
+    model = DynamicHybridNetwork([(before, now), (now, seen)], latents=["x"])
+    model.add_cpds(
+        LinearGaussianCPD(before, [0], 1),
+        LinearGaussianCPD(now, [0, 0.8], 0.5, [before]),
+        DistributionCPD(seen, lambda p: stats.cauchy(p[now]), [now]),
+    )
+    with pytest.warns(UnresolvedWarning, match="'y' has an infinite variance"):
+        assert model.forecast(pd.DataFrame({"y": [0, 3, 1.0]}), 1, variables=["y"])["y_std"].item() == np.inf

@@ -73,11 +73,12 @@ def test_an_interval_blocks_no_path_and_its_node_can_be_queried():
 )
 def test_intervals_respect_units_and_atoms(recording, interval, lower, upper, atom):
     model = random_network(2, LOOP, {"y": recording})
-    brute = BruteForce.of(model, cuts={"y": [lower, upper]})
+    brute = BruteForce.of(model, cuts={"y": [lower, upper, *np.arange(0.05, 1, 0.1)]})
     y = brute.nodes["y"]
     brute.times("y", np.where(y == 0, atom, (y > lower) & (y < upper)))
     found = BeliefPropagation(model).query(["A", "z", "y"], {"y": interval}, joint=False)
     assert found["A"].values == pytest.approx(brute.posterior("A"))
+    brute.nodes["y"] = recording.round(y)
     assert [found[v].mean() for v in "zy"] == pytest.approx([brute.mean(v) for v in "zy"])
 
 

@@ -3,9 +3,13 @@
 import numpy as np
 import pytest
 from pgmpy.inference import ApproxInference, BeliefPropagation, VariableElimination
+from scipy import stats
+from scipy.special import ndtri
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import mutual_info_score
 
-from pgmpy_motbf import HybridBayesianNetwork
+from benchmarks.classic_networks import build
+from pgmpy_motbf import DeterministicCPD, DistributionCPD, HybridBayesianNetwork
 from tests.networks import LOOP, BruteForce, discrete_network, gaussian_network, random_network
 
 GRAPH = {"a": "", "b": "a", "c": "ab", "d": "c", "e": ""}
@@ -48,3 +52,19 @@ def test_a_state_and_a_number_against_quadrature():
     assert VariableElimination(model).mutual_information("A", ["x"])["x"] == pytest.approx(expected, abs=1e-7)
     with pytest.raises(ValueError, match="target 'A'"):
         VariableElimination(model).mutual_information("A", ["x", "A"])
+
+
+@pytest.mark.parametrize("noise", [0.005, 20.0])
+def test_a_sampled_pair_is_neither_blurred_nor_inflated(noise):
+    model = build(
+        *(DistributionCPD(v, stats.uniform(0, 1)) for v in "ab"),
+        DeterministicCPD("x", lambda p: ndtri((p["a"] + p["b"]) % 1), ["a", "b"]),
+        DistributionCPD("y", lambda p: stats.norm(p["x"], noise), ["x"]),
+    )
+    inference = VariableElimination(model)
+    found = inference.mutual_information("x", ["y", "a"])
+    assert inference.diagnostics_.method == "sampling"
+    assert found.to_dict() == pytest.approx({"y": np.log1p(noise**-2) / 2, "a": 0.0}, rel=0.03, abs=0.006)
+    if noise < 1:
+        with pytest.warns(ConvergenceWarning, match="unreliable"):
+            inference.query(["x", "y"])

@@ -5,10 +5,13 @@ import pandas as pd
 import pytest
 import sympy as sp
 from hmmlearn.hmm import CategoricalHMM
+from pgmpy.factors.continuous import LinearGaussianCPD
 from pgmpy.inference import BeliefPropagation, VariableElimination
+from scipy import stats
 from scipy.optimize import minimize
 
-from pgmpy_motbf import HybridBayesianNetwork, MoTBFFactor
+from benchmarks.classic_networks import build
+from pgmpy_motbf import DistributionCPD, HybridBayesianNetwork, MoTBFFactor
 from pgmpy_motbf.bases import Cells, Recording, Splines, States
 from pgmpy_motbf.engine import Hidden, Integrator, Term, Total, index_axis
 from pgmpy_motbf.factors.modes import highest_point
@@ -170,3 +173,16 @@ def test_a_peak_at_a_kink_beats_broad_ones_that_are_lower():
     falling = Term(("x",), (Splines([-50, 90], 1),), np.array([0.999, 1.0]))
     link = Term(("x", "y", "z"), (axis,) * 3, np.einsum("i,j,k->ijk", line, *[1 + np.sin(axis.greville)] * 2))
     assert highest_point([[link], [falling]], Integrator())["x"] == pytest.approx(0, abs=1e-6)
+
+
+def test_the_height_of_a_gaussian_mode_is_that_of_the_targets_alone():
+    steps = [LinearGaussianCPD(child, [0, 1], 1, [parent]) for parent, child in ("xy", "yz")]
+    inference = VariableElimination(build(LinearGaussianCPD("x", [0], 1), *steps))
+    assert inference.max_marginal(["x"], {"z": 1.0}) == pytest.approx(stats.norm(0, (2 / 3) ** 0.5).pdf(0))
+
+
+def test_the_height_of_a_mode_under_an_interval():
+    law = stats.gamma(3)
+    inference = VariableElimination(build(DistributionCPD("x", law)))
+    found = inference.max_marginal(["x"], {"x": pd.Interval(3, 5)})
+    assert found == pytest.approx(law.pdf(3) / (law.cdf(5) - law.cdf(3)), rel=1e-3)

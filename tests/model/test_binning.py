@@ -122,3 +122,13 @@ def test_a_bin_that_the_prior_rules_out_still_has_a_distribution():
     )
     table = model.to_discrete(dict.fromkeys(unit, (0, 0.5, 1))).get_cpds("y").values
     assert table[1] == pytest.approx(0.5 + np.array([0.25, 0.75]) / 4)
+
+
+def test_a_count_gets_the_bins_that_are_asked_for_and_no_impossible_one():
+    model = HybridBayesianNetwork()
+    model.add_nodes_from(["many", "few"])
+    model.add_cpds(DistributionCPD("many", stats.poisson(20)), DistributionCPD("few", stats.binom(4, 0.3)))
+    discrete = model.to_discrete({"many": 3})
+    wanted = np.diff(stats.poisson(20).cdf([-1, 18, 22, np.inf]))
+    assert discrete.get_cpds("many").values == pytest.approx(wanted, abs=1e-6)
+    assert discrete.get_cpds("few").values == pytest.approx(stats.binom(4, 0.3).pmf(range(5)))

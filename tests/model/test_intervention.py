@@ -248,3 +248,15 @@ def test_a_fitted_gaussian_keeps_its_slope():
     model = HybridBayesianNetwork(lines().edges).fit(rows, HybridEstimator(method="gaussian"))
     slope = model.get_cpds("y").coefficients["x"].item()
     assert np.allclose(model.counterfactual(rows, {"x": lambda x: x + 1})["y"], rows["y"] + slope)
+
+
+def test_a_count_far_in_its_tail_keeps_its_rank():
+    rates = {"low": 100, "high": 110}
+    model = network(
+        DistributionCPD("s", dict.fromkeys(rates, 0.5)),
+        DistributionCPD("n", lambda p: stats.poisson(rates[p["s"]]), ["s"]),
+    )
+    seen, counts = np.array([30, 220, 250]), np.arange(400)
+    found = model.counterfactual(pd.DataFrame({"s": "low", "n": seen}), {"s": "high"}, seed=0)["n"]
+    odds = [stats.poisson(rate).logcdf(counts) - stats.poisson(rate).logsf(counts) for rate in rates.values()]
+    assert found.to_numpy() == pytest.approx(odds[1].searchsorted(odds[0][seen]), abs=1)

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pgmpy_motbf.bases import Curves, Reals, States
+from pgmpy_motbf import MoTBFFactor
+from pgmpy_motbf.bases import Curves, Reals, Recording, Splines, States
 from pgmpy_motbf.projection.draws import REPLICATES, Draws, estimate, joint_estimate
 
 COUNT = 2**13
@@ -69,3 +70,10 @@ def test_a_joint_keeps_the_covariance_of_its_draws():
     first, second = (axis.moments(1) for axis in found.term.axes)
     gap = abs(first @ found.term.coefs @ second - np.mean(a * values["b"])) / 2**0.5
     assert gap < 0.02 and found.bias >= 0.45 * gap
+
+
+def test_one_draw_beside_a_tables_atoms():
+    values = np.append(np.repeat([12.0, 24.0], 500), 17.3)
+    draws = Draws(values, np.full(len(values), 1 / len(values)), np.arange(len(values)) % REPLICATES)
+    term = estimate("x", Splines([0, 30], 0, recording=Recording(atoms=(12.0, 24.0))), draws, False).term
+    assert MoTBFFactor([term]).mean() == pytest.approx(values.mean())

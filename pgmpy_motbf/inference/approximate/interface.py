@@ -19,8 +19,8 @@ from ...projection.draws import COVERAGE
 from ..base import HybridInference
 from ..conditional import conditionals
 from ..evidence import read_situation
-from ..explanation import pair_information, ranking
 from ..forward import check_count
+from ..information import pair_information, ranking
 from ..most_probable import most_probable
 from ..network import Network
 from ..part import Diagnostics, of_draws

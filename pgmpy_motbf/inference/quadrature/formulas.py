@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...bases import States
+from ...bases import REAL, States
 from ...cpds import FunctionLaw
 from ...cpds.expression import Expression
 from ...cpds.laws import Traced
@@ -102,7 +102,9 @@ def thresholds(part: Part, node: Hashable, smooth: Collection[Hashable]) -> dict
         return _Unknown()
 
     inputs = [
-        part.points[v] if v in part.points and not part.rows else _Unknown((v,) if v in smooth else ())
+        law.steps.get(v, REAL).round(part.points[v])
+        if v in part.points and not part.rows
+        else _Unknown((v,) if v in smooth else ())
         for v in law.parents
     ]
     try:
@@ -114,4 +116,8 @@ def thresholds(part: Part, node: Hashable, smooth: Collection[Hashable]) -> dict
             )
     except _SmoothError:
         return None
+    for v in found.keys() & law.steps.keys():
+        found[v] = [
+            law.steps[v].boundary(level, inclusive) for level in found[v] for inclusive in (False, True)
+        ]
     return found

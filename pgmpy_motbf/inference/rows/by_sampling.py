@@ -107,7 +107,11 @@ def _summaries(
             table = particles.frequencies(at, rows, weights[rows]).T
             yield node, rows, summary.function(Term((ROWS, node), (ROW_AXIS, axis), table))
         else:
-            yield node, rows, summary.function(Weighted(values, weights[rows], axis.recording))
+            yield (
+                node,
+                rows,
+                summary.function(Weighted(axis.recording.round(values), weights[rows], axis.recording)),
+            )
 
 
 def _sample(

@@ -339,9 +339,9 @@ class GuidedSource:
             ahead, belief = adapted(queries, belief, [pilot], np.arange(1))
         return source, max(tried, key=lambda pair: pair[0])[1] if tried else ahead
 
-    def points(self) -> Points:
+    def points(self, quasi: bool = True) -> Points:
         """Return a new stream of points with a coordinate for each unknown."""
-        return Points(self.queries.width, self.rng)
+        return Points(self.queries.width, self.rng, quasi)
 
     def batch(self, ahead: LookAhead, count: int, points: Points) -> Batch:
         """Return the draws at the next `count` of some points."""

@@ -29,6 +29,8 @@ def sobol_points(dimensions: int, count: int, start: int = 0) -> np.ndarray:
 class Points:
     """A stream of points in the unit cube. Each replicate is one Sobol sequence under its own digital shift.
 
+    Unless they are `quasi`-random, the points are independent.
+
     Examples
     --------
     >>> points = Points(2, np.random.default_rng(0)).take(4096)
@@ -36,10 +38,10 @@ class Points:
     ((2, 4096), True)
     """
 
-    def __init__(self, dimensions: int, rng: np.random.Generator) -> None:
+    def __init__(self, dimensions: int, rng: np.random.Generator, quasi: bool = True) -> None:
         self._dimensions, self._rng, self._taken = dimensions, rng, 0
         self._shifts = rng.integers(
-            2**_BITS, size=(min(dimensions, _MAX_DIMENSIONS), 1, REPLICATES), dtype=np.uint32
+            2**_BITS, size=(min(dimensions, _MAX_DIMENSIONS * quasi), 1, REPLICATES), dtype=np.uint32
         )
 
     def take(self, count: int) -> np.ndarray:

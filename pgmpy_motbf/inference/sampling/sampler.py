@@ -142,20 +142,20 @@ class Sampler:
             aim=max(effort.aim / care, tolerance / COVERAGE), patience=care * effort.patience
         )
 
-    def _start(self, tails: bool, count: int, closed: bool = True) -> _Sample:
+    def _start(self, tails: bool, count: int, quasi: bool = True, closed: bool = True) -> _Sample:
         """Adapt a proposal, and return its first `count` draws."""
         if self._is_guided:
             guided, ahead = GuidedSource.piloted(self.part, self.rng)
-            (sample := _Sample(self.part, guided, ahead, guided.points(), work=guided.work)).grow(count)
+            (sample := _Sample(self.part, guided, ahead, guided.points(quasi), work=guided.work)).grow(count)
             return sample
         source, proposal = Source.of(self.part, self.rng, closed), Proposal([(1.0, STANDARD)])
         try:
             if self.adaptive:
                 source, proposal = adapted(source, tails)
-            sample = _Sample(self.part, source, proposal, source.points())
+            sample = _Sample(self.part, source, proposal, source.points(quasi))
             sample.grow(count)
         except DegenerateError:
-            return self._start(tails, count, closed=False)
+            return self._start(tails, count, quasi, closed=False)
         return sample
 
     @property
@@ -223,7 +223,8 @@ class Sampler:
     def draws(self, count: int) -> tuple[dict[Hashable, np.ndarray], Diagnostics]:
         """Return `count` unweighted draws of the targets, picked from so many that next to none is repeated."""
         first = min(max(2 * count, self._effort.first_draws), max(self._most_kept, count))
-        sample = self._start(False, 1 << first.bit_length())
+        # Quasi-random draws lie on lattices, which would pass for dependence between the targets.
+        sample = self._start(False, 1 << first.bit_length(), quasi=False)
         patience = self._effort.last_resort + _DRAW_PATIENCE * count
         while True:
             weights = softmax(sample.columns[0])

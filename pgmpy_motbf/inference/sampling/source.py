@@ -79,10 +79,12 @@ class Source:
         width = len(self.integrand.part.nodes) + self.dimensions + 32
         return int(np.clip(1 << (_BATCH_ENTRIES // width).bit_length() - 1, 1024, 2**14))
 
-    def points(self) -> Points:
+    def points(self, quasi: bool = True) -> Points:
         """Return a new stream of points with a coordinate for each use: an equation has a level, a pivot and a root."""
         integrand = self.integrand
-        return Points(1 + self.dimensions + len(integrand.choices) + 3 * len(integrand.equations), self.rng)
+        return Points(
+            1 + self.dimensions + len(integrand.choices) + 3 * len(integrand.equations), self.rng, quasi
+        )
 
     def log_likelihoods(self, scores: np.ndarray, choices: Any, values: dict) -> np.ndarray:
         """Return the log likelihood of the evidence at some noise, and give `values` the nodes."""
