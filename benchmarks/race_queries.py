@@ -15,6 +15,12 @@ from suite import SPECS, load
 from pgmpy_motbf import HybridBayesianNetwork, MoTBFFactor
 
 PGMPY, AGRUM = "pgmpy, bins", "pyAgrum, bins"
+CASES = 20
+
+
+def each(ask, variables, cases, **options):
+    """Return a function that asks one question with each evidence in turn, since its time may depend on the values."""
+    return lambda: [ask(variables, evidence, **options) for evidence in cases]
 
 
 class Penguins:
@@ -32,9 +38,10 @@ class Penguins:
             cpd.values += 0.01
             cpd.normalize()
         self.agrum, seen = as_pyagrum(self.stock), ["bill_length_mm", "flipper_length_mm"]
-        self.evidence, self.coded = (
-            rows.iloc[0][seen].to_dict() for rows in (self.test, self.binned(self.test))
+        self.cases, self.coded_cases = (
+            rows[seen].head(CASES).to_dict("records") for rows in (self.test, self.binned(self.test))
         )
+        self.evidence, self.coded = self.cases[0], self.coded_cases[0]
         self.others = [node for node in self.model if node not in seen]
 
     def binned(self, data):
@@ -58,15 +65,13 @@ class Penguins:
             lambda: VariableElimination(model.copy()).query(target, evidence),
             peers,
         )
-        peers = {
-            PGMPY: lambda: peer.query(target, coded),
-            AGRUM: lambda: agrum_posteriors(self.agrum, target, coded),
-        }
-        race("repeated query", "penguins", lambda: warm.query(target, evidence), peers)
-        tree, peers = BeliefPropagation(model), {AGRUM: lambda: agrum_posteriors(self.agrum, others, coded)}
-        race("all marginals", "penguins", lambda: tree.query(others, evidence, joint=False), peers)
-        peers = {PGMPY: lambda: peer.map_query(others, coded)}
-        race("map_query of five nodes", "penguins", lambda: warm.map_query(others, evidence), peers)
+        agrum, cases, codes = partial(agrum_posteriors, self.agrum), self.cases, self.coded_cases
+        peers = {PGMPY: each(peer.query, target, codes), AGRUM: each(agrum, target, codes)}
+        race(f"{CASES} repeated queries", "penguins", each(warm.query, target, cases), peers)
+        ours = each(BeliefPropagation(model).query, others, cases, joint=False)
+        race(f"{CASES} of all marginals", "penguins", ours, {AGRUM: each(agrum, others, codes)})
+        peers = {PGMPY: each(peer.map_query, others, codes)}
+        race(f"{CASES} modes of five nodes", "penguins", each(warm.map_query, others, cases), peers)
         race("mutual_information", "penguins", lambda: warm.mutual_information("species"))
         sampler, peers = (
             ApproxInference(model),
@@ -85,41 +90,32 @@ class Penguins:
             c: np.linspace(self.train[c].min(), self.train[c].max(), bins + 1).tolist() for c in self.cuts
         }
         stock, exact = self.model.to_discrete(edges), VariableElimination(self.model)
-        spans, agrum, peer = stock.graph["bins"], as_pyagrum(stock), VariableElimination(stock)
-        coded = {
-            v: next(name for name, span in spans[v].items() if x in span) for v, x in self.evidence.items()
-        }
+        spans, peer = stock.graph["bins"], VariableElimination(stock)
+        agrum, cases, others = partial(agrum_posteriors, as_pyagrum(stock)), self.cases, self.others
+        codes = [
+            {v: next(name for name, span in spans[v].items() if x in span) for v, x in evidence.items()}
+            for evidence in cases
+        ]
         mass, size = "body_mass_g", f"{bins} bins"
 
         def cdf_gap(ours, theirs):
             ends = [span.right for span in spans[mass].values()]
-            return f"its cdf is off by {np.abs(ours.cdf(ends) - np.cumsum(theirs)).max():.0e}"
+            gaps = [np.abs(own.cdf(ends) - np.cumsum(binned)).max() for own, (binned,) in zip(ours, theirs)]
+            return f"its cdf is off by {np.median(gaps):.0e} in the median"
 
         def mode_gap(ours, theirs):
-            span, sd = spans[mass][theirs[mass]], exact.query([mass], self.evidence).std()
-            return f"its bin reaches {max(ours[mass] - span.left, span.right - ours[mass]) / sd:.2f} sd from the mode"
+            reaches = []
+            for own, binned, evidence in zip(ours, theirs, cases):
+                span, sd = spans[mass][binned[mass]], exact.query([mass], evidence).std()
+                reaches.append(max(own[mass] - span.left, span.right - own[mass]) / sd)
+            return f"its bin reaches {np.median(reaches):.2f} sd from the mode"
 
-        race(
-            "repeated query",
-            size,
-            lambda: exact.query([mass], self.evidence),
-            {AGRUM: lambda: agrum_posteriors(agrum, [mass], coded)[0]},
-            cdf_gap,
-        )
-        race(
-            "all marginals",
-            size,
-            lambda: exact.query(self.others, self.evidence, joint=False)[mass],
-            {AGRUM: lambda: agrum_posteriors(agrum, self.others, coded)[self.others.index(mass)]},
-            cdf_gap,
-        )
-        race(
-            "map_query of five nodes",
-            size,
-            lambda: exact.map_query(self.others, self.evidence),
-            {PGMPY: lambda: peer.map_query(self.others, coded)},
-            mode_gap,
-        )
+        peers = {AGRUM: each(agrum, [mass], codes)}
+        race(f"{CASES} repeated queries", size, each(exact.query, [mass], cases), peers, cdf_gap)
+        peers = {AGRUM: each(agrum, others, codes)}
+        race(f"{CASES} of all marginals", size, each(exact.query, others, cases, joint=False), peers)
+        peers = {PGMPY: each(peer.map_query, others, codes)}
+        race(f"{CASES} modes of five nodes", size, each(exact.map_query, others, cases), peers, mode_gap)
 
     def tables(self, count):
         sample, size = (
