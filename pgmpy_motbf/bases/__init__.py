@@ -10,7 +10,7 @@ from .curves import Curves
 from .gauss import gauss_legendre, gauss_nodes, legendre_transform
 from .moments import RARE, UnresolvedWarning, check_moment, has_moment, means, rough_moments
 from .reals import Reals, Scale, Stretch
-from .recording import REAL, Recording
+from .recording import REAL, ROUNDING_SD, Recording
 from .splines import Splines
 from .states import States
 from .steps import narrow_steps, recorded_moments, rounding_shift
@@ -20,6 +20,7 @@ Axis = States | Basis
 __all__ = [
     "RARE",
     "REAL",
+    "ROUNDING_SD",
     "Axis",
     "Basis",
     "Cells",

@@ -18,6 +18,9 @@ from .states import States
 # The largest |rate| * width of a cell: its exponential spans e^64, and its series about 55 degrees.
 MAX_GROWTH = 64.0
 
+# More cells than this come of a rate in the wrong units, and would only fill the memory.
+_MAX_PARTS = 1e5
+
 
 def _exponential_degree(growth: float) -> int:
     """Return the degree at which a series for ``exp(growth * t)`` on [0, 1] reaches rounding."""
@@ -73,7 +76,7 @@ class Cells(Basis):
         edges = np.asarray(edges, dtype=float)
         parts = np.ceil(np.diff(edges) * max(map(abs, rates)) / MAX_GROWTH)
         if parts.max() > 1:
-            if parts.sum() > 1e5:
+            if parts.sum() > _MAX_PARTS:
                 raise ValueError(f"A rate of {max(map(abs, rates)):g} is too steep for a domain this wide.")
             cuts = [np.linspace(a, b, int(n) + 1) for a, b, n in zip(edges[:-1], edges[1:], parts)]
             edges = np.unique(np.concatenate(cuts))

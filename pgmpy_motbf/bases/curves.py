@@ -174,7 +174,7 @@ class Curves:
             places = np.interp(np.arange(self.masses.shape[1]) / 2, np.arange(len(self.edges)), self.edges)
             sd = np.sqrt(self.masses[0] @ (places - self.masses[0] @ places) ** 2)
             points.append(self.edges)
-            heights.append(self.atoms[0] / (sd / 10 or 1.0))
+            heights.append(self.atoms[0] / self.recording.atom_width(sd))
         return float(np.concatenate(points)[np.concatenate(heights).argmax()])
 
     def _likeliest_step(self) -> float:

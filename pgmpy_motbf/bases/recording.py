@@ -7,6 +7,11 @@ import numpy as np
 
 # A value this close to a step, in units, is on it: 0.3 / 0.1 is not quite 3.
 _SLACK = 1e-6
+# An atom that has no step competes for the mode as if it were spread over this part of the standard deviation.
+_ATOM_WIDTH = 0.1
+
+ROUNDING_SD = 12**-0.5
+"""The standard deviation that rounding to a unit of one can hide: that of a uniform."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,10 @@ class Recording:
     origin: float = 0.0
     atoms: tuple[float, ...] = ()
     cut: tuple[bool, bool] = (False, False)
+
+    def atom_width(self, sd: float) -> float:
+        """Return the width over which an atom's probability counts as a density."""
+        return self.unit or _ATOM_WIDTH * sd or 1.0
 
     def round(self, x: np.ndarray) -> np.ndarray:
         """Return the value that is recorded for each `x`."""

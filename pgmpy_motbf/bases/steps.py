@@ -6,7 +6,7 @@ import numpy as np
 
 from .basis import Basis
 from .gauss import gauss_nodes
-from .recording import Recording
+from .recording import ROUNDING_SD, Recording
 
 # In a cell of more steps than this, rounding is as good as uniform noise: it moves a mean by under 1e-3 sd.
 _MANY_STEPS = 50
@@ -36,7 +36,7 @@ def recorded_moments(basis: Basis, power: int, centre: float) -> np.ndarray:
         return basis.moments(power, centre)
     edges, is_narrow = narrow_steps(basis.edges, basis.recording)
     nodes, weights = (part.ravel() for part in gauss_nodes(edges, (basis.degree + power) // 2 + 1))
-    sheppard = (power == 2) * unit**2 / 12
+    sheppard = (power == 2) * (unit * ROUNDING_SD) ** 2
     powers = np.where(
         is_narrow(nodes),
         (basis.recording.round(nodes) - centre) ** power,

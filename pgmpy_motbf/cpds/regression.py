@@ -17,6 +17,8 @@ STRAY = 1e-12
 """The mass that is spread over the whole domain, so that no value in it, and no state, is impossible."""
 # Points that are evaluated at once: their working arrays stay in cache.
 _BLOCK_POINTS = 2048
+# Measured nanoseconds of a density: once, for each term, and for each component. A quantile takes so many densities.
+_COST, _TERM_COST, _COMPONENT_COST, _QUANTILE_STEPS = 100.0, 4.0, 35.0, 8
 
 
 @dataclass(eq=False)
@@ -54,10 +56,9 @@ class RegressionLaw(Law):
         self.parents = tuple(name for name in self.inputs if name not in self.fixed)
         self.kind, self.positive = Kind.DENSITY if self.mixture else Kind.STATES, True
         sums = [self.logits, *((self.mixture.location, self.mixture.log_spread) if self.mixture else ())]
-        # Measured nanoseconds: for each term and each component. A quantile takes several steps of a search.
-        self.cost = 100.0 + sum(4.0 * len(additive.factors) for additive in sums if additive)
-        self.cost += 35.0 * self.mixture.size if self.mixture else 0.0
-        self.draw_cost = self.cost * (8 if self.mixture else 1)
+        self.cost = _COST + sum(_TERM_COST * len(additive.factors) for additive in sums if additive)
+        self.cost += _COMPONENT_COST * self.mixture.size if self.mixture else 0.0
+        self.draw_cost = self.cost * (_QUANTILE_STEPS if self.mixture else 1)
         self.atoms = np.array(() if isinstance(self.axis, States) else self.axis.recording.atoms)
 
     def read(self, given: Values, count: int) -> Inputs:

@@ -16,6 +16,8 @@ from .laws import Law, Values
 
 # Rows whose distributions are held at once.
 _BLOCK_ROWS = 8192
+# Measured nanoseconds of a density and of a draw.
+_STATE_COSTS, _NUMBER_COSTS = (40.0, 40.0), (200.0, 1500.0)
 
 
 @dataclass(eq=False)
@@ -37,8 +39,7 @@ class TableLaw(Law):
     def __post_init__(self) -> None:
         self.axis = self.terms[-1].axes[0]
         self.kind = Kind.STATES if isinstance(self.axis, States) else Kind.DENSITY
-        # Measured nanoseconds.
-        self.cost, self.draw_cost = (40.0, 40.0) if self.kind is Kind.STATES else (200.0, 1500.0)
+        self.cost, self.draw_cost = _STATE_COSTS if self.kind is Kind.STATES else _NUMBER_COSTS
 
     @property
     def positive(self) -> bool:  # type: ignore[override]

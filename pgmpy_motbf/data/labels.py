@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+# The first rows in which a misplaced header is looked for.
+_HEADER_ROWS = 10
+
 
 def as_pandas(data: Any) -> Any:
     """Return a table or column of another library, such as polars, as pandas'; and anything else as it is."""
@@ -120,7 +123,7 @@ def _check_labels(data: pd.DataFrame, absent: list[Hashable], spare: list[Hashab
                     f"Read the file with pandas.read_csv(..., sep={separator!r})."
                 )
     if len(spare) == data.shape[1]:
-        top = data.head(10)
+        top = data.head(_HEADER_ROWS)
         cells = {folded(cell) for cell in top.to_numpy().ravel() if isinstance(cell, str)}
         if cells & wanted.keys():
             raise ValueError(

@@ -13,6 +13,7 @@ from scipy.special import ndtri
 from ..bases import UnresolvedWarning
 from ..data import frame
 from ..data.coding import index_of
+from ..data.labels import listed
 from ..engine import Term
 from ..factors.factor import name_list
 from ..inference.question import as_factor
@@ -217,7 +218,7 @@ class OnlineFilter:
         if not isinstance(row, Mapping | pd.Series):
             raise TypeError(f"A row is a dict or a pandas Series, by name; got {type(row).__name__}.")
         if len(row) and not any(name in names for name in dict(row)):
-            raise ValueError(f"The row has none of the model's names, {list(names)[:20]}; got {dict(row)}.")
+            raise ValueError(f"The row has none of the model's names, {listed(names, 20)}; got {dict(row)}.")
         cells = frame({name: [np.nan if cell is None else cell] for name, cell in row.items()}, [self.steps])
         last = self._recent[-1].series if self.steps else None
         series = read_series(slices, cells, complete=False).after(last)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..bases import ROUNDING_SD
 from ..cpds import DistributionCPD, Law, TableLaw, gaussian_law
 from ..cpds.laws import strides_of
 from ..data import Family
@@ -142,7 +143,7 @@ class Fitter:
         coefs = np.linalg.solve(gram, moment)[..., 0]
         errors = np.concatenate([-coefs, np.ones((len(coefs), 1))], axis=1)
         variances = np.einsum("ci,cij,cj->c", errors, sums, errors) / sums[:, 0, 0]
-        least = max(self.columns[0].resolution / 12**0.5 / self.scales[0, 1], _LEAST_SD)
+        least = max(self.columns[0].resolution * ROUNDING_SD / self.scales[0, 1], _LEAST_SD)
         return np.concatenate([coefs, 0.5 * np.log(np.maximum(variances, least**2))[:, None]], axis=1)
 
     def _table(self, parameters: np.ndarray, family: Sequence[Node]) -> Term:

@@ -11,7 +11,7 @@ import pandas as pd
 from pandas.api.types import is_list_like
 
 from ..data import as_frame, as_pandas, encode
-from ..data.labels import find_columns
+from ..data.labels import find_columns, listed
 from .slices import Node, Slices
 
 Values = dict[Hashable, np.ndarray]
@@ -147,7 +147,7 @@ def read_inputs(slices: Slices, inputs: Any, index: pd.Index) -> Series:
     if len(inputs) != len(index) or not any(label in slices.names for label in inputs.columns):
         raise ValueError(
             f"`inputs` needs a row for each of the {len(index)} steps, and columns among "
-            f"{list(slices.names)[:20]}; it has {len(inputs)} rows of {list(inputs.columns)[:20]}."
+            f"{listed(slices.names, 20)}; it has {len(inputs)} rows of {listed(inputs.columns, 20)}."
         )
     return replace(read_series(slices, inputs, complete=False), index=index)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..bases import Reals, States
 from ..cpds import FunctionCPD, Kind, Law, SavedFunction, TableLaw
+from ..data.labels import listed
 from ..engine import ROWS, Points, along, restrict
 from ..inference.network import Answers, on_parents_axes
 from ..projection.renaming import renamed
@@ -67,7 +68,7 @@ class Slices:
     def axis(self, name: Hashable) -> Any:
         """Return the states or the bounds of a name, or refuse one that the model lacks."""
         if name not in self.names:
-            raise ValueError(f"{name!r} is not a name in the model. Its names are {list(self.names)[:20]}.")
+            raise ValueError(f"{name!r} is not a name in the model. Its names are {listed(self.names, 20)}.")
         return self.network.axes[name, 1]
 
     def parents(self, node: Node) -> tuple[Node, ...]:

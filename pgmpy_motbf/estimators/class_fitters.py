@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..bases import States, sparse_rows
+from ..bases import ROUNDING_SD, States, sparse_rows
 from ..cpds import LOG_ROOT_TWO_PI
 from ..data import Column, Family, Table
 from ..learners.auto.extent import Extent
@@ -319,8 +319,7 @@ def _gaussian_fitter(groups: Sequence[Sequence[HiddenFamily]], shared: Sequence[
             key = family.latents, np.packbits(family.present).tobytes(), *(c.name for c in family.coded)
             alike.setdefault(key, []).append((family, terms, len(regressions)))
         scale, owner = units[-1][1], None if pooled.child.name in shared else at
-        # Rounding to a unit u hides a variance of u² / 12.
-        floor = max((pooled.child.resolution / scale) ** 2 / 12, _LEAST_SPREAD**2)
+        floor = max(pooled.child.resolution * ROUNDING_SD / scale, _LEAST_SPREAD) ** 2
         for combination in range(_configurations(pooled.take(slice(0)).columns)[1]):
             variance = variances.setdefault((owner, combination), len(variances))
             regressions.append((at, variance, len(units) + 1, scale, floor))

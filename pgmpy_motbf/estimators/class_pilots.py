@@ -21,6 +21,8 @@ from ..learners.auto.sample import Inputs, Sample, quantiles
 _NEGLIGIBLE = 1e-3
 # A class with fewer rows stays Gaussian; and so do all, if they are too many to fit one by one.
 _MIN_ROWS, _MAX_CLASSES = 20, 40
+# Gaussians would spend a class on a wild value: one that is past this central range by so many times its width.
+_CENTRAL, _WILD = [0.025, 0.975], 1.5
 
 
 class Freedom(Enum):
@@ -70,13 +72,13 @@ def split_codes(inputs: Inputs, places: list[int]) -> tuple[np.ndarray, Inputs]:
 
 
 def winsorised(table: Table) -> Table:
-    """Return `table` winsorised 1.5 times its central 95% past that: Gaussians would spend a class on a wild value."""
+    """Return `table` with its wild values drawn in."""
     columns = dict(table.columns)
     for name, column in table.columns.items():
         smooth = column.smooth
         if column.states is None and smooth.any():
-            low, high = quantiles(column.values[smooth], table.weights[smooth], [0.025, 0.975])
-            reach = 1.5 * (high - low) or np.inf
+            low, high = quantiles(column.values[smooth], table.weights[smooth], _CENTRAL)
+            reach = _WILD * (high - low) or np.inf
             values = np.where(smooth, column.values.clip(low - reach, high + reach), column.values)
             columns[name] = replace(column, values=values)
     return Table(columns, table.weights)

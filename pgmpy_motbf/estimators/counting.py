@@ -11,6 +11,7 @@ from tqdm.auto import tqdm
 
 from ..bases import States
 from ..data import Table
+from ..data.labels import listed
 from ..engine import ROWS, Points, Term, condition, restrict, row_design, scaled
 from ..inference.network import Network
 from ..inference.part import TooCostlyError
@@ -174,7 +175,7 @@ class ExpectedCounts:
                 log_scale = log_scale + log_total
             if not (np.isfinite(log_scale).all() and np.isfinite(logs[batch.rows]).all()):
                 raise ImpossibleEvidenceError(
-                    f"Some rows are impossible under the given CPDs of {list(batch.component.nodes)[:8]}. Correct the "
+                    f"Some rows are impossible under the given CPDs of {listed(batch.component.nodes, 8)}. Correct the "
                     "rows, or give those CPDs no zeros."
                 )
             logs[batch.rows] += 0.0 if at in messages else log_scale

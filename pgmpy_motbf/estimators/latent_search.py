@@ -13,6 +13,7 @@ from sklearn.decomposition import FactorAnalysis
 from sklearn.manifold import Isomap
 from tqdm.auto import tqdm
 
+from ..bases import ROUNDING_SD
 from ..data import Column, Table
 from ..learners.auto.sample import unrounded
 from .driver import Run
@@ -91,7 +92,7 @@ class LinkSearch:
             text = names == sorted(map(str, names))
             nominal = len(names) > 2 and (text or column is None or all(parents.values()))
             return link.blank(Form.SHAPE if nominal else Form.LINE)
-        least = max(_LEAST_NOISE, column.resolution / 12**0.5 / self.units[node].scale if column else 0.0)
+        least = max(_LEAST_NOISE, column.resolution * ROUNDING_SD / self.units[node].scale if column else 0.0)
         # Hidden classes may differ in nothing but their slopes or their noise.
         form = Form.LINE if self.problem.classes.keys().isdisjoint(parents) else Form.GROUPS
         if column and column.recording.atoms:

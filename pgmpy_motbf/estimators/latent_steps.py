@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..data.labels import listed
 from ..learners.softmax import softmax
 from ..limits import check_coefficients
 from .driver import Run, iterate
@@ -42,7 +43,7 @@ _ROWS_A_COLUMN = 20
 def check_size(latents: Sequence[Hashable], nodes: float) -> None:
     """Refuse so many nodes over all rows and joint states, if their values and weights pass the limit."""
     remedy = "Fit a sample of the rows, or give fewer latents the same children."
-    check_coefficients((2 + len(latents)) * nodes, f"EM for the latents {list(latents)[:5]}", remedy)
+    check_coefficients((2 + len(latents)) * nodes, f"EM for the latents {listed(latents)}", remedy)
 
 
 class Posterior(NamedTuple):

@@ -17,6 +17,7 @@ from tqdm.auto import tqdm
 
 from ..cpds import DistributionCPD, Kind
 from ..data import Column, Table
+from ..data.labels import listed
 from ..inference.network import Network
 from ..projection.gaussian import GaussianCPD
 from .class_pilots import winsorised
@@ -181,8 +182,8 @@ def _why_unidentified(problem: Problem, block: Block, found: Posterior) -> str |
     links = found.links
     if nodes := unidentified({v: link.parents for v, link in links.items()}, block.factors, problem.fixed):
         return (
-            f"covariances do not tell how much of {nodes[:5]} is noise. Give each latent three children (two, if it "
-            "has another neighbour), or list the known CPD of a measurement in `fixed`"
+            f"covariances do not tell how much of {listed(nodes)} is noise. Give each latent three children (two, if "
+            "it has another neighbour), or list the known CPD of a measurement in `fixed`"
         )
     observed = [links[v] for v in block.cells if v in links]
     if block.classes or any(isinstance(link, FixedLink) for link in observed):

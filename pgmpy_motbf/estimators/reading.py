@@ -11,7 +11,7 @@ from pgmpy.factors.discrete import TabularCPD
 
 from ..bases import Basis, Cells, States
 from ..data import Column, Table, as_frame, frame, read_table
-from ..data.labels import find_columns, unmasked
+from ..data.labels import find_columns, listed, unmasked
 from ..factors import MoTBFCPD
 from ..factors.factor import name_list
 from ..inference.network import check_parents
@@ -51,7 +51,7 @@ def read_problem(
             bounded = settings.method != "gaussian" or not types.domains.keys().isdisjoint(names)
             pooled.update(dict.fromkeys(names, types.pool(data, names, bounded)))
         else:
-            raise ValueError(f"Tied CPDs put both latent and observed nodes in one place: {names[:5]}.")
+            raise ValueError(f"Tied CPDs put both latent and observed nodes in one place: {listed(names)}.")
     classes = {v: classes.get(v) or types.latent_states([v]) for v in hidden if v not in factors}
     if not observed:
         raise ValueError("Every node to be learned is latent, so no column bears on them.")
@@ -90,7 +90,7 @@ def _groups(model: Any, tied: Iterable[Iterable[Hashable]] | None, fixed: Mappin
     for group in groups:
         if len({model.in_degree(node) for node in group}) > 1 or any(node in fixed for node in group):
             raise ValueError(
-                f"The tied nodes {group[:5]} must have the same number of parents, and not be fixed."
+                f"The tied nodes {listed(group)} must have the same number of parents, and not be fixed."
             )
     if len(fixed) == len(model):
         raise ValueError("Every node is in `fixed`, so there is nothing to learn.")

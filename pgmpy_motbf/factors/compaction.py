@@ -27,6 +27,8 @@ _TAIL_SHARE, _EM_STEPS, _TRIAL_STEPS = 0.05, 15, 4
 _RIPPLE = 1e-3
 # EM cannot raise a coefficient from zero, so each starts at this share of the local mean or more.
 _LEAST_START = 0.01
+# The fewest points along an axis, which can still show a density's shape.
+_LEAST_POINTS = 20
 
 
 class _Grid(NamedTuple):
@@ -165,7 +167,7 @@ def _first_target(
         )
     room = _POINTS / prod(axis.size for axis in axes.values() if isinstance(axis, States))
     cells = (room / _FINER ** sum(at < leading for at in numbers)) ** (1 / max(len(numbers), 1))
-    coarse, fine = (int(np.clip(cells * times, 20, _AXIS_POINTS)) for times in (1, _FINER))
+    coarse, fine = (int(np.clip(cells * times, _LEAST_POINTS, _AXIS_POINTS)) for times in (1, _FINER))
     grids = []
     for at, (variable, axis) in enumerate(axes.items()):
         if isinstance(axis, States):

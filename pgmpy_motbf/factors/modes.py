@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import Bounds, minimize
 
-from ..bases import Basis, Cells, Recording, common_recording, rough_moments
+from ..bases import Basis, Cells, common_recording, rough_moments
 from ..engine import Integrator, Job, Points, Term, Terms, posterior_job, restrict, visible
 from ..engine.arithmetic import MAXIMAL
 from ..engine.program import Program
@@ -76,19 +76,15 @@ def _grid_program(terms: Terms, job: Job, integrator: Integrator) -> Program:
     return compiler.affordable(program, whole=True)
 
 
-def atom_height(recording: Recording, sd: float) -> float:
-    """Return the log that makes an atom a density, by spreading it over one unit or else a tenth of the sd."""
-    return -log(recording.unit or sd / 10 or 1.0)
-
-
 def _atom_heights(
     terms: Terms, grids: Mapping[Hashable, Rule], integrator: Integrator
 ) -> dict[Hashable, float]:
+    """Return the log that makes a density of each variable's atoms."""
     with_atoms, heights = [variable for variable, grid in grids.items() if len(grid.atoms)], {}
     marginals = integrator.solve(terms, posterior_job(with_atoms, joint=False)).terms if with_atoms else []
     for variable, marginal in zip(with_atoms, marginals):
         basis = marginal.basis(variable)
-        heights[variable] = atom_height(basis.recording, float(rough_moments(basis, marginal.coefs)[1]))
+        heights[variable] = -log(basis.recording.atom_width(float(rough_moments(basis, marginal.coefs)[1])))
     return heights
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..bases import Recording, States
 from ..cpds import Kind
-from ..factors.modes import Point, atom_height
+from ..factors.modes import Point
 from .part import Part
 
 Starts = dict[Hashable, np.ndarray]
@@ -40,7 +40,9 @@ def _recording(part: Part, node: Hashable) -> Recording:
 def atom_logs(part: Part, node: Hashable, x: np.ndarray, drawn: np.ndarray) -> np.ndarray | float:
     """Return what makes the log probability of each of a node's values that is an atom into a log density."""
     recording = _recording(part, node)
-    return np.isin(x, recording.atoms) * atom_height(recording, drawn.std()) if recording.atoms else 0.0
+    return (
+        np.isin(x, recording.atoms) * -np.log(recording.atom_width(drawn.std())) if recording.atoms else 0.0
+    )
 
 
 def _log_joint(part: Part, starts: Starts, moved: Collection[Hashable] | None = None) -> np.ndarray:

@@ -24,6 +24,7 @@ from ..cpds import (
     function_law,
     gaussian_law,
 )
+from ..data.labels import listed
 from ..engine import Integrator, Term, Terms, Total
 from ..engine.buckets import elimination_turns
 from ..factors import MoTBFCPD
@@ -170,7 +171,7 @@ class Network:
         """Return the axis of a node that a user has named."""
         if not isinstance(variable, Hashable) or variable not in self.axes:
             raise ValueError(
-                f"{variable!r} is not a node of the model. Its nodes are {first_few(self.order, 20)}."
+                f"{variable!r} is not a node of the model. Its nodes are {listed(self.order, 20)}."
             )
         return self.axes[variable]
 
@@ -206,11 +207,6 @@ class Network:
     def terms_of(self, nodes: Iterable[Hashable]) -> list[Term | Total]:
         """Return the terms of the CPDs of `nodes`."""
         return [term for node in nodes for term in self.terms[node]]
-
-
-def first_few(names: Sequence[Hashable], most: int) -> str:
-    """Return some names for a message."""
-    return ", ".join(map(repr, names[:most])) + (", ..." if len(names) > most else "")
 
 
 def checked_network(graph: nx.DiGraph, cpds: Mapping[Hashable, Any], integrator: Integrator) -> Network:

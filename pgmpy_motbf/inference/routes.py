@@ -11,13 +11,13 @@ import numpy as np
 
 from ..bases import States
 from ..cpds import RegressionLaw
+from ..data.labels import listed
 from ..engine import ROW_AXIS, ROWS, Order, Points, Term, Terms, condition, posterior_job, restrict
 from ..engine.buckets import eliminate
 from ..limits import TooLargeError
 from ..projection.regression import LAW_ERROR, LawAtRows, law_term
 from .gaussian import closed_form, whole_block
 from .givens import DegenerateError
-from .network import first_few
 from .part import Answer, Diagnostics, Part, TooCostlyError
 from .quadrature.adaptive import Quadrature, quadrature
 from .quadrature.tabulation import Tabulation, tabulation
@@ -132,7 +132,7 @@ def sampler(part: Part, seed: Any = 0, adaptive: bool = True) -> Sampler:
     """Return a sampler for a part, unless sampling is forbidden."""
     if part.network.exact:
         raise TooLargeError(
-            f"This question about {first_few(part.targets or part.nodes, 5)} can only be answered by sampling, which "
+            f"This question about {listed(part.targets or part.nodes)} can only be answered by sampling, which "
             "exact=True forbids: it has a formula of continuous unknowns, or its tables would be too large. Leave "
             "`exact` out; `diagnostics_` then gives the error."
         )

@@ -12,6 +12,12 @@ from .newton import ascend
 _MAX_WORK = 2e8
 # The states and coefficients up to which a Newton step takes all states at once: it costs their cube.
 _MAX_TIED_STATES, _MAX_TIED_COEFFICIENTS = 12, 2100
+# The rows that estimate a Hessian, however much work they are.
+_LEAST_ROWS = 2000
+# Caps the leverage of a row that alone decides its logit, which would leave no finite step away from it.
+_MAX_LEVERAGE = 0.98
+# The nats of a step that end a fit, and its most steps: with all states at once, and state by state.
+_ENOUGH, _TIED_STEPS, _STEPS = 0.02, 50, 30
 
 
 class Rows(NamedTuple):
@@ -59,7 +65,7 @@ class SoftmaxFit:
         rank, size, mean = contrasts.shape[1], len(features), contrasts.T @ self.probabilities
         squares = np.tensordot(contrasts[:, :, None] * contrasts[:, None], self.probabilities, (0, 0))
         self.curvature = (squares - mean[:, None] * mean) * weights
-        some = slice(max(2000, int(_MAX_WORK / (rank * size) ** 2)))
+        some = slice(max(_LEAST_ROWS, int(_MAX_WORK / (rank * size) ** 2)))
         hessian, part = np.empty((rank, size, rank, size)), features[:, some]
         for a in range(rank):
             block = (self.curvature[a, a:, None, some] * part).reshape(-1, part.shape[1]) @ part.T
@@ -78,8 +84,7 @@ class SoftmaxFit:
         leverage = np.stack(
             [np.einsum("ibn,in->nb", np.tensordot(block, features, 1), features) for block in blocks], 1
         )
-        # The factor keeps the system solvable for a row that alone decides its logit.
-        system = np.eye(rank) - 0.98 * self.curvature.transpose(2, 0, 1) @ leverage
+        system = np.eye(rank) - _MAX_LEVERAGE * self.curvature.transpose(2, 0, 1) @ leverage
         shifts = leverage @ np.linalg.solve(system, (self.errors.T @ contrasts)[..., None])
         return contrasts @ shifts[..., 0].T
 
@@ -105,7 +110,7 @@ class _StateByState(SoftmaxFit):
     def _shifts(self) -> np.ndarray:
         features = self.rows.features
         leverage = np.array([np.einsum("in,in->n", inverse @ features, features) for inverse in self.inverse])
-        return leverage * self.errors / np.maximum(1 - leverage * self.curvature, 0.02)
+        return leverage * self.errors / np.maximum(1 - leverage * self.curvature, 1 - _MAX_LEVERAGE)
 
 
 def fit_softmax(rows: Rows, start: np.ndarray) -> SoftmaxFit:
@@ -118,4 +123,6 @@ def fit_softmax(rows: Rows, start: np.ndarray) -> SoftmaxFit:
     array([0.75, 0.25])
     """
     tied = len(start) == 2 or (len(start) <= _MAX_TIED_STATES and start.size <= _MAX_TIED_COEFFICIENTS)
-    return ascend(partial(SoftmaxFit if tied else _StateByState, rows), start, 0.02, 50 if tied else 30)
+    return ascend(
+        partial(SoftmaxFit if tied else _StateByState, rows), start, _ENOUGH, _TIED_STEPS if tied else _STEPS
+    )

@@ -57,6 +57,8 @@ _JOINT_ENTRIES, _LEAST_FUNCTIONS = 4_000_000, 8
 _MAX_THRESHOLDS = 16
 # A joint whose boxes make some sum of its variables half as wide again has lost what the draws show of their link.
 _BLURRED = 2 / 3
+# With so many functions or fewer, a joint needs narrow cells more than slopes within them.
+_FLAT_FUNCTIONS = 24
 
 
 class Draws(NamedTuple):
@@ -353,7 +355,7 @@ def _cut_at(cells: Cells, coefs: np.ndarray, points: np.ndarray) -> tuple[Cells,
 def _shortened(cells: Cells, coefs: np.ndarray, most: int) -> tuple[Cells, np.ndarray]:
     """Return about `most` functions for a density, and the (function, cell or atom) density within each box."""
     count = len(cells.edges) - 1
-    order = 3 if 3 * count <= most else 2 if most > 24 else 1
+    order = 3 if 3 * count <= most else 2 if most > _FLAT_FUNCTIONS else 1
     masses = (coefs * cells.integrals)[: cells.smooth_size].reshape(count, -1).sum(axis=1)
     edges = cells.edges
     if order * count > most:

@@ -27,6 +27,8 @@ _LEAST_SPACINGS = 4096
 _STRAIGHT, _MAX_GROWTH = 1e-3, 8.0
 # Points for each node at which a polynomial is searched for a dip below zero.
 _DENSE = 12
+# A dip may be deeper between those points, by up to this part of a second difference; a shrunk one keeps a margin.
+_BETWEEN, _MARGIN = 0.01, 0.999
 
 
 @dataclass(frozen=True, eq=False)
@@ -227,11 +229,10 @@ def never_negative(values: np.ndarray) -> np.ndarray:
     """Shrink each cell's polynomial toward its mean until it is above zero; `values` are (cell, node)."""
     order = values.shape[1]
     means, dense = values @ legendre_transform(order)[0], values @ _dense_values(order)
-    # A dip may be a little deeper between the points.
-    lows = dense.min(axis=1) - 0.01 * np.abs(np.diff(dense, 2, axis=1)).max(axis=1) * (
+    lows = dense.min(axis=1) - _BETWEEN * np.abs(np.diff(dense, 2, axis=1)).max(axis=1) * (
         dense.argmin(axis=1) % (_DENSE * order - 1) > 0
     )
-    kept = np.where(lows < 0, 0.999 * means / (means - lows + 1e-320), 1.0)[:, None]
+    kept = np.where(lows < 0, _MARGIN * means / (means - lows + 1e-320), 1.0)[:, None]
     return np.where(kept < 1, means[:, None] + kept * (values - means[:, None]), values)
 
 

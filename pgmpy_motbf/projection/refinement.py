@@ -33,6 +33,8 @@ _MAX_PARTS = 3.0
 _LEAST_GROWTH = 1.5
 # New knots are chosen among so many points of each cell.
 _CANDIDATES = 64
+# The allowed error grows by this factor until the table fits.
+_LOOSENING = 1.5
 
 
 def is_smooth(axis: Axis) -> bool:
@@ -209,5 +211,5 @@ def refined(
         # Deconvolution takes a square matrix for each axis of splines.
         if max(prod(sizes), max(finer[v].size for v in rough) ** 2) <= most:
             return finer if prod(sizes) > least else axes
-        allowed, least = 1.5 * allowed, _LEAST_GROWTH * prod(axis.size for axis in axes.values())
+        allowed, least = _LOOSENING * allowed, _LEAST_GROWTH * prod(axis.size for axis in axes.values())
     return axes

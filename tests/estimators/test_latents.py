@@ -290,7 +290,7 @@ def test_an_instrument_or_a_known_error_identifies_a_measurement():
 
 
 @pytest.mark.parametrize(
-    ("loadings", "cause"), [([1, 1], r"how much of \[0, 1\]"), ([0] * 4, "as well explained")]
+    ("loadings", "cause"), [([1, 1], r"how much of 0, 1 is"), ([0] * 4, "as well explained")]
 )
 def test_a_model_that_the_data_cannot_identify_is_reported(loadings, cause):
     with pytest.warns(UserWarning, match=cause):

@@ -47,6 +47,8 @@ _REMEDIES = {
     "gibbs": "The chains have not mixed. Raise `n_samples`, or try 'likelihood_weighting'.",
     "loopy": "The messages have not settled. Raise `max_iter`, or use a sampler.",
 }
+# Fine bins would put a mode on a spike of noise. Their number is this factor times the power of Scott's rule.
+_MODE_BINS = 2.5
 
 Seed = int | np.random.Generator | None
 
@@ -146,8 +148,7 @@ class ApproxInference(HybridInference, stock.ApproxInference):
         else:
             (term,) = self._marginals(question, method, n_samples, seed, show_progress).values()
             return {targets[0]: MoTBFFactor([term]).mode()}
-        # Fine bins would put the mode on a spike of noise. Their number grows as in Scott's rule.
-        bins = round(2.5 * sample.size ** (1 / (len(targets) + 4)))
+        bins = round(_MODE_BINS * sample.size ** (1 / (len(targets) + 4)))
         axes = self._axes(targets, question.network)
         mode = MoTBFFactor([histogram(axes, sample.drawn, sample.weights, bins)]).mode()
         return mode if len(targets) > 1 else {targets[0]: mode}

@@ -44,6 +44,12 @@ _LEAST_TOLERANCE = 1e-9
 _LEFT_OUT = 0.1
 # A cell is not resolved if its series misplaces this share of its mass.
 _UNRESOLVED = 0.3
+# Rare states have been evened out, so each is measured against its own size: to so many times the tolerance.
+_RELATIVE_SLACK = 10
+# The aim of a mesh shrinks by this factor when the two rules disagree.
+_TIGHTENING = 0.1
+# Past another variable's mesh lies about as much as past this one's, and there may be so many of them.
+_OTHER_MESHES = 10
 
 
 class Round(NamedTuple):
@@ -203,8 +209,7 @@ class Quadrature:
         for variable in fine.marginals:
             first, second = self._masses(fine, variable), self._masses(coarse, variable)
             if first.shape == second.shape:
-                # Rare states have been evened out, so each is measured against its own size.
-                scale = np.maximum(first, RARE) * 10 if variable in self._balance else 2.0
+                scale = np.maximum(first, RARE) * _RELATIVE_SLACK if variable in self._balance else 2.0
                 gaps.append((np.abs(first - second) / scale).sum(axis=1).max())
             if variable in self.targets and variable in fine.meshes and len(fine.meshes[variable].edges):
                 gaps.append(
@@ -242,7 +247,7 @@ class Quadrature:
             coarse = self._round({v: replace(mesh, order=_CHECK_ORDER) for v, mesh in meshes.items()})
             if (error := self._error(found, coarse)) <= tolerance and not found.tempered:
                 return self._plain(found), self._plain(coarse), error
-            aim *= 0.1
+            aim *= _TIGHTENING
             meshes = self._refined(found, aim)
         raise TooCostlyError
 
@@ -334,8 +339,7 @@ class Quadrature:
 
 def _tail_errors(masses: np.ndarray, errors: np.ndarray, cut: bool) -> np.ndarray:
     """Return the relative error of the probability before each edge, from the masses and errors of the cells."""
-    # Past the other variables' meshes lies about as much as past this one's, and there may be ten of them.
-    lost = 10 * _FLOOR * cut
+    lost = _OTHER_MESHES * _FLOOR * cut
     return (np.append(0.0, errors.cumsum()) + lost) / np.append(masses[0], masses.cumsum()).clip(1e-300)
 
 

@@ -26,6 +26,8 @@ _MAX_CUTS, _MISSED, _TRACE = 12, 1e-3, 1e-7
 _COUNT_REACH = 1e3
 # Up to this many distinct values of the parents, each gets its own quantiles.
 _FEW_PARENTS = 32
+# Edges reach far into the tails, so a law's spread is taken between these quantiles of them.
+_BULK = [0.35, 0.65]
 MAX_COUNTS = 20_000
 """The most values of a count that are each given a node."""
 
@@ -123,7 +125,7 @@ def first_mesh(part: Part, node: Hashable, prior: Prior) -> Mesh | None:
     edges = edges[np.isfinite(edges)]
     if not (len(edges) and lower <= upper):
         return None
-    spread = np.ptp(np.quantile(edges, [0.35, 0.65])) or np.ptp(edges) or 1.0
+    spread = np.ptp(np.quantile(edges, _BULK)) or np.ptp(edges) or 1.0
     edges = np.unique(np.clip([*edges, *(end for end in (lower, upper) if np.isfinite(end))], lower, upper))
     if law.kind is Kind.COUNT:
         lower, upper = np.ceil(lower), np.floor(upper)

@@ -21,6 +21,8 @@ from .groups import Columns, Group, as_points, log_densities
 _ROWS, _PARTS = 4096, 8
 # Rows with nothing to integrate that are scored at once.
 _WHOLE_ROWS = 65_536
+# Meshes that serve all rows may cost so many times those of one question.
+_SHARED_BUDGET = 20
 
 
 def parts(
@@ -61,7 +63,9 @@ def fixed_terms(part: Part, moving: Collection[Hashable]) -> tuple[list[Term | T
             v for node in part.nodes if node in moving for v in (node, *part.network.parents[node])
         }.isdisjoint([*tables.numbers, *tables.formulas]):
             raise TooCostlyError
-        meshes = Quadrature(tables, budget(part) * 20).converge()[0].meshes if tables.numbers else {}
+        meshes = (
+            Quadrature(tables, budget(part) * _SHARED_BUDGET).converge()[0].meshes if tables.numbers else {}
+        )
         tables.tables = [node for node in tables.tables if node not in moving]
         terms, log_scale = tables.terms(tables.logs(meshes), meshes)
     return terms + node_weights(meshes), np.zeros(part.rows) + log_scale

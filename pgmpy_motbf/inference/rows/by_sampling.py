@@ -30,6 +30,8 @@ _POOR = 0.2
 _POINTS, _ENTRIES = 6000, 2_000_000
 # Rows in a batch, however narrow they are.
 _MAX_ROWS = 2000
+# A row takes room for so many more unknowns and nodes, which the other rows of its batch may bring.
+_SPARE_UNKNOWNS, _SPARE_NODES = 8, 32
 
 
 @dataclass(eq=False)
@@ -171,8 +173,10 @@ def in_batches(groups: Sequence[Group]) -> Iterator[list[tuple[int, Group]]]:
     room = 1.0
     for at in sorted(range(len(groups)), key=lambda at: len(groups[at].component.hidden)):
         (hidden, nodes), rows = groups[at].component, groups[at].rows
-        # The fraction of a batch that a row takes, with some room for the nodes of the other rows.
-        each = min((len(hidden) + 8) * (len(nodes) + 32) / _ENTRIES + 1 / _MAX_ROWS, 1.0)
+        # The fraction of a batch that a row takes.
+        each = min(
+            (len(hidden) + _SPARE_UNKNOWNS) * (len(nodes) + _SPARE_NODES) / _ENTRIES + 1 / _MAX_ROWS, 1.0
+        )
         while len(rows):
             count = max(int(room / each), 1)
             batch.append((at, groups[at]._replace(rows=rows[:count])))

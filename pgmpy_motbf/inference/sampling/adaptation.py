@@ -41,6 +41,18 @@ _DEFENSIVE_AT_FIRST, _DEFENSIVE, _DEFENSIVE_IN_SEARCH, _DEFENSIVE_AT_LAST = 0.7,
 # The weights of the posterior, the rare regions and the defensive components. A rare state is the answer itself, and
 # a tail only a part of it.
 _FOR_STATES, _FOR_TAILS, _FOR_NEITHER = (0.25, 0.625, 0.125), (0.375, 0.375, 0.25), (0.75, 0.0, 0.25)
+# The first defensive component has so many noises or states far out in a draw, but each with at most this probability.
+_JUMPS, _MAX_JUMPING = 1.5, 0.3
+# The weight, the widening and the evenness of states of each further one. The first has the rest of the weight.
+_WIDER = (0.3, 2.0, 0.25), (0.2, 4.5, 0.9)
+# The draws of a step for each dimension, and their fewest and most. One in the last number must be effective.
+_DRAWS_A_DIMENSION, _STEP_DRAWS, _EFFECTIVE_EVERY = 48, (2**11, 2**14), 16
+# Laplace's approximation is widened, since a proposal that is too narrow has weights without bound.
+_LAPLACE_WIDENING = 1.1
+# Steps without progress that are put up with while too few draws are effective.
+_MAX_STALLED = 5
+# The fewest effective draws that fit a tail.
+_TAIL_DRAWS = 64
 
 
 class NoDrawsError(Exception):
@@ -61,13 +73,10 @@ _PRIOR = Fit(STANDARD, [(1.0, STANDARD)])
 
 def _defensive(source: Source, centre: Component) -> Mixture:
     """Return components that bound the weights and find what the fit has missed: ever wider, with states more even."""
-    # The first has about one noise, or one state, far out in each draw.
-    jumping = centre.widened(1.0, min(1.5 / (source.dimensions + len(source.integrand.choices) + 1), 0.3))
-    return [
-        (0.5, replace(jumping, evenness=jumping.jumps)),
-        (0.3, replace(centre.widened(2.0), evenness=0.25)),
-        (0.2, replace(centre.widened(4.5), evenness=0.9)),
-    ]
+    coordinates = source.dimensions + len(source.integrand.choices) + 1
+    jumping = centre.widened(1.0, min(_JUMPS / coordinates, _MAX_JUMPING))
+    wider = [(weight, replace(centre.widened(factor), evenness=even)) for weight, factor, even in _WIDER]
+    return [(1 - sum(weight for weight, _ in wider), replace(jumping, evenness=jumping.jumps)), *wider]
 
 
 def _defended(source: Source, fit: Fit, weight: float) -> Proposal:
@@ -77,8 +86,8 @@ def _defended(source: Source, fit: Fit, weight: float) -> Proposal:
 
 def _step_draws(source: Source) -> tuple[int, int]:
     """Return the draws of a step, and how many must be effective: a few for each dimension, to fit a covariance."""
-    count = int(np.clip(1 << (48 * source.dimensions).bit_length(), 2**11, 2**14))
-    return count, max(count // 16, 4 * source.dimensions)
+    count = int(np.clip(1 << (_DRAWS_A_DIMENSION * source.dimensions).bit_length(), *_STEP_DRAWS))
+    return count, max(count // _EFFECTIVE_EVERY, 4 * source.dimensions)
 
 
 def _modes(source: Source, batch: Batch, weights: np.ndarray, whole: Component, limit: Component) -> Mixture:
@@ -97,7 +106,7 @@ def _by_laplace(source: Source, batch: Batch, wanted: int) -> Fit | None:
     )
     if not (mode := laplace(lambda scores: source.log_likelihoods(scores, None, {}), starts)):
         return None
-    mixture = [(_MODES, mode.widened(1.1))]
+    mixture = [(_MODES, mode.widened(_LAPLACE_WIDENING))]
     if np.isfinite(batch.logs).any():
         # The draws go along, in case they show another mode.
         weights = clipped(batch.logs, wanted)
@@ -133,7 +142,11 @@ def _cross_entropy(source: Source, fit: Fit, steps: int) -> Fit:
             fit = Fit(centre, _modes(source, batch, weights, centre, STANDARD), batch, efficiency)
             best = fit if efficiency > _NO_WORSE * best.efficiency or not is_trusted else best
             count = count if hits < _FEW_HITS else usual
-            if efficiency > _GOOD or stalled >= (1 if size >= wanted else 5) or source.work > limit:
+            if (
+                efficiency > _GOOD
+                or stalled >= (1 if size >= wanted else _MAX_STALLED)
+                or source.work > limit
+            ):
                 break
     if best.batch is None:
         raise NoDrawsError
@@ -189,7 +202,7 @@ def _with_regions(source: Source, fit: Fit) -> Proposal:
     """Return a proposal with components for the targets' rare regions, refitted until each has enough draws."""
     defensive, regions = _defensive(source, fit.centre), dict[int, Fit]()
     proposal, count = _defended(source, fit, _DEFENSIVE_IN_SEARCH), 2 * _step_draws(source)[0]
-    for_tails, start = max(64, 4 * source.dimensions), source.work
+    for_tails, start = max(_TAIL_DRAWS, 4 * source.dimensions), source.work
     for step in range(_STATE_STEPS):
         batch, least, has_states = source.batch(proposal, count), np.inf, False
         for at, (is_state, logs) in enumerate(

@@ -35,6 +35,10 @@ _BLOCK = 20_000
 _SCORE_ERROR, _VALUE_ERROR, _ROOT_STEPS = 1e-11, 1e-12, 100
 # A change of sign is a jump, and no root, if this fraction of it is left.
 _JUMP = 1e-6
+# An interval is also narrow only against so many times the draws on each side of it: else it is a tail.
+_SIDE_FACTOR = 100
+# Past this normal score, a quantile may be flat in floating point.
+_FLAT_SCORE = 6
 
 Function = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """From a score for each of some draws, and their positions, to the function's values; NaN where it has none."""
@@ -248,7 +252,7 @@ class Equations:
             return int(agree(draws.values[_Key("level", node)], x).sum()) < 2
         inside = x[(x >= interval.left) & (x <= interval.right)]
         is_narrow = len(inside) < _NARROW * min(
-            len(x), 100 * (x < interval.left).sum(), 100 * (x > interval.right).sum()
+            len(x), _SIDE_FACTOR * (x < interval.left).sum(), _SIDE_FACTOR * (x > interval.right).sum()
         )
         return bool(is_narrow and len(np.unique(inside)) == len(inside))
 
@@ -261,8 +265,7 @@ class Equations:
         # Inputs that leave the earlier equations alone are enough if one of them always counts.
         shared = [self._disturbed(node, self._moved(v, draws.values)) for v in inputs]
         private = np.array([not equations for equations in shared])
-        # Far out, a quantile may be flat in floating point.
-        counts = slopes.any(axis=0) & (np.abs(draws.scores) < 6).all(axis=0)
+        counts = slopes.any(axis=0) & (np.abs(draws.scores) < _FLAT_SCORE).all(axis=0)
         if slopes[private].any(axis=0)[counts].all() and slopes[private].any():
             self.pivots[node] = [v for v, is_private in zip(inputs, private) if is_private]
         elif slopes.any():

@@ -29,6 +29,12 @@ _MEMORY = 10.0
 _NEWTON_STEPS, _LEAST_GAIN, _LENGTHS = 40, 0.02, 2.0 ** np.arange(2, -14, -1)
 # The step of a finite difference, in standard deviations of the last approximation.
 _DIFFERENCE = 1e-3
+# The standard deviation of the first approximation, and the most of any, in those of the prior.
+_FIRST_WIDTH, _MAX_WIDTH = 0.1, 1.5
+# Where the function is flat or bends up, this curvature lets the step grow at most tenfold a round.
+_LEAST_CURVATURE = 0.01
+# Capping makes at most half of the possible draws equal, unless that is fewer than this.
+_LEAST_CAPPED = 16
 
 
 class Batch(NamedTuple):
@@ -67,7 +73,7 @@ def clipped(logs: np.ndarray, count: int) -> np.ndarray:
     if effective_size(weights) >= count:
         return weights
     hits = int(np.isfinite(logs).sum())
-    rank = min(count, hits, max(hits // 2, 16))
+    rank = min(count, hits, max(hits // 2, _LEAST_CAPPED))
     return softmax(np.minimum(logs, np.partition(logs, -rank)[-rank]))
 
 
@@ -210,7 +216,7 @@ def laplace(log_likelihoods: Callable[[np.ndarray], np.ndarray], starts: np.ndar
     first, second = np.triu_indices(size, 1)
     unit = np.eye(size)
     moves = _DIFFERENCE * np.hstack([np.zeros((size, 1)), unit, -unit, unit[:, first] + unit[:, second]])
-    point, root = starts[:, [heights(starts).argmax()]], unit / 10
+    point, root = starts[:, [heights(starts).argmax()]], unit * _FIRST_WIDTH
     for _ in range(_NEWTON_STEPS):
         logs = heights(point + root @ moves)
         if not np.isfinite(logs).all():
@@ -219,12 +225,11 @@ def laplace(log_likelihoods: Callable[[np.ndarray], np.ndarray], starts: np.ndar
         hessian = np.diag(up + down)
         hessian[first, second] = hessian[second, first] = both - up[first] - up[second]
         curvatures, directions = np.linalg.eigh(-hessian / _DIFFERENCE**2)
-        # Where the function is flat or bends up, the step grows at most tenfold a round, and never past the prior.
-        turned = directions / np.sqrt(np.maximum(np.abs(curvatures), 0.01))
+        turned = directions / np.sqrt(np.maximum(np.abs(curvatures), _LEAST_CURVATURE))
         slope = turned.T @ (up - down) / (2 * _DIFFERENCE)
         trials = point + (root @ turned @ slope)[:, None] * _LENGTHS
         axes, widths, _ = np.linalg.svd(root @ turned)
-        root, tried = axes * np.minimum(widths, 1.5), heights(trials)
+        root, tried = axes * np.minimum(widths, _MAX_WIDTH), heights(trials)
         if tried.max() > logs[0]:
             point = trials[:, [tried.argmax()]]
         # The last approximation was about right if, on its scale, every curvature is near one.

@@ -53,6 +53,8 @@ _MAX_DOUBLINGS = 4
 _FEW_REPEATS, _MANY_REPEATS = 1e-3, 0.1
 # Nanoseconds that each unweighted draw may take.
 _DRAW_PATIENCE = 1e4
+# A root is found by one draw in so many, and its draws span at most so many times the jitter. A density's are sparser.
+_ROOT_EVERY, _ROOT_SPAN = 500, 100
 
 
 @dataclass(eq=False)
@@ -107,8 +109,9 @@ def _without_jitter(values: np.ndarray, prior: np.ndarray) -> np.ndarray:
     x, width = values[order], _JITTER * np.ptp(np.quantile(prior[:TIER], [0.1, 0.9]))
     starts = np.flatnonzero(np.diff(x, prepend=-np.inf) > width)
     sizes = np.diff(starts, append=len(x))
-    for start, size in zip(starts[sizes > len(x) / 500], sizes[sizes > len(x) / 500]):
-        if x[start + size - 1] < x[start] + 100 * width:
+    common = sizes > len(x) / _ROOT_EVERY
+    for start, size in zip(starts[common], sizes[common]):
+        if x[start + size - 1] < x[start] + _ROOT_SPAN * width:
             x[start : start + size] = np.round(x[start + size // 2], -int(np.floor(np.log10(width))))
     return x[np.argsort(order)]
 

@@ -18,6 +18,14 @@ from .proposal import Proposal
 
 # Values that one batch holds at once.
 _BATCH_ENTRIES = 2**22
+# The working values of a draw besides its nodes and noises; and the draws in a batch: enough to outweigh Python's
+# calls, and few enough to stay in cache.
+_SPARE_VALUES, _BATCH_DRAWS = 32, (1024, 2**14)
+# Measured nanoseconds of a draw: for each coordinate; and for a component's density, once, for each coordinate, and
+# for each entry of its covariance.
+_COORDINATE_COST, _COMPONENT_COST, _DENSITY_COST, _COVARIANCE_COST = 25, 15, 3, 0.05
+# So many mean deviations wide, a stretch is straight but toward a bound.
+_STRAIGHT = 10
 
 
 class Effort(NamedTuple):
@@ -76,8 +84,8 @@ class Source:
     @property
     def most_at_once(self) -> int:
         """The draws in the largest batch."""
-        width = len(self.integrand.part.nodes) + self.dimensions + 32
-        return int(np.clip(1 << (_BATCH_ENTRIES // width).bit_length() - 1, 1024, 2**14))
+        width = len(self.integrand.part.nodes) + self.dimensions + _SPARE_VALUES
+        return int(np.clip(1 << (_BATCH_ENTRIES // width).bit_length() - 1, *_BATCH_DRAWS))
 
     def points(self, quasi: bool = True) -> Points:
         """Return a new stream of points with a coordinate for each use: an equation has a level, a pivot and a root."""
@@ -104,10 +112,8 @@ class Source:
         logs = self.log_likelihoods(scores, choices, values)
         ratios = proposal.log_ratio(scores, choices)
         width = self.dimensions + len(choices.made)
-        # Measured nanoseconds of drawing each coordinate, and of each component's density.
-        integrand.add_work(
-            25 * width + len(proposal.components) * (15 + width * (3 + self.dimensions / 20)), count
-        )
+        each = _COMPONENT_COST + width * (_DENSITY_COST + _COVARIANCE_COST * self.dimensions)
+        integrand.add_work(_COORDINATE_COST * width + len(proposal.components) * each, count)
         logs = np.where(integrand.invalid(values, -ratios), -np.inf, logs - ratios)
         wanted = [*integrand.part.targets, *self.centrable]
         return Batch(scores, choices.made, {v: np.broadcast_to(values[v], count) for v in wanted}, logs)
@@ -138,8 +144,7 @@ class Source:
             x, axis = batch.values[node], self.integrand.law(node).axis
             assert isinstance(axis, Reals)
             centre = weights[rows] @ x[rows]
-            # Ten deviations wide, the stretch is straight but toward a bound.
-            width = 10 * weights[rows] @ np.abs(x[rows] - centre) + 1e-300
+            width = _STRAIGHT * weights[rows] @ np.abs(x[rows] - centre) + 1e-300
             stretch = Stretch(axis.lower, axis.upper, centre, width)
             t = np.clip(stretch(x[rows]), -700.0, 700.0)
             mean = weights[rows] @ t

@@ -26,6 +26,10 @@ _INFORMATION = 2 * _DEGREES / (_DEGREES + 3)
 _MEAN_LEVERAGE, _SPREAD_LEVERAGE = 0.9, 0.5
 # Cosines in one regression: what keeps it near a second.
 _MAX_COSINES = 256
+# A normal's standard deviation is about so many times its mean absolute error.
+_SD_AN_ERROR = 1.2
+# The first precision on the effects in a log spread: they start small, until the rows earn them.
+_SPREAD_PRECISION = 10.0
 
 
 class Ridge(NamedTuple):
@@ -76,8 +80,7 @@ class _Spread:
         """Take two steps of Fisher scoring, and return each row's log spread from the fit to the other rows."""
         information, least = _INFORMATION * weights, np.log(MIN_SPREAD)
         gram = (self.features * information) @ self.features.T
-        # A normal's standard deviation is about 1.2 times its mean absolute error.
-        typical = max(1.2 * weights @ np.abs(errors) / weights.sum(), MIN_SPREAD)
+        typical = max(_SD_AN_ERROR * weights @ np.abs(errors) / weights.sum(), MIN_SPREAD)
         fitted = np.full(len(errors), np.log(typical)) if self.fitted is None else self.fitted
         for _ in range(2):
             squares = errors**2 * np.exp(-2 * fitted)
@@ -146,7 +149,9 @@ def fit_additive(
     spread, robust_weights = None, weights
     if spread_design:
         spread_features, spread_groups = spread_design.grouped(sample.inputs)
-        spread = _Spread(spread_features, spread_groups, np.where(spread_groups == 0, _FLAT, 10.0))
+        spread = _Spread(
+            spread_features, spread_groups, np.where(spread_groups == 0, _FLAT, _SPREAD_PRECISION)
+        )
     unproven = unproven_variance(weights.sum(), (groups < 2).sum()) * (sd > 0)
     for _ in range(4 if spread else 2):
         working = robust_weights * np.exp(-2 * log_sd)

@@ -18,6 +18,8 @@ Features = Callable[[Inputs], np.ndarray]
 _MAX_COEFFICIENTS, _MAX_WORK = 700, 2e9
 # The ridges that are tried in turn. The first ones are so alike that only a clear loss ends the path there.
 _RIDGES, _STRONG_RIDGE = 30.0 / 3.0 ** np.arange(10), 3.0
+# The nats that a step along the path must gain, and the clear loss.
+_LEAST_GAIN, _CLEAR_LOSS = 0.1, 0.5
 # The strongest ridge on a main effect. For two even classes it is seven rows' worth of belief in no effect.
 _EFFECT_RIDGE = 30 / 9
 # The ridge on an intercept, and on a line beside bumps: they only keep a separated logit finite.
@@ -28,6 +30,10 @@ _WIDTHS, _BUMP_ROWS = (1.6, 0.7, 0.3), 30
 _BUMPS_A_NUMBER, _BUMPS_A_CODE, _MAX_BUMPS = 25, 8, 70
 # Minus the log prior probability of bumps or cosines, against the linear regression.
 _CURVE_PENALTY = 2.0
+# Centres are chosen among so many rows, but for the wildest, and lie at least this squared width apart.
+_CENTRE_ROWS, _TAME, _APART = 1000, 0.98, 0.1
+# The prior standard deviation of a logit from the bumps, at a ridge of one.
+_LOGIT_SD = 3
 
 
 @dataclass(frozen=True)
@@ -79,7 +85,7 @@ def _best_ridge(
         fit = fit_softmax(Rows(values, truth, sample.weights, precisions(ridge)), coefs)
         path.append(Candidate(Softmax(features, fit.coefs), fit.held_out()))
         score = sample.weights @ path[-1].held_out
-        if score < last + (0.1 if ridge < _STRONG_RIDGE else -0.5):
+        if score < last + (_LEAST_GAIN if ridge < _STRONG_RIDGE else -_CLEAR_LOSS):
             break
         coefs, last = fit.coefs, score
     return max(path, key=lambda candidate: sample.weights @ candidate.held_out)
@@ -117,16 +123,17 @@ class _Bumps:
 
     @classmethod
     def of(cls, sample: Sample, linear: Design, count: int, width: float) -> "_Bumps":
-        """Take as each new centre the row that is farthest from the others, sparing the wildest 2%."""
-        points = _points(linear(sample.inputs.take(slice(1000))), len(sample.inputs.numbers), width)
+        """Take as each new centre the row that is farthest from the others."""
+        points = _points(linear(sample.inputs.take(slice(_CENTRE_ROWS))), len(sample.inputs.numbers), width)
         distance, chosen = np.sqrt((points**2).sum(axis=0)), list[np.intp]()
-        nearest = np.where(distance <= np.quantile(distance, 0.98), 1e9 - distance, 0.0)
-        while len(chosen) < count and nearest.max() > 0.1:
+        nearest = np.where(distance <= np.quantile(distance, _TAME), 1e9 - distance, 0.0)
+        while len(chosen) < count and nearest.max() > _APART:
             chosen.append(nearest.argmax())
             nearest = np.minimum(nearest, ((points - points[:, chosen[-1:]]) ** 2).sum(axis=0))
         values, vectors = np.linalg.eigh(_kernel(points[:, chosen], points[:, chosen]))
-        # The factor gives a logit a prior standard deviation of three at a ridge of one.
-        return cls(linear, width, points[:, chosen], 3 * (vectors / np.sqrt(np.maximum(values, 1e-6))).T)
+        return cls(
+            linear, width, points[:, chosen], _LOGIT_SD * (vectors / np.sqrt(np.maximum(values, 1e-6))).T
+        )
 
     def precisions(self, ridge: float) -> np.ndarray:
         return np.repeat([_LINE_RIDGE, ridge], [1 + len(self.centres), len(self.whitener)])

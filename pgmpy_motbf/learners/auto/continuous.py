@@ -30,6 +30,13 @@ _CHILD_SCALE, _PARENT_SCALE, _CURVES, _GATES = 1.5, 0.5, 2.0, 2.0
 _CURVE_ROWS, _RETEST_ROWS = 20, 200
 # The rows' worth of weight, and the most weight, that a smooth pilot gets for new rows past a guessed edge.
 _ROWS_PAST_EDGE, _MOST_PAST_EDGE = 3, 0.03
+# Sines for each fourth root of the rows, as a smoothing spline's degrees of freedom grow; and the fewest and most.
+_SINES_A_ROOT, _SINES = 1.6, (3, 16)
+# A handful of rows leaves the spread itself uncertain, which gives a prediction long tails. They fade from the first
+# number of rows on, and faster from the second.
+_HANDFUL, _SURE_ROWS = 3.5, 100
+# Wild values come in as this power of the weight that the Gaussian has lost, over the rows and the second number more.
+_DEPARTURE_POWER, _PRIOR_ROWS = 6, 10
 
 
 @dataclass(frozen=True)
@@ -83,8 +90,7 @@ def _searches(sample: Sample, one_peak: bool) -> list[Search]:
     searches = [_search(linear, Gating(), 2), *(_search(line, Gating(), 1) for line in rescaled)]
     if sample.size < _CURVE_ROWS:
         return searches
-    # Sines enough for a smoothing spline, whose degrees of freedom grow about as the fourth root of the rows.
-    sines = int(np.clip(1.6 * sample.size**0.25, 3, 16))
+    sines = int(np.clip(_SINES_A_ROOT * sample.size**0.25, *_SINES))
     curves = Standardised.of(sample, [parent.symmetric for parent in scales])
     mean, spread = (
         Design(trend, curves, sines, interactions=True),
@@ -101,9 +107,12 @@ def _searches(sample: Sample, one_peak: bool) -> list[Search]:
 
 def _outliers(gaussian_weight: float, size: float) -> float:
     """Return the probability of a wild value: up to two rows' worth, as the data depart from a Gaussian."""
-    # A handful of rows leaves the spread itself uncertain, which gives a prediction long tails.
-    uncertain_spread = (3.5 / max(size, 3.5)) ** 4 / (1 + (size / 100) ** 4)
-    return _GAUSSIAN_OUTLIERS + 2 * (1 - gaussian_weight) ** 6 / (size + 10) + uncertain_spread
+    uncertain_spread = (_HANDFUL / max(size, _HANDFUL)) ** 4 / (1 + (size / _SURE_ROWS) ** 4)
+    return (
+        _GAUSSIAN_OUTLIERS
+        + 2 * (1 - gaussian_weight) ** _DEPARTURE_POWER / (size + _PRIOR_ROWS)
+        + uncertain_spread
+    )
 
 
 def _stacked(candidates: list[Candidate], sample: Sample, jumps: tuple[float, ...]) -> Mixture:

@@ -21,6 +21,17 @@ _SHAPES, _QUARTIC_ROWS = ((0, 0), (1, 1), (2, 1), (4, 2)), 100
 _DEGREE_PENALTY = 1.5
 # Equally likely cells, and as many equally wide ones, of the rule that normalises a finished fit.
 _FINE_CELLS = 10
+# How much sparser than the middle the rows at an edge may be: most where they all but touch a known bound, less for
+# more than the last number of rows, and least for fewer, which show an edge by chance.
+_SPARSER_AT_BOUND, _SPARSER_IF_MANY, _SPARSER_IF_FEW, _MANY_ROWS = 4, 2, 1.3, 100
+# Rows that weigh less than this part of the mean, as in a class to which they do not belong, show no edge.
+_LIGHT = 0.2
+# In gaps between rows: how near a bound is the edge, and else how far past the last row it is put.
+_GAPS_TO_BOUND, _GAPS_PAST = 5, 1.5
+# Prior precisions. Intercepts are all but free; a parent's effect is held more tightly on each higher term.
+_INTERCEPT_PRECISION, _EFFECT_PRECISION = 1e-3, 2.0
+# The quantiles that cut the coarse rule of a fit; the nats of a step that end the fit, and its most steps.
+_COARSE_LEVELS, _ENOUGH, _STEPS = [0, 0.1, 0.5, 0.9, 1], 0.01, 30
 
 
 def hard_edge(x: np.ndarray, weights: np.ndarray, bound: float) -> float | None:
@@ -33,11 +44,13 @@ def hard_edge(x: np.ndarray, weights: np.ndarray, bound: float) -> float | None:
     near = int(np.clip(len(x) ** 0.5, 4, len(x) // 3))
     gap = (x[near] - x[0]) / near
     middle_gap = (x[3 * len(x) // 4] - x[len(x) // 4]) / (len(x) / 2)
-    # How much sparser the edge may be: most where the sample all but touches a known bound, least for few rows.
-    sparser = 4 if x[0] - bound < 2 * gap else 2 if len(x) > 100 else 1.3
-    if not 0 < gap < sparser * middle_gap or below[near] < 0.2 * below[-1] * near / len(x):
+    is_at_bound, is_light = x[0] - bound < 2 * gap, below[near] < _LIGHT * below[-1] * near / len(x)
+    sparser = (
+        _SPARSER_AT_BOUND if is_at_bound else _SPARSER_IF_MANY if len(x) > _MANY_ROWS else _SPARSER_IF_FEW
+    )
+    if not 0 < gap < sparser * middle_gap or is_light:
         return None
-    return bound if x[0] - bound < 5 * gap else float(x[0] - 1.5 * gap)
+    return bound if x[0] - bound < _GAPS_TO_BOUND * gap else float(x[0] - _GAPS_PAST * gap)
 
 
 @dataclass(frozen=True)
@@ -100,8 +113,8 @@ class _Posterior:
         (self.at_nodes, log_widths), self.free, self.coefs = pilot.rule, free, coefs
         self.features, self.at_rows, self.weights = features, at_rows, weights
         term, feature = np.nonzero(free)
-        # Intercepts are all but free; a parent's effect on a higher term is held more tightly.
-        self.precisions, natural = np.where(feature == 0, 1e-3, 2.0 * (term + 1.0) ** 2), coefs @ features
+        self.precisions = np.where(feature == 0, _INTERCEPT_PRECISION, _EFFECT_PRECISION * (term + 1.0) ** 2)
+        natural = coefs @ features
         self.masses, log_norm = softmax(self.at_nodes.T @ natural + log_widths)
         logs = np.einsum("ij,ij->j", natural, at_rows) - log_norm
         self.objective = float(weights @ logs - 0.5 * self.precisions @ coefs[free] ** 2)
@@ -128,13 +141,16 @@ class _Posterior:
 def _fitted(sample: Sample, span: tuple[float, float], design: Design, degree: int, moving: int) -> Candidate:
     """Fit a polynomial of some `degree`, whose first `moving` terms depend on the parents."""
     part = sample.take(slice(_MAX_ROWS))
-    features, ends = design(part.inputs), np.quantile(part.x, [0, 0.1, 0.5, 0.9, 1])
+    features, ends = design(part.inputs), np.quantile(part.x, _COARSE_LEVELS)
     free = np.zeros((degree, len(features)), dtype=bool)
     free[:, 0], free[:moving] = True, True
     coarse = np.array([*span, *ends[1:], (ends[3] + ends[4]) / 2, (ends[0] + ends[1]) / 2])
     pilot = LogPolynomial(np.unique(coarse.clip(*span)), (ends[0], ends[-1]), design, 0.0 * free)
     fit = ascend(
-        partial(_Posterior, pilot, free, features, pilot.terms(part.x), part.weights), pilot.coefs, 0.01, 30
+        partial(_Posterior, pilot, free, features, pilot.terms(part.x), part.weights),
+        pilot.coefs,
+        _ENOUGH,
+        _STEPS,
     )
     # A fit can hide a spike between its few nodes, so a finer rule normalises what it claims.
     levels = np.linspace(0, 1, _FINE_CELLS + 1)

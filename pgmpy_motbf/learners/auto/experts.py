@@ -39,6 +39,23 @@ _PRIOR_SPREAD = 0.3
 _LEVERAGE_FACTOR = 1.5
 # Nats a degree of freedom for what it also misses: that the rows chose where the experts were split.
 _SEARCH_PENALTY = 0.25
+# Bounds that keep single precision finite: on an expert's log sd, and on a residual.
+_LOG_SDS, _MAX_RESIDUAL = (math.log(10 * MIN_SPREAD), 6.0), 1e4
+# Parents, and an expert's errors, count as no further out than so many standard deviations: one row must not decide.
+_PARENT_REACH, _ERROR_REACH = 4, 5
+# One Newton step is trusted up to this leverage; and a truncated mixture keeps at least the second part of its mass.
+_MAX_LEVERAGE, _LEAST_INSIDE = 0.8, 0.05
+# A cut between left and right errors follows the skew so far. One between small and large errors lies at the second.
+_MAX_OFFSET, _LARGE_ERROR = 0.7, 1.1
+# The cap on a parent's square in the score tests, and about their standard deviations if the expert fits.
+_MAX_SQUARE, _TEST_SDS = 6, [3, 1.4, 2, 1.4, 3]
+# The log odds of a split for each standard deviation from its cut: soft, so that EM can still move it.
+_SPLIT_SLOPE = 4
+# More experts must gain a nat, and this much for each expert and row.
+_GAIN_A_ROW = 3e-4
+# One miss is forgiven while fits are cheap: up to so many experts, or the second number on many rows. There only the
+# leading search grows past the third.
+_CHEAP, _CHEAP_ON_MANY, _RACED = 8, 2, 5
 
 
 @dataclass(frozen=True)
@@ -68,13 +85,13 @@ class Gating:
     def __call__(self, inputs: Inputs) -> np.ndarray:
         rows = [np.ones((1, inputs.rows))]
         if self.parents:
-            t = np.clip(self.parents(inputs), -4, 4)
+            t = np.clip(self.parents(inputs), -_PARENT_REACH, _PARENT_REACH)
             rows += [t, (t**2 - 1) / 2, *map(one_hot, inputs.codes, self._coded)]
         return np.concatenate(rows)
 
 
 def _bounded(log_sds: np.ndarray) -> np.ndarray:
-    return np.minimum(np.maximum(log_sds, math.log(10 * MIN_SPREAD)), 6.0)
+    return np.minimum(np.maximum(log_sds, _LOG_SDS[0]), _LOG_SDS[1])
 
 
 @dataclass(frozen=True)
@@ -135,7 +152,7 @@ class _Rows:
 
     @classmethod
     def of(cls, regression: Regression, gating: Gating, sample: Sample) -> "_Rows":
-        residuals = regression.residuals(sample.x).clip(-1e4, 1e4).astype(np.float32)
+        residuals = regression.residuals(sample.x).clip(-_MAX_RESIDUAL, _MAX_RESIDUAL).astype(np.float32)
         weights, features = sample.weights.astype(np.float32), gating(sample.inputs).astype(np.float32)
         (first, second), pairs = np.triu_indices(len(features)), np.empty((len(features),) * 2, np.intp)
         pairs[first, second] = pairs[second, first] = np.arange(len(first))
@@ -221,7 +238,9 @@ def _held_out(
         _LEVERAGE_FACTOR if several else 1.0
     )
     leverage = variances * found.curvature
-    logits, means, log_sds = rows.values(coefs) - variances * found.gradient / np.maximum(1 - leverage, 0.2)
+    logits, means, log_sds = rows.values(coefs) - variances * found.gradient / (
+        1 - np.minimum(leverage, _MAX_LEVERAGE)
+    )
     precision = np.exp(-(log_sds := _bounded(log_sds)))
     gates, log_norm = softmax(logits)
     logs = softmax(logits - 0.5 * ((rows.residuals - means) * precision) ** 2 - log_sds)[1] - log_norm
@@ -231,7 +250,7 @@ def _held_out(
         near = np.flatnonzero(beyond > -4)
         inside -= np.bincount(near % len(logs), gates.ravel()[near] * ndtr(beyond.ravel()[near]), len(logs))
     penalty = _SEARCH_PENALTY * several * np.minimum(leverage, 1).sum() / rows.weights.sum()
-    return logs - LOG_ROOT_TWO_PI - np.log(np.maximum(inside, 0.05)) - penalty
+    return logs - LOG_ROOT_TWO_PI - np.log(np.maximum(inside, _LEAST_INSIDE)) - penalty
 
 
 def _best_cut(errors: np.ndarray, weights: np.ndarray, numbers: np.ndarray) -> np.ndarray:
@@ -243,14 +262,14 @@ def _best_cut(errors: np.ndarray, weights: np.ndarray, numbers: np.ndarray) -> n
     weights, excess = weights / weights.sum(), errors * errors - 1
     skew, kurtosis = weights @ (errors * (excess - 2)), weights @ (excess * (excess - 4) - 2)
     gains = [skew**2 / 12 + min(kurtosis, 0) ** 2 / 48, max(kurtosis, 0) ** 2 / 48]
-    sides = [errors - min(max(float(skew), -0.7), 0.7), np.abs(errors) - 1.1]
+    sides = [errors - min(max(float(skew), -_MAX_OFFSET), _MAX_OFFSET), np.abs(errors) - _LARGE_ERROR]
     for t in numbers:
         t = t - weights @ t
         t /= np.sqrt(weights @ t**2) + 1e-9
-        bend = np.minimum(t * t, 6) - 1
+        bend = np.minimum(t * t, _MAX_SQUARE) - 1
         # A wave or a bend in the mean, a bend or a slope in the variance, and a slope in the skew; each over its sd.
         tests = np.array([errors * t * bend, errors * bend, excess * bend, excess * t, errors * excess * t])
-        gains.append(0.5 * float(((tests @ weights / [3, 1.4, 2, 1.4, 3]) ** 2).sum()))
+        gains.append(0.5 * float(((tests @ weights / _TEST_SDS) ** 2).sum()))
         sides.append(t)
     return sides[int(np.argmax(gains))]
 
@@ -261,12 +280,12 @@ def _split(
     """Cut the heaviest experts softly in two until there are `count`; return the coefficients and responsibilities."""
     chosen = np.argsort(-(responsibilities @ rows.weights), kind="stable")[: count - len(responsibilities)]
     _, means, log_sds = rows.values(coefs[:, chosen])
-    errors = np.clip((rows.residuals - means) * np.exp(-_bounded(log_sds)), -5, 5)
+    errors = np.clip((rows.residuals - means) * np.exp(-_bounded(log_sds)), -_ERROR_REACH, _ERROR_REACH)
     sides = [
         _best_cut(*expert, rows.numbers)
         for expert in zip(errors, responsibilities[chosen] * rows.weights + 1e-12)
     ]
-    halves = responsibilities[chosen] * expit(4 * np.clip(sides, -5, 5))
+    halves = responsibilities[chosen] * expit(_SPLIT_SLOPE * np.clip(sides, -_ERROR_REACH, _ERROR_REACH))
     coefs, responsibilities = coefs.copy(), responsibilities.copy()
     coefs[GATE, chosen, 0] -= np.log(2)
     responsibilities[chosen] -= halves
@@ -293,22 +312,22 @@ def _growing(search: Search, sample: Sample, support: tuple[float, float]) -> It
         found = rows.e_step(rows.values(coefs))
         logs = _held_out(rows, coefs, found, bounds) + log_jacobians
         yield Candidate(Experts(regression, gating, coefs), logs, penalty + (count > 1) * count / 2)
-        # A step must gain a nat, and a little for each expert and row. One miss is forgiven while fits are cheap.
         score = sample.weights @ logs
-        misses += score < best + 1 + 3e-4 * count * sample.size
-        if misses > (count <= (2 if many else 8)) or following > min(most, sample.size / _ROWS_AN_EXPERT):
+        misses += score < best + 1 + _GAIN_A_ROW * count * sample.size
+        forgiven = count <= (_CHEAP_ON_MANY if many else _CHEAP)
+        if misses > forgiven or following > min(most, sample.size / _ROWS_AN_EXPERT):
             return
         best, (coefs, start) = max(best, score), _split(rows, coefs, found.responsibilities, int(following))
 
 
 def grow_experts(searches: Sequence[Search], sample: Sample, support: tuple[float, float]) -> list[Candidate]:
-    """Run the searches side by side, and return every stage. With many rows only the leader grows past five experts."""
+    """Run the searches side by side, and return every stage."""
     growing = [_growing(search, sample, support) for search in searches]
     candidates: list[Candidate] = []
     for count in COUNTS:
         latest = [(run, found) for run in growing if (found := next(run, None)) is not None]
         candidates += [found for _, found in latest]
-        if count >= 5 and len(sample.x) > MANY_ROWS:
+        if count >= _RACED and len(sample.x) > MANY_ROWS:
             latest = sorted(latest, key=lambda pair: sample.weights @ pair[1].held_out)[-1:]
         growing = [run for run, _ in latest]
     return candidates

@@ -16,6 +16,10 @@ DOMAIN_RANGES = 12
 _WHOLES = ((1.0, 0.5, 10), (100.0, 97.0, 4))
 # In a large table, this share of the rows must be near it.
 _NEAR_SHARE = 0.01
+# The range of fewer rows than this may be small by chance, so their domain reaches further.
+_FEW_ROWS = 5
+# A Gaussian that is so many times as wide as the data gets so many of its standard deviations of domain, and of data.
+_WIDER, _DOMAIN_SDS, _DATA_SDS = 1.5, 12, 3
 
 
 def _whole(values: np.ndarray, weights: np.ndarray) -> float:
@@ -62,9 +66,9 @@ class Extent:
         values, weights = (values[smooth], weights[smooth]) if smooth.any() else (values, weights)
         lowest, highest, atoms, half = values.min(), values.max(), recording.atoms, recording.unit / 2
         margin = column.resolution / 2 or (1e-6 * (abs(highest) or 1.0) if lowest == highest else 0.0)
-        # A constant has no range but its size, and the range of two or three rows may be small by chance.
+        # A constant has no range but its size.
         span = (np.ptp([lowest, highest, *atoms]) or abs(highest)) + 2 * margin
-        reach = DOMAIN_RANGES * span * max(1.0, 5 / max(size, 1.0)) ** 4
+        reach = DOMAIN_RANGES * span * max(1.0, _FEW_ROWS / max(size, 1.0)) ** 4
         domain = (
             lower if np.isfinite(lower) else min([lowest, *atoms]) - reach,
             upper if np.isfinite(upper) else max([highest, *atoms]) + reach,
@@ -93,11 +97,14 @@ class Extent:
 
     def widened(self, sd: float) -> "Extent":
         """Return the extent for a Gaussian of this `sd` about the data, if that is wider than they are."""
-        if sd <= 1.5 * self.sd:
+        if sd <= _WIDER * self.sd:
             return self
         lower, upper = self.column.domain
-        domain = max(lower, self.domain[0] - 12 * sd), min(upper, self.domain[1] + 12 * sd)
-        lowest, highest = max(self.lowest - 3 * sd, domain[0]), min(self.highest + 3 * sd, domain[1])
+        domain = max(lower, self.domain[0] - _DOMAIN_SDS * sd), min(upper, self.domain[1] + _DOMAIN_SDS * sd)
+        lowest, highest = (
+            max(self.lowest - _DATA_SDS * sd, domain[0]),
+            min(self.highest + _DATA_SDS * sd, domain[1]),
+        )
         return replace(self, lowest=lowest, highest=highest, sd=sd, domain=domain)
 
     @property

@@ -26,6 +26,17 @@ _HALF_WAVES, _ROWS_A_WAVE = (16, 32, 64, 128, 256), 4
 _WAVE_PENALTY, _WAVE_PENALTY_A_ROW = 5.0, 0.02
 # Residuals are clipped at this many standard deviations, so that no wild row passes for a wave.
 _CLIP = 3.0
+# The log of a column that varies by less than this part is as good as linear. It turns linear at the second part of
+# the low values, so that zero stays finite.
+_LEAST_VARIATION, _LOG_WIDTH = 0.02, 0.1
+# A strong and a mild shifted log: its start past an end of the data, and its width, as parts of the way there.
+_SHIFTED_LOGS = (0.1, 0.2), (0.5, 1.0)
+# An end within so many standard deviations of the median has no room for them.
+_NO_ROOM = 0.01
+# Any linear scale of a parent will do, so this few rows give it.
+_LINEAR_ROWS = 50
+# About the mean of an arch, and the damping of a full wave, in interactions.
+_ARCH_MEAN, _WAVE_DAMPING = 0.75, 2.5
 
 
 def linear_scale(x: np.ndarray, weights: np.ndarray) -> Scale:
@@ -39,17 +50,15 @@ def candidate_scales(x: np.ndarray, weights: np.ndarray) -> list[Scale]:
     x, weights = x[:SCALE_ROWS], weights[:SCALE_ROWS]
     (mean, sd), scales = moments(x, weights), [linear_scale(x, weights)]
     low, lower, median, upper, high = quantiles(x, weights, [0.01, 0.25, 0.5, 0.75, 0.99])
-    # The log of a column that varies by less than 2% is as good as linear.
-    if low > 0 and sd > 0.02 * mean:
-        scales.append(Scale(0.0, 0.1 * low))
+    if low > 0 and sd > _LEAST_VARIATION * mean:
+        scales.append(Scale(0.0, _LOG_WIDTH * low))
     # Few rows cannot choose among many scales, but a wild value is plain even there.
     if upper > lower and (len(x) >= _SKEW_ROWS or sd > 3 * (upper - lower)):
         scales.append(Scale(median, upper - lower))
     if upper > lower and len(x) >= _SKEW_ROWS:
-        # A strong and a mild shifted log, from just past each end of the data.
         for end in low, high:
-            if abs(reach := end - median) > 0.01 * sd:
-                scales += [Scale(end + 0.1 * reach, 0.2 * abs(reach)), Scale(end + 0.5 * reach, abs(reach))]
+            if abs(reach := end - median) > _NO_ROOM * sd:
+                scales += [Scale(end + past * reach, width * abs(reach)) for past, width in _SHIFTED_LOGS]
     return scales
 
 
@@ -141,8 +150,11 @@ class Standardised:
 
     @classmethod
     def linear(cls, sample: Sample) -> "Standardised":
-        """Leave each parent linear. Any linear scale will do, so a few rows give it."""
-        return cls.of(sample, [linear_scale(z[:50], sample.weights[:50]) for z in sample.inputs.numbers])
+        """Leave each parent linear."""
+        return cls.of(
+            sample,
+            [linear_scale(z[:_LINEAR_ROWS], sample.weights[:_LINEAR_ROWS]) for z in sample.inputs.numbers],
+        )
 
     def __call__(self, inputs: Inputs, reach: float = 0.0) -> np.ndarray:
         """Return the values, held at `reach` standard deviations past the sample's range."""
@@ -217,7 +229,10 @@ class Design:
         if not self.interactions:
             return groups
         # A number interacts by its line, its arch (centred) and its first full wave (damped).
-        coarse = [np.array([2 * u - 1, sines[0] - 0.75, sines[1] / 2.5]) for u, sines in zip(squeezed, waves)]
+        coarse = [
+            np.array([2 * u - 1, sines[0] - _ARCH_MEAN, sines[1] / _WAVE_DAMPING])
+            for u, sines in zip(squeezed, waves)
+        ]
         pairs = [
             *combinations(coarse, 2),
             *combinations(states, 2),

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...bases import ROUNDING_SD
 from ...cpds import LOG_ROOT_TWO_PI
 from .additive import MIN_SPREAD, ridge, unproven_variance
 from .features import TREND_REACH, Standardised, linear_scale, one_hot
@@ -14,6 +15,8 @@ from .sample import Inputs, Sample
 _LEAST_LEAN = 1e-9
 # Up to this many combinations, a product of matrices for each is quicker than a pass for each pair of columns.
 _FEW_COMBINATIONS = 2
+# Caps the mean leverage, so that as many effects as rows still leave a finite variance.
+_MAX_LEVERAGE = 0.9
 
 
 class LinearForm:
@@ -31,7 +34,7 @@ class LinearForm:
     def __init__(self, sample: Sample, resolution: float, least_spread: float = MIN_SPREAD) -> None:
         self.trend, self.scale = Standardised.linear(sample), linear_scale(sample.x, sample.weights)
         self.sizes = sample.inputs.sizes
-        self.least_sd = max(resolution / 12**0.5, least_spread * self.scale.width)
+        self.least_sd = max(resolution * ROUNDING_SD, least_spread * self.scale.width)
 
     def features(self, inputs: Inputs) -> np.ndarray:
         """Return a row of ones and then the continuous parents."""
@@ -79,7 +82,7 @@ def _pooled(sums: np.ndarray, sizes: tuple[int, ...]) -> tuple[np.ndarray, float
         fit = ridge(gram, moment, np.where(np.arange(len(moment)), max(variance, MIN_SPREAD**2), 1e-6))
         coefs = np.tile(fit.coefs[:size], (len(sums), 1))
         coefs[:, 0] += fit.coefs[size:] @ shifts
-        leverage = min(np.vdot(fit.covariance, gram) / rows.sum(), 0.9)
+        leverage = min(np.vdot(fit.covariance, gram) / rows.sum(), _MAX_LEVERAGE)
         variance = _squared_errors(sums, coefs).sum() / rows.sum() / (1 - leverage) ** 2 + unproven
     return coefs, variance
 

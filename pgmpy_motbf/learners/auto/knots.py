@@ -44,6 +44,41 @@ _TREND_CELL = 0.45
 _SLACK = 1.25
 # Cells this many times wider than the typical one are in the void before a wild value, and widen fast.
 _VOID = 100.0
+# A cramped table moves its cells toward the rows: their gaps are smoothed over so many points, and a cell's log width
+# changes by at most the second number times the third.
+_SMOOTHED_POINTS, _MAX_PULL, _LOG_SPARSITY = 15, 0.5, (-2, 4)
+# No cell is finer than these parts of: the gap between rows, the rounding unit, and the spread of the bulk.
+_GAP_PART, _UNIT_PART, _BULK_PART = 0.02, 0.7, 1e-5
+# One wild value can make the standard deviation wider than all the other rows, so the bulk spans at most so many of
+# the close gaps, which are the given quantile of those averaged over so many rows.
+_BULK_GAPS, _CLOSE_GAPS, _GAP_ROWS = 6e3, 0.1, 6
+# B-splines resolve detail a little finer than their cells.
+_RESOLVING = 1.3
+# The step of a finite difference, as a part of the range between these quantiles.
+_DIFFERENCE, _BULK = 1e-3, [0.8, 0.2]
+# The weight of the squared slope in an estimate of information. It is noisier than the curvature.
+_SLOPE_WEIGHT = 0.2
+# Information is capped at this quantile, and averaged over one row in the second number, or at least the third.
+_TAME, _WINDOWS, _LEAST_WINDOW = 0.99, 40, 9
+# Where a pilot is flat, its spread is this many standard deviations.
+_FLAT_SDS = 100.0
+# However flat the pilot, a cell holds at most so many times its share of the rows. It is also no wider than its share
+# of the second number of standard deviations, or else than the third.
+_ROW_SHARES, _SPAN_SDS, _WIDE_SDS = 1.5, 8, 0.7
+# New rows will also fall within a quarter of a standard deviation of the old, which these offsets and this step cover.
+_NEAR_OFFSETS, _NEAR_STEP = np.arange(-5, 6), 0.05
+# Rows that weigh less than this part of the usual, as in a class to which they do not belong, need no cells.
+_WEIGHTLESS = 0.02
+# A child gets so many times the least cells of a parent, since its density is read along them.
+_CHILD_CELLS = 1.5
+# Where the points of a grid lie in each half of a gap; and the finest cells in a gap that needs points before those.
+_GAP_FRACTIONS, _VAST_GAP = np.geomspace(1e-3, 0.5, 12), 1e4
+# The cells of a trend shrink with a table's other cells only down to this factor.
+_LEAST_TREND_FACTOR = 0.8
+# A step of coarsening counts as at least this blur and this saving, so that the axes take turns where it has neither.
+_LEAST_BLUR, _LEAST_SAVING = 0.01, 1e-3
+# A remainder of less than this part of a cell is shared among the others.
+_REMAINDER = 0.3
 
 
 class MeshSize(NamedTuple):
@@ -89,9 +124,13 @@ class MeshSize(NamedTuple):
         widths, excess = self.spreads * self.factor, self.factor - _BLURRED
         if self.cramped and excess > 0:
             # Blur costs each row that it falls on, so a table that is short of cells moves them to the rows.
-            sparse = gaussian_filter1d(np.log(self.row_gaps + 1e-300), 15) - np.log(self.spreads)
-            widths *= np.exp(min(excess, 0.5) * np.clip(sparse - self.row_weights @ sparse, -2, 4))
-        least = np.maximum(self.row_gaps * min(max(excess, 0.02), 1.0), self.finest)
+            sparse = gaussian_filter1d(np.log(self.row_gaps + 1e-300), _SMOOTHED_POINTS) - np.log(
+                self.spreads
+            )
+            widths *= np.exp(
+                min(excess, _MAX_PULL) * np.clip(sparse - self.row_weights @ sparse, *_LOG_SPARSITY)
+            )
+        least = np.maximum(self.row_gaps * min(max(excess, _GAP_PART), 1.0), self.finest)
         return np.maximum(np.minimum(widths, self.coarsest * max(self.factor, 1.0)), least)
 
     def blur(self, geometric: bool) -> float:
@@ -105,7 +144,7 @@ class MeshSize(NamedTuple):
         spreads, coarsest, gaps = (np.interp(points, self.points, values) for values in self[1:4])
         cells = np.diff(knots)[knots[1:-1].searchsorted(points)]
         weights = np.bincount(points.searchsorted(self.points), self.row_weights, len(points))
-        return MeshSize(points, np.minimum(spreads, 1.3 * cells), coarsest, gaps, self.finest, weights)
+        return MeshSize(points, np.minimum(spreads, _RESOLVING * cells), coarsest, gaps, self.finest, weights)
 
     def scaled(self, factor: float) -> "MeshSize":
         """Return the size of cells that are wider by `factor`."""
@@ -120,14 +159,15 @@ def information(
 ) -> np.ndarray:
     """Return each row's estimate of the Fisher information, by central differences of a log density l.
 
-    Both -l'' and l'^2 have that mean. The first counts for 0.8; the second, which is noisier, covers straight slopes.
+    Both -l'' and l'^2 have that mean. The second covers straight slopes, where the first is zero.
     `log_density` takes the values three times over.
     """
-    bulk = min(extent.sd, np.subtract(*np.quantile(values, [0.8, 0.2])) or np.inf)
-    step = max(1e-3 * bulk, 1e-13 * abs(values[0]))
+    bulk = min(extent.sd, np.subtract(*np.quantile(values, _BULK)) or np.inf)
+    step = max(_DIFFERENCE * bulk, 1e-13 * abs(values[0]))
     centre = np.clip(values, values.min() + step, max(values.max() - step, values.min() + step))
     below, middle, above = log_density(np.concatenate([centre - step, centre, centre + step])).reshape(3, -1)
-    return (0.8 * np.abs(above - 2 * middle + below) + 0.2 * ((above - below) / 2) ** 2) / step**2
+    curvature, slope = np.abs(above - 2 * middle + below), (above - below) / 2
+    return ((1 - _SLOPE_WEIGHT) * curvature + _SLOPE_WEIGHT * slope**2) / step**2
 
 
 def _lengths(points: np.ndarray, rows: float) -> np.ndarray:
@@ -148,22 +188,21 @@ def mesh_size(
     """
     order = np.argsort(values)
     points, count = values[order], len(values)
-    # A running mean over neighbouring rows, of all but the wildest estimates.
-    information = np.minimum(information[order], np.quantile(information, 0.99))
-    information = uniform_filter1d(information, max(9, count // 40), mode="reflect")
-    spreads = 1 / np.sqrt(np.maximum(information, 0.0) + 1e-4 / extent.sd**2)
-    coarsest = np.minimum(1.5 * _lengths(points, count / cells), extent.sd * max(8 / cells, 0.7))
-    # New rows will also fall within a quarter of a standard deviation of these, so that gets points too.
-    step = 0.05 * min(extent.sd, 3 * (points[3 * count // 4] - points[count // 4]) or np.inf)
-    middle = points[count // 2]
-    near = (
-        middle + np.unique(np.unique(np.round((points - middle) / step))[:, None] + np.arange(-5, 6)) * step
+    information = np.minimum(information[order], np.quantile(information, _TAME))
+    information = uniform_filter1d(information, max(_LEAST_WINDOW, count // _WINDOWS), mode="reflect")
+    spreads = 1 / np.sqrt(np.maximum(information, 0.0) + _FLAT_SDS**-2 / extent.sd**2)
+    coarsest = np.minimum(
+        _ROW_SHARES * _lengths(points, count / cells), extent.sd * max(_SPAN_SDS / cells, _WIDE_SDS)
     )
+    step = _NEAR_STEP * min(extent.sd, 3 * (points[3 * count // 4] - points[count // 4]) or np.inf)
+    middle = points[count // 2]
+    near = middle + np.unique(np.unique(np.round((points - middle) / step))[:, None] + _NEAR_OFFSETS) * step
     filled = np.union1d(points, near[(near > extent.bounds[0]) & (near < extent.bounds[1])])
-    # One wild value can make the standard deviation wider than all the other rows.
-    gaps = _lengths(points, 6) / 6
-    bulk = min(extent.sd, 6e3 * np.quantile(gaps, 0.1) or np.inf)
-    finest = max(0.7 * extent.column.resolution, 1e-5 * bulk, 64 * np.spacing(np.median(np.abs(points))))
+    gaps = _lengths(points, _GAP_ROWS) / _GAP_ROWS
+    bulk = min(extent.sd, _BULK_GAPS * np.quantile(gaps, _CLOSE_GAPS) or np.inf)
+    finest = max(
+        _UNIT_PART * extent.column.resolution, _BULK_PART * bulk, 64 * np.spacing(np.median(np.abs(points)))
+    )
     spreads, coarsest, gaps = (
         np.interp(filled, points, known) for known in (spreads, coarsest, share * gaps)
     )
@@ -181,9 +220,8 @@ def _log_density_along(pilot: LocalPilot, rows: Family, at: int, values: np.ndar
 
 def pilot_sizes(pilot: LocalPilot, family: Family, extents: Extents) -> MeshSizes:
     """Return, for each continuous variable of a family, cells about as wide as the pilot's spread."""
-    # Rows that weigh next to nothing, as in a class to which they do not belong, need no cells.
     usual = np.average(family.weights, weights=np.minimum(family.weights, 1.0))
-    family = family.take(family.weights > 0.02 * min(usual, 1.0))
+    family = family.take(family.weights > _WEIGHTLESS * min(usual, 1.0))
     probe, cells, sizes = family.take(slice(_PROBE_ROWS)), max(4.0, family.weights.sum() ** 0.25), {}
     for at, column in enumerate(probe.columns):
         if column.states:
@@ -198,7 +236,7 @@ def pilot_sizes(pilot: LocalPilot, family: Family, extents: Extents) -> MeshSize
         found = information(partial(_log_density_along, pilot, thrice, at), values, extent)
         found *= 4 if family.child.states else 1
         share = len(probe.weights) / len(family.weights)
-        sizes[column.name] = mesh_size(values, found, extent, cells * (1 if at else 1.5), share)
+        sizes[column.name] = mesh_size(values, found, extent, cells * (1 if at else _CHILD_CELLS), share)
     return sizes
 
 
@@ -229,10 +267,13 @@ class _Grid:
         finest = min(size.widths.min() for size in sizes)
         wide = np.flatnonzero(np.diff(anchors) > finest / 2)
         starts, stops, gaps = anchors[wide], anchors[wide + 1], np.diff(anchors)[wide]
-        steps = np.geomspace(1e-3, 0.5, 12)[:, None] * gaps
+        steps = _GAP_FRACTIONS[:, None] * gaps
         # Beside a gap of many orders of magnitude, cells must still be seen to widen from the finest.
-        doublings = finest * 2.0 ** np.arange(np.log2(max(1e-3 * gaps.max(initial=0) / finest, 1.0)))[:, None]
-        vast = np.flatnonzero(gaps > 1e4 * finest)
+        doublings = (
+            finest
+            * 2.0 ** np.arange(np.log2(max(_GAP_FRACTIONS[0] * gaps.max(initial=0) / finest, 1.0)))[:, None]
+        )
+        vast = np.flatnonzero(gaps > _VAST_GAP * finest)
         first = np.minimum(doublings, steps[0, vast])
         parts = anchors, starts + steps, stops - steps[:-1], starts[vast] + first, stops[vast] - first
         return cls(extent, np.unique(np.concatenate([part.ravel() for part in parts])), trend, ends)
@@ -242,7 +283,7 @@ class _Grid:
         grid, asked = self.points, size.widths
         widths, inside = np.full(len(grid), np.inf), np.clip(grid, *self.trend)
         np.minimum.at(widths, np.minimum(grid.searchsorted(size.points), len(grid) - 1), asked)
-        trend_cell = _TREND_CELL * self.extent.sd * max(size.factor, 0.8) ** 2
+        trend_cell = _TREND_CELL * self.extent.sd * max(size.factor, _LEAST_TREND_FACTOR) ** 2
         for beyond, edge in (grid < size.points[0], asked[0]), (grid > size.points[-1], asked[-1]):
             widths[beyond & (inside == grid)] = max(edge, trend_cell)
         middle = min(int(size.row_weights.cumsum().searchsorted(0.5)), len(asked) - 1)
@@ -275,7 +316,8 @@ def within_budget(sizes: MeshSizes, family: Family, extents: Extents) -> MeshSiz
         return grids[name].functions(size, name == family.child.name), size.blur(geometric=size.cramped)
 
     def blur_a_saving(name: Hashable) -> float:
-        return (coarser[name][1] - now[name][1] + 0.01) / max(1 - coarser[name][0] / now[name][0], 1e-3)
+        (fewer, blurred), (count, blur) = coarser[name], now[name]
+        return (blurred - blur + _LEAST_BLUR) / max(1 - fewer / count, _LEAST_SAVING)
 
     for cramped, most_coefs, most_blur in (False, _SMALL_TABLE, _LOSSLESS_BLUR), (True, LARGE_TABLE, np.inf):
         sizes = {name: size._replace(cramped=cramped) for name, size in sizes.items()}
@@ -315,7 +357,7 @@ class Partition:
         below = grid.cells_below(np.max([grid.density(size) for size in sizes], axis=0))
         fixed, knots = sorted({*grid.ends, *jumps}), []
         for low, high in pairwise(np.interp(fixed, grid.points, below)):
-            steps = np.linspace(low, high, max(int(np.ceil(high - low - 0.3)), 1) + 1)
+            steps = np.linspace(low, high, max(int(np.ceil(high - low - _REMAINDER)), 1) + 1)
             knots.append(np.interp(steps[1:-1], below, grid.points))
         return cls(grid, np.unique(np.concatenate([fixed, *knots])), jumps)
 

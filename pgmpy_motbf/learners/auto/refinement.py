@@ -28,6 +28,8 @@ _STRENGTHS, _SECOND_STEP = (3000.0, 1000.0, 300.0, 100.0, 30.0, 10.0, 3.0), 1.3
 _RESCALING_PRIOR, _RESCALING_STEPS = 15.0, 3
 # Equally likely cells that show only a column's smooth shape; the rows that a finer one needs; and their gain a row.
 _SMOOTH_CELLS, _ROWS_A_CELL, _FINER_GAIN = 24, 40, 0.004
+# The cells of a rough cdf; and the rows added to each count, so that no held-out row has density zero.
+_ROUGH_CELLS, _PRIOR_COUNT = 16, 0.1
 
 
 @dataclass
@@ -129,10 +131,14 @@ def fine_knots(family: Family) -> np.ndarray | None:
     def quantiles(cells: int) -> np.ndarray:
         return values[np.linspace(0, len(values) - 1, cells + 1).astype(np.intp)]
 
-    if len(values) < _MIN_ROWS or (np.diff(quantiles(16)) <= 0).any():
+    if len(values) < _MIN_ROWS or (np.diff(quantiles(_ROUGH_CELLS)) <= 0).any():
         return None
     # On the scale of a rough cdf a smooth density is nearly flat, so only real detail rewards more cells.
-    flat, best, found = PchipInterpolator(quantiles(16), np.arange(17.0)), -np.inf, None
+    flat, best, found = (
+        PchipInterpolator(quantiles(_ROUGH_CELLS), np.arange(_ROUGH_CELLS + 1.0)),
+        -np.inf,
+        None,
+    )
     places, inner = flat(values), slice(len(values) // 8, -len(values) // 8)
     for cells in _SMOOTH_CELLS * 2 ** np.arange(int(np.log2(len(values) / _SMOOTH_CELLS / _ROWS_A_CELL)) + 1):
         knots = quantiles(int(cells))
@@ -141,7 +147,7 @@ def fine_knots(family: Family) -> np.ndarray | None:
         basis = Splines(flat(knots))
         index, local = basis.local(places)
         counts = np.bincount(index.ravel(), (local * weights[:, None]).ravel(), basis.size)
-        others = counts[index] - local * weights[:, None] + 0.1
+        others = counts[index] - local * weights[:, None] + _PRIOR_COUNT
         score = weights[inner] @ np.log((others * local / basis.integrals[index]).sum(axis=1))[inner]
         if score > best + _FINER_GAIN * weights.sum():
             best, found = score, knots if cells > _SMOOTH_CELLS else None

@@ -14,6 +14,9 @@ from ...data.rows import SPARSE_COLUMN, count_places
 _GOLDEN = (5**0.5 - 1) / 2
 # Copies that merged rows may be spread over: enough to draw the shape of a few dozen distinct values.
 _MAX_COPIES = 4000
+# Columns that depend on one another fill few of their joint places, and so do fewer than the second number of rows:
+# they need so many places a row before a repeat counts as a copy.
+_SPARSE_FAMILY, _FEW_ROWS = 30, 30
 
 
 def atom_codes(values: np.ndarray, atoms: Sequence[float]) -> np.ndarray:
@@ -128,8 +131,7 @@ def independent_rows(family: Family) -> Family:
     if weights.max() <= 1:
         return family
     on_atom = ~np.all([column.smooth for column in family.columns], axis=0)
-    # Columns that depend on one another fill few of their joint places.
-    slack = 30 if family.parents or len(weights) < 30 else SPARSE_COLUMN
+    slack = _SPARSE_FAMILY if family.parents or len(weights) < _FEW_ROWS else SPARSE_COLUMN
     if count_places(family.columns, weights) > slack * len(weights):
         # Rows repeat on an atom whatever the rounding, so the other rows tell how much a weight is worth.
         judged = weights if on_atom.all() else weights[~on_atom]

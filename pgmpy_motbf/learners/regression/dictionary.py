@@ -26,6 +26,8 @@ _BEND_REACH = 1.0
 _LOG_WIDTH = 1e-4
 # Half-waves in one regression: what keeps it near a second.
 _MOST_WAVES = 128
+# Bends and steps grow as these powers of the rows, about the best rates of smoothing, between the fewest and the most.
+_BEND_RATE, _BENDS, _STEP_RATE, _STEPS = 0.27, (3, 12), 0.4, (3, 32)
 
 
 class Shape(IntEnum):
@@ -244,7 +246,7 @@ class Parents(NamedTuple):
         return found
 
     def dictionary(self, kind: str) -> Dictionary:
-        """Return the ramps of a mean or a logit: finer ones for more rows, as the best rates of smoothing have it."""
+        """Return the ramps of a mean or a logit: finer ones for more rows."""
         rows = self.family.weights.sum()
-        bends, steps = int(np.clip(rows**0.27, 3, 12)), int(np.clip(rows**0.4, 3, 32))
+        bends, steps = int(np.clip(rows**_BEND_RATE, *_BENDS)), int(np.clip(rows**_STEP_RATE, *_STEPS))
         return Dictionary.of(self.ramps(kind, bends, steps), self.family.weights)

@@ -27,6 +27,8 @@ _COMPARED_ROWS = 5000
 _FEW_STATES = 4
 # Newton's steps on the effects, each of at most this many spreads; and steps of raking for the heaps.
 _EFFECT_STEPS, _LONGEST_STEP, _RAKING_STEPS = 2, 0.25, 12
+# The spreads by which the location is moved to find the slope of the mean.
+_DIFFERENCE = 0.1
 
 
 def fit_regression(family: Family, extents: Extents, gaussian: bool) -> RegressionCPD:
@@ -89,7 +91,7 @@ def _with_main_effects(mixture: Mixture, family: Family) -> Mixture:
 
     for _ in range(_EFFECT_STEPS):
         now = means(coefs)
-        slopes = (means(coefs + spread / 10 * (np.arange(coefs.size) == 0)) - now) * 10
+        slopes = (means(coefs + spread * _DIFFERENCE * (np.arange(coefs.size) == 0)) - now) / _DIFFERENCE
         limit = CLIP * np.sqrt(np.average((x - now) ** 2, weights=weights))
         jacobian = (features * (weights * slopes)) @ features.T
         jacobian += TILT_ROWS / 4 * (np.abs(slopes).mean() + 1e-3 * limit) * np.eye(len(terms))

@@ -50,6 +50,8 @@ _COMPONENT_COST, _COMPONENT_COST_A_ROW = 0.04, 2e-4
 _TAILS = ((4.0, 0.6), (50.0, 1e-3))
 # On a log scale: the widest that it may be, unless that is less than so many times the usual spread.
 _WIDEST_LOG, _WIDER = 1.2, 1.3
+# The noise is first taken to be this part of the child's variance, so that the first fit is not shrunk to nothing.
+_FIRST_VARIANCE = 0.1
 
 
 class _Fit(NamedTuple):
@@ -127,7 +129,7 @@ def _first_fits(parents: Parents, y: np.ndarray, kind: str) -> tuple[SparseFit, 
     """Return an additive location under one variance, a log spread that starts at that, and held-out errors."""
     weights = parents.family.weights
     location = SparseFit.start(parents.dictionary(kind), main_effects=True, precision=1.0)
-    variance, robust = 0.1, np.ones(len(y))
+    variance, robust = _FIRST_VARIANCE, np.ones(len(y))
     for turn in range(4):
         working = weights * robust / variance
         location.update(y - location.fitted, working, rounds=min(turn, 2))

@@ -20,6 +20,8 @@ _SHORTLIST, _BASES = 24, 40
 _NEW_TERMS = 8
 # The degrees of freedom of a t prior on main effects, by which they are drawn to a common size.
 _EFFECT_DEGREES = 4.0
+# Against a main effect's first precision: an intercept is all but free, and an optional ramp starts small.
+_OF_INTERCEPT, _OF_OPTIONAL = 1e-4, 10.0
 
 
 def _inverse(matrix: np.ndarray) -> np.ndarray:
@@ -76,7 +78,7 @@ class SparseFit:
         keys = (optional * len(Shape) + shapes) * (places.max(initial=0) + 1) + places
         groups = np.append(0, 1 + np.unique(keys[ramps], return_inverse=True)[1])
         features = np.vstack([np.ones(len(dictionary.weights)), dictionary.values[ramps]])
-        precisions = precision * np.append(1e-4, np.where(optional[ramps], 10.0, 1.0))
+        precisions = precision * np.append(_OF_INTERCEPT, np.where(optional[ramps], _OF_OPTIONAL, 1.0))
         products = [(), *(((ramp, CENTRED),) for ramp in ramps.tolist())]
         sure = int(groups[1:][~optional[ramps]].max(initial=0))
         return cls(dictionary, products, features, groups, sure, precisions, np.zeros(len(groups)), least)

@@ -17,6 +17,9 @@ _LEAST_PRECISION = 0.003
 _BOOSTED_STATES = 8
 # What a new term must gain, over what chance would. A logit's evidence is approximate, so this is high.
 _TERM_THRESHOLD = 3.0
+# A row that is badly wrong has next to no curvature, and would make any term that singles it out look certain.
+# So it gets at least this part of its error.
+_LEAST_CURVATURE = 0.1
 
 
 def _newton_step(
@@ -42,8 +45,9 @@ def _newton_step(
 def _working(log_odds: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the errors and weights of iteratively reweighted least squares."""
     probabilities = expit(log_odds)
-    # A row that is badly wrong has next to no curvature, and would make any term that singles it out look certain.
-    curvature = np.maximum(probabilities * (1 - probabilities), 0.1 * np.abs(truth - probabilities) + 1e-9)
+    curvature = np.maximum(
+        probabilities * (1 - probabilities), _LEAST_CURVATURE * np.abs(truth - probabilities) + 1e-9
+    )
     return (truth - probabilities) / curvature, weights * curvature
 
 
