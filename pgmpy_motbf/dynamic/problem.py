@@ -3,18 +3,18 @@
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Integral
 from typing import Any
 
 import networkx as nx
 import numpy as np
 import pandas as pd
 
-from ..bases import Reals, States
+from ..bases import Reals
 from ..cpds import DeterministicCPD, FunctionCPD
-from ..data import Column, encode, read_table
+from ..data import Column, encode
 from ..data.labels import find_columns, unmasked
 from ..estimators import HybridEM, HybridEstimator
+from ..estimators.reading import DeclaredTypes
 from ..factors.factor import name_list
 from ..learners.gaussian import without_atoms
 from ..learners.methods import check_options
@@ -194,30 +194,20 @@ def _types(static: Any, data: pd.DataFrame, settings: HybridEM, fixed: Mapping[N
         raise ValueError(f"`latent_card` names {wrong[0]!r}, which is not a discrete latent of the model.")
     if not observed:
         raise ValueError("Every name is latent, so no column bears on them.")
-    table = read_table(
-        data,
-        observed,
-        discrete=discrete.intersection(observed),
-        continuous=continuous.intersection(observed),
-        domains={name: domains[name] for name in observed if name in domains},
-        state_names={name: states[name] for name in observed if name in states},
-    )
+    declared = DeclaredTypes(discrete, continuous, domains, states, cards, weighting=None)
+    table = declared.read(data, {name: [name] for name in observed})
     types = dict(table.columns)
     for name in observed if settings.method == "gaussian" else ():
         parents = [types[parent] for parent, at in static.pred[name, 1] if at and parent in observed]
         types[name] = without_atoms(types[name], parents, table.weights)
     for name in latents:
-        size = cards.get(name, len(states.get(name, (0, 1))))
         if name in domains:
             raise ValueError(
                 f"The latent {name!r} cannot be learned within `domains`. Write its CPDs, and fix them."
             )
-        if not isinstance(size, Integral) or size < 1 or size != len(states.get(name, range(size))):
-            raise ValueError(
-                f"The latent {name!r} needs one whole number of states, from 1 up; got {size!r}."
-            )
-        axis = None if name in continuous else States(list(states.get(name, range(size))))
-        types[name] = Column(name, np.zeros(0), axis)
+        types[name] = Column(
+            name, np.zeros(0), None if name in continuous else declared.latent_states([name])
+        )
     return types
 
 

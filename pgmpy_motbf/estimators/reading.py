@@ -122,7 +122,7 @@ def _tied_places(model: Any, groups: list[list[Hashable]]) -> list[list[Hashable
 
 
 @dataclass(frozen=True)
-class _Types:
+class DeclaredTypes:
     """What is settled about the types of the nodes, as in `read_table`; `cards` is ``latent_card``."""
 
     discrete: set[Hashable]
@@ -177,7 +177,7 @@ class _Types:
         return States(list(named[0] if named else range(sizes.pop() if sizes else 2)))
 
 
-def _declared_types(model: Any, settings: Any, cpds: Iterable[Any], labels: pd.Index) -> _Types:
+def _declared_types(model: Any, settings: Any, cpds: Iterable[Any], labels: pd.Index) -> DeclaredTypes:
     """Return the types that the `settings` and some `cpds` declare. `labels` are the table's, for a boolean mask."""
     discrete, continuous = (
         set(nodes_of(model, unmasked(getattr(settings, kind), labels, kind, model), kind))
@@ -206,11 +206,11 @@ def _declared_types(model: Any, settings: Any, cpds: Iterable[Any], labels: pd.I
             if isinstance(axis, Cells) and variable != cpd.variable:
                 # A hand-written child is defined only so far.
                 domains.setdefault(variable, axis.domain)
-    return _Types(discrete, continuous, domains, state_names, cards, settings.weighting)
+    return DeclaredTypes(discrete, continuous, domains, state_names, cards, settings.weighting)
 
 
 def _continuous_latents(
-    model: Any, data: pd.DataFrame, latents: list[Hashable], types: _Types
+    model: Any, data: pd.DataFrame, latents: list[Hashable], types: DeclaredTypes
 ) -> tuple[Hashable, ...]:
     """Return the `latents` that are numbers: as declared, or else by their CPD or by fractions in a column."""
     if not latents:
