@@ -1,6 +1,7 @@
 """Means and spreads of densities on a basis, and telling when a cut tail leaves them undefined."""
 
 import warnings
+from typing import Any
 
 import numpy as np
 
@@ -37,6 +38,11 @@ def rough_moments(basis: Basis, coefs: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return centre + mean, np.sqrt(np.maximum(coefs @ basis.moments(2, centre) - mean**2, 0.0))
 
 
+def far_tail(last: Any) -> Any:
+    """Return the probability of the last decades of a tail that is cut where the `last` is left."""
+    return np.minimum(np.maximum(last, _DEEPEST) ** _FAR_DECADES, _LEAST_DEPTH)
+
+
 def far_share(basis: Basis, coefs: np.ndarray, power: int) -> np.ndarray:
     """Return the share of an absolute moment that lies in the last decades of probability before a cut."""
     masses = np.abs(coefs * basis.integrals)[..., : basis.smooth_size]
@@ -47,9 +53,7 @@ def far_share(basis: Basis, coefs: np.ndarray, power: int) -> np.ndarray:
     for step, cut in zip((1, -1), basis.recording.cut):
         tails = masses[..., ::step].cumsum(axis=-1)
         last = np.where(tails > 0, tails, 1.0).min(axis=-1, keepdims=True)
-        far |= (
-            cut & (tails < np.minimum(np.maximum(last, _DEEPEST) ** _FAR_DECADES, _LEAST_DEPTH))[..., ::step]
-        )
+        far |= (cut & (tails < far_tail(last)))[..., ::step]
     # Where nearly all the mass is on one step, a tail is measured against that step's own spread.
     least = max((basis.recording.unit / 4 / distances.max()) ** power, 1e-300)
     return (parts[..., : basis.smooth_size] * far).sum(axis=-1) / np.maximum(parts.sum(axis=-1), least)
@@ -69,7 +73,11 @@ def has_moment(basis: Basis, coefs: np.ndarray, power: int) -> bool:
 
 def check_moment(basis: Basis, coefs: np.ndarray, power: int) -> None:
     """Refuse a moment that normalised (..., function) densities do not have, and warn of one that is in doubt."""
-    share, name = cut_share(basis, coefs, power), ("mean", "variance")[power - 1]
+    check_far_share(cut_share(basis, coefs, power), ("mean", "variance")[power - 1], basis, power)
+
+
+def check_far_share(share: float, name: str, basis: Basis, power: int = 1) -> None:
+    """Refuse an expectation of which so large a `share` lies in far tails that it may have no end, or warn of it."""
     if share >= _MAX_FAR_SHARE:
         raise ValueError(
             f"The {name} is infinite or undefined, or else rests on tails beyond the domain {basis}. Use quantiles "
@@ -77,4 +85,4 @@ def check_moment(basis: Basis, coefs: np.ndarray, power: int) -> None:
         )
     if share > _WARNED_SHARE * power:
         message = f"The {name} rests on very far tails, and may be short by {2 * share:.0%}. Quantiles (`ppf`) do not."
-        warnings.warn(message, UnresolvedWarning, stacklevel=6)
+        warnings.warn(message, UnresolvedWarning, stacklevel=7)

@@ -32,6 +32,8 @@ QUICK = frozenset(
 )
 # The counts whose upper tail SciPy works out itself, and not as a complement.
 _SOUND_COUNTS = frozenset(["binom", "geom", "hypergeom", "nbinom", "planck", "poisson"])
+# Standard quantiles keep this far from zero: nearer, a density may overflow, and a child's scale be zero.
+_LEAST_QUANTILE = 1e-280
 
 
 class Kind(Enum):
@@ -124,6 +126,11 @@ class Scipy:
     def score(self, x: Any, *parameters: Any) -> Any:
         # SciPy does not floor the argument of every discrete `cdf`.
         given = np.floor(x) if self.kind is Kind.COUNT else x, *self._finite(parameters)
+        if self.name == "zipf":
+            # SciPy sums its terms, of which a heavy tail has billions.
+            count, power, loc = given
+            above = special.zeta(power, np.maximum(count - loc, 0) + 1) / special.zeta(power, 1)
+            return _to_scores(1 - above, above)
         below = self.distribution.cdf(*given)
         # SciPy spends no time on a NaN, and the complement has enough digits unless it is small.
         far = below > 1 - _SMALL_TAIL
@@ -155,8 +162,7 @@ class Scipy:
             standard = self._exact((*shapes, 0.0, 1.0), scores)
         else:
             standard = _standard_quantile(self, tuple(map(float, shapes)))(scores)
-        # At a bound itself a density may be infinite, and a child's scale zero.
-        return loc + scale * np.where(standard == 0, TINY, standard)
+        return loc + scale * np.where(np.abs(standard) < _LEAST_QUANTILE, _LEAST_QUANTILE, standard)
 
     def frozen(self, *parameters: Any) -> Any:
         return self.distribution(*parameters)

@@ -195,6 +195,12 @@ class FunctionLaw(Law):
         is_whole = self._is_one_expression and not (any(self.strides) or self.steps)
         return self.branches[0].expression if is_whole else None  # type: ignore[union-attr]
 
+    @property
+    def shows_steps(self) -> bool:
+        """Whether rounding a parent can matter much: to a formula or a threshold, as it does not to a smooth law."""
+        jumps = (isinstance(branch, Untraced) or branch.expression.may_jump for branch in self.branches)
+        return self.kind is Kind.FORMULA or any(jumps)
+
     def _recorded(self, parent: Hashable, given: Values) -> Any:
         return self.steps[parent].round(given[parent])[()] if parent in self.steps else given[parent]
 
@@ -222,6 +228,16 @@ class FunctionLaw(Law):
             result[..., rows] = found.reshape(*lead, -1)
         assert result is not None
         return result.reshape((*result.shape[:-1], *arrays[0].shape))
+
+    def parameters(self, given: Values) -> list[np.ndarray]:
+        """Return the family's parameters at one joint state of the parents, and at flat arrays of their numbers."""
+        inputs = [self._recorded(parent, given) for parent in self.parents]
+        setting = setting_of(self.strides, inputs)
+        branch = self.branches[self.branch_of[setting] if self.branch_of else 0]
+        family, found = branch(
+            inputs if isinstance(branch, Traced) else np.broadcast_arrays(*inputs), setting
+        )
+        return [np.asarray(family.value(x) if isinstance(family, Formula) else x, float) for x in found]
 
     def support(self, given: Values) -> tuple[Any, Any]:
         """Return the least and greatest possible number, which are NaN where a parameter is invalid."""

@@ -25,6 +25,18 @@ _FEW_SETTINGS = 64
 _CHECKED_ROWS, _RANDOM_ROWS = np.arange(0, 3 * TIER, 8), 32
 # The steps in a standard deviation from which half a step holds under 0.002 of the probability.
 _FINE = 100
+# The fewest single rows on which each setting of an untraced function is checked, and the relative gap that is allowed:
+# a fitted model in single precision, or an iteration, gives other last digits for one row than for many.
+_LEAST_SINGLE_ROWS, _ROW_GAP = 4, 1e-4
+
+
+class _ParentArray(np.ndarray):
+    """A parent's values. Their comparisons add up to a count, as Python's do, where NumPy's would give an "or"."""
+
+    def __add__(self, other: Any) -> Any:
+        return np.add(1 * self if self.dtype == bool else self, other)
+
+    __radd__ = __iadd__ = __add__
 
 
 class _Reader:
@@ -49,7 +61,7 @@ class _Reader:
         """Return what the function gives, with the discrete parents at these positions of their states."""
         # Copies, since a function may change its arguments.
         given = [
-            np.array(x, float, ndmin=1) if states is None else states.names[code]
+            np.array(x, float, ndmin=1).view(_ParentArray) if states is None else states.names[code]
             for states, code, x in zip(self.states, setting, inputs)
         ]
         try:
@@ -99,7 +111,9 @@ class _Reader:
         return Traced(*trace(partial(call, with_proxies(self.cpd.fn)), inputs, states))
 
 
-def _same(first: tuple[Family, Sequence[Any]], second: tuple[Family, Sequence[Any]]) -> bool:
+def _same(
+    first: tuple[Family, Sequence[Any]], second: tuple[Family, Sequence[Any]], gap: float = 1e-9
+) -> bool:
     if first[0] != second[0]:
         return False
     read: Any = first[0].value if isinstance(first[0], Formula) else np.asarray
@@ -107,7 +121,7 @@ def _same(first: tuple[Family, Sequence[Any]], second: tuple[Family, Sequence[An
     # Sums in another order differ in the last digits of their terms, which may be far larger than they are.
     slack = [1e-13 * np.nanmedian(np.abs(np.append(a, 0.0))) for a, _ in pairs]
     return all(
-        np.allclose(a, b, 1e-9, np.nan_to_num(atol), equal_nan=True) for (a, b), atol in zip(pairs, slack)
+        np.allclose(a, b, gap, np.nan_to_num(atol), equal_nan=True) for (a, b), atol in zip(pairs, slack)
     )
 
 
@@ -132,6 +146,43 @@ def _branch(
     except Exception as error:
         reason = str(error)
     return Untraced(family, partial(reader.call, setting), reason)
+
+
+def _is_entrywise(branch: Traced | Untraced, draws: Sequence[Any], found: tuple, rows: np.ndarray) -> bool:
+    """Whether some rows give alone what was `found` among all, as they would not under ``np.min([a, b])``."""
+    family, parameters = found
+    return isinstance(branch, Traced) or all(
+        _same(
+            (family, [np.broadcast_to(values, 3 * TIER)[row] for values in parameters]),
+            (family, branch([x[row : row + 1] for x in draws], 0)[1]),
+            _ROW_GAP,
+        )
+        for row in rows
+    )
+
+
+def _each_setting(reader: _Reader, prior: Prior) -> list[Traced | Untraced]:
+    """Return the function under each joint state of its discrete parents, or refuse one that cannot take arrays."""
+    name, parents = reader.cpd.variable, reader.cpd.parents
+    settings = list(product(*(range(axis.size) if axis else [None] for axis in reader.states)))
+    draws = [np.zeros(3 * TIER) if axis else prior[parent] for axis, parent in zip(reader.states, parents)]
+    results = [reader.result(setting, draws) for setting in settings]
+    _note_booleans(reader, results)
+    found = [reader.checked(result, 1 if all(reader.states) else 3 * TIER) for result in results]
+    if len({family.kind for family, _ in found}) > 1:
+        raise ValueError(
+            f"{name!r} is continuous for some states of its parents and discrete for others. "
+            "For a value that is sometimes exactly zero, add a DeterministicCPD."
+        )
+    branches = [_branch(reader, setting, draws, wanted) for setting, wanted in zip(settings, found)]
+    rows = _CHECKED_ROWS[:: min(len(settings), len(_CHECKED_ROWS) // _LEAST_SINGLE_ROWS)]
+    if not all(_is_entrywise(branch, draws, wanted, rows) for branch, wanted in zip(branches, found)):
+        raise ValueError(
+            f"The function of {name!r} gives another result for one value of its parents than for that value among "
+            "many. It gets arrays, and must work entry by entry: pass axis=0 to a reduction of several parents, and "
+            "put any randomness in a DistributionCPD."
+        )
+    return branches
 
 
 def _merged(branches: Sequence[Traced | Untraced]) -> tuple[tuple, tuple[int, ...]]:
@@ -192,24 +243,14 @@ def _branches(reader: _Reader, prior: Prior) -> tuple[tuple[int, ...], tuple, tu
             f"cannot be traced; the limit is then {MAX_SETTINGS}. Write it with arithmetic, comparisons and "
             "np.where, or combine the parents in steps."
         )
-    settings = list(product(*(range(axis.size) if axis else [None] for axis in reader.states)))
-    draws = [np.zeros(3 * TIER) if axis else prior[parent] for axis, parent in zip(reader.states, parents)]
     try:
-        results = [reader.result(setting, draws) for setting in settings]
+        branches = _each_setting(reader, prior)
     except ValueError:
-        # `if` and `min` fail on arrays, but work on symbols and on single rows.
+        # `if`, `min` and `np.sum` fail on arrays, but work on symbols and on single rows.
         if traced := _trace_all_settings(reader, [prior[parent] for parent in parents]):
             return (0,) * len(parents), (traced,), ()
         raise
-    _note_booleans(reader, results)
-    found = [reader.checked(result, 1 if all(reader.states) else 3 * TIER) for result in results]
-    if len({family.kind for family, _ in found}) > 1:
-        raise ValueError(
-            f"{reader.cpd.variable!r} is continuous for some states of its parents and discrete for others. "
-            "For a value that is sometimes exactly zero, add a DeterministicCPD."
-        )
     strides = iter(strides_of(sizes))
-    branches = [_branch(reader, setting, draws, wanted) for setting, wanted in zip(settings, found)]
     return tuple(next(strides) if axis else 0 for axis in reader.states), *_merged(branches)
 
 
@@ -290,11 +331,10 @@ def _with_steps(
         for v, axis in zip(law.parents, states)
         if not axis and axes[v].recording.unit and (axes[v].recording.round(prior[v]) != prior[v]).any()
     }
-    tells = law.kind is Kind.FORMULA or any(
-        isinstance(branch, Untraced) or branch.expression.may_jump for branch in law.branches
-    )
     coarse = {
-        v: steps for v, steps in stepped.items() if tells and prior[v][:TIER].std() < _FINE * steps.unit
+        v: steps
+        for v, steps in stepped.items()
+        if law.shows_steps and prior[v][:TIER].std() < _FINE * steps.unit
     }
     try:
         return replace(rounding := replace(law, steps=coarse), axis=_axis(rounding, states, prior))

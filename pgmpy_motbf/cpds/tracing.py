@@ -29,6 +29,7 @@ _LOGICAL = {
     "bitwise_xor": "logical_xor",
     "invert": "logical_not",
 }
+_BOOLEAN = {*_LOGICAL.values(), "equal", "not_equal", "greater", "greater_equal", "less", "less_equal"}
 
 
 class UntraceableError(Exception):
@@ -155,6 +156,8 @@ class _Stack(np.ndarray):
         values = list(self)
         if function in (np.max, np.min, np.amax, np.amin):
             return reduce(np.maximum if function in (np.max, np.amax) else np.minimum, values)
+        if function is np.ptp:
+            return np.max(self) - np.min(self)
         if function not in (np.sort, np.median):
             return super().__array_function__(function, types, args, kwargs)
         tape = next(value.tape for value in values if isinstance(value, Symbol))
@@ -193,6 +196,13 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         if name not in OPERATIONS:
             raise AttributeError(f"an array's {name!r} cannot be traced")
         return partial(self.tape.apply, name, self)
+
+    def __add__(self, other: Any) -> Any:
+        # Comparisons add up to a count, as Python's do.
+        both = all(isinstance(x, Symbol) and self.tape.entries[x.slot][0] in _BOOLEAN for x in (self, other))
+        return np.add(self * 1.0 if both else self, other)
+
+    __iadd__ = __add__
 
     def __bool__(self) -> bool:
         return self.tape.decide(self.number())
@@ -292,7 +302,7 @@ def trace(
     return families[0], tape.expression(len(inputs), outputs)
 
 
-_REDUCTIONS = ("max", "min", "amax", "amin", "sort", "median")
+_REDUCTIONS = ("max", "min", "amax", "amin", "sort", "median", "ptp")
 _DISTRIBUTIONS = stats.rv_continuous | stats.rv_discrete | stats.distributions.rv_frozen
 
 

@@ -29,6 +29,8 @@ _STRAIGHT, _MAX_GROWTH = 1e-3, 8.0
 _DENSE = 12
 # A dip may be deeper between those points, by up to this part of a second difference; a shrunk one keeps a margin.
 _BETWEEN, _MARGIN = 0.01, 0.999
+# No cell is shorter than this: the density at a pole would overflow.
+_SHORTEST = 1e-290
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,7 +148,7 @@ class Mesh:
         hidden = [] if logs is None else _sharp_peaks(logs[: self.order * len(widths)]) // self.order
         excess[hidden] = np.inf
         spacing = np.spacing(np.maximum(np.abs(self.edges[1:]), np.abs(self.edges[:-1])))
-        excess[widths < _LEAST_SPACINGS * spacing + 1e-290] = 0.0
+        excess[widths < _LEAST_SPACINGS * spacing + _SHORTEST] = 0.0
         parts = np.where(excess > 1, np.clip(np.ceil(excess ** (1 / _RATE)), 2, _MAX_PARTS), 1).astype(int)
         short = [
             (masses[:, end].max() > floor or heavy[end]) and self.edges[end] != self.stretch[-end]
@@ -179,6 +181,7 @@ class Mesh:
             low + fractions * (high - low),
             self.stretch.inverse(t[cell] + fractions * np.diff(t)[cell]),
         )
+        even = np.copysign(np.maximum(np.abs(even), _SHORTEST * (even != 0)), even)
         return np.append(np.where(fractions > 0, np.clip(even, low, high), low), self.edges[-1])
 
     def _grown(self, edges: np.ndarray, short: list) -> np.ndarray:

@@ -7,6 +7,7 @@ value between linear splines, which blurs it. A law of many parents may first be
 
 import warnings
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
 from functools import partial
 from math import prod
 from typing import Any
@@ -263,6 +264,12 @@ def _table(law: Law, laws: Mapping[Hashable, Law], prior: Prior, tolerance: floa
     first = {law.variable: _first_axis(law, prior, degree, True)}
     first |= {v: _first_axis(laws[v], prior, degree, not is_learned) for v in law.parents}
     draws = {v: prior[v][: 2 * TIER] for v in first}
+    if isinstance(law, FunctionLaw) and law.shows_steps:
+        # A count of very many values has become a density, which must be rounded as a learned one is.
+        counts = {v: laws[v].axis.recording for v in law.parents if laws[v].kind is Kind.COUNT}  # type: ignore[union-attr]
+        law = replace(
+            law, steps={**law.steps, **{v: steps for v, steps in counts.items() if is_smooth(first[v])}}
+        )
     most, useless = (_MAX_REGRESSION, np.inf) if is_learned else (MAX_TABULATED, _USELESS)
     best, least = (
         _through_index(law, first, draws, prior, tolerance, most) if is_single_index(law) else ([], np.inf)

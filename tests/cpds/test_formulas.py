@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from pgmpy.inference import VariableElimination
 from scipy import stats
+from scipy.special import logsumexp
 
 from benchmarks.classic_networks import build, root
 from pgmpy_motbf import (
@@ -372,3 +373,72 @@ def test_a_formula_that_saturates_to_the_last_digit():
 def test_a_formula_that_is_infinite_where_two_far_draws_round_to_one_value():
     found = ask(formula(lambda p: np.log(abs(p["a"] - p["b"])), stats.uniform(), stats.uniform()), "y")
     assert (found.mean(), found.var()) == pytest.approx((-1.5, 1.25), abs=5e-3)
+
+
+@pytest.mark.parametrize(
+    ("reduction", "mean"),
+    [(np.min, 1 / 3), (np.max, 11 / 6), (np.sum, 3), (np.mean, 1), (np.prod, 1), (np.ptp, 1.5)],
+)
+def test_a_reduction_of_a_list_of_parents_is_taken_row_by_row(reduction, mean):
+    model = formula(lambda p: getattr(np, reduction.__name__)([p["a"], p["b"], p["c"]]), *[stats.expon()] * 3)
+    assert model.simulate(40_000, seed=0).y.mean() == pytest.approx(mean, rel=0.04)
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda p: logsumexp([p["a"], p["b"]]),
+        lambda p: p["a"] - p["b"].mean(),
+        lambda p: p["a"].cumsum() + p["b"],
+    ],
+)
+def test_a_function_that_mixes_its_rows_is_refused(fn):
+    with pytest.raises(ValueError, match="entry by entry"):
+        formula(fn, stats.expon(), stats.expon()).check_model()
+
+
+def test_comparisons_add_up_to_a_count(tmp_path):
+    model = formula(lambda p: (p["a"] > 0.1) + (p["b"] > 0.1) + (p["c"] > 0.1) >= 2, *[stats.expon()] * 3)
+    model.save(tmp_path / "model")
+    for each in model, type(model).load(tmp_path / "model"):
+        assert ask(each, "y").values[1] == pytest.approx(stats.binom(3, np.exp(-0.1)).sf(1), rel=1e-6)
+
+
+@pytest.mark.parametrize("shape", [0.05, 0.02, 0.001])
+def test_a_gamma_whose_mass_reaches_the_least_floats(shape):
+    found = ask(build(DistributionCPD("x", stats.gamma(shape))), "x")
+    assert (found.mean(), found.var()) == pytest.approx((shape, shape), rel=0.01)
+
+
+def test_zipfs_law():
+    assert ask(build(DistributionCPD("x", stats.zipf(4.5))), "x").cdf(2) == pytest.approx(
+        stats.zipf(4.5).cdf(2), abs=1e-3
+    )
+
+
+@pytest.mark.parametrize(
+    ("law", "function"),
+    [
+        (stats.expon(), np.reciprocal),
+        (stats.cauchy(), abs),
+        (stats.pareto(0.9), lambda x: max(x - 10, 0)),
+        (stats.pareto(1.5), np.square),
+        (stats.geom(0.5), np.exp2),
+    ],
+)
+def test_an_infinite_expectation_is_refused(law, function):
+    with pytest.raises(ValueError, match="infinite or undefined"):
+        ask(build(DistributionCPD("x", law)), "x").expect(function)
+
+
+def test_an_expectation_sees_a_narrow_band_and_an_integrable_pole():
+    flat = ask(build(DistributionCPD("x", stats.uniform())), "x")
+    assert flat.expect(lambda x: 0.4 < x < 0.402) == pytest.approx(0.002, rel=1e-3)
+    assert flat.expect(lambda x: x**-0.5) == pytest.approx(2, rel=1e-5)
+
+
+def test_a_table_of_a_count_of_many_values_keeps_its_zeros():
+    model = build(DistributionCPD("k", stats.nbinom(0.2, 0.001)), of("none", lambda k: k == 0, "k"))
+    with pytest.warns(UnresolvedWarning):
+        tables = model.to_motbf()
+    assert ask(tables, "none").values[1] == pytest.approx(0.001**0.2, abs=0.05)

@@ -15,7 +15,7 @@ from ...projection.mesh import Mesh, never_negative
 from ...projection.normals import NORMAL_ERROR, mixture_term
 from ..gaussian import as_mixture
 from ..part import Answer, Diagnostics, Part, TooCostlyError
-from .first_mesh import MAX_COUNTS, first_mesh, prior_given
+from .first_mesh import MAX_COUNTS, first_meshes
 from .tabulation import Meshes, Scope, Tabulation, tabulation
 
 # Rounds past which the meshes will never settle.
@@ -228,11 +228,7 @@ class Quadrature:
         sizes = sum(tables.size(factor.scope) * factor.cost for factor in tables.factors if numbers)
         if sizes > self.budget:
             raise TooCostlyError
-        prior: Any = prior_given(part) if numbers else None
-        meshes: Any = {v: first_mesh(part, v, prior) for v in numbers}
-        if None in meshes.values():
-            raise TooCostlyError
-        meshes = self._with_jumps(meshes, first=True)
+        meshes = self._with_jumps(first_meshes(tables, numbers) if numbers else {}, first=True)
         tolerance = aim = max(part.network.tolerance, _LEAST_TOLERANCE)
         for turn in range(_ROUNDS):
             found = self._round(meshes, 1 if not numbers else _USUAL_ROUNDS if turn == 0 else 2)

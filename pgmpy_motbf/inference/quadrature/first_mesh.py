@@ -1,6 +1,7 @@
 """Where to start looking for a variable's posterior: cells that hold its prior, given its known ancestors."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import ndtr
@@ -9,7 +10,9 @@ from ...bases import Basis, States, Stretch
 from ...cpds import TIER, FunctionLaw, Kind, Prior
 from ...data import equal_rows
 from ...projection.mesh import Mesh, finest
-from ..part import Part
+from ..part import Part, TooCostlyError
+from .tabulation import Meshes, Tabulation
+from .windows import windows
 
 # The normal scores at which a law's quantiles become edges, and that past which one lies in a tail.
 _SCORES, _TAIL_SCORE = np.linspace(-9.0, 9.0, 13), 3.0
@@ -28,11 +31,15 @@ _COUNT_REACH = 1e3
 _FEW_PARENTS = 32
 # Edges reach far into the tails, so a law's spread is taken between these quantiles of them.
 _BULK = [0.35, 0.65]
+# The draws of a variable that are moved into its windows, so that its children's meshes reach where those lead.
+_WINDOW_DRAWS = 32
+# A bump has died out so many times as far from its middle as where it is half as high.
+_FOOT = 4
 MAX_COUNTS = 20_000
 """The most values of a count that are each given a node."""
 
 
-def prior_given(part: Part) -> Prior:
+def _prior_given(part: Part) -> Prior:
     """Return draws of the nodes with the known ones held at their values."""
     prior = Prior(part.network.laws, part.network.rank)
     family = {v for node in part.nodes for v in (node, *part.network.parents[node])}
@@ -100,8 +107,8 @@ def _drawn_edges(draws: np.ndarray, discrete_parents: list[np.ndarray]) -> np.nd
     return _cluster_edges(draws, equal_rows(discrete_parents, len(draws)), edges)
 
 
-def first_mesh(part: Part, node: Hashable, prior: Prior) -> Mesh | None:
-    """Return a mesh for a number that is not a formula of discrete variables; None for a count of too many values."""
+def _first_mesh(part: Part, node: Hashable, prior: Prior) -> Mesh:
+    """Return a mesh for a number that is not a formula of discrete variables, or give up on one."""
     law = part.network.laws[node]
     axis = law.axis
     if isinstance(axis, Basis):
@@ -124,14 +131,14 @@ def first_mesh(part: Part, node: Hashable, prior: Prior) -> Mesh | None:
         lower, upper = (max(ends[0], axis.lower), min(ends[1], axis.upper)) if ends else axis.domain
     edges = edges[np.isfinite(edges)]
     if not (len(edges) and lower <= upper):
-        return None
+        raise TooCostlyError
     spread = np.ptp(np.quantile(edges, _BULK)) or np.ptp(edges) or 1.0
     edges = np.unique(np.clip([*edges, *(end for end in (lower, upper) if np.isfinite(end))], lower, upper))
     if law.kind is Kind.COUNT:
         lower, upper = np.ceil(lower), np.floor(upper)
         edges = edges[np.abs(edges - np.median(edges)) < _COUNT_REACH * spread]
         if np.ptp(edges) > MAX_COUNTS or lower > upper:
-            return None
+            raise TooCostlyError
         atoms = np.arange(max(np.floor(edges[0]), lower), min(np.ceil(edges[-1]), upper) + 1)
         return Mesh(np.empty(0), atoms, Stretch(lower, upper, 0.0, 1.0))
     if len(edges) < 3:
@@ -139,7 +146,21 @@ def first_mesh(part: Part, node: Hashable, prior: Prior) -> Mesh | None:
             np.clip([*edges, edges.mean() - spread, edges.mean(), edges.mean() + spread], lower, upper)
         )
     if len(edges) < 2:
-        return None
+        raise TooCostlyError
     centre = edges[len(edges) // 2] if len(edges) > 2 else edges.mean()
     mesh = Mesh(edges, np.empty(0), Stretch(lower, upper, centre, spread))
     return _holding_mass(mesh, law, given) if few and not law.positive else mesh
+
+
+def first_meshes(tables: Tabulation, numbers: Sequence[Hashable]) -> Meshes:
+    """Return meshes that hold the priors of some numbers, and have a cell in each window of their children."""
+    part, prior = tables.part, _prior_given(tables.part)
+    meshes = {v: _first_mesh(part, v, prior) for v in numbers}
+    if found := windows(tables, meshes, prior):
+        inside = _prior_given(part)
+        for v, sides in found.items():
+            inside[v] = np.append(prior[v][:-_WINDOW_DRAWS], np.resize(sides[1], _WINDOW_DRAWS))
+            edges, feet = meshes[v].edges, sides[1] + _FOOT * (sides - sides[1])
+            meshes[v] = replace(meshes[v], edges=np.union1d(edges, [sides, feet.clip(edges[0], edges[-1])]))
+        meshes.update({v: _first_mesh(part, v, inside) for v in numbers if v not in found})
+    return meshes

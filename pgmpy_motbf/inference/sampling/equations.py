@@ -6,16 +6,17 @@ bounded (the co-area formula).
 A narrow interval is a point that is drawn evenly within it.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...cpds import LOG_ROOT_TWO_PI, Kind, agree
+from ...cpds import LOG_ROOT_TWO_PI, TIER, Kind, agree
 from ...limits import TooLargeError
 from .integrand import Integrand, Values
 from .proposal import Choices
+from .roots import first_scores, random_roots
 
 # The step of a finite difference, in normal scores.
 _STEP = 1e-5
@@ -23,93 +24,15 @@ _STEP = 1e-5
 _MAX_NESTING = 2
 # An interval that holds a smaller fraction of the first draws, and has draws on both sides, is narrow.
 _NARROW = 0.004
-# The draws on which an equation is checked for being monotone.
-_PILOT_DRAWS = 64
-# The scores that bracket the root of a monotone function.
-_COARSE = np.array([-37.0, -7.0, -1.5, 1.5, 7.0, 37.0])
-# Those for any other, off the round numbers. Two roots in one step are missed, but their weight is small.
-_FINE = 0.013 + np.r_[-37.0, -12.0, -8.0:-4.0, -4.0:-2.5:0.5, -2.5:2.5:0.2, 2.5:4.0:0.5, 4.0:9.0, 12.0, 37.0]
-# Values that are computed at once.
-_BLOCK = 20_000
-# A root is found to this error in its score, or to this relative one in the function, within so many steps.
-_SCORE_ERROR, _VALUE_ERROR, _ROOT_STEPS = 1e-11, 1e-12, 100
-# A change of sign is a jump, and no root, if this fraction of it is left.
-_JUMP = 1e-6
+# A root is found to this part of the formula's value, and a value within the second part of it is a tie. For a value
+# that is far from zero, such as a date, they are parts of its spread, but for so many floating-point numbers.
+_VALUE_ERROR, _TIE, _SPACINGS = 1e-12, 1e-9, 8
+# Draws that meet the evidence do so by chance if as many more lie within so many times the rounding error.
+_BY_CHANCE = 10
 # An interval is also narrow only against so many times the draws on each side of it: else it is a tail.
 _SIDE_FACTOR = 100
 # Past this normal score, a quantile may be flat in floating point.
 _FLAT_SCORE = 6
-
-Function = Callable[[np.ndarray, np.ndarray], np.ndarray]
-"""From a score for each of some draws, and their positions, to the function's values; NaN where it has none."""
-
-
-def _scanned(function: Function, grid: np.ndarray, count: int) -> np.ndarray:
-    """Return the (score, draw) values."""
-    parts = np.array_split(grid, min(1 + len(grid) * count // _BLOCK, len(grid)))
-    found = [function(np.repeat(scores, count), np.tile(np.arange(count), len(scores))) for scores in parts]
-    return np.concatenate(found).reshape(len(grid), count)
-
-
-def _is_monotone(function: Function, count: int) -> bool:
-    """Whether the function is defined, and goes one way, for each of the first `count` draws."""
-    steps = np.diff(_scanned(function, _FINE[3:-3], count), axis=0)
-    slack = 1e-9 * np.abs(steps).max(axis=0)
-    return bool(
-        np.isfinite(steps).all() and not ((steps > slack).any(axis=0) & (steps < -slack).any(axis=0)).any()
-    )
-
-
-def _chandrupatla(
-    function: Function, rows: np.ndarray, ends: np.ndarray, heights: np.ndarray, error: float
-) -> np.ndarray:
-    """Return the (root and residual, row) within (2, row) `ends`, at which the function has these `heights`.
-
-    Chandrupatla's method takes inverse quadratic interpolation where that is safe, and else bisects. SciPy's version
-    spends longer on its checks than a formula takes.
-    """
-    (a, b), (fa, fb), t = ends, heights, np.array(0.5)
-    found, live = np.empty(ends.shape), np.arange(len(rows))
-    for _ in range(_ROOT_STEPS):
-        fx = function(x := a + t * (b - a), rows[live])
-        same = (fx > 0) == (fa > 0)
-        (c, b), (fc, fb), a, fa = np.where(same, [a, b], [b, a]), np.where(same, [fa, fb], [fb, fa]), x, fx
-        found[:, live] = np.where(np.abs(fb) < np.abs(fa), [b, fb], [a, fa])
-        if not len(
-            still := np.flatnonzero((np.abs(found[1, live]) > error) & (np.abs(b - a) > _SCORE_ERROR))
-        ):
-            break
-        live, a, b, c, fa, fb, fc = (values[still] for values in (live, a, b, c, fa, fb, fc))
-        xi, phi, margin = (a - b) / (c - b), (fa - fb) / (fc - fb), _SCORE_ERROR / 2 / np.abs(b - a)
-        t = fa / (fb - fa) * fc / (fb - fc) + (c - a) / (b - a) * fa / (fc - fa) * fb / (fc - fb)
-        t = np.where((phi**2 < xi) & ((1 - phi) ** 2 < 1 - xi), t, 0.5).clip(margin, 1 - margin)
-    return found
-
-
-def _random_roots(
-    function: Function, grid: np.ndarray, uniforms: np.ndarray, size: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return for each draw the root that its uniform number picks, and the number of its roots.
-
-    The function is the difference of two numbers of about this `size`.
-
-    Examples
-    --------
-    >>> scores, roots = _random_roots(lambda x, rows: x * x - 4, _FINE, np.array([0.2, 0.7]), 4.0)
-    >>> scores.round(9), roots
-    (array([-2.,  2.]), array([2, 2]))
-    """
-    heights = _scanned(function, grid, len(uniforms))
-    crossings = ((heights[1:] > 0) != (heights[:-1] > 0)) & ~np.isnan(heights[1:] + heights[:-1])
-    roots, scores = crossings.sum(axis=0), np.zeros(len(uniforms))
-    if len(rows := np.flatnonzero(roots)):
-        ends = (crossings.cumsum(axis=0) <= uniforms * roots).sum(axis=0)[rows] + np.array([[0], [1]])
-        scores[rows], residuals = _chandrupatla(
-            function, rows, grid[ends], heights[ends, rows], _VALUE_ERROR * size
-        )
-        rise = np.minimum(np.abs(np.diff(heights[ends, rows], axis=0)[0]), size or np.inf)
-        roots[rows] *= np.abs(residuals) <= _JUMP * rise + _VALUE_ERROR * size
-    return scores, roots
 
 
 @dataclass(frozen=True)
@@ -178,6 +101,11 @@ class Equations:
     def _excess(self, node: Hashable, draws: _Draws) -> np.ndarray:
         return self.integrand.number(node, *draws) - draws.values[_Key("level", node)]
 
+    def _slack(self, node: Hashable, level: float, part: float) -> float:
+        """Return a `part` of a formula's value, or of its spread if that is less."""
+        spread = np.ptp(self.integrand.part.network.prior[node][:TIER]) or np.inf
+        return min(part * abs(level), part * spread + _SPACINGS * np.spacing(abs(level)))
+
     def _shift(self, draws: _Draws, moved: Sequence[Hashable], scores: Any) -> None:
         draws.scores[self.integrand.noises[moved[0]]] = scores
         for node in moved:
@@ -205,11 +133,11 @@ class Equations:
         def excess(scores: np.ndarray, rows: np.ndarray) -> np.ndarray:
             return moved_to(scores, draws.take(rows, names))
 
-        count = draws.scores.shape[1]
         if (node, pivot) not in self._grids:
-            self._grids[node, pivot] = _COARSE if _is_monotone(excess, min(count, _PILOT_DRAWS)) else _FINE
-        uniforms, level = draws.values[_Key("root", node)], draws.values[_Key("level", node)]
-        scores, roots = _random_roots(excess, self._grids[node, pivot], uniforms, np.abs(level).max())
+            self._grids[node, pivot] = first_scores(excess, draws.scores.shape[1])
+        uniforms, level = draws.values[_Key("root", node)], np.abs(draws.values[_Key("level", node)]).max()
+        error = self._slack(node, level, _VALUE_ERROR)
+        scores, roots = random_roots(excess, self._grids[node, pivot], uniforms, error, level or np.inf)
         moved_to(np.where(roots > 0, scores, draws.scores[self.integrand.noises[pivot]]), draws)
         draws.values[_Key("roots", node)] = roots
 
@@ -228,7 +156,9 @@ class Equations:
                     changed[name][rows] = part.values[name]
         draws.values.update(changed)
 
-    def _slopes(self, nodes: Sequence[Hashable], pivots: Sequence[Hashable], draws: _Draws) -> np.ndarray:
+    def _slopes(
+        self, nodes: Sequence[Hashable], pivots: Sequence[Hashable], draws: _Draws, step: float = _STEP
+    ) -> np.ndarray:
         """Return the (equation, pivot, draw) derivatives in the noises."""
         slopes = np.zeros((len(nodes), len(pivots), draws.scores.shape[1]))
         for at, pivot in enumerate(pivots):
@@ -238,9 +168,9 @@ class Equations:
                 k for k, v in enumerate(nodes) if not set(moved).isdisjoint(self.integrand.law(v).parents)
             ]
             for sign in 1, -1:
-                self._shift(moving, moved, here + sign * _STEP)
+                self._shift(moving, moved, here + sign * step)
                 for k in touched:
-                    slopes[k, at] += sign / (2 * _STEP) * self._excess(nodes[k], moving)
+                    slopes[k, at] += sign / (2 * step) * self._excess(nodes[k], moving)
             draws.scores[noise] = here
         return np.nan_to_num(slopes)
 
@@ -249,7 +179,9 @@ class Equations:
         held = np.all([draws.values[_Key("roots", other)] > 0 for other in self.pivots], axis=0)
         x = self.integrand.number(node, *draws)[np.broadcast_to(held, draws.scores.shape[1])]
         if (interval := self.integrand.part.intervals.get(node)) is None:
-            return int(agree(draws.values[_Key("level", node)], x).sum()) < 2
+            level = draws.values[_Key("level", node)]
+            met, near = (int(agree(level, level + (x - level) / times).sum()) for times in (1, _BY_CHANCE))
+            return met < 2 or near >= 2 * met
         inside = x[(x >= interval.left) & (x <= interval.right)]
         is_narrow = len(inside) < _NARROW * min(
             len(x), _SIDE_FACTOR * (x < interval.left).sum(), _SIDE_FACTOR * (x > interval.right).sum()
@@ -261,7 +193,9 @@ class Equations:
         self._examined.add(node)
         if not (self._has_density(node, draws) and (inputs := self._inputs(node))):
             return
-        slopes = self._slopes([node], inputs, draws)[0]
+        slopes, closer = (self._slopes([node], inputs, draws, step)[0] for step in (_STEP, _STEP / 2))
+        # A jump, as of a rounded reading, passes for a slope that doubles or vanishes as the step is halved.
+        slopes = slopes * (np.abs(closer - slopes) < np.abs(slopes) / 2)
         # Inputs that leave the earlier equations alone are enough if one of them always counts.
         shared = [self._disturbed(node, self._moved(v, draws.values)) for v in inputs]
         private = np.array([not equations for equations in shared])
@@ -291,13 +225,12 @@ class Equations:
                 later[chosen, rows] = 0.0
         return np.where(logs < np.inf, logs, -np.inf)
 
-    def _snap(self, level: float, values: Values) -> None:
+    def _snap(self, equation: Hashable, values: Values) -> None:
         """Make exact the ties that a solution has to rounding, as between a minimum and the input that is it."""
+        slack = self._slack(equation, level := self.integrand.part.points[equation], _TIE)
         for node in self.integrand.free:
             if node in values and values[node].dtype == float:
-                values[node] = np.where(
-                    np.abs(values[node] - level) <= 1e-9 * abs(level), level, values[node]
-                )
+                values[node] = np.where(np.abs(values[node] - level) <= slack, level, values[node])
 
     def draw(self, scores: np.ndarray, choices: Choices, values: Values) -> Any:
         """Give `values` the nodes that come before the blocks, such that the equations hold; return log weights."""
@@ -327,6 +260,6 @@ class Equations:
                 values[_Key("roots", node)] = np.zeros(scores.shape[1], int)
                 self._solve(node, draws)
                 for other in self.pivots.keys() & integrand.part.points.keys():
-                    self._snap(integrand.part.points[other], values)
+                    self._snap(other, values)
                 logs += integrand.log_states(states, values)
         return logs + self._log_jacobians(draws) if self.pivots else logs
