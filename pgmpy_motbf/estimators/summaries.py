@@ -24,10 +24,16 @@ _WILD = 10.0
 _CUTS, _MAX_AXES, _RIDGE = np.linspace(0.1, 0.9, 5), 4, 1e-6
 # Rounding error in a sum of weights.
 _DUST = 1e-6
+# Rows that are made from groups and grouped again grow sharper each time. So new rows join the old groups, until
+# they are this part of all.
+_REGROUPED = 0.2
+# The draws that stand for each row in no group: a single one would make their spread a random walk.
+_DRAWS_A_ROW = 10
 
 Summary = dict[str, Any]
 """The "variables" and "states" of a family; the "rows" of its table; the (2, variable) "fences" within which it has
-the (group, ...) "weights", "means" and "covariances"; and the "remainder", the weight in no group."""
+the (group, ...) "weights", "means" and "covariances"; the "remainder", the weight in no group; and any weight
+that has "joined" the groups since they were formed."""
 
 
 def _strata(columns: Sequence[Column], values: np.ndarray) -> np.ndarray:
@@ -120,6 +126,37 @@ def summarise(family: Family, rows: float) -> Summary | None:
     }
 
 
+def joined(summary: Summary, new: Family, earlier: float) -> Summary | None:
+    """Return the summary of `earlier` rows with each `new` one in its nearest group; None if they need new groups."""
+    values, scale = np.array([column.values for column in new.columns]), earlier / summary["rows"]
+    added, (low, high) = scale * summary.get("joined", 0.0) + new.weights.sum(), summary["fences"]
+    rows, numbers = earlier + new.weights.sum(), np.array([states is None for states in summary["states"]])
+    if (
+        added > _REGROUPED * rows
+        or (np.abs(values.T - (low + high) / 2) > 2 * (high - low))[:, numbers].any()
+    ):
+        return None
+    weights, means, covariances = (
+        scale * summary["weights"],
+        summary["means"].copy(),
+        summary["covariances"].copy(),
+    )
+    strata, remainder = _strata(new.columns, np.hstack([means.T, values])), scale * summary["remainder"]
+    widths = np.where(high > low, high - low, 1.0)
+    for row, weight, stratum in zip(values.T, new.weights, strata[len(means) :]):
+        if not len(near := np.flatnonzero(strata[: len(means)] == stratum)):
+            remainder += weight
+            continue
+        at = near[np.square((means[near] - row) / widths).sum(axis=1).argmin()]
+        weights[at] += weight
+        gap, part = row - means[at], weight / weights[at]
+        means[at] += part * gap
+        covariances[at] = (1 - part) * (covariances[at] + part * np.outer(gap[numbers], gap[numbers]))
+    fences = np.array([np.minimum(low, values.min(axis=1)), np.maximum(high, values.max(axis=1))])
+    moments = {"weights": weights, "means": means, "covariances": covariances, "fences": fences}
+    return summary | moments | {"rows": float(rows), "remainder": float(remainder), "joined": float(added)}
+
+
 def _scattered(
     summary: Summary, numbers: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -158,7 +195,7 @@ def regenerate(summary: Summary, draws: Family, rng: np.random.Generator) -> Fam
     strata = _strata(columns, np.hstack([means, drawn]))
     rest = np.flatnonzero(~np.isin(strata[means.shape[1] :], strata[: means.shape[1]]))
     rest = rest if len(rest) else np.flatnonzero(((drawn < low) | (drawn > high)).any(axis=0))
-    rest = rest[: int(np.ceil(summary["remainder"]))]
+    rest = rest[: int(np.ceil(_DRAWS_A_ROW * summary["remainder"]))]
     values = np.hstack([values, drawn[:, rest]])
     weights = np.append(weights, np.full(len(rest), summary["remainder"] / max(len(rest), 1)))
     child, *parents = (replace(column, values=x) for column, x in zip(columns, values))

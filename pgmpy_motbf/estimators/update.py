@@ -12,11 +12,12 @@ import numpy as np
 import pandas as pd
 from pgmpy.factors.discrete import TabularCPD
 
-from ..data import Column, Family, Table, as_frame, decode, encode, frame
+from ..data import Column, Family, Table, as_frame, decode, encode, equal_rows, frame
 from ..data.labels import find_columns
 from ..factors import MoTBFCPD
 from ..factors.cpd import as_tabular
 from ..learners.frequencies import count_table
+from ..projection.gaussian import GaussianCPD
 from .base import Memory
 from .em import HybridEM
 from .hybrid import HybridEstimator
@@ -24,7 +25,7 @@ from .latent_units import checksum
 from .problem import Problem, concatenated
 from .reading import read_problem
 from .record import RECORD, Records, recorded_rows, recorded_settings, records_of
-from .summaries import regenerate
+from .summaries import Summary, joined, regenerate
 
 # Rows drawn for each earlier one, within bounds: their own noise would add up over the updates.
 _DRAWS_A_ROW, _MIN_DRAWS, _MAX_DRAWS = 10, 2000, 40_000
@@ -75,9 +76,24 @@ def _cells(column: Column) -> pd.Series:
     return cells if column.intervals is None else cells.astype(object).mask(column.censored, column.intervals)
 
 
-def _from_summaries(problem: Problem, new: Table, draws: Table, earlier: float) -> dict[Hashable, Family]:
-    """Return the family, of the `new` rows and `earlier` old ones, of each node whose CPD has a summary."""
-    families, rng = {}, np.random.default_rng(int(earlier))
+def _balanced(law: Any, draws: Family, rng: np.random.Generator) -> Family:
+    """Return draws whose child's noise has mean zero and variance one in each state, so that a line fits them exactly.
+
+    Each is paired with its mirror image. The noise of plain draws would add up over the updates.
+    """
+    half = len(draws.weights) // 2
+    pairs, noise = draws.take(np.tile(np.arange(half), 2)), rng.standard_normal(half)
+    states = equal_rows([parent.values[:half] for parent in draws.parents if parent.states], half)
+    noise /= np.sqrt(np.bincount(states, noise**2) / np.bincount(states))[states]
+    given = {parent.name: parent.codes if parent.states else parent.values for parent in pairs.parents}
+    return replace(pairs, child=replace(pairs.child, values=law.quantile(np.append(noise, -noise), given)))
+
+
+def _families(
+    problem: Problem, new: Table, draws: Table, earlier: float
+) -> tuple[dict[Hashable, Family], dict[Hashable, Summary]]:
+    """Return the `new` rows with `earlier` ones that stand in better than `draws`, and the summaries that go on."""
+    families, summaries, rng = {}, {}, np.random.default_rng(int(earlier))
 
     def family(table: Table, names: list[Hashable]) -> Family:
         child, *parents = (replace(problem.table.columns[v], values=table.columns[v].values) for v in names)
@@ -85,13 +101,20 @@ def _from_summaries(problem: Problem, new: Table, draws: Table, earlier: float) 
 
     for node in problem.free:
         members, cpd = problem.members(node), problem.model.get_cpds(node)
-        summary = getattr(cpd, "details", {}).get("summary")
-        if summary and (old := regenerate(summary, family(draws, members), rng)):
+        summary, drawn = getattr(cpd, "details", {}).get("summary"), family(draws, members)
+        if summary and (old := regenerate(summary, drawn, rng)):
             old = replace(old, weights=old.weights * earlier / summary["rows"])
-            both = concatenated([family(new, members), old])
-            # Learners take the first rows for a fair sample.
-            families[node] = both.take(rng.permutation(len(both.weights)))
-    return families
+            if later := joined(summary, family(new, members), earlier):
+                summaries[node] = later
+        elif isinstance(cpd, GaussianCPD):
+            old = _balanced(problem.model._network().laws[node], drawn, rng)
+            old = replace(old, weights=old.weights * earlier / old.weights.sum())
+        else:
+            continue
+        both = concatenated([family(new, members), old])
+        # Learners take the first rows for a fair sample.
+        families[node] = both.take(rng.permutation(len(both.weights)))
+    return families, summaries
 
 
 def _read_new(model: Any, memory: Memory | None, data: pd.DataFrame, fixed: list[Hashable]) -> Table:
@@ -147,10 +170,11 @@ def updated(
     scale = earlier / old.weights.sum()
     weights = np.append(new.weights, old.weights * scale) / max(scale, 1.0)
     problem = read_problem(model, frame(cells), weights, estimator)
-    if complete and not memory:
-        problem = replace(problem, given=_from_summaries(problem, new, old, earlier))
-    estimator._solve(replace(problem, rows=rows))
+    given, summaries = _families(problem, new, old, earlier) if complete and not memory else ({}, {})
+    estimator._solve(replace(problem, given=given, rows=rows))
     for cpd in estimator.parameters_:
+        if cpd.variable in summaries and "summary" in cpd.details:
+            cpd.details["summary"] = summaries[cpd.variable]
         if cpd.variable not in kept and (reach := getattr(cpd, "details", {}).get("seen")):
             # Regenerated and simulated rows are no data, and widen no range.
             known = reach.keys() & network.seen.keys() & new.columns.keys()
