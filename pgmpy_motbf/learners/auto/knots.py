@@ -79,6 +79,8 @@ _LEAST_TREND_FACTOR = 0.8
 _LEAST_BLUR, _LEAST_SAVING = 0.01, 1e-3
 # A remainder of less than this part of a cell is shared among the others.
 _REMAINDER = 0.3
+# A variable in steps gets a flat cell for each, up to so many, if its pilot changes within this part of one.
+_MAX_STEPS, _SHARP_STEP = 400, 0.5
 
 
 class MeshSize(NamedTuple):
@@ -339,6 +341,21 @@ def within_budget(sizes: MeshSizes, family: Family, extents: Extents) -> MeshSiz
         if coefs < LARGE_TABLE:
             break
     return sizes
+
+
+def by_steps(axis: Splines, size: MeshSize, extent: Extent) -> Splines:
+    """Return a basis that is constant on each step of a variable, if the pilot is too sharp for smooth splines.
+
+    A child then follows the recorded value, and not the number that was rounded to it.
+    """
+    recording = axis.recording
+    is_sharp = (size.spreads < _SHARP_STEP * recording.unit) & (size.widths <= recording.unit)
+    if size.row_weights @ is_sharp < 0.5 or extent.highest - extent.lowest > _MAX_STEPS * recording.unit:
+        return axis
+    steps = np.arange(extent.lowest - recording.unit, extent.highest + 2 * recording.unit, recording.unit)
+    ends = recording.boundary(recording.round(np.append(steps, axis.knots)), inclusive=True)
+    knots = np.union1d(ends.clip(*axis.knots[[0, -1]]), axis.knots[[0, -1]])
+    return Splines(knots, 0, axis.domain, recording)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from ...limits import check_coefficients
 from ...projection import bin_edges, bin_matrix, collocation, deconvolve, greville_points
 from .calibration import calibrated, with_atoms
 from .extent import DOMAIN_RANGES, Extent, Extents, data_ranges, with_unrounded_child
-from .knots import TREND_SDS, MeshSizes, Partition, pilot_sizes, within_budget
+from .knots import TREND_SDS, MeshSizes, Partition, by_steps, pilot_sizes, within_budget
 from .local import LocalPilot
 from .refinement import fine_knots, refined
 from .sample import Inputs, grid_inputs
@@ -131,7 +131,8 @@ def _nested_axes(plans: Sequence[TablePlan], extents: Extents) -> list[list[Axis
         if column.states:
             return column.states
         partition, size = partitions[column.name], plan.sizes[column.name]
-        return partition.child_axis(size) if column is plan.family.child else partition.parent_axis(size)
+        smooth = partition.child_axis(size) if column is plan.family.child else partition.parent_axis(size)
+        return by_steps(smooth, size, extents[column.name])
 
     return [[axis(plan, column) for column in plan.family.columns] for plan in plans]
 
