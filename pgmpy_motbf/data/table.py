@@ -66,13 +66,20 @@ class Table:
         family, rows = Family(first, tuple(others), self.weights), self.complete(names)
         return family if rows.all() else family.take(rows)
 
-    def conditional(self, child: Hashable, parents: Collection[Hashable]) -> Family:
-        """Like `family`, with survey weights scaled for learning `child` given its `parents`."""
+    def conditional(self, child: Hashable, parents: Collection[Hashable], method: str = "auto") -> Family:
+        """Like `family`, with survey weights scaled for learning `child` given its `parents` by some `method`.
+
+        A straight line that only approximates the truth depends on where the weight lies along it. So under
+        ``"gaussian"`` weights are scaled only between the states that have lines of their own.
+        """
         family = self.family(child, parents)
-        if self.units is None or not parents or not len(family.weights):
+        strata = family.parents
+        if method == "gaussian" and family.continuous_parents:
+            strata = () if family.child.states else tuple(parent for parent in strata if parent.states)
+        if self.units is None or not strata or not len(family.weights):
             return family
         units = self.units[self.complete([child, *parents])]
-        return replace(family, weights=stabilised(family.parents, family.weights, units))
+        return replace(family, weights=stabilised(strata, family.weights, units))
 
 
 def read_table(

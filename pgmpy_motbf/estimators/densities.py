@@ -111,7 +111,9 @@ def learn_conditional(
         raise ValueError(f"{variable!r} cannot be its own parent.")
     types = dict(discrete=discrete, continuous=continuous, domains=domains, state_names=state_names)
     table = _table(frame, [variable, *names], sample_weight=sample_weight, weighting=weighting, **types)
-    return learn_cpds([with_prior(table.conditional(variable, names), prior, size)], method, **options)[0]
+    return learn_cpds(
+        [with_prior(table.conditional(variable, names, method), prior, size)], method, **options
+    )[0]
 
 
 def learn_marginal(

@@ -150,7 +150,7 @@ def _completed(search: LinkSearch, found: Posterior, table: Table, nodes: list, 
     copies = replace(copies, weights=masses.ravel() * copies.weights)
     copies = with_latents(copies, {v: codes.repeat(count) for v, codes in block.classes.items()})
     sources = {v: draws if units.keys() & problem.members(v) else copies for v in nodes}
-    return {v: source.conditional(v, problem.members(v)[1:]) for v, source in sources.items()}
+    return {v: source.conditional(v, problem.members(v)[1:], "gaussian") for v, source in sources.items()}
 
 
 def _cpds(search: LinkSearch, runs: Sequence[Run[Posterior]], table: Table) -> CPDs:

@@ -88,7 +88,12 @@ class Problem:
         """Return each group's family: as `given` for its nodes, or else on the complete rows of `table`."""
         given = {**self.given, **(given or {})}
         return [
-            concatenated([given.get(v) or table.conditional(v, self.members(v)[1:]) for v in group])
+            concatenated(
+                [
+                    given.get(v) or table.conditional(v, self.members(v)[1:], self.settings.method)
+                    for v in group
+                ]
+            )
             for group in self.groups
         ]
 

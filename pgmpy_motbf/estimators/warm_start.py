@@ -95,7 +95,9 @@ def _first_fit(problem: Problem, selected: Collection[Hashable], progress: tqdm)
     if problem.classes or not scarce:
         return _fit(problem, rough, progress)
     progress.update()
-    given = {node: rough.conditional(node, problem.members(node)[1:]) for node in scarce}
+    given = {
+        node: rough.conditional(node, problem.members(node)[1:], problem.settings.method) for node in scarce
+    }
     families = problem.families(regression_draws(problem, selected, ()), given)
     return WarmStart(problem.learn(families, final=False), table)
 
