@@ -255,5 +255,5 @@ def regression_draws(problem: Problem, selected: Collection[Hashable], others: C
             # An empty cell may also be on an atom.
             codes = _drawn_states(task, atom_codes(column.values, atoms), near) * column.empty[wanted]
             values = np.where(codes > 0, np.take(atoms, codes - 1), values)
-        columns[name] = replace(filled(column, wanted, values), intervals=None)
+        columns[name] = replace(filled(column, wanted, column.recording.round(values)), intervals=None)
     return replace(table, columns=columns)

@@ -133,3 +133,10 @@ def test_the_regressor_takes_a_censored_target(features):
     assert MoTBFRegressor().fit(X, y).predict(np.eye(features)[:1]) == pytest.approx([1], abs=0.15)
     with pytest.raises(ValueError, match="y has empty cells"):
         MoTBFRegressor().fit(X, [None, *y[1:]])
+
+
+@pytest.mark.parametrize(("mean", "top"), [(1, 2), (4, 6)])
+def test_a_top_coded_count_keeps_the_share_of_its_last_class(mean, top):
+    counts = np.random.default_rng(0).poisson(mean, 5000)
+    cpd = marginal([int(k) if k < top else pd.Interval(top, np.inf, closed="left") for k in counts])
+    assert 1 - cpd.cdf(top - 1) == pytest.approx((counts >= top).mean(), abs=0.004)

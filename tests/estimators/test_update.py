@@ -11,7 +11,7 @@ from pgmpy.parameter_estimator import DiscreteMLE
 
 from pgmpy_motbf import ExtrapolationWarning, HybridBayesianNetwork, HybridEM, HybridEstimator
 from pgmpy_motbf.data import read_table
-from pgmpy_motbf.estimators.summaries import regenerate, summarise
+from pgmpy_motbf.estimators.summaries import joined, regenerate, summarise
 from tests.estimators.test_hybrid import EDGES, line
 
 
@@ -182,3 +182,47 @@ def test_an_update_knows_the_range_of_the_real_rows(method, tmp_path):
     model.fit_update(pd.DataFrame({"x": [5.0, 9.5], "y": [5.0, 9.0]}))
     with pytest.warns(ExtrapolationWarning, match=r"data from 1 to 9\.5\)"):
         model.predict(pd.DataFrame({"x": [30.0]}))
+
+
+def updated_in_copies(data, first, size, method="auto"):
+    model = HybridBayesianNetwork([("x", "y")]).fit(data[:first], HybridEstimator(method))
+    for start in range(first, len(data), size):
+        model = model.copy()
+        model.fit_update(data[start : start + size])
+    return model
+
+
+def test_many_updates_of_a_stored_gaussian_are_least_squares_on_all_rows():
+    data = wave(200, np.random.default_rng(0))
+    cpd = updated_in_copies(data, 100, 5, "gaussian").get_cpds("y")
+    line, covariance = np.polyfit(data["x"], data["y"], 1, cov=True)
+    # The earlier rows' parents are drawn, so the match is to a small part of a standard error and not to rounding.
+    assert (np.abs(cpd.beta[::-1] - line) < 0.1 * np.diag(covariance) ** 0.5).all()
+    assert cpd.std == pytest.approx(np.std(data["y"] - np.polyval(line, data["x"])), rel=0.02)
+
+
+def test_many_small_updates_of_a_stored_model_do_not_sharpen_it():
+    rng = np.random.default_rng(0)
+    data, fresh = (
+        pd.DataFrame(rng.normal(size=(rows, 2)), columns=["x", "e"]).eval("y = x + e")[["x", "y"]]
+        for rows in (160, 2000)
+    )
+    once = HybridBayesianNetwork([("x", "y")]).fit(data)
+    assert (
+        updated_in_copies(data, 130, 1).score_samples(fresh).mean() > once.score_samples(fresh).mean() - 0.03
+    )
+
+
+def test_rows_that_join_a_summary_give_it_the_moments_of_all():
+    data = wave(330, np.random.default_rng(0))
+    old, new, many = (
+        read_table(rows, ["y", "x"]).family("y", ["x"]) for rows in (data[:300], data[300:], data)
+    )
+    summary = joined(summarise(old, 300), new, 300)
+    assert summary["remainder"] == 0
+    shares, means = summary["weights"] / 330, summary["means"]
+    second = np.tensordot(shares, summary["covariances"], 1) + means.T * shares @ means
+    values = data[["y", "x"]].to_numpy()
+    np.testing.assert_allclose(shares @ means, values.mean(axis=0))
+    np.testing.assert_allclose(second, values.T @ values / 330)
+    assert joined(summary, many, 330) is None

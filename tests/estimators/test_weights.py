@@ -77,3 +77,11 @@ def test_weights_that_depend_on_the_child_still_count():
     data = pd.DataFrame({"g": rng.integers(2, size=4000), "case": rng.random(4000) < 0.5})
     model = fitted(data, np.where(data.case, 0.1, 0.9) * np.where(data.g, 0.01, 1))
     assert model.get_cpds("case").values[1] == pytest.approx([0.1, 0.1], abs=0.01)
+
+
+def test_a_gaussian_line_through_a_curve_is_weighted_least_squares():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 4, 3000)
+    data, weights = pd.DataFrame({"x": x, "y": rng.normal(x**2)}), np.exp(-x) * rng.uniform(0.5, 1.5, 3000)
+    cpd = fitted(data, weights, method="gaussian", weighting="survey").get_cpds("y")
+    np.testing.assert_allclose(cpd.beta, np.polyfit(x, data["y"], 1, w=weights**0.5)[::-1], rtol=1e-3)

@@ -5,7 +5,14 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from pgmpy_motbf import HybridBayesianNetwork, MoTBFCPD, RegressionCPD, learn_conditional, learn_marginal
+from pgmpy_motbf import (
+    HybridBayesianNetwork,
+    MoTBFCPD,
+    RegressionCPD,
+    VariableElimination,
+    learn_conditional,
+    learn_marginal,
+)
 from pgmpy_motbf.bases import Splines
 from pgmpy_motbf.data import Column, Family, read_table
 from pgmpy_motbf.engine import Term
@@ -159,3 +166,12 @@ def test_a_table_gives_way_to_a_regression_only_if_it_would_blur(noise, kind):
         type(learn_conditional(pd.DataFrame({"a": a, "b": b, "x": a + b + noise * error}), "x", ["a", "b"]))
         is kind
     )
+
+
+def test_a_child_that_jumps_with_a_whole_number_is_as_sharp_as_its_rows():
+    rng = np.random.default_rng(0)
+    k = rng.integers(0, 30, 3000)
+    data = pd.DataFrame({"k": k, "y": rng.normal(20 * k, 0.5)})
+    model = HybridBayesianNetwork([("k", "y")]).fit(data)
+    y = VariableElimination(model).query(["y"], {"k": 12})
+    assert (y.mean(), y.std()) == pytest.approx((240, 0.5), abs=0.1)
