@@ -128,11 +128,15 @@ def updates(name, train, test, edges):
         "in memory": lambda m: m,
         "stored between": lambda m: pickle.loads(pickle.dumps(m)),
     }.items():
-        model = HybridBayesianNetwork(edges).fit(train.iloc[first])
-        for batch in batches:
-            model = carry(model)
-            model.fit_update(train.iloc[batch], n_prev_samples=batch[0])
-        row[way] = round(model.score_samples(test).mean() - whole, 3)
+        scores = []
+        for seed in range(4):
+            rows = train.sample(frac=1, random_state=seed)
+            model = HybridBayesianNetwork(edges).fit(rows.iloc[first])
+            for batch in batches:
+                model = carry(model)
+                model.fit_update(rows.iloc[batch])
+            scores.append(model.score_samples(test).mean())
+        row[way] = round(np.mean(scores) - whole, 3)
     return row
 
 
@@ -156,7 +160,7 @@ def main():
     rows = [gaps(name, *table) for name, table in {**tables, "college": fifteen_columns()}.items()]
     show("A fifth of the cells masked: held-out nats a row, and errors in sd", rows)
     show(
-        "Ten updates against one fit: held-out nats a row",
+        "Ten updates against one fit: held-out nats a row, over four orders of the rows",
         [updates(name, *table) for name, table in tables.items()],
     )
 

@@ -53,7 +53,8 @@ class Diagnostics(NamedTuple):
 
 def of_draws(method: str, effective: float, converged: bool = True) -> Diagnostics:
     """Return the diagnostics of an answer from so many effective draws."""
-    return Diagnostics(method, COVERAGE * effective**-0.5, converged, effective**-0.5, effective)
+    noise = float(effective**-0.5)
+    return Diagnostics(method, COVERAGE * noise, bool(converged), noise, float(effective))
 
 
 # From the route that is most exact to the least.

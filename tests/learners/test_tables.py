@@ -175,3 +175,9 @@ def test_a_child_that_jumps_with_a_whole_number_is_as_sharp_as_its_rows():
     model = HybridBayesianNetwork([("k", "y")]).fit(data)
     y = VariableElimination(model).query(["y"], {"k": 12})
     assert (y.mean(), y.std()) == pytest.approx((240, 0.5), abs=0.1)
+
+
+def test_a_cell_for_each_step_keeps_to_the_budget():
+    counts = np.vstack([np.random.default_rng(0).poisson(6, (500, 2)), 350 * np.eye(2, dtype=int)])
+    _, cpd = planned(family_of(total=counts.sum(axis=1), a=counts[:, 0], b=counts[:, 1]))
+    assert cpd.terms[0].coefs.size < 2 * knots.LARGE_TABLE

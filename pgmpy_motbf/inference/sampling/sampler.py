@@ -220,7 +220,7 @@ class Sampler:
         return Answer(
             [found.term for found in estimates],
             float(logsumexp(logs) - np.log(sample.count)),
-            Diagnostics(method, COVERAGE * noise + bias, converged, noise, size),
+            Diagnostics(method, float(COVERAGE * noise + bias), bool(converged), float(noise), float(size)),
         )
 
     def draws(self, count: int) -> tuple[dict[Hashable, np.ndarray], Diagnostics]:

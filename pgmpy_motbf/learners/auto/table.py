@@ -16,7 +16,7 @@ from ...limits import check_coefficients
 from ...projection import bin_edges, bin_matrix, collocation, deconvolve, greville_points
 from .calibration import calibrated, with_atoms
 from .extent import DOMAIN_RANGES, Extent, Extents, data_ranges, with_unrounded_child
-from .knots import TREND_SDS, MeshSizes, Partition, by_steps, pilot_sizes, within_budget
+from .knots import LARGE_TABLE, TREND_SDS, MeshSizes, Partition, by_steps, pilot_sizes, within_budget
 from .local import LocalPilot
 from .refinement import fine_knots, refined
 from .sample import Inputs, grid_inputs
@@ -127,14 +127,20 @@ def _nested_axes(plans: Sequence[TablePlan], extents: Extents) -> list[list[Axis
             sizes.setdefault(name, []).append(size)
     partitions = {name: Partition.of(extents[name], sizes[name], jumps.get(name, ())) for name in sizes}
 
-    def axis(plan: TablePlan, column: Column) -> Axis:
+    def axis(plan: TablePlan, column: Column, steps: bool) -> Axis:
         if column.states:
             return column.states
         partition, size = partitions[column.name], plan.sizes[column.name]
         smooth = partition.child_axis(size) if column is plan.family.child else partition.parent_axis(size)
-        return by_steps(smooth, size, extents[column.name])
+        return by_steps(smooth, size, extents[column.name]) if steps else smooth
 
-    return [[axis(plan, column) for column in plan.family.columns] for plan in plans]
+    def axes(plan: TablePlan) -> list[Axis]:
+        stepped = [axis(plan, column, steps=True) for column in plan.family.columns]
+        if prod(each.size for each in stepped) <= LARGE_TABLE:
+            return stepped
+        return [axis(plan, column, steps=False) for column in plan.family.columns]
+
+    return [axes(plan) for plan in plans]
 
 
 def _heaped_children(plans: Sequence[TablePlan], cpds: Sequence[MoTBFCPD]) -> dict[Hashable, Family]:
