@@ -25,11 +25,16 @@ _MAX_ROUNDS, _LEAST_GAIN = 8, 1e-4
 # The values that a number tries: so many order statistics of its draws, and these shifts in standard deviations.
 _QUANTILES, _SHIFTS = 24, np.outer([-1, 1], 4.0 ** np.arange(-6, 1)).ravel()
 # The most steps of BFGS in a round, and the lengths that each tries: the shortest are for crossing a sharp ridge.
-_MAX_STEPS, _LENGTHS = 30, 2.0 ** np.array([-np.inf, -30, -24, -18, -12, -8, -5, -3, -2, -1, 0, 1, 2])
+_MAX_STEPS, _LENGTHS = (
+    30,
+    2.0 ** np.array([-np.inf, -42, -36, -30, -24, -18, -12, -8, -5, -3, -2, -1, 0, 1, 2]),
+)
 # The steps with no gain that end it. On a ridge the first few only learn its curvature.
 _IDLE_STEPS = 3
 # The step of a finite difference, in standard deviations.
 _STEP = 1e-5
+# Its multiples and their weights, to fourth order: with two points, the top of a sharp curved ridge moves.
+_OFFSETS, _STENCIL = np.array([-2, -1, 1, 2]), np.array([1, -8, 8, -1]) / 12
 
 
 def _recording(part: Part, node: Hashable) -> Recording:
@@ -100,7 +105,7 @@ def _bfgs(part: Part, starts: Starts, draws: Starts, free: Sequence[Hashable]) -
     """
     scale = np.array([draws[node].std() for node in free])
     x, axes = np.column_stack([starts[node] for node in free]), np.eye(len(free))
-    rows, probes = np.arange(len(x)), _STEP * scale * np.vstack([axes, -axes])
+    rows, probes = np.arange(len(x)), _STEP * scale * np.kron(_OFFSETS[:, None], axes)
     on_atom = np.column_stack([np.isin(starts[node], _recording(part, node).atoms) for node in free])
 
     def heights(points: np.ndarray) -> np.ndarray:
@@ -110,8 +115,9 @@ def _bfgs(part: Part, starts: Starts, draws: Starts, free: Sequence[Hashable]) -
         return _heights(part, trials, draws, free)
 
     def gradient(x: np.ndarray) -> np.ndarray:
-        up, down = np.split(heights(x[:, None] + probes * ~on_atom[:, None]), 2, axis=1)
-        return np.where(np.isfinite(up - down) & ~on_atom, (up - down) / (2 * _STEP), np.nan)
+        around = heights(x[:, None] + probes * ~on_atom[:, None]).reshape(len(x), len(_OFFSETS), -1)
+        slope = _STENCIL @ around / _STEP
+        return np.where(np.isfinite(slope) & ~on_atom, slope, np.nan)
 
     inverse = np.tile(np.atleast_2d(np.corrcoef([draws[node] for node in free])), (len(x), 1, 1))
     slope, idle = gradient(x), 0

@@ -55,12 +55,13 @@ def test_the_mode_of_sharp_regressions_is_their_mean(targets, nats):
     assert miss @ np.linalg.solve(spread[np.ix_(targets, targets)], miss) / 2 < nats
 
 
-def test_a_curved_ridge_is_followed_to_its_top():
+@pytest.mark.parametrize("width", [1e-2, 1e-3, 1e-4])
+def test_a_curved_ridge_is_followed_to_its_top(width):
     model, names = product_network([lambda p: stats.norm(1, 1)] * 6)
     model.add_edge("x0", "curve")
-    model.add_cpds(DistributionCPD("curve", lambda p: stats.norm(p["x0"] ** 3, 1e-3), ["x0"]))
+    model.add_cpds(DistributionCPD("curve", lambda p: stats.norm(p["x0"] ** 3, width), ["x0"]))
     found = VariableElimination(model).map_query(evidence={"y": 0.0})
-    assert found == pytest.approx(dict.fromkeys([*names, "curve"], 1.0), abs=1e-3)
+    assert found == pytest.approx(dict.fromkeys([*names, "curve"], 1.0), abs=1e-5)
 
 
 def test_an_atom_competes_as_a_density():
