@@ -5,7 +5,6 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib import pyplot
 from pgmpy.factors.continuous import LinearGaussianCPD
 from pgmpy.factors.discrete import TabularCPD
 from pgmpy.inference import DBNInference
@@ -125,4 +124,3 @@ def test_the_pictures_show_the_beliefs():
     assert sorted(text.get_text().strip() for text in model.plot().texts) == sorted(
         [*"ssxxyy", "slice 0", "slice 1"]
     )
-    pyplot.close("all")

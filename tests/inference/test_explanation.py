@@ -5,7 +5,6 @@ from itertools import permutations
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib import pyplot
 from pgmpy.inference import VariableElimination
 from pgmpy.models import DiscreteBayesianNetwork
 from scipy import stats
@@ -79,7 +78,6 @@ def test_the_tables_plot_their_own_numbers():
     ax = table.plot()
     assert [bar.get_x() for bar in ax.patches[:3]] == pytest.approx(table["low"].tolist())
     assert len(table[["swing"]].plot.barh().patches) == 3
-    pyplot.close("all")
 
 
 @pytest.mark.parametrize(
