@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 from distributed import Client
 from joblib import parallel_config
-from matplotlib import pyplot
 from matplotlib.patches import PathPatch
 from pgmpy.base import DAG
 from pgmpy.causal_discovery import ExpertKnowledge
@@ -118,7 +117,6 @@ def test_the_averaged_graph_has_no_cycle_and_is_drawn_by_strength():
     assert set(result.averaged().edges) == {xy, yo}
     assert set(result.averaged(0.3).edges(data="weight")) == {(*xy, 1), (*yo, 5 / 8), (*ox[::-1], 3 / 8)}
     widths = [edge.get_linewidth() for edge in result.plot(0.3).patches if isinstance(edge, PathPatch)]
-    pyplot.close()
     assert len(widths) == 3 and widths[0] < widths[1] < widths[2]
     with pytest.raises(ValueError, match="threshold"):
         result.averaged(50)

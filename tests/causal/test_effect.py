@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from matplotlib import pyplot
 from pgmpy.base import DAG
 from scipy import stats
 from scipy.special import expit
@@ -112,7 +111,6 @@ def test_tables_as_users_have_them():
     effect = causal_effect(model, odd, ("t", 1), 2, method="gaussian")
     assert effect.estimate == pytest.approx(expected, abs=0.02)
     assert [label.get_text() for label in effect.plot().get_xticklabels()] == ["none", "drug"]
-    pyplot.close()
 
 
 def test_rows_with_no_outcome_still_count(monkeypatch):
@@ -140,7 +138,6 @@ def test_a_dose_gets_a_curve_and_its_band():
     assert ax.lines[0].get_xydata() == pytest.approx(effect.estimate.sort_index().reset_index().to_numpy())
     band = ax.collections[0].get_paths()[0].vertices[:, 1]
     assert (band.min(), band.max()) == (effect.table["lower"].min(), effect.table["upper"].max())
-    pyplot.close()
     assert near(linear(data, [0, 1]), 1) and len(linear(data).table) == 19
     with pytest.raises(ValueError, match="`values` has 9, but the table tells only of 't' from"):
         linear(data, [0, 9])

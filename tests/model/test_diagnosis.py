@@ -6,7 +6,6 @@ import pytest
 import sympy
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from matplotlib import pyplot
 from pgmpy.factors.discrete import TabularCPD
 from scipy import stats
 from scipy.special import expit
@@ -100,7 +99,6 @@ def test_residuals_of_counts_under_a_latent_are_standard_normal():
 def test_the_plot_shows_a_misfit(learned):
     rows = mixed_rows(600, 2)
     figure = learned.plot_fit(rows.assign(line=rows["line"] + 8), ["line", "curve", "kind"])
-    pyplot.close(figure)
     assert [ax.get_title("left") for ax in figure.axes[::2]] == ["line", "curve", "kind"]
     off, right = (ax.patches[-1].get_data().values for ax in figure.axes[:4:2])
     assert off[-1] > 8 and right.max() < 1.8

@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from matplotlib import pyplot
 from pgmpy.factors.discrete import TabularCPD
 from scipy import stats
 from scipy.special import expit
@@ -145,7 +144,6 @@ def test_a_bad_intervention_leaves_the_model_as_it_was(do, message):
 def test_the_plot_names_what_was_done():
     ax = lines().plot(do={"x": lambda x: x + 1, "z": stats.norm(5, 1)})
     words = {text.get_text() for text in ax.texts}
-    pyplot.close(ax.figure)
     assert {"shifted", "new CPD", "27 ± 5.5"} <= words and "x (natural)" not in words
 
 
