@@ -24,11 +24,10 @@ _ENTRIES = 100_000
 _MAX_ROUNDS, _LEAST_GAIN = 8, 1e-4
 # The values that a number tries: so many order statistics of its draws, and these shifts in standard deviations.
 _QUANTILES, _SHIFTS = 24, np.outer([-1, 1], 4.0 ** np.arange(-6, 1)).ravel()
-# The most steps of BFGS in a round, and the lengths that each tries: the shortest are for crossing a sharp ridge.
-_MAX_STEPS, _LENGTHS = (
-    30,
-    2.0 ** np.array([-np.inf, -42, -36, -30, -24, -18, -12, -8, -5, -3, -2, -1, 0, 1, 2]),
-)
+# The most steps of BFGS in a round.
+_MAX_STEPS = 30
+# The lengths that each step tries: the shortest are for crossing a sharp ridge.
+_LENGTHS = 2.0 ** np.array([-np.inf, -42, -36, -30, -24, -18, -12, -8, -5, -3, -2, -1, 0, 1, 2])
 # The steps with no gain that end it. On a ridge the first few only learn its curvature.
 _IDLE_STEPS = 3
 # The step of a finite difference, in standard deviations.
